@@ -1,0 +1,95 @@
+"""Which raw arrays are JAX's, which ones JAX can hold, and moving them across."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from xjax._errors import UnsupportedError
+
+
+class _JaxTypes(dict[type, bool]):
+    def __missing__(self, cls: type) -> bool:
+        self[cls] = issubclass(cls, jax.Array | jax.core.Tracer)
+        return self[cls]
+
+
+# A lookup by type, since isinstance(x, jax.Array) is too slow for the hot paths.
+JAX_TYPES = _JaxTypes()
+
+
+def is_jax(value: Any) -> bool:
+    """Whether `value` is a JAX array or tracer."""
+    return JAX_TYPES[type(value)]
+
+
+def is_tracer(value: Any) -> bool:
+    """Whether `value` stands for an array inside a transform."""
+    return isinstance(value, jax.core.Tracer)
+
+
+@functools.cache
+def is_numeric(dtype: Any) -> bool:
+    """Whether JAX has this dtype, or a narrower one of its kind."""
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "biufcV":
+        return False
+    if dtype.kind == "V":  # bfloat16 and the other ml_dtypes
+        return dtype.names is None and bool(jnp.issubdtype(dtype, jnp.number))
+    return dtype.itemsize <= (16 if dtype.kind == "c" else 8)
+
+
+def is_float(dtype: Any) -> bool:
+    """Whether `dtype` is a real float. NumPy does not count bfloat16 as one."""
+    return is_numeric(dtype) and bool(jnp.issubdtype(dtype, jnp.floating))
+
+
+def canonical(dtype: Any) -> np.dtype:
+    """The dtype that JAX uses for `dtype`: 32-bit unless x64 is on."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.dtype(dtype).newbyteorder("=")))
+
+
+def native(values: np.ndarray) -> np.ndarray:
+    """`values` in this machine's byte order. NetCDF-3 data is big-endian."""
+    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+
+
+def overflows(values: np.ndarray) -> bool:
+    """Whether JAX would wrap these integers round to make them fit 32 bits."""
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or not values.size:
+        return False
+    limits = np.iinfo(canonical(values.dtype))
+    return bool(limits.bits < 64 and (values.min() < limits.min or values.max() > limits.max))
+
+
+def holdable(values: np.ndarray) -> bool:
+    """Whether JAX can hold this host array without corrupting it."""
+    return is_numeric(values.dtype) and not overflows(values)
+
+
+def checked_for_jax(values: Any, what: str = "an operand") -> np.ndarray:
+    """`values` as a host array that JAX accepts, or an error that names `what`."""
+    host = native(np.asarray(values))
+    if not is_numeric(host.dtype):
+        raise UnsupportedError(
+            f"JAX cannot hold {what}, of dtype {host.dtype}.\nConvert it to numbers first; "
+            "for dates, (time - time[0]) / np.timedelta64(1, 'h') gives hours."
+        )
+    if overflows(host):
+        raise UnsupportedError(
+            f"The integers in {what} ({host.min()} to {host.max()}) do not fit JAX's 32 bits.\n"
+            "Subtract an offset, cast with .astype(float), or turn on 64 bits with "
+            "jax.config.update('jax_enable_x64', True)."
+        )
+    return host
+
+
+def to_device(values: Any, what: str = "an operand") -> jax.Array:
+    """`values` as a JAX array. Integers that do not fit are refused."""
+    return values if is_jax(values) else jnp.asarray(checked_for_jax(values, what))
+
+
+def to_host(values: Any) -> np.ndarray:
+    """`values` as a NumPy array. The transfer is explicit, so `jax.transfer_guard` allows it."""
+    return np.asarray(values if is_tracer(values) else jax.device_get(values))

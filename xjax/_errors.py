@@ -1,0 +1,60 @@
+"""The errors that xjax raises, and the wording they share."""
+
+import difflib
+import importlib
+from collections.abc import Hashable, Iterable
+from types import ModuleType
+
+import jax
+
+# What JAX raises when code asks a tracer for its value.
+CONCRETIZATION_ERRORS = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+
+
+class XjaxError(ValueError):
+    """xjax cannot give the answer that NumPy data would give."""
+
+
+class UnsupportedError(XjaxError, TypeError):
+    """An operation that works on NumPy data cannot run on this JAX data.
+
+    JAX reports such faults as TypeError and xarray as ValueError, so this is both.
+    """
+
+
+def untraceable(operation: str, cause: str, fix: str) -> UnsupportedError:
+    """The error for an operation that needs values which a trace does not have."""
+    return UnsupportedError(f"{operation} cannot run under jit: {cause}.\n{fix}")
+
+
+def unsupported(operation: str, cause: str, fix: str) -> UnsupportedError:
+    """The error for an operation that has no JAX form, traced or not."""
+    return UnsupportedError(f"{operation} cannot run on JAX data: {cause}.\n{fix}")
+
+
+ON_THE_HOST = (
+    "Run it on xjax.to_numpy(obj) outside jit, or inside jit with xjax.callback(f, obj, like=...)."
+)
+
+
+def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
+    """A sentence that offers the nearest of the `known` names, or lists them."""
+    names = [str(each) for each in known]
+    nearest = difflib.get_close_matches(str(name), names, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {names}."
+
+
+def import_extra(module: str, *, extra: str, package: str) -> ModuleType:
+    """Import an optional dependency, or say what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This feature needs {package}. Install it with `pip install {package}`, "
+            f'or install the extra xjax[{extra}] from a checkout: `pip install ".[{extra}]"`.'
+        ) from error

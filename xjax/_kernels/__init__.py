@@ -1,0 +1,1 @@
+"""Array algorithms in raw jax.numpy. Nothing here imports xarray."""

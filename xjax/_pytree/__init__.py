@@ -1,0 +1,1 @@
+"""xarray objects as JAX pytrees."""

@@ -1,0 +1,107 @@
+"""Snapshots of attrs that compare with a plain `==`.
+
+Text is kept as it is. Any other value becomes a tuple that starts with its type, so
+that 1, 1.0 and True differ, NaN equals NaN, and arrays compare as a whole.
+"""
+
+import copy
+from collections.abc import Hashable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from xjax._arrays import is_jax, is_tracer
+from xjax._errors import UnsupportedError
+
+Attrs = dict[Hashable, Any]
+
+_ONLY_TEXT = frozenset({str})
+_NAN = "nan"
+
+
+class _Opaque:
+    """A value of a type that xjax does not know."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = _copied(value)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Opaque) or type(self.value) is not type(other.value):
+            return False
+        if self.value is other.value:
+            return True
+        if hasattr(self.value, "equals"):  # pandas and xarray objects
+            return bool(self.value.equals(other.value))
+        return bool(np.all(self.value == other.value))
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+
+def _copied(value: Any) -> Any:
+    # A copy of an object that compares by identity would never equal another.
+    return value if type(value).__eq__ is object.__eq__ else copy.deepcopy(value)
+
+
+def freeze_value(value: Any) -> Any:
+    """A hashable snapshot of `value`."""
+    cls = type(value)
+    if cls is str:
+        return value
+    if cls is int or cls is bool or cls is bytes or value is None:
+        return cls, value
+    if cls is float or isinstance(value, np.floating | np.integer | np.bool_):
+        return cls, value if value == value else _NAN
+    if cls is list or cls is tuple:
+        return cls, tuple(map(freeze_value, value))
+    if cls is dict:
+        return cls, tuple((key, freeze_value(item)) for key, item in value.items())
+    if is_tracer(value):
+        raise UnsupportedError(
+            "An attr holds a traced value, but attrs are static and cannot cross a transform.\n"
+            "Keep it as a coord instead: obj.assign_coords(name=value)."
+        )
+    if cls is np.ndarray or isinstance(value, np.generic) or is_jax(value):
+        array = np.asarray(value)
+        content = freeze_value(array.ravel().tolist()) if array.dtype.hasobject else array.tobytes()
+        return np.ndarray, (array.dtype, array.shape, content, isinstance(value, np.generic))
+    return _Opaque, _Opaque(value)
+
+
+def thaw_value(frozen: Any) -> Any:
+    """A new value equal to the one that `frozen` was made from."""
+    if type(frozen) is str:
+        return frozen
+    cls, content = frozen
+    if cls is list or cls is tuple:
+        return cls(map(thaw_value, content))
+    if cls is dict:
+        return {key: thaw_value(item) for key, item in content}
+    if cls is _Opaque:
+        return _copied(content.value)
+    if cls is np.ndarray:
+        dtype, shape, items, is_scalar = content
+        if dtype.hasobject:
+            array = np.fromiter(thaw_value(items), dtype).reshape(shape)
+        else:
+            array = np.ndarray(shape, dtype, bytearray(items))
+        return array[()] if is_scalar else array
+    return cls(content) if type(content) is str else content
+
+
+def freeze_all(many: list[Attrs | None]) -> tuple[list[Attrs | None], bool]:
+    """Snapshots of several attrs, and whether they hold nothing but text."""
+    values = chain.from_iterable(map(dict.values, filter(None, many)))
+    if _ONLY_TEXT.issuperset(map(type, values)):
+        return [attrs.copy() if attrs else None for attrs in many], True
+    frozen = [
+        {k: v if type(v) is str else freeze_value(v) for k, v in attrs.items()} if attrs else None
+        for attrs in many
+    ]
+    return frozen, False
+
+
+def thaw(frozen: Attrs | None) -> Attrs | None:
+    """New attrs equal to the ones that `frozen` was made from."""
+    return frozen and {k: v if type(v) is str else thaw_value(v) for k, v in frozen.items()}

@@ -1,0 +1,134 @@
+"""Read-only snapshots of label arrays, shared between treedefs.
+
+Equal labels get the same snapshot, so treedefs mostly compare by identity, and a large
+coord is copied once, not on each call.
+"""
+
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xjax._pytree.attrs import freeze_value
+
+# Above this many bytes, an array is looked up by a sample and never hashed whole.
+LARGE = 1 << 16
+
+
+class Frozen:
+    """An array or pandas index that cannot change, with a key that says what it holds."""
+
+    __slots__ = ("__weakref__", "key", "raw", "value")
+
+    def __init__(self, value: Any, key: Hashable, raw: bytes = b"") -> None:
+        self.value, self.key, self.raw = value, key, raw
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frozen) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.value.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return freeze_index if isinstance(self.value, pd.Index) else freeze_array, (self.value,)
+
+    def holds(self, values: np.ndarray) -> bool:
+        """Whether `values` has the bytes that were frozen. Large arrays are not copied."""
+        if values.nbytes <= LARGE or values.dtype.hasobject or not values.flags.c_contiguous:
+            return self.raw == values.tobytes()
+        return self.raw.startswith(values.reshape(-1).view(np.uint8).data)
+
+
+_by_content: "weakref.WeakValueDictionary[Hashable, Frozen]" = weakref.WeakValueDictionary()
+_by_identity: dict[int, tuple[Any, Frozen, np.ndarray | None]] = {}
+
+
+def _remember(source: Any, frozen: Frozen, watched: np.ndarray | None = None) -> None:
+    address, forget = id(source), _by_identity.pop
+    _by_identity[address] = weakref.ref(source, lambda _: forget(address, None)), frozen, watched
+
+
+def _item_key(item: Any) -> Hashable:
+    if hasattr(type(item), "calendar"):  # cftime dates raise when compared across calendars
+        return type(item), item.calendar, item.has_year_zero, item.isoformat()
+    if isinstance(item, str):
+        return str(item)
+    return getattr(item, "_xjax_key", None) or freeze_value(item)
+
+
+def _is_immutable(values: Any) -> bool:
+    # A read-only view can still change through the array that it views.
+    while isinstance(values, np.ndarray):
+        if values.flags.writeable:
+            return False
+        values = values.base
+    return values is None or isinstance(values, bytes)
+
+
+def _snapshot(values: np.ndarray) -> Frozen:
+    if values.dtype.hasobject:
+        kept = values.copy()
+        kept.flags.writeable = False
+        # The bytes are addresses; they stay valid since `kept` holds on to the objects.
+        raw = kept.tobytes() if values.dtype == object else b""
+        return Frozen(kept, (values.dtype.kind, values.shape, *map(_item_key, kept.flat)), raw)
+    raw = values.tobytes()
+    kept = np.ndarray(values.shape, values.dtype, raw)
+    return Frozen(kept, (values.dtype, values.shape, raw), raw)
+
+
+def freeze_array(values: np.ndarray) -> Frozen:
+    """The snapshot of a NumPy array as it is now."""
+    if values.dtype.hasobject and values.dtype != object:  # StringDType keeps text elsewhere
+        return _snapshot(values)
+    large = values.nbytes > LARGE
+    if large and (known := _by_identity.get(id(values))) and not values.flags.writeable:
+        return known[1]
+    sample = values.flat[:: values.size // 61] if large else values
+    lookup = values.dtype, values.shape, sample.tobytes()
+    frozen = _by_content.get(lookup)
+    if frozen is None or (large and values is not frozen.value and not frozen.holds(values)):
+        frozen = _by_content[lookup] = _snapshot(values)
+    if large and values is not frozen.value and _is_immutable(values):
+        _remember(values, frozen)
+    return frozen
+
+
+def _index_key(index: pd.Index) -> Hashable:
+    """What an index holds. Its class and `freq` are left out: they follow from the values."""
+    if isinstance(index, pd.MultiIndex):
+        levels = (index.get_level_values(level) for level in range(index.nlevels))
+        return tuple(index.names), *map(_index_key, levels)
+    if isinstance(index, pd.CategoricalIndex):
+        return _index_key(index.categories), index.dtype.ordered, index.codes.tobytes()
+    if isinstance(index.dtype, pd.DatetimeTZDtype):
+        return str(index.dtype), index.tz_convert(None).values.tobytes()
+    if isinstance(index.dtype, np.dtype) and index.dtype != object:
+        return index.dtype, index.values.tobytes()
+    is_text = index.dtype == object or isinstance(index.dtype, pd.StringDtype)
+    return "O" if is_text else str(index.dtype), *map(_item_key, index.tolist())
+
+
+def freeze_index(index: pd.Index) -> Frozen:
+    """The snapshot of a pandas index."""
+    known = _by_identity.get(id(index))
+    if known and (known[2] is None or known[1].raw == known[2].tobytes()):
+        return known[1]
+    key = _index_key(index)
+    lookup = type(index), key, getattr(index, "_freq", None) or getattr(index, "freq", None)
+    frozen = _by_content.get(lookup)
+    # Older pandas hands out an index's own buffer, so `coord.values[0] = 1` can change it.
+    exposed = isinstance(index.dtype, np.dtype) and not isinstance(
+        index, pd.MultiIndex | pd.RangeIndex
+    )
+    if frozen is None:
+        kept = index.copy(deep=True)
+        if exposed:
+            getattr(kept._data, "_ndarray", kept._data).flags.writeable = False
+        frozen = _by_content[lookup] = Frozen(kept, key, kept.values.tobytes() if exposed else b"")
+    if index is not frozen.value:
+        watch = exposed and len(frozen.raw) <= LARGE and index.dtype != object
+        _remember(index, frozen, index.values if watch else None)
+    return frozen

@@ -1,0 +1,55 @@
+"""Putting DataArrays together without aligning them."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import xarray as xr
+
+from xjax._errors import XjaxError
+from xjax._pytree.parts import Parts, assemble, disassemble
+
+
+def _agree(left: xr.Variable, right: xr.Variable) -> bool:
+    if dict(left.sizes) != dict(right.sizes):
+        return False
+    try:
+        return left is right or left.equals(right.transpose(*left.dims))
+    except XjaxError:  # traced coords cannot be compared, and the first is kept
+        return True
+
+
+def _absorb(merged: Parts, sizes: dict[Hashable, int], obj: Any) -> bool:
+    """Add the coords of `obj` to `merged`, unless its labels disagree."""
+    parts = disassemble(obj)
+    coords = dict(parts.coords())
+    if any(sizes.get(dim, size) != size for dim, size in obj.sizes.items()):
+        return False
+    if not all(_agree(merged.variables[k], v) for k, v in coords.items() if k in merged.variables):
+        return False
+    sizes.update(obj.sizes)
+    for name, variable in coords.items():
+        if name not in merged.variables or (name in parts.indexes and name not in merged.indexes):
+            merged.variables[name] = variable.copy(deep=False)
+            merged.indexes.update({name: parts.indexes[name]} if name in parts.indexes else {})  # type: ignore[attr-defined]
+    return True
+
+
+def dataset_of(
+    arrays: Mapping[Hashable, xr.DataArray], attrs: Any = None, spare: xr.Dataset | None = None
+) -> xr.Dataset | None:
+    """The Dataset of `arrays`, or None if their labels disagree. `spare` offers more coords."""
+    merged, sizes = Parts(xr.Dataset, None, attrs, {}, set(), {}), dict[Hashable, int]()
+    if not all(_absorb(merged, sizes, array) for array in arrays.values()):
+        return None
+    if spare is not None:
+        _absorb(merged, sizes, spare)
+    coords = merged.variables
+    if any(name in coords for name in arrays) or any(
+        k in sizes and not v.ndim for k, v in coords.items()
+    ):
+        return None
+    data = {name: array.variable.copy(deep=False) for name, array in arrays.items()}
+    dataset: xr.Dataset = assemble(
+        merged._replace(variables=data | coords, coord_names=set(coords))
+    )
+    return dataset

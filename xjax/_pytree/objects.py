@@ -1,0 +1,61 @@
+"""Pytrees seen down to xarray objects, not down to their arrays."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any, NamedTuple
+
+import jax
+
+from xjax._pytree.datatree import DATATREE, Outline, checked_tree, nodes
+from xjax._pytree.parts import LABELLED
+
+_XARRAY = (*LABELLED, *DATATREE)
+
+
+def is_xarray(value: Any) -> bool:
+    """Whether `value` is a Variable, DataArray, Dataset or DataTree."""
+    return isinstance(value, _XARRAY)
+
+
+class Skeleton(NamedTuple):
+    """What is left of a pytree once its xarray objects and other leaves are taken out."""
+
+    treedef: Any
+    outlines: tuple[Outline | None, ...]
+    paths: tuple[str, ...]
+
+    def rebuild(self, items: Iterable[Any]) -> Any:
+        """The pytree with `items` put back."""
+        rest = iter(items)
+        return self.treedef.unflatten(
+            checked_tree(outline, islice(rest, len(outline.paths))) if outline else next(rest)
+            for outline in self.outlines
+        )
+
+
+def take_objects(tree: Any) -> tuple[list[Any], Skeleton]:
+    """The xarray objects and other leaves of a pytree. A DataTree gives a Dataset per node."""
+    keyed, treedef = jax.tree_util.tree_flatten_with_path(tree, is_leaf=is_xarray)
+    items: list[Any] = []
+    outlines: list[Outline | None] = []
+    paths: list[str] = []
+    for keys, item in keyed:
+        path = jax.tree_util.keystr(keys)
+        if isinstance(item, DATATREE):
+            outline, datasets = nodes(item, inherit=True)
+            outlines.append(outline)
+            items += datasets
+            paths += [path + "".join(f"[{name!r}]" for name in node) for node in outline.paths]
+        else:
+            outlines.append(None)
+            items.append(item)
+            paths.append(path)
+    return items, Skeleton(treedef, tuple(outlines), tuple(paths))
+
+
+def map_objects(
+    on_object: Callable[[Any], Any], tree: Any, on_other: Callable[[Any], Any] = lambda leaf: leaf
+) -> Any:
+    """Apply one function to each Variable, DataArray and Dataset, and another to other leaves."""
+    items, skeleton = take_objects(tree)
+    return skeleton.rebuild((on_object if is_xarray(item) else on_other)(item) for item in items)

@@ -1,0 +1,79 @@
+"""Telling JAX how to flatten xarray's classes."""
+
+from collections.abc import Hashable, Sequence
+from itertools import islice
+from typing import Any
+
+import jax
+import xarray as xr
+from jax.tree_util import DictKey
+
+from xjax._pytree.datatree import DATATREE, Outline, direct_tree, nodes
+from xjax._pytree.labels import Labels, leaf_key, split
+from xjax._pytree.new_dims import dims_change, with_dims
+from xjax._pytree.parts import disassemble
+
+TreeLabels = tuple[Outline, tuple[Labels, ...]]
+
+
+def _flatten(obj: Any) -> tuple[list[Any], Labels]:
+    return split(disassemble(obj))
+
+
+def _unflatten(labels: Labels, leaves: Sequence[Any]) -> Any:
+    change = dims_change.get()
+    return (labels if change is None else with_dims(labels, change)).build(leaves)
+
+
+def _flatten_with_keys(obj: Any) -> tuple[list[tuple[Any, Any]], Labels]:
+    leaves, labels = _flatten(obj)
+    return list(zip(map(leaf_key, labels.leaf_names), leaves, strict=True)), labels
+
+
+def _flatten_tree_with_keys(tree: Any) -> tuple[list[tuple[Any, Any]], TreeLabels]:
+    outline, datasets = nodes(tree, inherit=False)
+    flat = dict(zip(outline.paths, map(_flatten, datasets), strict=True))
+    keyed = [
+        (DictKey("/".join(map(str, (*path, name)))), leaf)
+        for path in sorted(flat)
+        for name, leaf in zip(flat[path][1].leaf_names, flat[path][0], strict=True)
+    ]
+    return keyed, (outline, tuple(labels for _, labels in flat.values()))
+
+
+def _unflatten_tree(static: TreeLabels, leaves: Sequence[Any]) -> Any:
+    outline, all_labels = static
+    if change := dims_change.get():
+        all_labels = tuple(with_dims(labels, change) for labels in all_labels)
+    labels, remaining = dict(zip(outline.paths, all_labels, strict=True)), iter(leaves)
+    datasets: dict[tuple[str, ...], xr.Dataset] = {}
+    sizes: dict[tuple[str, ...], dict[Hashable, int]] = {}
+    for path in sorted(labels):
+        own = list(islice(remaining, len(labels[path].leaf_names)))
+        inherited = sizes[path[:-1]] if path else {}
+        datasets[path] = labels[path].build(own, inherited=inherited)
+        sizes[path] = {**inherited, **datasets[path].sizes}
+    return direct_tree(outline, [datasets[path] for path in outline.paths])
+
+
+def object_classes() -> list[type]:
+    """The classes that hold one set of variables."""
+    classes: list[type] = [xr.Variable, xr.IndexVariable, xr.DataArray, xr.Dataset]
+    # `tree.dataset` is a read-only subclass of Dataset.
+    return classes + [type(cls().dataset) for cls in DATATREE]
+
+
+def register() -> None:
+    """Make xarray's classes pytrees."""
+    try:
+        for cls in object_classes():
+            jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, _unflatten, _flatten)
+        for cls in DATATREE:
+            jax.tree_util.register_pytree_with_keys(cls, _flatten_tree_with_keys, _unflatten_tree)
+    except ValueError as error:
+        raise ImportError(
+            f"Another library has already registered xarray.{cls.__name__} as a JAX pytree, and "
+            "JAX allows only one. It is probably xarray_jax or GraphCast's copy of it.\n"
+            "Remove that import. For code that needs xarray_jax, run `import xjax; "
+            "xjax.compat.install()` first, and xjax stands in for it."
+        ) from error

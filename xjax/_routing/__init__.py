@@ -1,0 +1,1 @@
+"""Making xarray compute with jax.numpy wherever the data is JAX's."""

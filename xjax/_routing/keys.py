@@ -1,0 +1,220 @@
+"""Reading and writing the cells of one Variable, by any key that xarray accepts."""
+
+import operator
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from xjax._arrays import JAX_TYPES, is_jax, is_numeric, is_tracer, to_device, to_host
+from xjax._errors import untraceable
+from xjax._pytree.tokens import refuse_tokens
+from xjax._routing.duck import Duck, holds, on_raw_arrays
+from xjax._routing.intercept import is_jax_data, private
+from xjax._routing.numpy_api import operand
+
+
+def data_or_key(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether a Variable or its key holds JAX data. Every `isel` asks, so this is kept short."""
+    cls, key = type(args[0]._data), args[1]
+    if JAX_TYPES[cls] or cls is Duck:
+        return True
+    for item in key if type(key) is tuple else (key,):
+        cls = type(item)
+        if cls is not slice and cls is not int and holds(item, is_jax_data):
+            return True
+    return False
+
+
+def settled(indexer: Any) -> Any:
+    """An indexer on the host if its values are known, else as one traced array."""
+    if isinstance(indexer, xr.DataArray | xr.Variable):
+        data = getattr(indexer, "variable", indexer)._data
+        return indexer.copy(deep=False, data=settled(data)) if is_jax(data) else indexer
+    if isinstance(indexer, list) and holds(indexer, is_tracer):
+        return jnp.asarray(indexer)
+    return to_host(indexer) if is_jax(indexer) and not is_tracer(indexer) else indexer
+
+
+def is_traced(indexer: Any) -> bool:
+    """Whether the positions of a settled indexer are traced."""
+    variable = indexer.variable if isinstance(indexer, xr.DataArray) else indexer
+    return is_tracer(variable._data if isinstance(variable, xr.Variable) else variable)
+
+
+def mask_error(dim: Hashable, subject: str) -> Exception:
+    """The error for selecting by a traced boolean mask."""
+    return untraceable(
+        f"Indexing {subject} along {dim!r} with a boolean mask",
+        "the size of the result would depend on traced values",
+        "Keep the shape and mask instead, with obj.where(mask), or index before jit.",
+    )
+
+
+class _Selection(NamedTuple):
+    """A key for a raw array, the dims of what it selects, and the order that xarray wants."""
+
+    key: tuple[Any, ...]
+    raw_dims: tuple[Hashable, ...]
+    dims: tuple[Hashable, ...]
+    masked_dims: list[Hashable]
+
+
+def _stand_in(indexer: Any) -> Any:
+    if not is_traced(indexer):
+        return indexer
+    zeros = np.zeros(indexer.shape, indexer.dtype)
+    return xr.Variable(indexer.dims, zeros) if isinstance(indexer, xr.Variable) else zeros
+
+
+def _positions(indexer: Any, dim: Hashable, size: int) -> Any:
+    """A slice, an int, or a Variable of positions. Static ones are checked and made positive."""
+    if isinstance(indexer, slice):
+        return slice(
+            *(
+                x if x is None else operator.index(x)
+                for x in (indexer.start, indexer.stop, indexer.step)
+            )
+        )
+    dims = indexer.dims if isinstance(indexer, xr.Variable) else (dim,)[: np.ndim(indexer)]
+    if is_traced(indexer):
+        values = indexer.data if isinstance(indexer, xr.Variable) else indexer
+        # A masked-out cell gets a position out of range, where nothing is written.
+        is_mask = values.dtype == bool
+        return xr.Variable(dims, jnp.where(values, jnp.arange(size), size) if is_mask else values)
+    values = np.asarray(indexer)
+    values = np.flatnonzero(values) if values.dtype == bool else values.astype(np.int64)
+    outside = values[(values < -size) | (values >= size)]
+    if outside.size:
+        raise IndexError(f"index {outside[0]} is out of bounds for dim {dim!r} with size {size}")
+    values = np.where(values < 0, values + size, values).astype(np.int32)
+    return xr.Variable(dims, values) if dims else int(values)
+
+
+def _as_slice(positions: np.ndarray) -> slice | None:
+    """Evenly spaced positions as a slice, which XLA runs faster than a gather."""
+    steps = np.diff(positions)
+    if not positions.size or (steps.size and (steps[0] == 0 or (steps != steps[0]).any())):
+        return None
+    step = int(steps[0]) if steps.size else 1
+    stop = int(positions[-1]) + (1 if step > 0 else -1)
+    return slice(int(positions[0]), stop if stop >= 0 else None, step)
+
+
+def _select(variable: xr.Variable, key: Any, *, writing: bool) -> _Selection:
+    if isinstance(key, Mapping):
+        key = tuple(key.get(dim, slice(None)) for dim in variable.dims)
+    key = private("indexing:expanded_indexer")(key, variable.ndim)
+    key = [settled(each.data if isinstance(each, xr.DataArray) else each) for each in key]
+    masked_dims = []
+    for dim, each in zip(variable.dims, key, strict=True):
+        if is_traced(each) and each.dtype == bool:
+            if not (writing and each.ndim):
+                raise mask_error(dim, "an array")
+            masked_dims.append(dim)
+    # xarray checks the key and names the dims; only the positions are hidden from it.
+    dims = variable._broadcast_indexes(tuple(map(_stand_in, key)))[0]
+    key = list(map(_positions, key, variable.dims, variable.shape))
+
+    own_dims = list(variable.dims)
+    used = [
+        dim
+        for own, each in zip(own_dims, key, strict=True)
+        for dim in ((own,) if isinstance(each, slice) else getattr(each, "dims", ()))
+    ]
+    for axis, each in enumerate(key):
+        if isinstance(each, slice):
+            if used.count(own_dims[axis]) > variable.dims.count(own_dims[axis]):
+                # Another indexer runs along this dim, so the two pair up.
+                key[axis] = xr.Variable((own_dims[axis],), np.arange(variable.shape[axis])[each])
+        elif np.ndim(each) == 1 and not is_traced(each) and used.count(each.dims[0]) == 1:
+            if stride := _as_slice(each.data):
+                key[axis], own_dims[axis] = stride, each.dims[0]
+
+    arrays = [each for each in key if isinstance(each, xr.Variable)]
+    array_dims = tuple(dict.fromkeys(dim for each in arrays for dim in each.dims))
+    picked = [axis for axis, each in enumerate(key) if not isinstance(each, slice)]
+    sliced = [own_dims[axis] for axis in range(len(key)) if axis not in picked]
+    for axis in picked:
+        if isinstance(key[axis], xr.Variable):
+            key[axis] = key[axis].set_dims(array_dims).data
+        elif array_dims:  # JAX versions disagree on whether an int counts as an array here
+            key[axis] = np.full((1,) * len(array_dims), key[axis], np.int32)
+    # NumPy's rule: the new axes stay in place only if the arrays are next to each other.
+    at = picked[0] if picked and picked[-1] - picked[0] < len(picked) else 0
+    raw_dims = (*sliced[:at], *array_dims, *sliced[at:])
+    return _Selection(tuple(key), raw_dims, dims, masked_dims)
+
+
+def _reordered(array: Any, dims: tuple[Hashable, ...], order: tuple[Hashable, ...]) -> Any:
+    return array if dims == order else array.transpose([dims.index(dim) for dim in order])
+
+
+@on_raw_arrays
+def get_item(original: Callable[..., Any], variable: xr.Variable, key: Any) -> xr.Variable:
+    """`variable[key]`. A traced position out of range gives NaN."""
+    holds_labels = isinstance(variable, xr.IndexVariable) or not is_numeric(variable.dtype)
+    if holds_labels and not is_jax(variable._data) and not holds(key, is_tracer):
+        return original(variable, _map_key(settled, key))
+    data = to_device(variable._data, "a variable that is indexed by traced positions")
+    key, raw_dims, dims, _ = _select(variable, key, writing=False)
+    traced = any(map(is_tracer, key))
+    if traced or any(isinstance(each, np.ndarray) for each in key):
+        whole = slice(None)
+        slices = tuple(each if isinstance(each, slice) else whole for each in key)
+        picks = tuple(whole if isinstance(each, slice) else each for each in key)
+        data = data[slices] if any(each != whole for each in slices) else data
+        data = data.at[picks].get(mode="fill" if traced else None)
+    else:
+        data = data[key]
+    return xr.Variable(dims, _reordered(data, raw_dims, dims), variable._attrs, variable._encoding)
+
+
+def _map_key(function: Callable[[Any], Any], key: Any) -> Any:
+    if isinstance(key, Mapping):
+        return {dim: function(each) for dim, each in key.items()}
+    return tuple(map(function, key)) if isinstance(key, tuple) else function(key)
+
+
+def _last_wins(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """`key` with all but the last write to each cell sent out of range. XLA promises no order."""
+    axes = [axis for axis, each in enumerate(key) if isinstance(each, np.ndarray)]
+    if not axes or any(map(is_tracer, key)):
+        return key
+    cells = np.ravel_multi_index([key[axis] for axis in axes], [shape[axis] for axis in axes])
+    last = cells.size - 1 - np.unique(cells.ravel()[::-1], return_index=True)[1]
+    if len(last) == cells.size:
+        return key
+    first = axes[0]
+    kept = np.isin(np.arange(cells.size), last).reshape(cells.shape)
+    return (*key[:first], np.where(kept, key[first], shape[first]), *key[first + 1 :])
+
+
+def set_item(original: Callable[..., Any], variable: xr.Variable, key: Any, value: Any) -> None:
+    """`variable[key] = value`. The variable gets a new array."""
+    data = to_device(variable._data, "a variable that is assigned JAX data")
+    selection = _select(variable, key, writing=True)
+    dims = selection.dims
+    if not isinstance(value, xr.Variable):
+        value = value.data if isinstance(value, xr.DataArray) else value
+        value = jnp.asarray(value) if holds(value, is_jax) else np.asarray(value)
+        if value.ndim > len(dims):
+            raise ValueError(
+                f"shape mismatch: value array of shape {value.shape} could not be broadcast to "
+                f"indexing result with {len(dims)} dimensions"
+            )
+        value = xr.Variable(dims[len(dims) - value.ndim :], value)
+    for dim in selection.masked_dims:
+        if value.sizes.get(dim, 1) != 1:
+            raise untraceable(
+                f"Assigning an array to the cells that a boolean mask picks along {dim!r}",
+                "their number would depend on traced values",
+                "Use xr.where(mask, value, obj), with a value as long as the whole dim.",
+            )
+    values = value.set_dims(dims).data
+    refuse_tokens(values)
+    values = values if is_jax(values) or data.dtype.kind in "iu" else np.asarray(values, data.dtype)
+    values = _reordered(operand(values), dims, selection.raw_dims).astype(data.dtype)
+    variable._data = data.at[_last_wins(selection.key, data.shape)].set(values, mode="drop")

@@ -1,0 +1,81 @@
+"""Printing JAX data, and handing it to code that writes files, tables and plots."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xjax._arrays import is_jax, is_tracer, to_host
+from xjax._pytree.moving import map_variables, with_data
+from xjax._pytree.objects import map_objects, take_objects
+from xjax._pytree.parts import LABELLED, Parts
+from xjax._pytree.tokens import Token
+from xjax._routing.duck import holds, seen_as
+
+Function = Callable[..., Any]
+
+# Printing fetches an array only up to this many values.
+_MOST_FETCHED = 1000
+
+
+def _summary(array: Any) -> str | None:
+    """What to print in place of values that are traced, too many, or out of reach."""
+    if is_tracer(array):
+        return f"traced {array.dtype}{list(array.shape)}"
+    if array.is_deleted():
+        return f"deleted jax.Array {array.dtype}{list(array.shape)}"
+    devices = array.sharding.device_set
+    if array.size <= _MOST_FETCHED and len(devices) == 1 and isinstance(array.dtype, np.dtype):
+        return None
+    place = f"{len(devices)} devices" if len(devices) > 1 else str(next(iter(devices)))
+    spec = f", {array.sharding.spec}" if hasattr(array.sharding, "spec") else ""
+    return f"jax.Array {array.dtype}{list(array.shape)} on {place}{spec}"
+
+
+def data_repr(original: Function, array: Any) -> str:
+    """The block of values in the repr of an array."""
+    data = getattr(array, "variable", array)._data
+    return (is_jax(data) and _summary(data)) or original(array)
+
+
+def inline_repr(original: Function, variable: xr.Variable, max_width: int) -> str:
+    """The one line for a variable in the repr of a Dataset."""
+    summary = _summary(variable._data) if is_jax(variable._data) else repr(variable._data)
+    if summary is None:
+        return original(_on_host(variable), max_width)
+    return summary if len(summary) <= max_width else summary[: max(max_width - 3, 0)] + "..."
+
+
+def format_item(original: Function, item: Any, *args: Any, **options: Any) -> Any:
+    """A dynamic label prints as its position."""
+    return repr(item) if isinstance(item, Token) else original(item, *args, **options)
+
+
+def _on_host(variable: xr.Variable) -> xr.Variable:
+    # File formats, pandas and Matplotlib have no bfloat16.
+    values = to_host(variable._data) if not is_tracer(variable._data) else variable.values
+    return with_data(variable, values.astype(seen_as(values.dtype)))
+
+
+def _fetched(obj: Any) -> Any:
+    def change(parts: Parts, name: Hashable) -> xr.Variable | None:
+        variable = parts.variables[name]
+        return _on_host(variable) if is_jax(variable._data) else None
+
+    return map_objects(lambda each: map_variables(each, change), obj)
+
+
+def exports_jax(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether the object to export, which may be a DataTree, holds JAX data."""
+    return holds(args[0] if isinstance(args[0], LABELLED) else take_objects(args[0])[0], is_jax)
+
+
+def export(original: Function, obj: Any, *args: Any, **options: Any) -> Any:
+    """Run a method whose result leaves xarray, on a NumPy copy."""
+    return original(_fetched(obj), *args, **options)
+
+
+def start_plot(original: Function, accessor: Any, obj: Any) -> None:
+    """`obj.plot`. A traced object is left as it is, so that merely asking for `.plot` works."""
+    original(accessor, obj if holds(obj, is_tracer) else _fetched(obj))

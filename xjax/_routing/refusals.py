@@ -1,0 +1,136 @@
+"""Handlers that explain what cannot be traced, and how to get round it."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import xarray as xr
+
+from xjax._arrays import is_tracer
+from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, unsupported, untraceable
+from xjax._pytree.tokens import OPEN_LEDGERS, refuse_mixing, refuse_tokens
+from xjax._routing.selection import subject
+
+Function = Callable[..., Any]
+
+_DYNAMIC_SHAPE = "the size of the result would depend on traced values"
+
+
+def _variable_name(obj: Any) -> str:
+    name = getattr(obj, "name", None)
+    return name if isinstance(name, str) and name.isidentifier() else "obj"
+
+
+def dropna(original: Function, obj: Any, dim: Any, *args: Any, **options: Any) -> Any:
+    """Explain a failed `dropna`."""
+    name = _variable_name(obj)
+    raise untraceable(
+        f"dropna({dim!r}) on {subject(obj)}",
+        _DYNAMIC_SHAPE,
+        f"Keep the shape and mask instead, with {name}.fillna(0) or {name}.weighted(...), "
+        "or call dropna before jit.",
+    ) from None
+
+
+def where(original: Function, obj: Any, cond: Any, other: Any = None, drop: bool = False) -> Any:
+    """Explain a failed `where(drop=True)`."""
+    if not drop or _DYNAMIC_SHAPE not in str(sys.exception()):
+        raise
+    raise untraceable(
+        f"where(drop=True) on {subject(obj)}",
+        _DYNAMIC_SHAPE,
+        f"Leave out drop=True: {_variable_name(obj)}.where(cond) keeps the shape, and reductions "
+        "skip its NaNs. Or select before jit.",
+    ) from None
+
+
+def _traced_names(arguments: Any) -> list[str]:
+    def is_traced(value: Any) -> bool:
+        if isinstance(value, slice):
+            value = value.start, value.stop, value.step
+        if isinstance(value, list | tuple | dict):
+            return any(map(is_traced, value.values() if isinstance(value, dict) else value))
+        return is_tracer(value.data if isinstance(value, xr.DataArray) else value)
+
+    return [str(name) for name, value in arguments.items() if is_traced(value)]
+
+
+def needs_static(what: str, alternative: str = "") -> Function:
+    """A handler that explains a traced argument where `what` must be a Python value."""
+
+    def explain(original: Function, obj: Any, *args: Any, **options: Any) -> Any:
+        by_dim = args[0] if args and isinstance(args[0], dict) else dict.fromkeys(["..."], args)
+        traced = _traced_names({**by_dim, **options})
+        # The error of a nested call is replaced, since this one can name the variable.
+        if not traced or not (
+            isinstance(sys.exception(), CONCRETIZATION_ERRORS) or what in str(sys.exception())
+        ):
+            raise
+        listed = ", ".join(name if name == "..." else f"{name}=..." for name in traced)
+        raise untraceable(
+            f"{original.__name__}({listed}) on {subject(obj)}",
+            f"{what} must be known when tracing, but it is traced",
+            "Make the argument that gives it static, as in jax.jit(f, static_argnames='width'), "
+            f"with your argument's name.{alternative}",
+        ) from None
+
+    return explain
+
+
+def noting(operation: str, fix: str) -> Function:
+    """A handler that adds an explanation to the error that JAX raised, keeping its type."""
+
+    def annotate(original: Function, obj: Any, *args: Any, **options: Any) -> Any:
+        error: Any = sys.exception()
+        if isinstance(error, CONCRETIZATION_ERRORS):
+            cause = "a traced array has no values yet"
+            # An outer call knows more than an inner one, so its note replaces the other.
+            error.__notes__ = [
+                note for note in getattr(error, "__notes__", ()) if cause not in note
+            ]
+            error.add_note(str(untraceable(f"{operation} on {subject(obj)}", cause, fix)))
+        raise
+
+    return annotate
+
+
+values = noting(
+    ".values, or an operation that reads them,",
+    "Use .data for the JAX array, xarray's own methods and NumPy ufuncs on the labelled one, "
+    "or xjax.callback(f, obj, like=...) to run NumPy code on the host.",
+)
+truth = noting(
+    "`if`, `and`, `or` or `not`",
+    "Use xr.where(cond, a, b) to choose values, jax.lax.cond(cond.data, ...) to choose "
+    "a branch, and & | ~ to combine conditions.",
+)
+index = noting(
+    "Building an index",
+    "Drop the traced coord with obj.drop_vars(name), or set the index outside jit.",
+)
+
+
+def curvefit(original: Function, obj: Any, *args: Any, **options: Any) -> Any:
+    """Refuse `curvefit`."""
+    raise unsupported(
+        f"curvefit on {subject(obj)}",
+        "it runs SciPy's optimiser",
+        f"Use polyfit for a polynomial, or minimise the misfit with xjax.grad. {ON_THE_HOST}",
+    )
+
+
+def labels_are_dynamic(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether some labels are standing in for others just now."""
+    return bool(OPEN_LEDGERS)
+
+
+def unmixed(original: Function, index: Any, other: Any, *args: Any, **options: Any) -> Any:
+    """Refuse to align dynamic labels with fixed ones."""
+    refuse_mixing(index.index, other.index)
+    return original(index, other, *args, **options)
+
+
+def readable(original: Function, array: Any, *args: Any, **options: Any) -> Any:
+    """Refuse to ask whether dynamic labels are dates or missing, which their dtype would hide."""
+    refuse_tokens(array)
+    return original(array, *args, **options)

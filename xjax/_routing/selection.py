@@ -1,0 +1,192 @@
+"""Selecting from labelled objects by JAX positions or labels."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from xjax._arrays import holdable, is_jax, is_numeric, is_tracer, to_device
+from xjax._errors import untraceable
+from xjax._kernels.locate import look_up
+from xjax._pytree.moving import with_data
+from xjax._pytree.parts import Parts, assemble, disassemble, host_values
+from xjax._pytree.tokens import OPEN_LEDGERS, refuse_mixing
+from xjax._routing.duck import holds, on_raw_arrays
+from xjax._routing.intercept import any_operand, is_jax_data, private
+from xjax._routing.keys import is_traced, mask_error, settled
+
+Function = Callable[..., Any]
+
+
+def subject(obj: Any) -> str:
+    """How an error message names an object."""
+    if isinstance(obj, xr.Dataset):
+        names = [name for name in obj.data_vars if isinstance(name, str)]
+        return ", ".join(map(repr, names[:3])) + "..." * (len(names) > 3) or "the array"
+    return "the array" if getattr(obj, "name", None) is None else repr(obj.name)
+
+
+def _unholdable(operation: str, parts: Parts, name: Hashable) -> Exception:
+    kind = "labels" if name in parts.coord_names else "values"
+    return untraceable(
+        operation,
+        f"it would pick {kind} of {name!r} by traced values, and JAX cannot hold "
+        f"{parts.variables[name].dtype} {kind}",
+        f"Drop them first, with obj.drop_vars({name!r}). If you need them, return the positions "
+        f"from jit and look them up outside, with obj[{name!r}][positions].",
+    )
+
+
+def ready_for(
+    operation: str,
+    dataset: xr.Dataset,
+    on_device: Collection[Hashable],
+    traced: Collection[Hashable],
+) -> xr.Dataset:
+    """Move to JAX the data along the dims `on_device`, and the labels along the `traced` ones."""
+    parts = disassemble(dataset)
+    variables, indexes = dict(parts.variables), dict(parts.indexes)
+    for name, variable in parts.variables.items():
+        must = any(dim in traced for dim in variable.dims)
+        may = name not in parts.coord_names and any(dim in on_device for dim in variable.dims)
+        if is_jax_data(variable._data) or not (must or may):
+            continue
+        if is_numeric(variable.dtype) and holdable(values := host_values(variable)):
+            variables[name] = with_data(variable, to_device(values))
+            indexes.pop(name, None)
+        elif must:
+            raise _unholdable(operation, parts, name)
+    return assemble(parts._replace(variables=variables, indexes=indexes))
+
+
+def other_operands(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether JAX data is in the arguments after the first."""
+    return any_operand(args[1:], options)
+
+
+@on_raw_arrays
+def isel(
+    original: Function, dataset: xr.Dataset, indexers: Mapping[Any, Any], **options: Any
+) -> Any:
+    """`isel` with JAX indexers. The labels that traced ones pick become traced coords."""
+    on_device = [dim for dim, each in indexers.items() if holds(each, is_jax)]
+    indexers = {dim: settled(each) for dim, each in indexers.items()}
+    traced = [dim for dim, each in indexers.items() if is_traced(each)]
+    for dim in traced:
+        if indexers[dim].dtype == bool:
+            raise mask_error(dim, subject(dataset))
+    if options.get("drop") and traced:
+        scalars = {
+            d for d, each in indexers.items() if not isinstance(each, slice) and not np.ndim(each)
+        }
+        gone = [
+            k for k, v in disassemble(dataset).coords() if v.dims and scalars.issuperset(v.dims)
+        ]
+        dataset = dataset.drop_vars(gone)
+    operation = f"isel({', '.join(f'{dim}=...' for dim in traced)})"
+    return original(ready_for(operation, dataset, on_device, traced), indexers, **options)
+
+
+def traced_key(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether the key of an assignment is traced."""
+    return type(args[1]) is not str and holds(args[1], is_tracer)
+
+
+def assign_to_array(original: Function, array: xr.DataArray, key: Any, value: Any) -> None:
+    """`array[key] = value` with a traced key, whose labels are not read and so may be anything."""
+    key = {dim: settled(each) for dim, each in array._item_key_to_dict(key).items()}
+    traced = [dim for dim, each in key.items() if is_traced(each)]
+    if isinstance(value, xr.DataArray):
+        known = array.isel({dim: each for dim, each in key.items() if dim not in traced})
+        coords = {k: v for k, v in known.coords.variables.items() if k not in traced}
+        private("coordinates:assert_coordinate_consistent")(value, coords)
+    array.variable[{dim: getattr(each, "variable", each) for dim, each in key.items()}] = getattr(
+        value, "variable", value
+    )
+
+
+def assign_to_dataset(original: Function, dataset: xr.Dataset, key: Any, value: Any) -> None:
+    """`dataset[{dim: positions}] = value` with a traced key. If one variable fails, none changes."""
+    if isinstance(value, xr.Dataset) and (extra := set(value.data_vars) - set(dataset.data_vars)):
+        raise ValueError(
+            f"Variables {sorted(extra, key=str)} in new values not available in the dataset"
+        )
+    updated = {}
+    for name, array in dataset.data_vars.items():
+        if not set(key) <= set(array.dims):
+            raise ValueError(f"Variable {name!r}: indexer along {list(key)} not available")
+        updated[name] = array.copy(deep=False)
+        updated[name][key] = value[name] if isinstance(value, xr.Dataset) else value
+    for name, array in updated.items():
+        dataset.variables[name].data = array.data
+
+
+def special_labels(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether a label lookup may involve tracers or dynamic labels."""
+    return bool(OPEN_LEDGERS) or any_operand((), args[1])
+
+
+def sel(
+    original: Function,
+    index: Any,
+    labels: dict[Any, Any],
+    method: Any = None,
+    tolerance: Any = None,
+) -> Any:
+    """`PandasIndex.sel`. A traced label that is not found gives NaN, where NumPy's raises."""
+    ((name, label),) = labels.items()
+    label = settled(label)
+    if not is_traced(label):
+        if not isinstance(label, slice) and np.asarray(label).dtype != bool:
+            refuse_mixing(index.index, label)
+        return original(index, {name: label}, method=method, tolerance=tolerance)
+    if label.dtype == bool:
+        return xr.IndexSelResult({index.dim: label})
+    known = np.asarray(index.index)
+    if not holdable(known):
+        raise untraceable(
+            f"sel({name}=...)",
+            f"the label is traced, and JAX cannot hold the {known.dtype} labels of {name!r}",
+            f"Select by position, with obj.drop_vars({name!r}).isel({index.dim}=i), "
+            "or make the label a static argument.",
+        )
+    if method not in (None, "nearest", "pad", "ffill", "backfill", "bfill"):
+        raise ValueError(f"Invalid fill method {method!r}. Expecting pad, backfill or nearest.")
+    is_sorted = index.index.is_monotonic_increasing or index.index.is_monotonic_decreasing
+    if not index.index.is_unique or (method and not is_sorted):
+        raise ValueError(
+            f"To look up traced labels, {name!r} must be unique, and sorted for a method."
+        )
+    labelled = isinstance(label, xr.DataArray | xr.Variable)
+    found = look_up(known, label.data if labelled else label, method, tolerance)
+    return xr.IndexSelResult({index.dim: label.copy(deep=False, data=found) if labelled else found})
+
+
+def sortby(original: Function, dataset: xr.Dataset, variables: Any, ascending: bool = True) -> Any:
+    """`sortby` with traced keys."""
+    variables = variables(dataset) if callable(variables) else variables
+    listed = variables if isinstance(variables, list) else [variables]
+    arrays = [each if isinstance(each, xr.DataArray) else dataset[each] for each in listed]
+    aligned, *keys = xr.align(dataset, *arrays, join="left", copy=False)
+    order = {}
+    for (dim,) in dict.fromkeys(key.dims for key in keys):
+        columns = [_sortable(key) for key in reversed(keys) if key.dims == (dim,)]
+        if not ascending and _nans_stay_last():
+            columns += [column == column for column in columns]
+        order[dim] = jnp.lexsort(columns)[:: 1 if ascending else -1]
+    return aligned.isel(order)
+
+
+def _sortable(key: xr.DataArray) -> Any:
+    # A static key is replaced by its ranks, so it may be text or dates.
+    if is_jax(key.data):
+        return key.data
+    return jnp.where(key.isnull().data, jnp.nan, np.unique(key.data, return_inverse=True)[1])
+
+
+def _nans_stay_last() -> bool:
+    """Whether this xarray keeps NaNs at the end of a descending sort."""
+    sample = xr.DataArray([np.nan, 0.0], dims="x")
+    return bool(sample.sortby(sample, ascending=False)[0] == 0)

@@ -1,0 +1,150 @@
+# ruff: noqa: E501
+"""Everything that xjax intercepts in xarray."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from xjax._routing import (
+    array_functions,
+    groups,
+    interpolation,
+    keys,
+    lending,
+    output,
+    refusals,
+    selection,
+    statistics,
+    traced_coords,
+    windows,
+)
+from xjax._routing.intercept import Row, install, lacking, on_failure, own_data
+from xjax._routing.lending import lent, lent_variable
+from xjax._routing.refusals import labels_are_dynamic, needs_static
+
+
+def _both(*methods: str) -> tuple[str, ...]:
+    return tuple(f"{cls}.{method}" for cls in ("DataArray", "Dataset") for method in methods)
+
+
+def _each(targets: tuple[str, ...], *args: Any) -> Iterator[Row]:
+    return (Row(target, *args) for target in targets)
+
+
+def _with_rolling_rows(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    # xarray's rolling module imports numba if it is there, so it is left until it is needed.
+    for row in _install_rolling_rows():
+        if row.serves:
+            raise lacking(original.__name__, row.target)
+    return original(*args, **options)
+
+
+@functools.cache
+def _install_rolling_rows() -> list[Row]:
+    return install(ROLLING_ROWS)
+
+
+_ARITHMETIC = _both("__add__", "__sub__", "__mul__", "__truediv__", "__pow__")
+_GROUPS = _both("groupby", "groupby_bins", "resample")
+_WEIGHTED = ("sum_of_weights", "sum_of_squares", "sum", "mean", "var", "std", "quantile")
+_SLICE_FIX = " For a moving slice of fixed length, index with start + np.arange(length)."
+
+# fmt: off
+ROLLING_ROWS = [
+    Row("rolling:DataArrayRolling._array_reduce", windows.reduce, windows.rolls_jax, _both("rolling", "cumulative")),
+    Row("rolling:DataArrayRolling._counts", windows.counts, windows.rolls_jax),
+]
+
+ROWS = [
+    # xarray's own code, on lent arrays.
+    Row("Variable._binary_op", lending.binary_op, lending.either_operand, _ARITHMETIC),
+    Row("Variable._inplace_binary_op", lending.inplace_op, lending.either_operand, _both("__iadd__", "__isub__", "__imul__", "__itruediv__")),
+    Row("Dataset._binary_op", lending.as_ufunc, lending.raw_array_on_left),
+    Row("Variable.reduce", lending.reduce, own_data, _both("reduce")),
+    Row("Variable.coarsen", lending.coarsen, own_data, _both("coarsen")),
+    Row("Variable.concat", lending.concat, lambda args, options: True),
+    Row("Variable.set_dims", lent, own_data, _both("expand_dims", "broadcast_like")),
+    Row("Variable.roll", lent, own_data, _both("roll")),
+    Row("Variable.quantile", lent, own_data, _both("quantile")),
+    Row("Variable._unravel_argminmax", lent, own_data, _both("argmin", "argmax")),
+    Row("Variable.shift", lent_variable, serves=_both("shift")),
+    Row("Variable.pad", lent_variable, serves=_both("pad")),
+    Row("Variable.rolling_window", lent_variable, serves=_both("rolling")),
+    Row("Variable._getitem_with_mask", lent_variable, serves=_both("reindex", "reindex_like")),
+    Row("variable:_as_shared_dtype", lent),
+    Row("common:_full_like_variable", lending.full_like),
+    Row("apply_ufunc:apply_variable_ufunc", lending.apply_ufunc, lending.ufunc_operands, _both("__array_ufunc__", "where", "fillna", "astype")),
+    Row("Dataset.to_dataarray", lent),
+    Row("Dataset._integrate_one", lent, serves=_both("integrate", "cumulative_integrate")),
+    Row("Dataset.quantile", lent, statistics.unusual_variables),
+    Row("Dataset.reduce", statistics.reduce_dataset, statistics.unusual_variables),
+
+    # Indexing.
+    Row("Variable.__getitem__", keys.get_item, keys.data_or_key),
+    Row("Variable.__setitem__", keys.set_item),
+    Row("Dataset._isel_fancy", selection.isel, selection.other_operands, _both("isel")),
+    Row("DataArray.__setitem__", selection.assign_to_array, selection.traced_key),
+    Row("Dataset.__setitem__", selection.assign_to_dataset, selection.traced_key),
+    Row("indexes:PandasIndex.sel", selection.sel, selection.special_labels, _both("sel")),
+    Row("Dataset.sortby", selection.sortby, on_failure),
+
+    # Traced coords.
+    Row("Variable.equals", traced_coords.equals, traced_coords.either_side),
+    Row("Variable.to_index_variable", traced_coords.to_index_variable, own_data),
+    Row("merge:unique_variable", traced_coords.assuming(equal=True), on_failure),
+    Row("coordinates:assert_coordinate_consistent", traced_coords.assuming(equal=True), on_failure),
+    Row("concat:_calc_concat_over", traced_coords.assuming(equal=False), on_failure),
+    Row("coordinates:create_coords_with_default_indexes", traced_coords.default_indexes, on_failure),
+    Row("merge:collect_variables_and_indexes", traced_coords.collect, on_failure),
+
+    # Kernels, in place of SciPy, bottleneck, numbagg, flox and Python loops.
+    Row("duck_array_ops:einsum", array_functions.einsum, serves=("DataArray.dot", *_both("weighted"))),
+    Row("duck_array_ops:push", array_functions.push, serves=_both("ffill", "bfill")),
+    Row("duck_array_ops:gradient", array_functions.gradient, serves=_both("differentiate"), local=True),
+    Row("duck_array_ops:least_squares", array_functions.least_squares, serves=_both("polyfit")),
+    Row("Dataset.polyfit", array_functions.polyfit),
+    Row("Dataset.interp", interpolation.interp_dataset, interpolation.jax_or_dynamic),
+    Row("missing:interp", interpolation.interp, serves=_both("interp")),
+    Row("missing:_localize", interpolation.keep_whole, interpolation.traced_axes),
+    Row("missing:interp_na", interpolation.interpolate_na, serves=_both("interpolate_na")),
+    Row("Variable.rank", statistics.rank_variable, own_data),
+    Row("Dataset.rank", statistics.rank_dataset),
+    Row("computation:_calc_idxminmax", statistics.label_of_extreme, serves=_both("idxmin", "idxmax")),
+    Row("computation:_cov_corr", statistics.covariance),
+    Row("weighted:Weighted.__init__", statistics.start_weighted, serves=_both("weighted")),
+    *_each(tuple(f"weighted:Weighted.{name}" for name in _WEIGHTED), statistics.weighted_reduction, statistics.weighted_operands),
+    Row("groupby:_resolve_group", groups.resolve_group),
+    Row("groupby:concat", groups.concat, groups.awaits_concat, _GROUPS, local=True),
+    Row("groupby:DataArrayGroupByBase.reduce", groups.reduce, groups.groups_jax, _GROUPS),
+    Row("groupby:DatasetGroupByBase.reduce", groups.reduce, groups.groups_jax, _GROUPS),
+    Row("groupby:GroupBy.quantile", groups.quantile, groups.groups_jax),
+    *_each(_both("rolling", "cumulative"), _with_rolling_rows),
+    *_each(_both("rolling_exp"), windows.rolling_exp),
+
+    # Results that leave xarray.
+    *_each((*_both("to_netcdf", "to_zarr", "to_dataframe", "to_pandas"), "DataArray.to_series", "DataArray.to_masked_array", "DataTree.to_netcdf", "DataTree.to_zarr"), output.export, output.exports_jax),
+    *_each(("plot:DataArrayPlotAccessor.__init__", "plot:DatasetPlotAccessor.__init__"), output.start_plot),
+    Row("formatting:short_data_repr", output.data_repr),
+    Row("formatting:inline_variable_array_repr", output.inline_repr, own_data),
+
+    # Errors that name the cause and the fix.
+    *_each(_both("dropna"), refusals.dropna, on_failure),
+    *_each(_both("where"), refusals.where, on_failure),
+    *_each(_both("curvefit"), refusals.curvefit),
+    *_each((*_both("pad"), "Variable.pad"), needs_static("the pad width"), on_failure),
+    *_each(_both("rolling", "coarsen"), needs_static("the window size"), on_failure),
+    *_each(_both("shift", "roll"), needs_static("the shift"), on_failure),
+    *_each(_both("diff", "head", "tail", "thin", "ffill", "bfill"), needs_static("the count"), on_failure),
+    *_each(_both("quantile"), needs_static("q"), on_failure),
+    *_each(_both("isel", "sel"), needs_static("the end of a slice", _SLICE_FIX), on_failure),
+    *_each(("DataArray.values", "Variable.values", "Variable.to_numpy", "DataArray.to_numpy", "DataArray.item"), refusals.values, on_failure),
+    *_each(("DataArray.__bool__", "Variable.__bool__"), refusals.truth, on_failure),
+    Row("indexes:safe_cast_to_index", refusals.index, on_failure),
+
+    # Dynamic labels, whose values must not be read.
+    *_each(("indexes:PandasIndex.join", "indexes:PandasIndex.reindex_like"), refusals.unmixed, labels_are_dynamic),
+    Row("common:_contains_datetime_like_objects", refusals.readable, labels_are_dynamic),
+    *_each(("DataArray.isnull", "DataArray.notnull", "DataArray.fillna"), refusals.readable, labels_are_dynamic),
+    Row("formatting:format_item", output.format_item, labels_are_dynamic),
+]
+# fmt: on

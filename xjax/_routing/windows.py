@@ -1,0 +1,132 @@
+"""`rolling`, `cumulative` and `rolling_exp`."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import xarray as xr
+
+from xjax._arrays import is_jax, is_tracer
+from xjax._kernels import rolling
+from xjax._kernels.exponential import moving_exp
+from xjax._kernels.floats import is_valid
+from xjax._routing.duck import holds
+from xjax._routing.numpy_api import operand
+
+Function = Callable[..., Any]
+
+
+def rolls_jax(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether a rolling object holds JAX data."""
+    return is_jax(args[0].obj.variable._data)
+
+
+def _windows(roller: Any) -> list[rolling.Window]:
+    axes = roller.obj.get_axis_num(roller.dim)
+    return list(map(rolling.Window, axes, map(int, roller.window), roller.center))
+
+
+def _like(array: xr.DataArray, data: Any, keep_attrs: bool) -> xr.DataArray:
+    result = array.copy(deep=False, data=data)
+    result.attrs, result.encoding = result.attrs if keep_attrs else {}, {}
+    return result
+
+
+def reduce(original: Function, roller: Any, **options: Any) -> Any:
+    """The named reductions of `rolling`."""
+    name = getattr(options["array_agg_func"], "__name__", "mean")
+    # xarray ignores skipna=False for the others, having filled the NaNs already.
+    keeps_nan = options.get("skipna") is False and name in ("std", "var")
+    if name not in rolling.REDUCTIONS or keeps_nan or "dim" in options or not roller.obj.size:
+        return original(
+            roller, **{**options, "bottleneck_move_func": None, "numbagg_move_func": None}
+        )
+    data = rolling.moving(
+        name,
+        roller.obj.data,
+        _windows(roller),
+        min_periods=roller.min_periods,
+        ddof=options.get("ddof", 0),
+    )
+    return _like(roller.obj, data, options["keep_attrs"])
+
+
+def counts(original: Function, roller: Any, keep_attrs: bool) -> xr.DataArray:
+    """The number of valid cells in each window."""
+    data = rolling.moving_count(is_valid(roller.obj.data), _windows(roller))
+    return _like(roller.obj, data, keep_attrs)
+
+
+class ExponentialWindow:
+    """What `rolling_exp` returns for JAX data. xarray's own class needs numbagg."""
+
+    def __init__(self, obj: Any, dim: Hashable, alpha: Any) -> None:
+        self.obj, self.dim, self.alpha = obj, dim, alpha
+
+    def _apply(self, name: str, *others: Any, keep_attrs: bool | None = True) -> Any:
+        if keep_attrs is None:
+            keep_attrs = xr.get_options()["keep_attrs"] is not False
+        kernel = functools.partial(moving_exp, name, alpha=self.alpha)
+        return xr.apply_ufunc(
+            lambda *arrays: kernel(*map(operand, arrays)),
+            self.obj,
+            *others,
+            input_core_dims=[[self.dim]] * (1 + len(others)),
+            output_core_dims=[[self.dim]],
+            keep_attrs=keep_attrs,
+            on_missing_core_dim="copy",
+        ).transpose(*self.obj.dims)
+
+    def mean(self, keep_attrs: bool | None = None) -> Any:
+        """The exponentially weighted moving mean."""
+        return self._apply("mean", keep_attrs=keep_attrs)
+
+    def sum(self, keep_attrs: bool | None = None) -> Any:
+        """The exponentially weighted moving sum."""
+        return self._apply("sum", keep_attrs=keep_attrs)
+
+    std = functools.partialmethod(_apply, "std")
+    var = functools.partialmethod(_apply, "var")
+
+    def cov(self, other: Any) -> Any:
+        """The exponentially weighted moving covariance with `other`."""
+        return self._apply("cov", other)
+
+    def corr(self, other: Any) -> Any:
+        """The exponentially weighted moving correlation with `other`."""
+        return self._apply("corr", other)
+
+
+_ALPHAS: dict[str, Function] = {
+    "com": lambda com: 1 / (com + 1),
+    "span": lambda span: 2 / (span + 1),
+    "halflife": lambda halflife: 1 - math.e ** (math.log(0.5) / halflife),
+    "alpha": lambda alpha: alpha,
+}
+
+
+def rolling_exp(
+    original: Function,
+    obj: Any,
+    window: Mapping[Any, Any] | None = None,
+    window_type: str = "span",
+    **windows: Any,
+) -> ExponentialWindow:
+    """`rolling_exp`. The window may be traced, so it can be learned."""
+    windows.pop("keep_attrs", None)
+    dim, size = next(iter((window or windows).items()))
+    if window_type not in _ALPHAS:
+        raise ValueError(f"window_type must be one of {list(_ALPHAS)}, not {window_type!r}.")
+    if not holds(size, is_tracer):
+        in_range = {
+            "com": size >= 0,
+            "span": size >= 1,
+            "halflife": size > 0,
+            "alpha": 0 < size <= 1,
+        }
+        if not in_range[window_type]:
+            raise ValueError(
+                f"{window_type} must satisfy: com >= 0, span >= 1, halflife > 0, 0 < alpha <= 1"
+            )
+    return ExponentialWindow(obj, dim, _ALPHAS[window_type](size))

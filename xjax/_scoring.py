@@ -1,0 +1,259 @@
+"""The aggregation that all scores share: masking, weighting and summing over variables."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from xjax._arrays import canonical, checked_for_jax, is_jax
+from xjax._errors import XjaxError, suggestion
+from xjax._kernels.aggregate import weighted_means
+from xjax._kernels.floats import widened
+from xjax._pairing import Field, aligned, check_names, fields
+from xjax._pytree.merging import dataset_of
+from xjax._pytree.parts import DATA, Parts, assemble, new_variable
+from xjax._transforms.names import Names, as_names
+
+Weights = xr.DataArray | Iterable[xr.DataArray]
+Dims = tuple[Hashable, ...]
+
+
+class Loss(NamedTuple):
+    """A score: the weighted sum over variables, and each variable's own."""
+
+    total: xr.DataArray
+    per_variable: Any
+
+
+class Score(NamedTuple):
+    """A score as pointwise statistics, and a function of their weighted means."""
+
+    # (prediction, target, *extras) -> arrays shaped like the target. An ensemble's members are
+    # on the prediction's first axis. Masked cells are 1 in all inputs.
+    statistics: Callable[..., tuple[jax.Array, ...]]
+    finish: Callable[..., jax.Array]
+
+
+def _evaluate(
+    score: Score,
+    axes: tuple[int, ...],
+    skipna: bool,
+    prediction: Any,
+    references: Any,
+    weights: Any,
+    parameters: Any,
+) -> tuple[jax.Array, jax.Array]:
+    """One variable's score, which is 0 where it has no data; and where it has data."""
+    prediction, references = widened(prediction), [widened(each) for each in references]
+    shape = jnp.broadcast_shapes(
+        prediction.shape[-references[0].ndim :] if references[0].ndim else (),
+        *(x.shape for x in references),
+    )
+    valid = None
+    if skipna:
+        valid = jnp.broadcast_to(
+            ~functools.reduce(jnp.logical_or, map(jnp.isnan, references)), shape
+        )
+        # Masking the inputs, not only the errors, is what keeps the gradient finite.
+        prediction, *references = (jnp.where(valid, x, 1) for x in (prediction, *references))
+    values = [
+        jnp.broadcast_to(widened(x), shape)
+        for x in score.statistics(prediction, *references, *parameters)
+    ]
+    if valid is not None:
+        values = [jnp.where(valid, x, 0) for x in values]
+    means, has_data = weighted_means(values, valid, weights, axes)
+    return jnp.where(has_data, score.finish(*means), 0), has_data
+
+
+# Variables of one shape share a trace.
+_evaluate_once = jax.jit(_evaluate, static_argnums=(0, 1, 2))
+
+
+def _raw(variable: xr.Variable, dims: Dims) -> Any:
+    """The variable's array with an axis for each of `dims`, of size 1 where it lacks one."""
+    data = (variable if variable.dims == dims else variable.set_dims(dims)).data
+    return data if is_jax(data) else checked_for_jax(data)
+
+
+def _weight_fields(weights: Weights) -> list[Field]:
+    listed = [weights] if isinstance(weights, xr.DataArray) else list(weights or ())
+    if not all(isinstance(each, xr.DataArray) for each in listed):
+        raise TypeError(
+            "weights must be a DataArray or several, such as xjax.weights.latitude(target)."
+        )
+    if any(not is_jax(each.data) and np.isnan(each.data).any() for each in listed):
+        raise XjaxError("The weights hold NaN. Use weights.fillna(0) to leave those cells out.")
+    return [fields(each, "weights")[DATA] for each in listed]
+
+
+def _labelled(data: Any, dims: Dims, name: Hashable, sources: list[Field]) -> xr.DataArray:
+    """A DataArray with the coords along `dims` of the first source that has each."""
+    variables, indexes = {DATA: new_variable(dims, data)}, {}
+    covered: set[Hashable] = set()
+    for variable, owner in sources:
+        for key, coord in owner.coords():
+            fits = set(coord.dims) <= set(dims) and set(coord.dims) <= set(variable.dims)
+            # Only the target's order is the result's, so others add only what they alone have.
+            is_new = not covered or (coord.dims and covered.isdisjoint(coord.dims))
+            if fits and is_new and key not in variables and (coord.dims or key not in dims):
+                variables[key] = coord.copy(deep=False)
+                indexes.update({key: owner.indexes[key]} if key in owner.indexes else {})
+        covered.update([DATA, *(dim for dim in variable.dims if dim in owner.indexes)])
+    array: xr.DataArray = assemble(Parts(xr.DataArray, name, None, variables, set(), indexes))
+    return array
+
+
+def _dims_of(name: Hashable, prediction: Field, target: Field, member_dim: Hashable | None) -> Dims:
+    mine, theirs = prediction.variable.dims, target.variable.dims
+    title = target.owner.title(name)
+    if member_dim is not None:
+        if member_dim not in mine or member_dim in theirs:
+            raise XjaxError(
+                f"For {title}, the prediction must have the dim {member_dim!r} and the target must "
+                f"not, but they have {mine} and {theirs}. Name the ensemble's dim with member_dim=."
+            )
+        mine = tuple(dim for dim in mine if dim != member_dim)
+    if not (set(mine) <= set(theirs) or set(theirs) <= set(mine)):
+        raise XjaxError(
+            f"For {title}, the prediction has dims {mine} and the target {theirs}. Rename one to match."
+        )
+    return theirs if set(mine) <= set(theirs) else mine
+
+
+def aggregate(
+    score: Score | Callable[[Callable[[Any], xr.DataArray]], Score],
+    prediction: Any,
+    target: Any,
+    *,
+    weights: Weights,
+    variable_weights: Mapping[Any, Any] | None,
+    keep: Names,
+    skipna: bool,
+    member_dim: Hashable | None = None,
+    climatology: Any = None,
+    parameters: tuple[Any, ...] = (),
+) -> Loss:
+    """Score each variable, and sum the scores.
+
+    `score` may be a function that makes one, given a way to label a variable's raw arrays.
+    """
+    predictions, targets = fields(prediction, "prediction"), fields(target, "target")
+    check_names(targets, predictions, ("target", "prediction"))
+    check_names(predictions, targets, ("prediction", "target"))
+    normals = {} if climatology is None else fields(climatology, "climatology")
+    if climatology is not None:
+        check_names(targets, normals, ("target", "climatology"))
+    if not targets:
+        raise XjaxError("There are no numeric variables to score.")
+    all_weights, keep = _weight_fields(weights), as_names(keep)
+    all_dims = {k: _dims_of(k, predictions[k], field, member_dim) for k, field in targets.items()}
+    for dim in keep:
+        if not any(dim in dims for dims in all_dims.values()):
+            known = dict.fromkeys(each for dims in all_dims.values() for each in dims)
+            raise XjaxError(
+                f"keep has {dim!r}, which is not a dim to score. {suggestion(dim, known)}"
+            )
+
+    results = {}
+    for name, predicted in predictions.items():
+        observed, dims = targets[name], all_dims[name]
+        pair = [observed, predicted]
+        lead = () if member_dim is None else (member_dim,)
+        ours = _raw(aligned(predicted, [observed], ("prediction", "target")), (*lead, *dims))
+        references = [_raw(observed.variable, dims)]
+        if normals:
+            if extra := set(normals[name].variable.dims) - set(dims):
+                raise XjaxError(
+                    f"The climatology has the dims {extra}, which the target lacks.\nSelect it at "
+                    "the target's times first, as in climatology.sel(month=target.time.dt.month)."
+                )
+            references.append(_raw(aligned(normals[name], pair, ("climatology", "target")), dims))
+        applying = [each for each in all_weights if set(each.variable.dims) <= set(dims)]
+        factors = [_raw(aligned(each, pair, ("weights", "data")), dims) for each in applying]
+        axes = tuple(i for i, dim in enumerate(dims) if dim not in keep)
+        title = observed.owner.name if name is DATA else name
+        if isinstance(score, Score):
+            value, has_data = _evaluate_once(
+                score, axes, skipna, ours, references, factors, parameters
+            )
+        else:
+            shape = np.broadcast_shapes(ours.shape, references[0].shape)
+
+            def label(
+                data: Any, shape: Any = shape, rest: Any = (dims, title, pair)
+            ) -> xr.DataArray:
+                return _labelled(jnp.broadcast_to(data, shape), *rest)
+
+            ours, references = jnp.asarray(ours), [jnp.asarray(references[0])]
+            value, has_data = _evaluate(
+                score(label), axes, skipna, ours, references, factors, parameters
+            )
+        dtype = jnp.result_type(canonical(ours.dtype), canonical(references[0].dtype), 1.0)
+        results[name] = _Result(
+            value, has_data, dtype, tuple(dim for dim in dims if dim in keep), title, pair
+        )
+    return _summed(results, variable_weights or {})
+
+
+class _Result(NamedTuple):
+    value: jax.Array
+    has_data: jax.Array
+    dtype: Any
+    dims: Dims
+    title: Hashable
+    sources: list[Field]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _finish(
+    dtypes: tuple[Any, ...], layouts: tuple[Any, ...], values: Any, has_data: Any, factors: Any
+) -> Any:
+    def spread(array: jax.Array, layout: Any) -> jax.Array:
+        order, new_axes = layout
+        return jnp.expand_dims(array.transpose(order), new_axes)
+
+    # A variable with no valid target adds nothing. The total is NaN only if that is true of all.
+    terms = (
+        spread(x if w is None else x * w, at)
+        for x, w, at in zip(values, factors, layouts, strict=True)
+    )
+    any_data = functools.reduce(jnp.logical_or, map(spread, has_data, layouts))
+    total = jnp.where(any_data, functools.reduce(jnp.add, terms), jnp.nan)
+    each = [
+        jnp.where(ok, x, jnp.nan).astype(t)
+        for x, ok, t in zip(values, has_data, dtypes, strict=True)
+    ]
+    return total.astype(jnp.result_type(*dtypes)), each
+
+
+def _summed(results: dict[Hashable, _Result], variable_weights: Mapping[Any, Any]) -> Loss:
+    values, has_data, dtypes, all_dims, titles, sources = zip(*results.values(), strict=True)
+    for name in variable_weights:
+        if name not in titles:
+            raise XjaxError(
+                f"variable_weights has {name!r}, but there is no such variable. {suggestion(name, titles)}"
+            )
+    factors = [variable_weights.get(title) for title in titles]
+    factors = [x.data if isinstance(x, xr.DataArray) else x for x in factors]
+    if any(np.ndim(x) for x in factors):
+        raise XjaxError("Each of variable_weights must be a single number.")
+    dims = tuple(dict.fromkeys(dim for each in all_dims for dim in each))
+    layouts = tuple(
+        (
+            tuple(own.index(d) for d in dims if d in own),
+            tuple(i for i, d in enumerate(dims) if d not in own),
+        )
+        for own in all_dims
+    )
+    total, each = _finish(dtypes, layouts, values, has_data, factors)
+    arrays = dict(zip(results, map(_labelled, each, all_dims, titles, sources), strict=True))
+    per_variable = arrays[DATA] if DATA in arrays else dataset_of(arrays)
+    if per_variable is None:
+        xr.align(*arrays.values(), join="exact", copy=False)
+        per_variable = arrays
+    return Loss(_labelled(total, dims, None, [x for pair in sources for x in pair]), per_variable)

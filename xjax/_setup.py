@@ -1,0 +1,36 @@
+"""What happens on `import xjax`."""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+import jax.export
+
+from xjax._pytree.datatree import DATATREE
+from xjax._pytree.register import object_classes, register
+from xjax._routing.intercept import install
+from xjax._routing.table import ROWS
+
+# Registering comes first: if another library has got there, xarray is left untouched.
+register()
+MISSING_ROWS = install(ROWS)
+
+
+def _export_codec(name: str) -> Any:
+    return lambda value: getattr(importlib.import_module("xjax._formats.export"), name)(value)
+
+
+for _cls in (*object_classes(), *DATATREE):
+    jax.export.register_pytree_node_serialization(
+        _cls,
+        serialized_name=f"xjax.{_cls.__name__}",
+        serialize_auxdata=_export_codec("labels_to_bytes"),
+        deserialize_auxdata=_export_codec("labels_from_bytes"),
+    )
+
+
+def submodule(name: str) -> ModuleType:
+    """Import a public module on first use, so that `import xjax` stays quick."""
+    if name in ("compat", "haiku", "io", "testing", "typing"):
+        return importlib.import_module(f"xjax.{name}")
+    raise AttributeError(f"module 'xjax' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""JAX's transforms, by dim name."""

@@ -1,0 +1,73 @@
+"""Running NumPy code on labelled host arrays from inside a transform."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from xjax._arrays import canonical, checked_for_jax, is_tracer, to_device
+from xjax._errors import UnsupportedError, XjaxError
+from xjax._pytree.moving import to_numpy
+from xjax._transforms.matching import Template
+
+
+def callback(f: Callable[..., Any], *args: Any, like: Any) -> Any:
+    """Call `f` on NumPy-backed copies of `args`, also under jit and vmap.
+
+    `like` has the structure, labels, shapes and dtypes of the result; its values are ignored.
+    What `f` returns is matched to it by name. As with `jax.pure_callback`, `f` must have no
+    side effects, and under vmap it is called once for each slice. It has no gradient.
+
+    >>> field = xr.DataArray([3.0, 1.0, 2.0], dims="x")
+    >>> jax.jit(lambda a: callback(lambda host: host.copy(data=np.sort(host)), a, like=a))(field).data
+    Array([1., 2., 3.], dtype=float32)
+    """
+    template = Template(like, "The callback's result", "like")
+    shapes = {
+        key: jax.ShapeDtypeStruct(np.shape(x), canonical(getattr(x, "dtype", type(x))))
+        for key, x in template.arrays.items()
+    }
+    # The traced coords of `like` are labels: they are not asked of `f`.
+    coords = {key: template.arrays[key] for key in template.coord_keys}
+    shapes = {key: shape for key, shape in shapes.items() if key not in coords}
+    leaves, treedef = jax.tree.flatten(args)
+    traced = {i: leaf for i, leaf in enumerate(leaves) if is_tracer(leaf)}
+    fixed = [None if i in traced else leaf for i, leaf in enumerate(leaves)]
+    dims = like.dims if isinstance(like, xr.DataArray) else None
+    # The host function outlives the trace, so it must not hold on to tracers.
+    checker = template.without_values()
+
+    def on_host(arrays: dict[int, Any]) -> dict[str, np.ndarray]:
+        result = f(*to_numpy(treedef.unflatten(arrays.get(i, x) for i, x in enumerate(fixed))))
+        if dims is not None and isinstance(result, np.ndarray | np.generic | float):
+            result = xr.DataArray(result, dims=dims)
+        found = checker.match(result, {}, check_tokens=False)
+        for key, shape in shapes.items():
+            if np.shape(found[key]) != shape.shape:
+                raise XjaxError(
+                    f"The callback's result{key} has shape {np.shape(found[key])}, not {shape.shape}."
+                )
+        return {
+            key: (
+                checked_for_jax(found[key]) if shape.dtype.kind in "iu" else np.asarray(found[key])
+            ).astype(shape.dtype)
+            for key, shape in shapes.items()
+        }
+
+    @jax.custom_jvp
+    def call(arrays: dict[int, Any]) -> Any:
+        return jax.pure_callback(on_host, shapes, arrays, vmap_method="sequential")
+
+    @call.defjvp
+    def refuse_gradient(primals: Any, tangents: Any) -> Any:
+        raise UnsupportedError(
+            f"xjax.callback({getattr(f, '__name__', 'f')}) cannot run under grad: JAX cannot "
+            "differentiate NumPy code.\nPass jax.lax.stop_gradient(obj) if no gradient should "
+            "flow, write the function with xarray's methods or jax.numpy, or give it a "
+            "derivative with jax.custom_vjp."
+        )
+
+    arrays = call(traced) if traced else jax.tree.map(to_device, on_host({}))
+    return template.build(arrays | coords)

@@ -1,0 +1,110 @@
+"""Saying what is wrong with the arguments of a jitted function."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Collection, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from xjax._arrays import is_jax, is_numeric
+from xjax._errors import suggestion
+from xjax._pytree.compare import findings
+from xjax._pytree.objects import is_xarray, take_objects
+from xjax._pytree.parts import disassemble
+
+_RECOMPILES_BEFORE_WARNING = 3
+
+
+def _parameter_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+class Diagnosis:
+    """Watches the traces of one function."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._name = getattr(function, "__name__", "The function")
+        self._parameters = _parameter_names(function)
+        self._static = [options.get(key) for key in ("static_argnums", "static_argnames")]
+        self._last_traced: dict[Any, dict[str, Any]] = {}
+        self._recompiles = 0
+
+    def _by_name(self, args: Any, kwargs: Any) -> dict[str, Any]:
+        names = [
+            *self._parameters,
+            *(f"args[{i}]" for i in range(len(self._parameters), len(args))),
+        ]
+        return {**dict(zip(names, args, strict=False)), **kwargs}
+
+    def check_arrays(self, args: Any, kwargs: Any) -> None:
+        """Raise for an argument that is neither static nor made of arrays."""
+        numbers, names = ([] if x is None else np.atleast_1d(x).tolist() for x in self._static)
+        for position, (name, value) in enumerate(self._by_name(args, kwargs).items()):
+            place = self._parameters.index(name) if name in self._parameters else position
+            if name in names or place in numbers or place - len(args) in numbers:
+                continue
+            for keys, leaf in jax.tree_util.tree_flatten_with_path(value)[0]:
+                is_number = isinstance(leaf, int | float | complex)
+                if not (is_jax(leaf) or is_number or is_numeric(getattr(leaf, "dtype", None))):
+                    raise TypeError(
+                        f"The argument {name}{jax.tree_util.keystr(keys)} of {self._name} is a "
+                        f"{type(leaf).__name__}, not an array of numbers.\nMake it static, with "
+                        f"xjax.jit({self._name}, static_argnames={name!r}), or bind it with "
+                        "functools.partial. To choose a device, jax.device_put the data on it."
+                    )
+
+    def check_dynamic(self, dynamic: Collection[Hashable], arguments: Any) -> None:
+        """Warn of a name in `dynamic` that no argument has."""
+        all_parts = [disassemble(item) for item in take_objects(arguments)[0] if is_xarray(item)]
+        variables = [item for parts in all_parts for item in parts.variables.items()]
+        known = {each for name, variable in variables for each in (name, *variable.dims)}
+        for name in dynamic:
+            if all_parts and name not in known:
+                warnings.warn(
+                    f"dynamic={name!r} names no dim or coord of the arguments of {self._name}. "
+                    + suggestion(name, sorted(x for x in known if isinstance(x, str))),
+                    stacklevel=2,
+                )
+
+    def note_trace(self, args: Any, kwargs: Any) -> None:
+        """Warn once if labels alone keep causing new traces."""
+        if self._recompiles >= _RECOMPILES_BEFORE_WARNING:
+            return
+        # Only shapes are kept, since a tracer must not outlive its trace.
+        now = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype) if is_jax(x) else x,
+            self._by_name(args, kwargs),
+        )
+        shapes = repr(jax.tree.leaves(now))
+        before, self._last_traced[shapes] = self._last_traced.get(shapes), now
+        if before is None or before.keys() != now.keys():
+            return
+        found = [each for name in now for each in findings(before[name], now[name], name)]
+        if not found or not all(each.in_labels for each in found):
+            return
+        self._recompiles += 1
+        if self._recompiles == _RECOMPILES_BEFORE_WARNING:
+            self._last_traced.clear()
+            names = tuple(dict.fromkeys(each.difference.dynamic for each in found))
+            dynamic = tuple(name for name in names if name is not None)
+            fixes = (
+                [f"pass dynamic={dynamic[0] if len(dynamic) == 1 else dynamic!r} to xjax.jit"]
+                if dynamic
+                else []
+            )
+            if None in names:
+                fixes.append(
+                    "give every call the same attrs, names and order (obj.attrs = {} drops attrs)"
+                )
+            warnings.warn(
+                f"{self._name} has recompiled {self._recompiles} times because labels changed.\n"
+                + "".join(f"  {each}\n" for each in found[:5])
+                + f"To compile once, {', and '.join(fixes)}.",
+                stacklevel=2,
+            )

@@ -1,0 +1,113 @@
+"""Gradients of functions that take and return xarray objects."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import xarray as xr
+
+from xjax._pytree.objects import is_xarray, map_objects, take_objects
+from xjax._pytree.parts import assemble, carries_numbers, disassemble
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, xr.DataArray | xr.Variable):
+        if value.ndim:
+            raise TypeError(
+                f"A gradient needs a scalar, but the function's result has dims {value.dims}.\n"
+                "Reduce it first, with .mean() or .sum()."
+            )
+        return value.data
+    if is_xarray(value):
+        raise TypeError(
+            f"A gradient needs a scalar, but the function returned a {type(value).__name__}.\n"
+            "Pick one variable, or add them up with xjax.tree.weighted_sum(result, {})."
+        )
+    return value
+
+
+def _without_traced_coords(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """`tree` less its traced coords, which are labels and get no gradient; and the way back."""
+    all_parts = [disassemble(item) for item in take_objects(tree)[0] if is_xarray(item)]
+    if not any(carries_numbers(parts, name) for parts in all_parts for name in parts.coord_names):
+        return tree, lambda same: same
+
+    def drop(obj: Any) -> Any:
+        parts = disassemble(obj)
+        traced = {name for name in parts.coord_names if carries_numbers(parts, name)}
+        return assemble(parts.having({k: v for k, v in parts.variables.items() if k not in traced}))
+
+    def put_back(bare: Any) -> Any:
+        originals = iter(all_parts)
+
+        def attach(obj: Any) -> Any:
+            parts = next(originals)
+            variables = {k: v.copy(deep=False) for k, v in parts.variables.items()}
+            return assemble(parts._replace(variables=variables | disassemble(obj).variables))
+
+        return map_objects(attach, bare)
+
+    return map_objects(drop, tree), put_back
+
+
+def value_and_grad(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[..., tuple[Any, Any]]:
+    """As `jax.value_and_grad`, but `fun` may return a 0-d DataArray, and the value is then one.
+
+    The gradient of an xarray object has the object's labels, traced coords included.
+    """
+    is_single = not isinstance(argnums, Sequence)
+    listed = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+
+    @functools.wraps(fun)
+    def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        if not all(-len(args) <= i < len(args) for i in listed):
+            raise TypeError(f"argnums={argnums} needs more than {len(args)} positional arguments.")
+        bare, restorers = zip(*(_without_traced_coords(args[i]) for i in listed), strict=True)
+
+        def scalar_fun(*chosen: Any) -> tuple[Any, Any]:
+            full = list(args)
+            for i, put_back, arg in zip(listed, restorers, chosen, strict=True):
+                full[i] = put_back(arg)
+            result = fun(*full, **kwargs)
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                raise TypeError("With has_aux=True, the function must return a pair (loss, aux).")
+            return _scalar(result[0] if has_aux else result), result
+
+        differentiate = jax.grad(
+            scalar_fun, tuple(range(len(listed))), True, holomorphic, allow_int
+        )
+        gradients, result = differentiate(*bare)
+        gradients = tuple(put_back(x) for put_back, x in zip(restorers, gradients, strict=True))
+        return tuple(result) if has_aux else result, gradients[0] if is_single else gradients
+
+    return evaluate
+
+
+def grad(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[..., Any]:
+    """As `jax.grad`, but `fun` may return a 0-d DataArray.
+
+    >>> field = xr.DataArray([1.0, 2.0], coords={"x": [10, 20]})
+    >>> float(grad(lambda a: (a**2).sum())(field).sel(x=20))
+    4.0
+    """
+    both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
+
+    @functools.wraps(fun)
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        result, gradients = both(*args, **kwargs)
+        return (gradients, result[1]) if has_aux else gradients
+
+    return evaluate

@@ -1,0 +1,178 @@
+"""`jax.jit` that compiles once for all the values of some labels."""
+
+import contextvars
+import functools
+import types
+from collections.abc import Callable, Hashable
+from typing import Any, overload
+
+import jax
+
+from xjax._errors import XjaxError
+from xjax._pytree.dynamic import CallLabels, Comparisons, as_prefix, restore, strip, strip_result
+from xjax._pytree.tokens import Ledger
+from xjax._transforms.diagnose import Diagnosis
+from xjax._transforms.names import Names, as_names
+
+_current_call: contextvars.ContextVar[CallLabels] = contextvars.ContextVar("current_call")
+
+
+def _explain(name: Hashable) -> str:
+    return (
+        f"The values of {name!r} cannot be read inside this xjax.jit: they are dynamic, so one "
+        "trace serves every value. They can be sliced, moved and aligned with other arguments.\n"
+        "Compute what you need before the call and pass it as data, as in "
+        f"ds.assign(hour=ds[{name!r}].dt.hour); select by position with isel; pass an object with "
+        f"fixed labels as an argument; drop {name!r}; or take it out of `dynamic`."
+    )
+
+
+def _stripped(dynamic: frozenset, args: Any, kwargs: Any) -> tuple[CallLabels, Any, Any]:
+    call = CallLabels(dynamic)
+    args = [strip(arg, call.take) for arg in args]
+    return call, args, kwargs and {name: strip(kwargs[name], call.take) for name in sorted(kwargs)}
+
+
+class _Family:
+    """The compiled functions for dynamic labels of one set of shapes and dtypes."""
+
+    def __init__(self) -> None:
+        self.comparisons = Comparisons()
+        self.by_outcome: dict[tuple[bytes, ...], Any] = {}
+
+
+class Jitted:
+    """A function compiled by `xjax.jit`."""
+
+    def __init__(self, fun: Callable[..., Any], dynamic: Names, options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self._fun, self._options = fun, options
+        self._dynamic = frozenset(as_names(dynamic))
+        self._diagnosis = Diagnosis(fun, options)
+        self._families: dict[tuple[Any, ...], _Family] = {}
+
+        @functools.wraps(fun)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            self._diagnosis.note_trace(args, kwargs)
+            return fun(*args, **kwargs)
+
+        self._plain = jax.jit(watched, **options)
+
+    def _compile_for(self, family: _Family) -> Any:
+        @functools.wraps(self._fun)
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            call = _current_call.get()
+            self._diagnosis.note_trace(args, kwargs)
+            with Ledger(_explain, ordered=True) as ledger:
+                tokens = call.tokens(ledger)
+                args = tuple(restore(arg, tokens) for arg in args)
+                kwargs = {name: restore(arg, tokens) for name, arg in kwargs.items()}
+                self._diagnosis.check_dynamic(self._dynamic, (args, kwargs))
+                try:
+                    result = strip_result(self._fun(*args, **kwargs), ledger)
+                except (AttributeError, KeyError, TypeError) as error:
+                    if ledger.names and not isinstance(error, XjaxError):
+                        error.add_note(
+                            f"If this came from reading a label: {_explain(ledger.names[0])}"
+                        )
+                    raise
+            if family.comparisons.learn(ledger):
+                # The outcomes on file answer fewer questions, so they no longer identify a trace.
+                family.by_outcome = {family.comparisons.outcome(call.sources): jitted}
+            return result
+
+        shardings = {k: as_prefix(v) for k, v in self._options.items() if k.endswith("_shardings")}
+        jitted = jax.jit(traced, **self._options | shardings)
+        return jitted
+
+    def _run(self, method: str, args: Any, kwargs: Any) -> tuple[Any, CallLabels]:
+        call, args, kwargs = _stripped(self._dynamic, args, kwargs)
+        layout = tuple(call.layout)
+        family = self._families.get(layout) or self._families.setdefault(layout, _Family())
+        outcome = family.comparisons.outcome(call.sources)
+        jitted = family.by_outcome.get(outcome)
+        if jitted is None:
+            jitted = family.by_outcome[outcome] = self._compile_for(family)
+        token = _current_call.set(call)
+        try:
+            return getattr(jitted, method)(*args, **kwargs), call
+        finally:
+            _current_call.reset(token)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if not self._dynamic:
+                return self._plain(*args, **kwargs)
+            result, call = self._run("__call__", args, kwargs)
+        except TypeError:
+            self._diagnosis.check_arrays(args, kwargs)
+            raise
+        return restore(result, call.labels)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def lower(self, *args: Any, **kwargs: Any) -> Any:
+        """As `jax.jit(f).lower`. Once compiled, it too takes any values of the dynamic labels."""
+        if not self._dynamic:
+            return self._plain.lower(*args, **kwargs)
+        lowered, call = self._run("lower", args, kwargs)
+        return _Stage(lowered, self._dynamic, self._families[tuple(call.layout)], call)
+
+    def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
+        """As `jax.jit(f).eval_shape`."""
+        if not self._dynamic:
+            return self._plain.eval_shape(*args, **kwargs)
+        result, call = self._run("eval_shape", args, kwargs)
+        return restore(result, call.labels)
+
+    def clear_cache(self) -> None:
+        """Forget all traces and compiled programs."""
+        self._plain.clear_cache()
+        self._families.clear()
+
+
+class _Stage:
+    """One of JAX's lowered or compiled functions, with dynamic labels."""
+
+    def __init__(
+        self, stage: Any, dynamic: frozenset, family: _Family, example: CallLabels
+    ) -> None:
+        self._stage, self._context = stage, (dynamic, family, example)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stage, name)
+
+    def compile(self, *args: Any, **options: Any) -> "_Stage":
+        return _Stage(self._stage.compile(*args, **options), *self._context)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        dynamic, family, example = self._context
+        call, args, kwargs = _stripped(dynamic, args, kwargs)
+        outcome = family.comparisons.outcome
+        if call.layout != example.layout or outcome(call.sources) != outcome(example.sources):
+            raise XjaxError(
+                "These dynamic labels differ in size, dtype or how they align from the ones that "
+                "the function was lowered for.\nLower it again, or call the jitted function."
+            )
+        return restore(self._stage(*args, **kwargs), call.labels)
+
+
+@overload
+def jit(fun: Callable[..., Any], /, *, dynamic: Names = (), **options: Any) -> Jitted: ...
+@overload
+def jit(*, dynamic: Names = (), **options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(fun: Callable[..., Any] | None = None, /, *, dynamic: Names = (), **options: Any) -> Any:
+    """As `jax.jit`, whose options it takes, but new values of `dynamic` labels do not recompile.
+
+    `dynamic` names dims or coords. Results carry each call's own labels. Inside, dynamic labels
+    can be sliced, moved and aligned, but reading their values raises an error.
+
+    >>> import xarray as xr
+    >>> tendency = jit(lambda a: a.diff("time"), dynamic="time")
+    >>> tendency(xr.DataArray([1.0, 4.0], coords={"time": [6, 12]})).time.values
+    array([12])
+    """
+    if fun is None:
+        return functools.partial(jit, dynamic=dynamic, **options)
+    return Jitted(fun, dynamic, options)

@@ -1,0 +1,155 @@
+"""Matching a result to a template by name, as a scan's carry and a callback's result are."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xjax._errors import XjaxError
+from xjax._pytree.describe import contrast
+from xjax._pytree.labels import leaf_key
+from xjax._pytree.objects import is_xarray, take_objects
+from xjax._pytree.parts import Parts, assemble, carries_numbers, disassemble, new_variable, stored
+from xjax._pytree.tokens import Token
+
+
+def _has_tokens(variable: xr.Variable) -> bool:
+    return variable.dtype == object and any(isinstance(x, Token) for x in variable.values.flat)
+
+
+class Template:
+    """A pytree whose arrays are known by name, whatever its attrs and orders.
+
+    `what` names the results that are matched to it, and `other` names the template.
+    """
+
+    def __init__(self, tree: Any, what: str, other: str) -> None:
+        items, self._skeleton = take_objects(tree)
+        self._items = [disassemble(item) if is_xarray(item) else item for item in items]
+        self._what, self._other = what, other
+        # Keyed by path, so that JAX's own errors name the variable.
+        self.arrays = {
+            key: item if name is None else stored(item.variables[name])
+            for path, item in zip(self._skeleton.paths, self._items, strict=True)
+            for key, name in self._slots(path, item)
+        }
+
+        self.coord_keys = [
+            key
+            for path, item in zip(self._skeleton.paths, self._items, strict=True)
+            for key, name in self._slots(path, item)
+            if name is not None and name in item.coord_names
+        ]
+
+    def without_values(self) -> "Template":
+        """The same template with blanks for arrays. It holds no tracers, so it can be kept."""
+        blanks = {key: np.broadcast_to(False, np.shape(x)) for key, x in self.arrays.items()}
+        items, skeleton = take_objects(self.build(blanks))
+        for i, item in enumerate(self._items):
+            if isinstance(item, Parts) and item.coord_names:
+                traced = [name for name in item.coord_names if carries_numbers(item, name)]
+                items[i] = items[i].drop_vars(traced)
+        return Template(skeleton.rebuild(items), self._what, self._other)
+
+    @staticmethod
+    def _slots(path: str, item: Any) -> Iterator[tuple[str, Hashable]]:
+        if not isinstance(item, Parts):
+            yield path, None
+            return
+        for name in item.variables:
+            if carries_numbers(item, name):
+                yield path + str(leaf_key(name)), name
+
+    def build(self, arrays: dict[str, Any], labels_from: Any = None) -> Any:
+        """The template holding `arrays`; or, if given, a matched result holding them."""
+        others = [None] * len(self._items) if labels_from is None else self._pair(labels_from)
+        built = []
+        for path, item, other in zip(self._skeleton.paths, self._items, others, strict=True):
+            if not isinstance(item, Parts):
+                built.append(arrays[path])
+                continue
+            parts = item if other is None else disassemble(other)
+            variables = {
+                k: v.copy(deep=False)
+                for k, v in parts.variables.items()
+                if not carries_numbers(parts, k)
+            }
+            for key, name in self._slots(path, item):
+                if name in parts.variables:
+                    like = parts.variables[name]
+                    variable = new_variable(item.variables[name].dims, arrays[key], like.attrs)
+                    variables[name] = variable.transpose(*like.dims)
+            built.append(
+                assemble(parts.having({k: variables[k] for k in parts.variables if k in variables}))
+            )
+        return self._skeleton.rebuild(built)
+
+    def _mismatch(self, path: str, detail: str) -> Exception:
+        return XjaxError(f"{self._what}{path} does not match {self._other}{path}: {detail}")
+
+    def _pair(self, tree: Any) -> list[Any]:
+        items, skeleton = take_objects(tree)
+        if skeleton.treedef != self._skeleton.treedef or set(skeleton.paths) != set(
+            self._skeleton.paths
+        ):
+            raise self._mismatch(
+                "", f"its structure is {skeleton.treedef}, not {self._skeleton.treedef}."
+            )
+        by_path = dict(zip(skeleton.paths, items, strict=True))
+        return [by_path[path] for path in self._skeleton.paths]
+
+    def match(
+        self, tree: Any, current: dict[str, Any], *, check_tokens: bool = True
+    ) -> dict[str, Any]:
+        """The arrays of `tree`, laid out as the template's. A traced coord that it lacks is `current`."""
+        arrays = {}
+        for path, item, other in zip(
+            self._skeleton.paths, self._items, self._pair(tree), strict=True
+        ):
+            if not isinstance(item, Parts):
+                if is_xarray(other):
+                    raise self._mismatch(
+                        path, f"it is a {type(other).__name__}, not a plain array."
+                    )
+                arrays[path] = other
+                continue
+            if not is_xarray(other) or disassemble(other).kind is not item.kind:
+                raise self._mismatch(
+                    path, f"it is a {type(other).__name__}, not a {item.kind.__name__}."
+                )
+            parts = disassemble(other)
+            self._check_labels(path, item, parts, check_tokens)
+            for key, name in self._slots(path, item):
+                like, found = item.variables[name], parts.variables.get(name)
+                if found is not None and dict(found.sizes) != dict(like.sizes):
+                    raise self._mismatch(
+                        path,
+                        f"{item.title(name)} has sizes {dict(found.sizes)}, not {dict(like.sizes)}.",
+                    )
+                arrays[key] = current[key] if found is None else found.transpose(*like.dims).data
+        return arrays
+
+    def _check_labels(self, path: str, like: Parts, parts: Parts, check_tokens: bool) -> None:
+        mine, theirs = (dict(each.data_vars()) for each in (like, parts))
+        if mine.keys() != theirs.keys():
+            raise self._mismatch(path, f"its variables are {list(theirs)}, not {list(mine)}.")
+        for name, variable in like.variables.items():
+            found = parts.variables.get(name)
+            if (
+                found is None
+                or carries_numbers(like, name)
+                or (_has_tokens(variable) and not check_tokens)
+            ):
+                continue
+            if carries_numbers(parts, name):
+                raise self._mismatch(
+                    path, f"{name!r} has become traced. Give it JAX data in {self._other}."
+                )
+            same_dims = set(found.dims) == set(variable.dims)
+            if not (same_dims and variable.equals(found.transpose(*variable.dims))):
+                raise self._mismatch(
+                    path,
+                    f"the labels of {name!r} differ: {contrast(np.asarray(found), np.asarray(variable))}.\n"
+                    f"Drop {name!r} from {self._other}, or restore it with .assign_coords.",
+                )

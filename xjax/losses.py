@@ -1,0 +1,311 @@
+"""Scores for training and evaluation. Each returns `Loss(total, per_variable)`.
+
+A variable's score comes from weighted means over all its dims but `keep`, and `total` is the sum
+of the scores, each times its entry in `variable_weights` (1 if it has none). Of `weights`, those
+with a dim that a variable lacks are skipped for it. With `skipna`, cells whose target is NaN are
+left out and the gradient stays finite; a NaN prediction at a valid target makes the score NaN.
+Variables and labels must match, in any order. Sums are in float32 or wider, and the result has
+the dtype of the inputs.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import xarray as xr
+
+from xjax._errors import XjaxError
+from xjax._kernels.floats import safe_sqrt
+from xjax._scoring import Loss, Score, Weights, aggregate
+from xjax._transforms.names import Names
+
+__all__ = ["Loss", "acc", "bias", "crps", "huber", "mae", "mse", "rmse", "spread_skill", "weighted"]
+
+Array = jax.Array
+Data = xr.DataArray | xr.Dataset | Mapping[Any, xr.DataArray]
+
+
+def _same(mean: Array) -> Array:
+    return mean
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    # Where the ratio is infinite or NaN, so is its gradient unless it is cut off here.
+    undefined = jax.lax.stop_gradient(top / bottom)
+    return jnp.where(bottom == 0, undefined, top / jnp.where(bottom == 0, 1, bottom))
+
+
+def _huber(prediction: Array, target: Array, delta: Any) -> tuple[Array]:
+    error = abs(prediction - target)
+    return (jnp.where(error <= delta, error**2 / 2, delta * (error - delta / 2)),)
+
+
+def _anomaly_products(prediction: Array, target: Array, normal: Array) -> tuple[Array, ...]:
+    predicted, observed = prediction - normal, target - normal
+    return predicted * observed, predicted**2, observed**2
+
+
+def _members(prediction: Array, needed_by: str) -> int:
+    if len(prediction) < 2:
+        raise XjaxError(f"{needed_by} needs at least two ensemble members.")
+    return len(prediction)
+
+
+def _crps(prediction: Array, target: Array, pairs: int) -> tuple[Array]:
+    errors, size = jnp.sort(prediction - target, axis=0), len(prediction)
+    # In sorted order, the sum of |a - b| over all pairs is a weighted sum of the members.
+    ranks = jnp.arange(1 - size, size, 2, errors.dtype).reshape(-1, *[1] * target.ndim)
+    return (abs(errors).mean(0) - (ranks * errors).sum(0) / pairs,)
+
+
+def _spread_and_error(prediction: Array, target: Array) -> tuple[Array, Array]:
+    _members(prediction, "spread_skill")
+    errors = prediction - target
+    return errors.var(0, ddof=1), errors.mean(0) ** 2
+
+
+_MSE = Score(lambda p, t: (abs(p - t) ** 2 if jnp.iscomplexobj(p - t) else (p - t) ** 2,), _same)
+_RMSE = Score(_MSE.statistics, safe_sqrt)
+_MAE = Score(lambda p, t: (abs(p - t),), _same)
+_BIAS = Score(lambda p, t: (p - t,), _same)
+_HUBER = Score(_huber, _same)
+_ACC = Score(_anomaly_products, lambda both, p, t: _ratio(both, safe_sqrt(p) * safe_sqrt(t)))
+_CRPS = Score(lambda p, t: _crps(p, t, len(p) ** 2), _same)
+_FAIR_CRPS = Score(lambda p, t: _crps(p, t, len(p) * (_members(p, "crps(fair=True)") - 1)), _same)
+_SPREAD_SKILL = Score(
+    _spread_and_error, lambda spread, error: _ratio(safe_sqrt(spread), safe_sqrt(error))
+)
+
+
+def mse(
+    prediction: Data,
+    target: Data,
+    *,
+    weights: Weights = (),
+    variable_weights: Mapping[Any, Any] | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The mean squared error.
+
+    >>> target = xr.Dataset({"sst": ("x", [1.0, float("nan"), 3.0])})
+    >>> float(mse(target.fillna(0) + 2, target).total)
+    4.0
+    """
+    return aggregate(
+        _MSE,
+        prediction,
+        target,
+        weights=weights,
+        variable_weights=variable_weights,
+        keep=keep,
+        skipna=skipna,
+    )
+
+
+def rmse(
+    prediction: Data,
+    target: Data,
+    *,
+    weights: Weights = (),
+    variable_weights: Mapping[Any, Any] | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The root of the mean squared error. At zero error its gradient is zero."""
+    return aggregate(
+        _RMSE,
+        prediction,
+        target,
+        weights=weights,
+        variable_weights=variable_weights,
+        keep=keep,
+        skipna=skipna,
+    )
+
+
+def mae(
+    prediction: Data,
+    target: Data,
+    *,
+    weights: Weights = (),
+    variable_weights: Mapping[Any, Any] | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The mean absolute error."""
+    return aggregate(
+        _MAE,
+        prediction,
+        target,
+        weights=weights,
+        variable_weights=variable_weights,
+        keep=keep,
+        skipna=skipna,
+    )
+
+
+def bias(
+    prediction: Data,
+    target: Data,
+    *,
+    weights: Weights = (),
+    variable_weights: Mapping[Any, Any] | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The mean of prediction minus target."""
+    return aggregate(
+        _BIAS,
+        prediction,
+        target,
+        weights=weights,
+        variable_weights=variable_weights,
+        keep=keep,
+        skipna=skipna,
+    )
+
+
+def huber(
+    prediction: Data,
+    target: Data,
+    *,
+    delta: float = 1.0,
+    weights: Weights = (),
+    variable_weights: Mapping[Any, Any] | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The mean of half the squared error up to `delta`, growing linearly beyond it."""
+    if isinstance(delta, int | float) and not delta > 0:
+        raise XjaxError(f"delta must be positive, not {delta}.")
+    return aggregate(
+        _HUBER,
+        prediction,
+        target,
+        weights=weights,
+        variable_weights=variable_weights,
+        keep=keep,
+        skipna=skipna,
+        parameters=(delta,),
+    )
+
+
+def acc(
+    prediction: Data,
+    target: Data,
+    *,
+    climatology: Data,
+    weights: Weights = (),
+    variable_weights: Mapping[Any, Any] | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The anomaly correlation: the cosine between the two departures from `climatology`.
+
+    The anomalies are not centred again. `climatology` has the target's variables and some or
+    all of its dims. With `skipna`, its NaN cells are left out too.
+    """
+    return aggregate(
+        _ACC,
+        prediction,
+        target,
+        weights=weights,
+        variable_weights=variable_weights,
+        keep=keep,
+        skipna=skipna,
+        climatology=climatology,
+    )
+
+
+def crps(
+    prediction: Data,
+    target: Data,
+    *,
+    member_dim: Hashable = "member",
+    fair: bool = True,
+    weights: Weights = (),
+    variable_weights: Mapping[Any, Any] | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The continuous ranked probability score of an ensemble along `member_dim`.
+
+    The `fair` form is unbiased for any number of members. Memory is linear in that number.
+    """
+    return aggregate(
+        _FAIR_CRPS if fair else _CRPS,
+        prediction,
+        target,
+        weights=weights,
+        variable_weights=variable_weights,
+        keep=keep,
+        skipna=skipna,
+        member_dim=member_dim,
+    )
+
+
+def spread_skill(
+    prediction: Data,
+    target: Data,
+    *,
+    member_dim: Hashable = "member",
+    weights: Weights = (),
+    variable_weights: Mapping[Any, Any] | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The root of an ensemble's mean variance (ddof=1), over the RMSE of its mean.
+
+    For a calibrated ensemble of M members it is about sqrt(M / (M + 1)).
+    """
+    return aggregate(
+        _SPREAD_SKILL,
+        prediction,
+        target,
+        weights=weights,
+        variable_weights=variable_weights,
+        keep=keep,
+        skipna=skipna,
+        member_dim=member_dim,
+    )
+
+
+def weighted(
+    fn: Callable[[xr.DataArray, xr.DataArray], xr.DataArray],
+    prediction: Data,
+    target: Data,
+    *,
+    weights: Weights = (),
+    variable_weights: Mapping[Any, Any] | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The mean of your own pointwise error, `fn(prediction, target)`.
+
+    `fn` gets two DataArrays of one shape for each variable, in float32 or wider. Cells that
+    will be left out hold 1 in both.
+    """
+
+    def score(label: Callable[[Any], xr.DataArray]) -> Score:
+        def statistics(predicted: Array, observed: Array) -> tuple[Array]:
+            like = label(observed)
+            error = fn(label(predicted), like)
+            if isinstance(error, xr.DataArray) and dict(error.sizes) == dict(like.sizes):
+                return (jnp.asarray(error.transpose(*like.dims).data),)
+            if isinstance(error, xr.DataArray) or jnp.shape(error) != like.shape:
+                raise XjaxError(f"fn must give one error for each cell of {dict(like.sizes)}.")
+            return (error,)
+
+        return Score(statistics, _same)
+
+    return aggregate(
+        score,
+        prediction,
+        target,
+        weights=weights,
+        variable_weights=variable_weights,
+        keep=keep,
+        skipna=skipna,
+    )
