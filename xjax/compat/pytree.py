@@ -1,0 +1,69 @@
+"""xarray_jax's helpers for pytrees."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import xarray as xr
+
+from xjax._pytree.labels import split
+from xjax._pytree.new_dims import DimsChange, dims_change
+from xjax._pytree.objects import map_objects
+from xjax._pytree.parts import assemble, carries_numbers, disassemble
+from xjax._pytree.placeholder import Placeholder as NonArrayLeafWrapper
+
+__all__ = [
+    "NonArrayLeafWrapper",
+    "dims_change_on_unflatten",
+    "tree_map_variables",
+    "tree_map_with_dims",
+]
+
+
+@contextlib.contextmanager
+def dims_change_on_unflatten(dims_change_fn: DimsChange) -> Iterator[None]:
+    """Within this, unflatten passes each leaf's dims through a function.
+
+    Static coords on dims that went away are dropped.
+    """
+    token = dims_change.set(dims_change_fn)
+    try:
+        yield
+    finally:
+        dims_change.reset(token)
+
+
+def _map_variables(func: Callable[[xr.Variable], xr.Variable], obj: Any) -> Any:
+    parts = disassemble(obj)
+    mapped = {
+        k: func(v.copy(deep=False)) for k, v in parts.variables.items() if carries_numbers(parts, k)
+    }
+    gone = {dim for name in mapped for dim in parts.variables[name].dims}
+    gone.difference_update(*(variable.dims for variable in mapped.values()))
+    variables = {
+        name: mapped[name] if name in mapped else variable.copy(deep=False)
+        for name, variable in parts.variables.items()
+        if name in mapped or gone.isdisjoint(variable.dims)
+    }
+    xr.Dataset(
+        {i: v.to_base_variable() for i, v in enumerate(variables.values())}
+    )  # checks the sizes
+    return assemble(parts.having(variables))
+
+
+def tree_map_variables(func: Callable[[xr.Variable], xr.Variable], tree_data: Any) -> Any:
+    """Map each Variable that is a leaf, traced coords included. Plain arrays are left alone."""
+    return map_objects(lambda obj: _map_variables(func, obj), tree_data)
+
+
+def tree_map_with_dims(func: Callable[[Any, tuple[Hashable, ...] | None], Any], data: Any) -> Any:
+    """Map `func(array, dims)` over the leaves. The dims of a plain array are None."""
+
+    def of_object(obj: Any) -> Any:
+        leaves, labels = split(disassemble(obj))
+        variables = labels.by_name()[-1]
+        return labels.build(
+            [func(x, variables[k][1]) for k, x in zip(labels.leaf_names, leaves, strict=True)]
+        )
+
+    return map_objects(of_object, data, lambda leaf: func(leaf, None))
