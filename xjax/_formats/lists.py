@@ -1,0 +1,229 @@
+"""Arrays as nested lists of JSON values."""
+
+import datetime
+import re
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from xjax._arrays import is_float
+from xjax._formats.reading import Budget, dtype_name, expect, fault, located, parse_dtype
+
+NON_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?", re.ASCII)
+_DATE = re.compile(
+    r"NaT|-?\d{1,12}(-\d\d(-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d{1,18})?)?)?)?)?)?", re.ASCII
+)
+
+
+def _spelled(floats: np.ndarray) -> np.ndarray:
+    """Floats, with text for the values that JSON has no numbers for."""
+    floats = floats.astype(np.float64)
+    if np.isfinite(floats).all():
+        return floats
+    items = floats.astype(object)
+    for text, value in NON_FINITE.items():
+        items[np.isnan(floats) if text == "NaN" else floats == value] = text
+    return items
+
+
+def to_lists(array: np.ndarray) -> dict[str, Any]:
+    """An array as its dtype, shape and nested lists."""
+    kind, items = array.dtype.kind, array
+    if kind == "c":
+        items = _spelled(np.stack([array.real, array.imag], axis=-1))
+    elif is_float(array.dtype):
+        items = _spelled(array)
+    elif kind == "M":
+        items = np.asarray(np.datetime_as_string(array))
+    elif kind == "m":
+        items = np.where(np.isnat(array), "NaT", array.astype(np.int64).astype(object))
+    elif kind == "S":
+        items = np.char.decode(array, "latin-1")
+    data = items.tolist() if array.size else []
+    return {
+        "dtype": dtype_name(array.dtype, spelled=True),
+        "shape": list(array.shape),
+        "data": data,
+    }
+
+
+def _place(where: str, position: int, shape: tuple[int, ...]) -> str:
+    return where + "".join(f"[{i}]" for i in np.unravel_index(position, shape))
+
+
+def _flattened(data: Any, shape: tuple[int, ...], where: str) -> list[Any]:
+    """The items of nested lists, which must have this shape."""
+    items = [data]
+    for axis, size in enumerate(shape):
+        for position, item in enumerate(items):
+            if not isinstance(item, list | tuple) or len(item) != size:
+                found = f"{len(item)} items" if isinstance(item, list | tuple) else "a single value"
+                raise fault(
+                    _place(where, position, shape[:axis]),
+                    f"expected a list of {size} items for the shape {list(shape)}, found {found}. "
+                    "The lists are ragged, or disagree with the shape.",
+                )
+        items = list(chain.from_iterable(items))
+    return items
+
+
+def _check_items(
+    items: list[Any], fits: Any, what: str, shape: tuple[int, ...], where: str
+) -> None:
+    for position, item in enumerate(items):
+        if not fits(item):
+            found = (
+                "a list, so the lists are ragged"
+                if isinstance(item, list | tuple)
+                else repr(item)[:40]
+            )
+            raise fault(_place(where, position, shape), f"expected {what}, found {found}.")
+
+
+def _floats(items: list[Any], dtype: np.dtype, shape: tuple[int, ...], where: str) -> np.ndarray:
+    if not set(map(type, items)) <= {int, float}:
+        items = [
+            np.nan if x is None else NON_FINITE.get(x, x) if type(x) is str else x for x in items
+        ]
+        _check_items(items, lambda x: type(x) in (int, float), "a number", shape, where)
+    wide = np.array(items, np.float64)
+    with np.errstate(over="ignore"):
+        narrow = wide.astype(dtype)
+    for position in np.flatnonzero(np.isfinite(wide) & ~np.isfinite(narrow))[:1]:
+        raise fault(_place(where, position, shape), f"{wide[position]} does not fit {dtype}.")
+    return narrow
+
+
+def _convert(items: list[Any], dtype: np.dtype, shape: tuple[int, ...], where: str) -> np.ndarray:
+    kind = dtype.kind
+    if is_float(dtype):
+        return _floats(items, dtype, shape, where)
+    if kind == "b":
+        _check_items(items, lambda x: type(x) is bool, "true or false", shape, where)
+    elif kind in "ium":
+        limits = np.iinfo(np.int64 if kind == "m" else dtype)
+        low, high = limits.min, limits.max
+        items = [low if x == "NaT" else x for x in items] if kind == "m" else items
+        _check_items(
+            items,
+            lambda x: type(x) is int and low <= x <= high,
+            f"an integer that fits {dtype}",
+            shape,
+            where,
+        )
+        return np.array(items, limits.dtype).astype(dtype)
+    elif kind == "M":
+        _check_items(
+            items, lambda x: type(x) is str and _DATE.fullmatch(x), "an ISO 8601 date", shape, where
+        )
+        dates = np.array(items, dtype)
+        # NumPy wraps a date that is out of range round without a word.
+        if not np.array_equal(dates.astype("M8[Y]"), np.array(items, "M8[Y]"), equal_nan=True):
+            raise fault(where, f"a date is out of the range of {dtype}.")
+        return dates
+    else:
+        width = dtype.itemsize // (4 if kind == "U" else 1)
+        _check_items(
+            items,
+            lambda x: type(x) is str and len(x) <= width,
+            f"text that fits {dtype}",
+            shape,
+            where,
+        )
+        items = items if kind == "U" else [item.encode("latin-1") for item in items]
+    return np.array(items, dtype)
+
+
+def from_lists(fields: Any, budget: Budget, where: str) -> np.ndarray:
+    """The array that `to_lists` described."""
+    expect(fields, dict, where)
+    dot = f"{where}." if where else ""
+    dtype = parse_dtype(fields.get("dtype"), dot + "dtype")
+    shape, where = budget.reserve(fields.get("shape"), dtype, dot + "shape"), dot + "data"
+    if "data" not in fields:
+        raise fault(where, "it is missing.")
+    with located(where):
+        if 0 in shape and fields["data"] == []:
+            return np.empty(shape, dtype)
+        if dtype.kind == "c":
+            dtype, pairs = dtype.newbyteorder("="), (*shape, 2)
+            parts = _floats(
+                _flattened(fields["data"], pairs, where), np.finfo(dtype).dtype, pairs, where
+            )
+            return parts.view(dtype).reshape(shape)
+        return _convert(_flattened(fields["data"], shape, where), dtype, shape, where).reshape(
+            shape
+        )
+
+
+def _python_scalars(items: list[Any]) -> list[Any]:
+    """Items with NumPy's and JAX's scalars made Python's."""
+    if set(map(type, items)) <= {int, float, bool, str}:
+        return items
+    return [
+        x.item() if getattr(x, "shape", None) == () and x.dtype.kind not in "mM" else x
+        for x in items
+    ]
+
+
+def infer_array(
+    data: Any, budget: Budget, where: str, *, numbers_only: bool, dates_from_text: bool = False
+) -> np.ndarray:
+    """The array of nested lists that come with no dtype or shape."""
+    sizes, first = [], data
+    while isinstance(first, list | tuple):
+        sizes.append(len(first))
+        budget.check_depth(len(sizes), where)
+        first = first[0] if first else None
+    shape = budget.reserve(sizes, np.dtype(np.float64), where)
+    items = _python_scalars(_flattened(data, shape, where))
+    kinds = set(map(type, items))
+    with located(where):
+        if kinds in ({bool}, {int}):
+            dtype = bool if kinds == {bool} else np.uint64 if max(items) >= 2**63 else np.int64
+            return _convert(items, np.dtype(dtype), shape, where).reshape(shape)
+        if complex in kinds and kinds <= {int, float, complex}:
+            return np.array(items, complex).reshape(shape)
+        if numbers_only or any(map(_is_number, items)) or not any(map(_is_label, items)):
+            return _floats(items, np.dtype(np.float64), shape, where).reshape(shape)
+        return _labels(items, budget, where, dates_from_text).reshape(shape)
+
+
+def _is_number(item: Any) -> bool:
+    # NaN does not count: pandas uses it for a gap in text too.
+    return type(item) in (int, float) and item == item
+
+
+def _is_label(item: Any) -> bool:
+    return item is not None and type(item) not in (int, float, bool, list, tuple, dict)
+
+
+def _labels(items: list[Any], budget: Budget, where: str, dates_from_text: bool) -> np.ndarray:
+    present = [item for item in items if item is not None and item == item]
+    kinds = set(map(type, present))
+    if dates_from_text and kinds == {str} and all(map(_TIMESTAMP.fullmatch, present)):
+        # Only a full timestamp counts, as JSON writers give for a datetime.
+        texts = [item if type(item) is str else "NaT" for item in items]
+        return _in_nanoseconds(
+            np.array(texts, "M8[ns]" if max(map(len, present)) > 26 else "M8[us]")
+        )
+    if kinds and kinds <= {datetime.datetime, datetime.date}:
+        return _in_nanoseconds(np.array(items, "M8[us]"))
+    if kinds == {datetime.timedelta}:
+        return _in_nanoseconds(np.array(items, "m8[us]"))
+    if kinds in ({str}, {bytes}) and len(present) == len(items):
+        budget.reserve([len(items), max(map(len, items))], np.dtype("U1"), where)
+        return np.array(items)
+    if not all(type(item) is str or hasattr(item, "calendar") for item in present):
+        raise fault(
+            where, f"expected numbers, text or dates, found {sorted(x.__name__ for x in kinds)}."
+        )
+    return np.fromiter(items, object, len(items))
+
+
+def _in_nanoseconds(times: np.ndarray) -> np.ndarray:
+    """Times in the unit that every xarray supports, if they fit it."""
+    finer = times.astype(f"{times.dtype.kind}8[ns]")
+    return finer if np.array_equal(finer.astype(times.dtype), times, equal_nan=True) else times

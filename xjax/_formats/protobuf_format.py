@@ -1,0 +1,114 @@
+"""The protobuf format."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xjax._arrays import native
+from xjax._formats.document import (
+    VERSION,
+    check_version,
+    from_document,
+    on_jax_if_exact,
+    to_document,
+)
+from xjax._formats.json_format import plain_array
+from xjax._formats.reading import Budget, dtype_name, fault, located, parse_dtype
+from xjax._formats.schema import object_class, protobuf
+from xjax._pytree.parts import LABELLED, disassemble
+
+_SCALAR_FIELDS = {bool: "flag", int: "integer", float: "number", str: "text"}
+_VALUE_FIELDS = ("name", "dims", "attrs", "values")
+
+
+def _dense(array: np.ndarray) -> dict[str, Any]:
+    return {
+        "buffer": array.tobytes(),
+        "shape": array.shape,
+        "dtype": dtype_name(array.dtype, spelled=False),
+    }
+
+
+def _value(tree: Any) -> dict[str, Any]:
+    if tree is None:
+        return {}
+    if type(tree) is np.ndarray:
+        return {"array": _dense(tree)}
+    if type(tree) is list:
+        return {"items": {"values": list(map(_value, tree))}}
+    if type(tree) is dict:
+        return {"entries": {"keys": list(tree), "values": list(map(_value, tree.values()))}}
+    return {_SCALAR_FIELDS[type(tree)]: tree}
+
+
+def _with_values(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: _value(item) if key in _VALUE_FIELDS else item for key, item in fields.items()}
+
+
+def write(obj: Any) -> bytes:
+    """The message for an array or labelled object."""
+    cls = object_class()
+    if not isinstance(obj, LABELLED):
+        return bytes(cls(dense=_dense(plain_array(obj))).SerializeToString())
+    document = _with_values(to_document(disassemble(obj)))
+    document["variables"] = list(map(_with_values, document["variables"]))
+    with located(""):
+        return bytes(cls(version=VERSION, **document).SerializeToString())
+
+
+def _array(dense: Any, budget: Budget, where: str) -> np.ndarray:
+    dtype, buffer = parse_dtype(dense.dtype, f"{where}.dtype"), dense.buffer
+    shape = budget.reserve(list(dense.shape), dtype, f"{where}.shape")
+    needed = math.prod(shape) * dtype.itemsize
+    if len(buffer) != needed or (not dtype.itemsize and 0 not in shape):
+        raise fault(
+            f"{where}.buffer",
+            f"it has {len(buffer)} bytes, but the shape {list(shape)} of {dtype} needs {needed}. "
+            "It is truncated, or the shape is wrong.",
+        )
+    # NumPy trusts these bytes to be booleans or code points.
+    if dtype.kind == "b" and np.frombuffer(buffer, np.uint8).max(initial=0) > 1:
+        raise fault(f"{where}.buffer", "a boolean is neither 0 nor 1.")
+    if (
+        dtype.kind == "U"
+        and np.frombuffer(buffer, dtype.byteorder + "u4").max(initial=0) > 0x10FFFF
+    ):
+        raise fault(f"{where}.buffer", "its text is not Unicode.")
+    with located(where):
+        return native(np.ndarray(shape, dtype, bytearray(buffer)))
+
+
+def _tree(value: Any, budget: Budget, where: str, depth: int = 0) -> Any:
+    budget.check_depth(depth, where)
+    field = value.WhichOneof("content")
+    if field == "array":
+        return _array(value.array, budget, where)
+    if field not in ("items", "entries"):
+        return field and getattr(value, field)
+    listed = enumerate(getattr(value, field).values)
+    items = [_tree(each, budget, f"{where}[{i}]", depth + 1) for i, each in listed]
+    with located(where):
+        return items if field == "items" else dict(zip(value.entries.keys, items, strict=True))
+
+
+def read(data: bytes, budget: Budget) -> Any:
+    """The array or labelled object in a message."""
+    try:
+        message = object_class().FromString(data)
+    except protobuf("message").DecodeError as error:
+        raise fault(
+            "", f"the message is truncated, nested too deeply, or not protobuf: {error}"
+        ) from None
+    if not message.version and message.HasField("dense"):
+        return on_jax_if_exact(_array(message.dense, budget, "dense"))
+    check_version(message.version, "protobuf")
+    document = {key: _tree(getattr(message, key), budget, key) for key in ("name", "attrs")}
+    document["kind"], document["variables"] = message.kind, []
+    for i, entry in enumerate(message.variables):
+        where = f"variables[{i}]" + (f" ({entry.name.text[:40]!r})" if entry.name.text else "")
+        fields = {
+            key: _tree(getattr(entry, key), budget, f"{where}.{key}") for key in _VALUE_FIELDS
+        }
+        document["variables"].append({**fields, "role": entry.role, "freq": entry.freq})
+    return from_document(document, budget)

@@ -1,0 +1,1 @@
+"""What the annotations of `xjax.typing` mean, and how they are enforced."""

@@ -1,0 +1,127 @@
+"""The annotations as pydantic fields."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from xjax._arrays import is_jax
+from xjax._errors import import_extra
+from xjax._formats import json_format
+from xjax._formats.document import VERSION
+from xjax._formats.lists import NON_FINITE, infer_array
+from xjax._formats.reading import Budget
+from xjax._pytree.parts import LABELLED
+
+
+def _from_dlpack(value: Any) -> Any:
+    # By way of NumPy where that works, so that 64-bit integers are checked, not wrapped round.
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError):
+        try:
+            return jnp.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise ValueError(
+                f"The {type(value).__name__} cannot be shared by DLPack: {error}"
+            ) from error
+
+
+def _coerced(value: Any) -> tuple[Any, bool]:
+    """A field's input as an array or xarray object, and whether its dtypes are only guesses."""
+    if is_jax(value) or isinstance(value, (np.ndarray, np.generic, *LABELLED)):
+        return value, False
+    if hasattr(value, "__dlpack__"):
+        return _from_dlpack(value), False
+    is_text = isinstance(value, str | bytes)
+    budget = Budget(len(value) if is_text else None)
+    value = json_format.parse(value, budget) if is_text else value
+    if isinstance(value, Mapping):
+        return json_format.from_tree(value, budget, from_text=True), not json_format.has_dtypes(
+            value
+        )
+    if not isinstance(value, list | tuple):
+        return value, False
+    if not is_text:  # lists may hold arrays as their rows
+        value = (
+            jax.tree.map(lambda x: x.tolist() if hasattr(x, "tolist") else x, value)
+            if _has_rows(value)
+            else value
+        )
+    return infer_array(value, budget, "data", numbers_only=True), True
+
+
+def _has_rows(lists: Any) -> bool:
+    for _ in range(32):
+        if not isinstance(lists, list | tuple) or not lists:
+            break
+        lists = lists[0]
+    return bool(getattr(lists, "ndim", 0))
+
+
+def core_schema_of(annotation: Any) -> Any:
+    """How pydantic validates and serialises a field."""
+    schemas = import_extra("pydantic_core", extra="pydantic", package="pydantic").core_schema
+
+    def validate(value: Any) -> Any:
+        value, is_guess = _coerced(value)
+        return annotation.check(value, {}, "the value", cast=is_guess)
+
+    serialization = schemas.plain_serializer_function_ser_schema(
+        json_format.to_tree, when_used="json"
+    )
+    return schemas.no_info_plain_validator_function(validate, serialization=serialization)
+
+
+def _lists_schema(axes: tuple[Any, ...]) -> dict[str, Any]:
+    if not axes:
+        return {"anyOf": [{"type": ["number", "boolean", "null"]}, {"enum": list(NON_FINITE)}]}
+    if axes[0] is ...:
+        return {"type": ["array", "number", "boolean", "null", "string"]}
+    size = {} if axes[0].size is None else {"minItems": axes[0].size, "maxItems": axes[0].size}
+    return {"type": "array", "items": _lists_schema(axes[1:]), **size}
+
+
+def _object_schema(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def json_schema_of(annotation: Any, mode: str) -> dict[str, Any]:
+    """The JSON Schema of what a field accepts, or of what it is serialised as."""
+    head = {"xjax": {"type": "integer", "maximum": VERSION}, "kind": {"const": annotation.kind}}
+    names = {"type": "array", "items": {"type": "string"}}
+    if annotation.kind == "array":
+        axes, shape = (
+            annotation.spec.axes,
+            {"type": "array", "items": {"type": "integer", "minimum": 0}},
+        )
+        if ... not in axes:
+            sizes = [
+                {"type": "integer"} if axis.size is None else {"const": axis.size} for axis in axes
+            ]
+            shape |= {"minItems": len(axes), "maxItems": len(axes)} | (
+                {"prefixItems": sizes} if axes else {}
+            )
+        own = _object_schema(**head, dtype={"type": "string"}, shape=shape, data={})
+        other = _lists_schema((...,) if annotation.spec.options.reshape else axes)
+    else:
+        variable = _object_schema(
+            name={},
+            role={"type": "string"},
+            dims={"type": "array"},
+            attrs={"type": "object"},
+            values={},
+        )
+        own = _object_schema(
+            **head,
+            name={},
+            attrs={"type": "object"},
+            variables={"type": "array", "items": variable},
+        )
+        other = _object_schema(dims=names, data={})
+        if annotation.kind == "Dataset":
+            other = _object_schema(data_vars={"type": "object", "additionalProperties": other})
+    schema = own if mode == "serialization" else {"anyOf": [own, other]}
+    return {**schema, "description": repr(annotation)}

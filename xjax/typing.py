@@ -1,0 +1,17 @@
+"""Annotations that state what arrays a function or a pydantic model takes."""
+
+from typing import TYPE_CHECKING, Any
+
+from xjax._specs.checked import checked
+from xjax._specs.spec import Options
+
+if TYPE_CHECKING:
+    # Type checkers know no shapes, and leave the brackets of an Any alone. For a precise static
+    # type, write Annotated[jax.Array, Array[3, ...]].
+    Array: Any
+    DataArray: Any
+    Dataset: Any
+else:
+    from xjax._specs.annotations import Array, DataArray, Dataset
+
+__all__ = ["Array", "DataArray", "Dataset", "Options", "checked"]
