@@ -64,15 +64,12 @@ def _role_and_values(parts: Parts, name: Hashable, where: str) -> tuple[str, Any
     if type(index) is xr.indexes.PandasMultiIndex:
         if name != index.dim:
             return "level", None
-        stacked, dtypes = index.index, index.level_coords_dtype
-        return "stack", [
-            [
-                encode(level.name, where),
-                _labels(level, dtypes[level.name], where),
-                np.asarray(codes),
-            ]
-            for level, codes in zip(stacked.levels, stacked.codes, strict=True)
-        ]
+        levels = []
+        for level, codes in zip(index.index.levels, index.index.codes, strict=True):
+            dtype = parts.variables[level.name].dtype
+            labels, as_objects = _labels(level, dtype, where), dtype == np.dtype(object)
+            levels.append([encode(level.name, where), labels, np.asarray(codes), as_objects])
+        return "stack", levels
     if type(index) is xr.indexes.PandasIndex:
         return "index", _labels(index.index, variable.dtype, where)
     if index is not None:
@@ -134,10 +131,11 @@ def _as_index(values: Any, dim: Hashable) -> xr.indexes.PandasIndex:
 
 
 def _stack(levels: Any, dim: Hashable) -> tuple[pd.MultiIndex, dict[Hashable, Any]]:
-    names, labels, codes = zip(*levels, strict=True)
+    names, labels, codes, as_objects = zip(*levels, strict=True)
     indexes = [_as_index(each, dim) for each in labels]
     stacked = pd.MultiIndex([each.index for each in indexes], codes, names=names)
-    return stacked, {name: each.coord_dtype for name, each in zip(names, indexes, strict=True)}
+    dtypes = (np.dtype(object) if flag else x.coord_dtype for x, flag in zip(indexes, as_objects, strict=True))
+    return stacked, dict(zip(names, dtypes, strict=True))
 
 
 class _Builder:

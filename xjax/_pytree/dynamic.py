@@ -145,6 +145,11 @@ class CallLabels:
 
 def recipe_for(ledger: Ledger, name: Hashable, variable: xr.Variable, index: Any) -> Hole | None:
     """Note where the labels of a result come from, if they are tokens."""
+    if not variable.size and variable.dtype == object and name in ledger.names:
+        # With no token left to say where they came from, the name gives the dtype.
+        recipe = Recipe.of(variable.values, ledger)
+        recipe.used = [ledger.names.index(name)]
+        return Hole((variable.shape, recipe, index is not None))
     if not ledger.owns(variable):
         return None
     if isinstance(index, PandasMultiIndex):

@@ -14,7 +14,7 @@ from xjax._pytree.frozen import Frozen, freeze_array, freeze_index
 
 
 class _Kept:
-    """An index or lazy array that is kept as it is, since only its own class can make one."""
+    """Something needed to rebuild a variable, which is kept as it is and compared by type."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -61,7 +61,7 @@ def snapshot(variable: xr.Variable, index: xr.Index | None) -> Snapshot:
         values = data.array if hasattr(data, "array") else data
         if values.ndim == 1 and not isinstance(data, PandasMultiIndexingAdapter):
             values = values if isinstance(values, pd.Index) else pd.Index(values)
-            return _unindexed, freeze_index(values), data.dtype, type(variable), type(data)
+            return _unindexed, freeze_index(values), data.dtype, _Kept(type(variable)), _Kept(type(data))
     return _plain, freeze_array(native(np.asarray(data)))
 
 
@@ -108,11 +108,11 @@ def _custom(name: Hashable, dims: Any, _: Frozen, data: _Kept, index: _Kept, cls
 
 
 def _unindexed(
-    name: Hashable, dims: Any, frozen: Frozen, dtype: Any, cls: type, holder: type
+    name: Hashable, dims: Any, frozen: Frozen, dtype: Any, cls: _Kept, holder: _Kept
 ) -> Rebuilt:
-    if holder is PandasIndexingAdapter:
-        return Rebuilt(cls, PandasIndexingAdapter(frozen.value, dtype), None)
-    return Rebuilt(cls, xr.Variable(dims, frozen.value.array.copy())._data, None)
+    if holder.value is PandasIndexingAdapter:
+        return Rebuilt(cls.value, PandasIndexingAdapter(frozen.value, dtype), None)
+    return Rebuilt(cls.value, xr.Variable(dims, frozen.value.array.copy())._data, None)
 
 
 def _plain(name: Hashable, dims: Any, frozen: Frozen) -> Rebuilt:

@@ -92,6 +92,9 @@ def _filled_like(array: Any, fill_value: Any, dtype: Any = None, **options: Any)
 def _pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Any:
     if mode in ("mean", "median") and is_half(array.dtype):
         return _pad(array.astype(jnp.float32), pad_width, mode, **options).astype(array.dtype)
+    # jnp.pad hashes these two.
+    for name in options.keys() & {"stat_length", "end_values"}:
+        options[name] = tuple(map(tuple, np.broadcast_to(options[name], (array.ndim, 2)).tolist()))
     return jnp.pad(array, pad_width, mode, **options)
 
 

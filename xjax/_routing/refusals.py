@@ -44,37 +44,60 @@ def where(original: Function, obj: Any, cond: Any, other: Any = None, drop: bool
     ) from None
 
 
-def _traced_names(arguments: Any) -> list[str]:
-    def is_traced(value: Any) -> bool:
-        if isinstance(value, slice):
-            value = value.start, value.stop, value.step
-        if isinstance(value, list | tuple | dict):
-            return any(map(is_traced, value.values() if isinstance(value, dict) else value))
-        return is_tracer(value.data if isinstance(value, xr.DataArray) else value)
-
-    return [str(name) for name, value in arguments.items() if is_traced(value)]
+def _is_traced(value: Any) -> bool:
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, list | tuple | dict):
+        return any(map(_is_traced, value.values() if isinstance(value, dict) else value))
+    return is_tracer(value.variable._data if isinstance(value, xr.DataArray) else value)
 
 
-def needs_static(what: str, alternative: str = "") -> Function:
-    """A handler that explains a traced argument where `what` must be a Python value."""
+# The arguments of these methods that are values, not sizes, and so may be traced.
+_MAY_BE_TRACED = frozenset({"fill_value", "constant_values"})
 
-    def explain(original: Function, obj: Any, *args: Any, **options: Any) -> Any:
-        by_dim = args[0] if args and isinstance(args[0], dict) else dict.fromkeys(["..."], args)
-        traced = _traced_names({**by_dim, **options})
-        # The error of a nested call is replaced, since this one can name the variable.
-        if not traced or not (
-            isinstance(sys.exception(), CONCRETIZATION_ERRORS) or what in str(sys.exception())
-        ):
-            raise
-        listed = ", ".join(name if name == "..." else f"{name}=..." for name in traced)
-        raise untraceable(
-            f"{original.__name__}({listed}) on {subject(obj)}",
-            f"{what} must be known when tracing, but it is traced",
-            "Make the argument that gives it static, as in jax.jit(f, static_argnames='width'), "
-            f"with your argument's name.{alternative}",
-        ) from None
 
-    return explain
+def _traced_sizes(args: tuple[Any, ...], options: dict[str, Any]) -> list[str]:
+    named = args[0] if args and isinstance(args[0], dict) else {"...": args}
+    every = {**named, **options}.items()
+    return [str(name) for name, value in every if name not in _MAY_BE_TRACED and _is_traced(value)]
+
+
+def traced_size(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether a method that takes sizes or counts is given a traced one."""
+    return bool(_traced_sizes(args[1:], options))
+
+
+def _must_be_static(
+    method: str, obj: Any, names: list[str], what: str, more: str = ""
+) -> Exception:
+    listed = ", ".join(name if name == "..." else f"{name}=..." for name in names)
+    return untraceable(
+        f"{method}({listed}) on {subject(obj)}",
+        f"{what} must be known when tracing, but it is traced",
+        "Make the argument that gives it static, as in jax.jit(f, static_argnames='width'), "
+        f"with your argument's name.{more}",
+    )
+
+
+def needs_static(what: str) -> Function:
+    """A handler that refuses a traced argument where `what` must be a Python value."""
+
+    def refuse(original: Function, obj: Any, *args: Any, **options: Any) -> Any:
+        raise _must_be_static(original.__name__, obj, _traced_sizes(args, options), what)
+
+    return refuse
+
+
+def traced_slice(
+    original: Function, obj: Any, indexers: Any = None, *_: Any, **options: Any
+) -> Any:
+    """Explain an `isel` or `sel` that failed on a slice with traced ends."""
+    every = {**(indexers or {}), **options}.items()
+    names = [str(dim) for dim, each in every if isinstance(each, slice) and _is_traced(each)]
+    if not names:
+        raise
+    more = " For a moving slice of fixed length, index with start + np.arange(length)."
+    raise _must_be_static(original.__name__, obj, names, "the end of a slice", more) from None
 
 
 def noting(operation: str, fix: str) -> Function:

@@ -164,6 +164,7 @@ def sel(
     return xr.IndexSelResult({index.dim: label.copy(deep=False, data=found) if labelled else found})
 
 
+@on_raw_arrays
 def sortby(original: Function, dataset: xr.Dataset, variables: Any, ascending: bool = True) -> Any:
     """`sortby` with traced keys."""
     variables = variables(dataset) if callable(variables) else variables

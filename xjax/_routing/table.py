@@ -20,7 +20,7 @@ from xjax._routing import (
 )
 from xjax._routing.intercept import Row, install, lacking, on_failure, own_data
 from xjax._routing.lending import lent, lent_variable
-from xjax._routing.refusals import labels_are_dynamic, needs_static
+from xjax._routing.refusals import labels_are_dynamic, needs_static, traced_size
 
 
 def _both(*methods: str) -> tuple[str, ...]:
@@ -47,7 +47,6 @@ def _install_rolling_rows() -> list[Row]:
 _ARITHMETIC = _both("__add__", "__sub__", "__mul__", "__truediv__", "__pow__")
 _GROUPS = _both("groupby", "groupby_bins", "resample")
 _WEIGHTED = ("sum_of_weights", "sum_of_squares", "sum", "mean", "var", "std", "quantile")
-_SLICE_FIX = " For a moving slice of fixed length, index with start + np.arange(length)."
 
 # fmt: off
 ROLLING_ROWS = [
@@ -131,12 +130,12 @@ ROWS = [
     *_each(_both("dropna"), refusals.dropna, on_failure),
     *_each(_both("where"), refusals.where, on_failure),
     *_each(_both("curvefit"), refusals.curvefit),
-    *_each((*_both("pad"), "Variable.pad"), needs_static("the pad width"), on_failure),
-    *_each(_both("rolling", "coarsen"), needs_static("the window size"), on_failure),
-    *_each(_both("shift", "roll"), needs_static("the shift"), on_failure),
-    *_each(_both("diff", "head", "tail", "thin", "ffill", "bfill"), needs_static("the count"), on_failure),
-    *_each(_both("quantile"), needs_static("q"), on_failure),
-    *_each(_both("isel", "sel"), needs_static("the end of a slice", _SLICE_FIX), on_failure),
+    *_each((*_both("pad"), "Variable.pad"), needs_static("the pad width"), traced_size),
+    *_each(_both("rolling", "coarsen"), needs_static("the window size"), traced_size),
+    *_each(_both("shift", "roll"), needs_static("the shift"), traced_size),
+    *_each(_both("diff", "head", "tail", "thin", "ffill", "bfill"), needs_static("the count"), traced_size),
+    *_each(_both("quantile"), needs_static("q"), traced_size),
+    *_each(_both("isel", "sel"), refusals.traced_slice, on_failure),
     *_each(("DataArray.values", "Variable.values", "Variable.to_numpy", "DataArray.to_numpy", "DataArray.item"), refusals.values, on_failure),
     *_each(("DataArray.__bool__", "Variable.__bool__"), refusals.truth, on_failure),
     Row("indexes:safe_cast_to_index", refusals.index, on_failure),

@@ -10,6 +10,7 @@ import jax
 
 from xjax._errors import XjaxError
 from xjax._pytree.dynamic import CallLabels, Comparisons, as_prefix, restore, strip, strip_result
+from xjax._pytree.recipes import Source
 from xjax._pytree.tokens import Ledger
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.names import Names, as_names
@@ -39,6 +40,14 @@ class _Family:
     def __init__(self) -> None:
         self.comparisons = Comparisons()
         self.by_outcome: dict[tuple[bytes, ...], Any] = {}
+        self._examples: dict[Any, list[Source]] = {}
+
+    def learn(self, jitted: Any, call: CallLabels, ledger: Ledger) -> None:
+        """Take in a new trace. If it asked more of the labels, every outcome has to be redone."""
+        self._examples[jitted] = [Source(each.flat().copy(), each.dtype) for each in call.sources]
+        if self.comparisons.learn(ledger):
+            outcome = self.comparisons.outcome
+            self.by_outcome = {outcome(labels): each for each, labels in self._examples.items()}
 
 
 class Jitted:
@@ -76,9 +85,7 @@ class Jitted:
                             f"If this came from reading a label: {_explain(ledger.names[0])}"
                         )
                     raise
-            if family.comparisons.learn(ledger):
-                # The outcomes on file answer fewer questions, so they no longer identify a trace.
-                family.by_outcome = {family.comparisons.outcome(call.sources): jitted}
+            family.learn(jitted, call, ledger)
             return result
 
         shardings = {k: as_prefix(v) for k, v in self._options.items() if k.endswith("_shardings")}

@@ -1,0 +1,203 @@
+"""Train a small Haiku model to forecast a gridded field, by default sea-surface temperature.
+
+    python examples/forecast.py
+    python examples/forecast.py --data my.nc --variable t2m
+
+The default data is the Met Office's OSTIA analysis, from the iris-sample-data package. The last
+quarter of the record is held out, and the forecast is scored on it.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import xarray as xr
+from matplotlib.figure import Figure
+from tqdm import trange
+
+import xjax
+
+HISTORY = 2  # time steps that the model sees
+LEADS = 3  # time steps that it predicts, each from its own last prediction
+BATCH = 4
+FEWEST_TIMES = 16
+
+
+class InputError(Exception):
+    """The file or the variable cannot be used."""
+
+
+def open_field(path: Path, name: str) -> xr.DataArray:
+    """The variable with dims (time, latitude, the other), whatever the file calls them."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    try:
+        dataset = xr.open_dataset(path)
+    except (OSError, ValueError):
+        raise InputError(f"{path} is not a NetCDF file that xarray can read") from None
+    with dataset:
+        if name not in dataset.data_vars:
+            raise InputError(f"{path} has no variable {name!r}; it has {', '.join(map(str, dataset))}")
+        field = dataset[name].squeeze(drop=True).load()
+    times = [dim for dim in field.dims if hasattr(field.indexes.get(dim), "month")]
+    if field.ndim != 3 or len(times) != 1 or field.dtype.kind not in "fiu":
+        raise InputError(f"{name!r} must be numbers along dates and two more dims, not {field.dims}")
+    if field.sizes[times[0]] < FEWEST_TIMES:
+        raise InputError(f"{name!r} has {field.sizes[times[0]]} times; it needs {FEWEST_TIMES}")
+    field = field.rename({times[0]: "time"}).sortby("time").astype("float32")
+    if not np.isfinite(field.std()) or field.std() == 0:
+        raise InputError(f"{name!r} has no values that vary")
+    try:
+        latitude = xjax.weights.latitude(field).dims
+    except ValueError as error:
+        raise InputError(f"{name!r} needs a latitude dim: {str(error).split('. ')[0]}") from None
+    return field.reset_coords(drop=True).transpose("time", *latitude, ...)
+
+
+def monthly_climatology(field: xr.DataArray, training: xr.DataArray) -> xr.DataArray:
+    """For each time in `field`, the training mean for its calendar month."""
+    by_month = training.groupby("time.month").mean().reindex(month=range(1, 13))
+    return by_month.fillna(training.mean("time")).sel(month=field.time.dt.month).drop_vars("month")
+
+
+def cases(record: xr.Dataset, starts: np.ndarray) -> tuple[xr.DataArray, xr.Dataset]:
+    """The past and the future of each start. The start's date labels the dim `time`."""
+    start = xr.DataArray(starts, dims="time")
+    lag = xr.DataArray(np.arange(HISTORY), dims="lag")
+    lead = xr.DataArray(np.arange(1, LEADS + 1), {"lead": np.arange(1, LEADS + 1)})
+    unlabelled, dates = record.drop_vars("time"), record.time[starts]
+    past = (unlabelled.value - unlabelled.normal).isel(time=start - lag)
+    future = unlabelled.isel(time=start + lead)
+    return past.assign_coords(time=dates), future.assign_coords(time=dates)
+
+
+@hk.without_apply_rng
+@hk.transform
+def model(past: xr.DataArray, normals: xr.DataArray, scale: float) -> xr.DataArray:
+    """Roll the anomaly forward, one residual step for each lead of `normals`."""
+    grid = past.dims[-2:]
+    network = hk.Sequential(
+        [
+            hk.Conv2D(16, 3),
+            jax.nn.gelu,
+            hk.Conv2D(1, (1, 5), rate=(1, 4), w_init=jnp.zeros, with_bias=False),
+        ]
+    )
+
+    def step(anomalies: xr.DataArray, normal: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
+        inputs = xr.Dataset({"anomaly": anomalies, "zonal_mean": anomalies.mean(grid[1])})
+        features, _ = xjax.pack(inputs.astype(jnp.bfloat16), keep=("time", *grid))
+        latest = anomalies.isel(lag=0)
+        latest = latest + latest.copy(data=network(features)[..., 0])
+        anomalies = xr.concat([latest, anomalies.isel(lag=slice(-1))], "lag")
+        return anomalies, normal + latest * scale
+
+    # Land is NaN in the targets, which the loss skips. The inputs must be finite.
+    return xjax.haiku.scan(step, (past / scale).fillna(0), normals.fillna(0), dim="lead")[1]
+
+
+def predict(params: hk.Params, past: xr.DataArray, future: xr.Dataset, scale: float) -> xr.DataArray:
+    """The network computes in bfloat16, from parameters that are kept in float32."""
+    return model.apply(xjax.to_jax(params, dtype=jnp.bfloat16), past, future.normal, scale)
+
+
+def train(record: xr.Dataset, starts: np.ndarray, scale: float, steps: int) -> hk.Params:
+    """Fit the model through its whole rollout."""
+    weights = xjax.weights.latitude(record)
+    optimiser = optax.adamw(optax.cosine_decay_schedule(3e-3, steps), weight_decay=0.1)
+
+    def loss(params: hk.Params, past: xr.DataArray, future: xr.Dataset) -> xr.DataArray:
+        prediction = predict(params, past, future, scale)
+        return xjax.losses.mse(prediction, future.value, weights=weights).total / scale**2
+
+    @xjax.jit(dynamic="time")  # each batch has other dates, and this compiles once
+    def update(params: hk.Params, state: optax.OptState, past: xr.DataArray, future: xr.Dataset):
+        value, gradient = xjax.value_and_grad(loss)(params, past, future)
+        changes, state = optimiser.update(gradient, state, params)
+        return optax.apply_updates(params, changes), state, value
+
+    past, future = cases(record, starts[:1])
+    params = xjax.jit(model.init)(jax.random.key(0), past, future.normal, scale)
+    params = xjax.to_jax(params, dtype=jnp.float32)
+    state, rng = optimiser.init(params), np.random.default_rng(0)
+    for _ in (progress := trange(steps, desc="training")):
+        batch = cases(record, rng.choice(starts, BATCH, replace=False))
+        params, state, value = update(params, state, *batch)
+        progress.set_postfix(loss=f"{float(value):.3f}", refresh=False)
+    return params
+
+
+def draw(forecast: xr.DataArray, future: xr.Dataset, errors: xr.DataArray, path: Path) -> None:
+    """The last forecast's anomaly beside the observed one, and the errors by lead."""
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    axes = figure.subplot_mosaic([["observed", "errors"], ["forecast", "errors"]], width_ratios=[5, 2])
+    last, units = {"time": -1, "lead": 0}, forecast.attrs.get("units", "")
+    maps = {"observed": future.value - future.normal, "forecast": forecast - future.normal}
+    limit = float(abs(maps["observed"][last]).quantile(0.99))
+    for name, anomaly in maps.items():
+        label = {"label": f"anomaly ({units})"}
+        anomaly[last].plot(ax=axes[name], vmin=-limit, vmax=limit, cmap="RdBu_r", cbar_kwargs=label)
+        axes[name].set(title=f"{name.capitalize()}, {str(forecast.valid_time[last].values)[:10]}")
+        axes[name].set(xlabel="", ylabel="latitude", facecolor="0.75")
+    errors.plot.line(ax=axes["errors"], x="lead", marker="o")
+    axes["errors"].set(title="Held-out RMSE", xlabel="time steps ahead", ylabel=units, xticks=errors.lead, ylim=0)
+    figure.savefig(path, dpi=100)
+
+
+def run(field: xr.DataArray, steps: int, output: Path) -> None:
+    """Train on the first three quarters of `field`, and forecast the rest."""
+    size = field.sizes["time"]
+    split = size - size // 4
+    record = xr.Dataset({"value": field, "normal": monthly_climatology(field, field[:split])})
+    scale = float((record.value - record.normal)[:split].std()) or float(field.std())
+    params = train(record, np.arange(HISTORY - 1, split - LEADS), scale, steps)
+
+    starts = np.arange(split - 1, size - LEADS)
+    past, future = cases(record, starts)
+    forecast = xjax.jit(predict)(params, past, future, scale).where(future.normal.notnull())
+    # Where the last state has a gap, persistence falls back on the climatology.
+    rivals = {"model": forecast, "persistence": field[starts].fillna(future.normal), "anomaly persistence": past.isel(lag=0).fillna(0) + future.normal, "climatology": future.normal,}
+    scored, weights = future.value.where(future.normal.notnull()), xjax.weights.latitude(field)
+    by_lead = [xjax.losses.rmse(x, scored, weights=weights, keep="lead").total for x in rivals.values()]
+    errors = xr.concat(by_lead, "method").assign_coords(method=list(rivals))
+    print(f"Held-out RMSE ({field.attrs.get('units', 'no units')}), from {len(starts)} starts:")
+    print(errors.to_pandas().rename_axis(index=None).round(3))
+
+    valid = field.time.values[starts[:, None] + forecast.lead.values]
+    forecast = forecast.rename(field.name).assign_coords(valid_time=(("time", "lead"), valid))
+    forecast.attrs = {k: v for k, v in field.attrs.items() if k in ("units", "standard_name", "long_name")}
+    forecast.time.attrs = {"long_name": "start of the forecast"}
+    forecast.lead.attrs = {"long_name": "time steps ahead"}
+    forecast.transpose("time", "lead", ...).to_netcdf(output / "forecast.nc")
+    draw(forecast, future, errors, output / "forecast.png")
+    print(f"Wrote {output / 'forecast.nc'} and {output / 'forecast.png'}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", type=Path, metavar="FILE", help="a NetCDF file (default: OSTIA)")
+    parser.add_argument("--variable", default="surface_temperature", metavar="NAME", help="a field along time, latitude and one more dim")
+    parser.add_argument("--steps", type=int, default=200, help="training steps (default: 200)")
+    parser.add_argument("--output", type=Path, default=Path(), metavar="DIR", help="where to write (default: here)")
+    args = parser.parse_args()
+    if args.steps < 1:
+        parser.error("--steps must be at least 1")
+    if args.data is None:
+        import iris_sample_data
+
+        args.data = Path(iris_sample_data.path) / "ostia_monthly.nc"
+    try:
+        field = open_field(args.data, args.variable)
+        args.output.mkdir(parents=True, exist_ok=True)
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
+    run(field, args.steps, args.output)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""What can be counted about the programs that xarray code turns into."""
+
+import collections
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import xjax
+from tests.samples import equation_count
+
+
+def daily(days, rest=(4, 5)):
+    time = pd.date_range("2001-01-01", periods=days)
+    return xr.DataArray(jnp.zeros((days, *rest)), {"time": time}, ("time", "lat", "lon"))
+
+
+def anomaly(a):
+    return a.groupby("time.dayofyear") - a.groupby("time.dayofyear").mean()
+
+
+@pytest.mark.parametrize("days", [365, 1000])
+def test_a_day_of_year_anomaly_is_under_60_equations(days):
+    assert equation_count(anomaly, daily(days, (90, 180))) < 60
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "std", "max", "median", "count", "first", "last"])
+def test_a_grouped_reduction_does_not_grow_with_the_groups(name):
+    def reduce(a):
+        return getattr(a.resample(time="7D"), name)()
+
+    assert equation_count(reduce, daily(30)) == equation_count(reduce, daily(3000))
+
+
+def test_very_uneven_groups_are_not_padded_to_the_largest():
+    labels = np.concatenate([np.zeros(2000, int), np.arange(1, 501)])
+    host = xr.DataArray(np.random.default_rng(0).normal(size=2500), {"g": ("x", labels)}, "x")
+    grouped_std = jax.jit(lambda a: a.groupby("g").std())
+    np.testing.assert_allclose(grouped_std(host), host.to_series().groupby(labels).std(ddof=0), atol=1e-5)
+    assert temporary_bytes(grouped_std, host) < 20 * 4 * host.size
+
+
+def temporary_bytes(f, *args):
+    return jax.jit(f).lower(*args).compile().memory_analysis().temp_size_in_bytes
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "min", "max", "count", "std", "var"])
+def test_a_rolling_reduction_does_not_grow_with_the_window(name):
+    def rolled(size):
+        return lambda a: getattr(a.rolling(time=size), name)()
+
+    data = daily(2000)
+    assert temporary_bytes(rolled(400), data) <= 1.3 * temporary_bytes(rolled(4), data)
+    assert equation_count(rolled(400), data) == equation_count(rolled(4), data)
+
+
+def operations(f, *args):
+    text = jax.jit(f).lower(*args).compile().as_text()
+    return collections.Counter(re.findall(r"= \S+ ([a-z-]+)\(", text))
+
+
+WEIGHTS = np.linspace(1, 2, 4, dtype="float32")
+SAME_PROGRAM = {
+    "arithmetic": (lambda a, b: (a - b) ** 2 / 3 + a, lambda a, b: (a - b) ** 2 / 3 + a),
+    "ufunc": (lambda a, b: np.sqrt(a * a + np.exp(b)), lambda a, b: jnp.sqrt(a * a + jnp.exp(b))),
+    "mean": (lambda a, b: (a * b).mean(["lat", "lon"], skipna=False), lambda a, b: (a * b).mean((1, 2))),
+    "nanmean": (lambda a, b: (a + b).mean("time"), lambda a, b: jnp.nanmean(a + b, 0)),
+    "nanmax": (lambda a, b: (a + b).max("lon"), lambda a, b: jnp.nanmax(a + b, 2)),
+    "std": (lambda a, b: (a + b).std("lon", skipna=False), lambda a, b: (a + b).std(2)),
+    "where": (lambda a, b: a.where(b > 0, 0), lambda a, b: jnp.where(b > 0, a, 0)),
+    "static_weights": (
+        lambda a, b: ((a - b) * xr.DataArray(WEIGHTS, dims="lat")).sum(skipna=False),
+        lambda a, b: ((a - b) * WEIGHTS[:, None]).sum(),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAME_PROGRAM)
+def test_labels_add_no_compiled_operations(name):
+    labelled, by_hand = SAME_PROGRAM[name]
+    a = daily(6)
+    assert operations(labelled, a, a) == operations(by_hand, a.data, a.data)
+
+
+def test_an_unused_large_coord_is_not_baked_into_the_program():
+    grid = np.random.default_rng(0).random((300, 300))
+    a = xr.DataArray(jnp.ones(grid.shape), {"lat": (("y", "x"), grid)}, ("y", "x"))
+    assert len(jax.jit(lambda a: (a * a).isel(x=slice(9))).lower(a).as_text()) < 3000
+
+
+def test_crps_memory_is_linear_in_members():
+    def crps_bytes(members):
+        ensemble = xr.DataArray(jnp.zeros((members, 50)), dims=("member", "x"))
+        return temporary_bytes(lambda p, t: xjax.losses.crps(p, t).total, ensemble, ensemble[0])
+
+    assert crps_bytes(400) < 15 * crps_bytes(40)
