@@ -42,11 +42,15 @@ def open_field(path: Path, name: str) -> xr.DataArray:
         raise InputError(f"{path} is not a NetCDF file that xarray can read") from None
     with dataset:
         if name not in dataset.data_vars:
-            raise InputError(f"{path} has no variable {name!r}; it has {', '.join(map(str, dataset))}")
+            raise InputError(
+                f"{path} has no variable {name!r}; it has {', '.join(map(str, dataset))}"
+            )
         field = dataset[name].squeeze(drop=True).load()
     times = [dim for dim in field.dims if hasattr(field.indexes.get(dim), "month")]
     if field.ndim != 3 or len(times) != 1 or field.dtype.kind not in "fiu":
-        raise InputError(f"{name!r} must be numbers along dates and two more dims, not {field.dims}")
+        raise InputError(
+            f"{name!r} must be numbers along dates and two more dims, not {field.dims}"
+        )
     if field.sizes[times[0]] < FEWEST_TIMES:
         raise InputError(f"{name!r} has {field.sizes[times[0]]} times; it needs {FEWEST_TIMES}")
     field = field.rename({times[0]: "time"}).sortby("time").astype("float32")
@@ -101,7 +105,9 @@ def model(past: xr.DataArray, normals: xr.DataArray, scale: float) -> xr.DataArr
     return xjax.haiku.scan(step, (past / scale).fillna(0), normals.fillna(0), dim="lead")[1]
 
 
-def predict(params: hk.Params, past: xr.DataArray, future: xr.Dataset, scale: float) -> xr.DataArray:
+def predict(
+    params: hk.Params, past: xr.DataArray, future: xr.Dataset, scale: float
+) -> xr.DataArray:
     """The network computes in bfloat16, from parameters that are kept in float32."""
     return model.apply(xjax.to_jax(params, dtype=jnp.bfloat16), past, future.normal, scale)
 
@@ -135,7 +141,9 @@ def train(record: xr.Dataset, starts: np.ndarray, scale: float, steps: int) -> h
 def draw(forecast: xr.DataArray, future: xr.Dataset, errors: xr.DataArray, path: Path) -> None:
     """The last forecast's anomaly beside the observed one, and the errors by lead."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
-    axes = figure.subplot_mosaic([["observed", "errors"], ["forecast", "errors"]], width_ratios=[5, 2])
+    axes = figure.subplot_mosaic(
+        [["observed", "errors"], ["forecast", "errors"]], width_ratios=[5, 2]
+    )
     last, units = {"time": -1, "lead": 0}, forecast.attrs.get("units", "")
     maps = {"observed": future.value - future.normal, "forecast": forecast - future.normal}
     limit = float(abs(maps["observed"][last]).quantile(0.99))
@@ -145,7 +153,9 @@ def draw(forecast: xr.DataArray, future: xr.Dataset, errors: xr.DataArray, path:
         axes[name].set(title=f"{name.capitalize()}, {str(forecast.valid_time[last].values)[:10]}")
         axes[name].set(xlabel="", ylabel="latitude", facecolor="0.75")
     errors.plot.line(ax=axes["errors"], x="lead", marker="o")
-    axes["errors"].set(title="Held-out RMSE", xlabel="time steps ahead", ylabel=units, xticks=errors.lead, ylim=0)
+    axes["errors"].set(
+        title="Held-out RMSE", xlabel="time steps ahead", ylabel=units, xticks=errors.lead, ylim=0
+    )
     figure.savefig(path, dpi=100)
 
 
@@ -161,16 +171,25 @@ def run(field: xr.DataArray, steps: int, output: Path) -> None:
     past, future = cases(record, starts)
     forecast = xjax.jit(predict)(params, past, future, scale).where(future.normal.notnull())
     # Where the last state has a gap, persistence falls back on the climatology.
-    rivals = {"model": forecast, "persistence": field[starts].fillna(future.normal), "anomaly persistence": past.isel(lag=0).fillna(0) + future.normal, "climatology": future.normal,}
+    rivals = {
+        "model": forecast,
+        "persistence": field[starts].fillna(future.normal),
+        "anomaly persistence": past.isel(lag=0).fillna(0) + future.normal,
+        "climatology": future.normal,
+    }
     scored, weights = future.value.where(future.normal.notnull()), xjax.weights.latitude(field)
-    by_lead = [xjax.losses.rmse(x, scored, weights=weights, keep="lead").total for x in rivals.values()]
+    by_lead = [
+        xjax.losses.rmse(x, scored, weights=weights, keep="lead").total for x in rivals.values()
+    ]
     errors = xr.concat(by_lead, "method").assign_coords(method=list(rivals))
     print(f"Held-out RMSE ({field.attrs.get('units', 'no units')}), from {len(starts)} starts:")
     print(errors.to_pandas().rename_axis(index=None).round(3))
 
     valid = field.time.values[starts[:, None] + forecast.lead.values]
     forecast = forecast.rename(field.name).assign_coords(valid_time=(("time", "lead"), valid))
-    forecast.attrs = {k: v for k, v in field.attrs.items() if k in ("units", "standard_name", "long_name")}
+    forecast.attrs = {
+        k: v for k, v in field.attrs.items() if k in ("units", "standard_name", "long_name")
+    }
     forecast.time.attrs = {"long_name": "start of the forecast"}
     forecast.lead.attrs = {"long_name": "time steps ahead"}
     forecast.transpose("time", "lead", ...).to_netcdf(output / "forecast.nc")
@@ -179,11 +198,20 @@ def run(field: xr.DataArray, steps: int, output: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--data", type=Path, metavar="FILE", help="a NetCDF file (default: OSTIA)")
-    parser.add_argument("--variable", default="surface_temperature", metavar="NAME", help="a field along time, latitude and one more dim")
+    parser.add_argument(
+        "--variable",
+        default="surface_temperature",
+        metavar="NAME",
+        help="a field along time, latitude and one more dim",
+    )
     parser.add_argument("--steps", type=int, default=200, help="training steps (default: 200)")
-    parser.add_argument("--output", type=Path, default=Path(), metavar="DIR", help="where to write (default: here)")
+    parser.add_argument(
+        "--output", type=Path, default=Path(), metavar="DIR", help="where to write (default: here)"
+    )
     args = parser.parse_args()
     if args.steps < 1:
         parser.error("--steps must be at least 1")

@@ -36,8 +36,14 @@ def loss(params: xr.Dataset, data: xr.Dataset) -> xr.DataArray:
 def main() -> None:
     devices = np.array(jax.devices())
     mesh = jax.sharding.Mesh(devices.reshape(-1, 2 - len(devices) % 2), ("data", "model"))
-    coords = {"batch": np.arange(8 * mesh.shape["data"]), "lat": np.linspace(-75, 75, 16), "lon": np.arange(0, 360, 5.625)}
-    before = xr.DataArray(np.random.default_rng(0).normal(size=[len(x) for x in coords.values()]), coords)
+    coords = {
+        "batch": np.arange(8 * mesh.shape["data"]),
+        "lat": np.linspace(-75, 75, 16),
+        "lon": np.arange(0, 360, 5.625),
+    }
+    before = xr.DataArray(
+        np.random.default_rng(0).normal(size=[len(x) for x in coords.values()]), coords
+    )
     true_rate = 0.25 * np.cos(np.deg2rad(before.lat))
     whole = xr.Dataset({"before": before, "after": diffuse(before, true_rate)})
 
@@ -45,7 +51,9 @@ def main() -> None:
         whole.to_netcdf(Path(folder) / "pairs.nc")
         with xr.open_dataset(Path(folder) / "pairs.nc") as lazy:
             data = xjax.shard(lazy, mesh, CUTS)
-    print(f"Mesh {dict(mesh.shape)}; each device holds {data.before.data.addressable_shards[0].data.shape}")
+    print(
+        f"Mesh {dict(mesh.shape)}; each device holds {data.before.data.addressable_shards[0].data.shape}"
+    )
 
     start = xr.Dataset({"rate": xr.zeros_like(true_rate)})
     params, step = xjax.shard(start, mesh, CUTS), xjax.jit(xjax.value_and_grad(loss))
@@ -71,7 +79,9 @@ def main() -> None:
         return jax.lax.pmean((block**2).mean(["lat", "lon"]), "model")
 
     by_sample = xjax.jit(xjax.shard_map(energy, mesh, CUTS))(data.after)
-    print(f"Mean energy of {by_sample.sizes['batch']} samples: {float(xjax.jit(xr.DataArray.mean)(by_sample)):.3f}")
+    print(
+        f"Mean energy of {by_sample.sizes['batch']} samples: {float(xjax.jit(xr.DataArray.mean)(by_sample)):.3f}"
+    )
 
 
 if __name__ == "__main__":

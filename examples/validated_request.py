@@ -1,6 +1,6 @@
 """Validate a JSON request, run a jitted function on it, and answer with labelled JSON.
 
-    python examples/validated_request.py
+python examples/validated_request.py
 """
 
 import json
@@ -13,7 +13,9 @@ import xarray as xr
 import xjax
 from xjax.typing import Array, DataArray, Options, checked
 
-Temperature = Annotated[xr.DataArray, DataArray["time", "lat", "lon", Options(dtype="float32", units="K")]]
+Temperature = Annotated[
+    xr.DataArray, DataArray["time", "lat", "lon", Options(dtype="float32", units="K")]
+]
 Series = Annotated[xr.DataArray, DataArray["time"]]
 Calibration = Annotated[jax.Array, Array[2, Options(dtype="float32")]]
 

@@ -1,4 +1,5 @@
 import os
+import sys
 
 # Set before JAX starts: eight devices to shard over, and quick compiles of tiny programs.
 os.environ["XLA_FLAGS"] = (
@@ -21,6 +22,14 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems():
+    # Without Flax, Haiku 0.0.13 leaves a module that raises when Hypothesis looks at it.
+    for name, module in list(sys.modules.items()):
+        if type(module).__module__ == "haiku._src.no_flax":
+            del sys.modules[name]
 
 
 @pytest.fixture

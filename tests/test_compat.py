@@ -15,18 +15,37 @@ xj = importlib.import_module("xarray_jax")
 
 
 def grid(**options):
-    return xj.DataArray(jnp.arange(6.0).reshape(2, 3), {"lat": [0, 10]}, ("lat", "lon"), "t", **options)
+    return xj.DataArray(
+        jnp.arange(6.0).reshape(2, 3), {"lat": [0, 10]}, ("lat", "lon"), "t", **options
+    )
 
 
 def test_the_modules_import():
     xjax.compat.install()
-    core, pytree, transforms = (importlib.import_module(f"xarray_jax.{x}") for x in ("core", "pytree", "jax_transforms"))
-    assert (core.JAX_COORD_ATTR_NAME, xj.Variable, xj.apply_ufunc) == ("_jax_coord", xr.Variable, xr.apply_ufunc)
-    assert xj.core is core and pytree.dims_change_on_unflatten is xj.dims_change_on_unflatten and transforms.pmap is xj.pmap
+    core, pytree, transforms = (
+        importlib.import_module(f"xarray_jax.{x}") for x in ("core", "pytree", "jax_transforms")
+    )
+    assert (core.JAX_COORD_ATTR_NAME, xj.Variable, xj.apply_ufunc) == (
+        "_jax_coord",
+        xr.Variable,
+        xr.apply_ufunc,
+    )
+    assert (
+        xj.core is core
+        and pytree.dims_change_on_unflatten is xj.dims_change_on_unflatten
+        and transforms.pmap is xj.pmap
+    )
 
 
 VALUES = np.array([1.0, 2.0, 3.0])
-FORMS = [VALUES, jnp.asarray(VALUES), [1.0, 2.0, 3.0], ("lon", VALUES), xr.Variable("lon", VALUES), xr.DataArray(VALUES, {"lon": VALUES})]
+FORMS = [
+    VALUES,
+    jnp.asarray(VALUES),
+    [1.0, 2.0, 3.0],
+    ("lon", VALUES),
+    xr.Variable("lon", VALUES),
+    xr.DataArray(VALUES, {"lon": VALUES}),
+]
 
 
 @pytest.mark.parametrize("form", FORMS, ids=lambda x: type(x).__name__)
@@ -52,7 +71,9 @@ def test_new_values_of_a_jax_coord_do_not_retrace():
 
 def test_coords_move_between_static_and_jax():
     array = grid(jax_coords={"lon": VALUES})
-    assert set(xj.assign_coords(array, coords={"lon": [4, 5, 6]}, jax_coords={"lat": [1, 2]}).indexes) == {"lon"}
+    assert set(
+        xj.assign_coords(array, coords={"lon": [4, 5, 6]}, jax_coords={"lat": [1, 2]}).indexes
+    ) == {"lon"}
     copied = xj.DataArray(array.data, dict(array.coords), array.dims)
     assert set(xj.get_jax_coords(copied)) == {"lon"}
     with pytest.raises(ValueError, match="do not fit"):
@@ -62,9 +83,14 @@ def test_coords_move_between_static_and_jax():
 def test_unwrapping():
     dataset = xj.Dataset({"t": grid()})
     raw = dataset.t.data
-    assert xj.wrap(raw) is xj.unwrap(raw, True) is xj.jax_data(dataset.t) is xj.jax_vars(dataset)["t"]
+    assert (
+        xj.wrap(raw) is xj.unwrap(raw, True) is xj.jax_data(dataset.t) is xj.jax_vars(dataset)["t"]
+    )
     assert xj.unwrap_coords(dataset)["lat"].tolist() == [0, 10] and xj.unwrap(1) == 1
-    for strict in (lambda: xj.unwrap_coords(dataset, require_jax=True), lambda: xj.jax_vars(jax.device_get(dataset))):
+    for strict in (
+        lambda: xj.unwrap_coords(dataset, require_jax=True),
+        lambda: xj.jax_vars(jax.device_get(dataset)),
+    ):
         with pytest.raises(TypeError):
             strict()
 
@@ -78,7 +104,11 @@ def test_the_placeholder_is_the_non_array_leaf_wrapper():
             use(held)
 
 
-@pytest.mark.parametrize("transform", [xj.vmap, lambda *a: xj.pmap(*a, devices=jax.devices("cpu")[:2])], ids=["vmap", "pmap"])
+@pytest.mark.parametrize(
+    "transform",
+    [xj.vmap, lambda *a: xj.pmap(*a, devices=jax.devices("cpu")[:2])],
+    ids=["vmap", "pmap"],
+)
 def test_mapping_over_a_leading_dim(transform):
     traces = []
 
@@ -95,14 +125,20 @@ def test_mapping_over_a_leading_dim(transform):
 
 
 def test_scan():
-    total, ys = xj.scan(lambda c, x: (c + x[0] * x[1], c), grid().sum("lon") * 0, "lon", (grid(), jnp.arange(3)))
+    total, ys = xj.scan(
+        lambda c, x: (c + x[0] * x[1], c), grid().sum("lon") * 0, "lon", (grid(), jnp.arange(3))
+    )
     assert total.values.tolist() == [5, 14] and ys.dims == ("lon", "lat")
 
 
 def test_tree_maps():
     tree = {"a": grid(jax_coords={"z": ("lat", [1.0, 2.0])}), "raw": np.ones(2)}
     summed = xj.tree_map_variables(lambda v: v.sum("lat"), tree)
-    assert set(summed["a"].coords) == {"z"} and float(summed["a"].z) == 3 and summed["raw"] is tree["raw"]
+    assert (
+        set(summed["a"].coords) == {"z"}
+        and float(summed["a"].z) == 3
+        and summed["raw"] is tree["raw"]
+    )
     seen = []
     doubled = xj.tree_map_with_dims(lambda x, dims: seen.append(dims) or x * 2, tree)
     assert seen == [("lat", "lon"), ("lat",), None] and doubled["a"].z.values.tolist() == [2, 4]
@@ -122,7 +158,10 @@ def test_a_rollout_on_flat_leaves_trains():
     """Models written for xarray_jax scan over raw leaves, and swap treedefs around them."""
     rng = np.random.default_rng(0)
     frames = xj.Dataset(
-        {"v": (("batch", "time", "lat"), rng.normal(size=(2, 5, 3)), {"units": "m"}), "u": (("batch", "time", "lat"), rng.normal(size=(2, 5, 3)))},
+        {
+            "v": (("batch", "time", "lat"), rng.normal(size=(2, 5, 3)), {"units": "m"}),
+            "u": (("batch", "time", "lat"), rng.normal(size=(2, 5, 3))),
+        },
         {"time": np.arange(-1, 4).astype("m8[h]").astype("m8[ns]"), "lat": [-30, 0, 30]},
     )
 
@@ -132,18 +171,28 @@ def test_a_rollout_on_flat_leaves_trains():
         def step(window, flat_target):
             target = one_step.unflatten(flat_target).expand_dims(time=targets.time[:1])
             last = window.isel(time=-1, drop=True).astype(jnp.bfloat16)
-            predicted = (last * rate.astype(jnp.bfloat16)).astype(jnp.float32).expand_dims(time=target.time, axis=1)
+            predicted = (
+                (last * rate.astype(jnp.bfloat16))
+                .astype(jnp.float32)
+                .expand_dims(time=target.time, axis=1)
+            )
             error = ((predicted - target) ** 2).to_dataarray()
             error *= np.cos(np.deg2rad(target.lat)).astype(error.dtype)
-            window = xr.concat([window, predicted], "time").tail(time=2).assign_coords(time=window.time)
+            window = (
+                xr.concat([window, predicted], "time").tail(time=2).assign_coords(time=window.time)
+            )
             return window, xj.unwrap_data(error.mean(["variable", "time", "lat"], skipna=False))
 
         losses = hk.scan(step, inputs, jax.tree.leaves(targets.transpose("time", ...)))[1]
         return xj.jax_data(xj.DataArray(losses, dims=("time", "batch")).mean())
 
-    model = hk.transform(lambda *data: rollout(*data, hk.get_parameter("rate", (), init=jnp.ones) / 2))
+    model = hk.transform(
+        lambda *data: rollout(*data, hk.get_parameter("rate", (), init=jnp.ones) / 2)
+    )
     data = frames.isel(time=slice(2)), frames.isel(time=slice(2, None))
     loss, gradient = jax.jit(jax.value_and_grad(model.apply))(model.init(None, *data), None, *data)
     decayed = frames.isel(time=1, drop=True) * xr.DataArray([0.5, 0.25, 0.125], dims="time")
     want = ((decayed - data[1]) ** 2 * np.cos(np.deg2rad(frames.lat))).to_dataarray().mean()
-    assert float(loss) == pytest.approx(float(want), rel=0.01) and np.isfinite(gradient["~"]["rate"])
+    assert float(loss) == pytest.approx(float(want), rel=0.01) and np.isfinite(
+        gradient["~"]["rate"]
+    )

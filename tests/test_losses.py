@@ -11,7 +11,9 @@ from xjax import losses
 TARGET = weather(0)[["sst", "height"]]
 PREDICTION = weather(1)[["sst", "height"]].fillna(0.3)
 NORMAL = weather(2)[["sst", "height"]].fillna(0).mean("time")
-ENSEMBLE = xr.concat([weather(seed)[["sst", "height"]].fillna(0.1 * seed) for seed in range(3, 8)], "member")
+ENSEMBLE = xr.concat(
+    [weather(seed)[["sst", "height"]].fillna(0.1 * seed) for seed in range(3, 8)], "member"
+)
 LATITUDE, LEVEL = xjax.weights.latitude(TARGET), xjax.weights.level(TARGET)
 
 
@@ -32,12 +34,36 @@ SCORES = {
     "rmse": (losses.rmse, {}, PREDICTION, lambda mean, p, t: np.sqrt(mean((p - t) ** 2))),
     "mae": (losses.mae, {}, PREDICTION, lambda mean, p, t: mean(abs(p - t))),
     "bias": (losses.bias, {}, PREDICTION, lambda mean, p, t: mean(p - t)),
-    "huber": (losses.huber, {"delta": 0.5}, PREDICTION, lambda mean, p, t: mean(xr.where(abs(p - t) < 0.5, (p - t) ** 2 / 2, abs(p - t) / 2 - 1 / 8))),
+    "huber": (
+        losses.huber,
+        {"delta": 0.5},
+        PREDICTION,
+        lambda mean, p, t: mean(
+            xr.where(abs(p - t) < 0.5, (p - t) ** 2 / 2, abs(p - t) / 2 - 1 / 8)
+        ),
+    ),
     "acc": (losses.acc, {"climatology": NORMAL}, PREDICTION, acc_by_means),
     "crps": (losses.crps, {}, ENSEMBLE, lambda mean, p, t: mean(crps_by_pairs(p, t, True))),
-    "unfair_crps": (losses.crps, {"fair": False}, ENSEMBLE, lambda mean, p, t: mean(crps_by_pairs(p, t, False))),
-    "spread_skill": (losses.spread_skill, {}, ENSEMBLE, lambda mean, p, t: np.sqrt(mean(p.var("member", ddof=1).where(t.notnull())) / mean((p.mean("member") - t) ** 2))),
-    "weighted": (lambda *a, **k: losses.weighted(lambda p, t: np.log1p(abs(p - t)) * t.lon, *a, **k), {}, PREDICTION, lambda mean, p, t: mean(np.log1p(abs(p - t)) * t.lon)),
+    "unfair_crps": (
+        losses.crps,
+        {"fair": False},
+        ENSEMBLE,
+        lambda mean, p, t: mean(crps_by_pairs(p, t, False)),
+    ),
+    "spread_skill": (
+        losses.spread_skill,
+        {},
+        ENSEMBLE,
+        lambda mean, p, t: np.sqrt(
+            mean(p.var("member", ddof=1).where(t.notnull())) / mean((p.mean("member") - t) ** 2)
+        ),
+    ),
+    "weighted": (
+        lambda *a, **k: losses.weighted(lambda p, t: np.log1p(abs(p - t)) * t.lon, *a, **k),
+        {},
+        PREDICTION,
+        lambda mean, p, t: mean(np.log1p(abs(p - t)) * t.lon),
+    ),
 }
 
 
@@ -56,20 +82,31 @@ def test_values_and_gradients_match_the_definition(name, keep):
     function, options, prediction, definition = SCORES[name]
 
     def scored(p):
-        return function(p, TARGET, weights=[LATITUDE, LEVEL], variable_weights={"height": 0.1}, keep=keep, **options)
+        return function(
+            p,
+            TARGET,
+            weights=[LATITUDE, LEVEL],
+            variable_weights={"height": 0.1},
+            keep=keep,
+            **options,
+        )
 
     def total(p):
         each = by_definition(definition, p, keep)
         return each.sst + 0.1 * each.height
 
     got = xjax.to_numpy(jax.jit(scored)(prediction))
-    xr.testing.assert_allclose(got.per_variable, by_definition(definition, prediction, keep), rtol=1e-4, atol=1e-5)
+    xr.testing.assert_allclose(
+        got.per_variable, by_definition(definition, prediction, keep), rtol=1e-4, atol=1e-5
+    )
     xr.testing.assert_allclose(got.total, total(prediction), rtol=1e-4, atol=1e-5)
     gradient = xjax.to_numpy(jax.jit(xjax.grad(lambda p: scored(p).total.sum()))(prediction))
     assert np.isfinite(gradient.sst).all()
     step = prediction.map(lambda a: a.copy(data=np.random.default_rng(0).normal(size=a.shape)))
     want = (total(prediction + 1e-6 * step) - total(prediction - 1e-6 * step)).sum() / 2e-6
-    assert float((gradient * step).sum().to_dataarray().sum()) == pytest.approx(float(want), rel=2e-3, abs=1e-5)
+    assert float((gradient * step).sum().to_dataarray().sum()) == pytest.approx(
+        float(want), rel=2e-3, abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("name", SCORES)
@@ -100,10 +137,18 @@ def test_a_nan_prediction_shows_only_at_a_valid_target():
 
 
 @pytest.mark.parametrize("skipna", [True, False])
-@pytest.mark.parametrize("weights", [(), LATITUDE, TARGET.height, [TARGET.lon, LEVEL]], ids=["none", "lat", "2d", "last"])
+@pytest.mark.parametrize(
+    "weights", [(), LATITUDE, TARGET.height, [TARGET.lon, LEVEL]], ids=["none", "lat", "2d", "last"]
+)
 def test_each_way_of_summing_gives_the_weighted_mean(weights, skipna):
     p, t = PREDICTION.sst, TARGET.sst if skipna else TARGET.sst.fillna(0)
-    product = weights if isinstance(weights, xr.DataArray) else weights[0] * weights[1] if weights else xr.DataArray(1)
+    product = (
+        weights
+        if isinstance(weights, xr.DataArray)
+        else weights[0] * weights[1]
+        if weights
+        else xr.DataArray(1)
+    )
     got = losses.mse(p, t, weights=weights, keep="time", skipna=skipna)
     want = ((p - t) ** 2).weighted(product).mean(["level", "lat", "lon"])
     xr.testing.assert_allclose(xjax.to_numpy(got.total), want)
@@ -124,28 +169,42 @@ def test_labels_dims_and_variables_in_another_order_are_aligned():
     got = losses.mse(shuffled, TARGET, weights=LATITUDE.sortby("lat"), keep="lat")
     want = losses.mse(PREDICTION, TARGET, weights=LATITUDE, keep="lat")
     xr.testing.assert_allclose(xjax.to_numpy(got.total), xjax.to_numpy(want.total))
-    assert float(losses.mse(dict(PREDICTION), TARGET).total) == float(losses.mse(PREDICTION, TARGET).total)
+    assert float(losses.mse(dict(PREDICTION), TARGET).total) == float(
+        losses.mse(PREDICTION, TARGET).total
+    )
 
 
 def test_a_prediction_with_fewer_dims_is_broadcast():
-    assert float(losses.mse(NORMAL.sst, TARGET.sst).total) == pytest.approx(float(((NORMAL.sst - TARGET.sst) ** 2).mean()))
+    assert float(losses.mse(NORMAL.sst, TARGET.sst).total) == pytest.approx(
+        float(((NORMAL.sst - TARGET.sst) ** 2).mean())
+    )
 
 
 MISTAKES = {
     r"target has \['height'\]": lambda: losses.mse(PREDICTION[["sst"]], TARGET),
     r"prediction has \['height'\]": lambda: losses.mse(PREDICTION, TARGET[["sst"]]),
-    r"'level' differ.*Only in the target: \[850\]": lambda: losses.mse(PREDICTION.isel(level=[0, 1]), TARGET),
+    r"'level' differ.*Only in the target: \[850\]": lambda: losses.mse(
+        PREDICTION.isel(level=[0, 1]), TARGET
+    ),
     r"'lon' has size 5": lambda: losses.mse(PREDICTION.drop_vars("lon").isel(lon=slice(5)), TARGET),
-    r"'lat' differ between the weights": lambda: losses.mse(PREDICTION, TARGET, weights=LATITUDE[1:]),
+    r"'lat' differ between the weights": lambda: losses.mse(
+        PREDICTION, TARGET, weights=LATITUDE[1:]
+    ),
     r"Rename one": lambda: losses.mse(PREDICTION.rename(lat="y"), TARGET),
-    r"Did you mean 'height'": lambda: losses.mse(PREDICTION, TARGET, variable_weights={"heigth": 2}),
+    r"Did you mean 'height'": lambda: losses.mse(
+        PREDICTION, TARGET, variable_weights={"heigth": 2}
+    ),
     r"Did you mean 'time'": lambda: losses.mse(PREDICTION, TARGET, keep="tim"),
     r"weights hold NaN": lambda: losses.mse(PREDICTION, TARGET, weights=TARGET.sst),
     r"one is a DataArray": lambda: losses.mse(PREDICTION.sst, TARGET),
     r"member_dim=": lambda: losses.crps(PREDICTION, TARGET),
     r"two ensemble members": lambda: losses.crps(ENSEMBLE.isel(member=[0]), TARGET),
-    r"climatology.sel\(month": lambda: losses.acc(PREDICTION, TARGET, climatology=TARGET.groupby("time.month").mean()),
-    r"one error for each cell": lambda: losses.weighted(lambda p, t: (p - t).mean(), PREDICTION, TARGET),
+    r"climatology.sel\(month": lambda: losses.acc(
+        PREDICTION, TARGET, climatology=TARGET.groupby("time.month").mean()
+    ),
+    r"one error for each cell": lambda: losses.weighted(
+        lambda p, t: (p - t).mean(), PREDICTION, TARGET
+    ),
 }
 
 
@@ -160,17 +219,35 @@ def test_the_scores_package_agrees():
     import scores
 
     p, t, members, weights = PREDICTION.sst, TARGET.sst, ENSEMBLE.sst, LATITUDE
-    ours, theirs = {"weights": weights, "keep": "time"}, {"weights": weights, "preserve_dims": ["time"]}
+    ours, theirs = (
+        {"weights": weights, "keep": "time"},
+        {"weights": weights, "preserve_dims": ["time"]},
+    )
     centred = [x.where(t.notnull()) - x.where(t.notnull()).mean() for x in (p, t)]
     pairs = [
         (losses.mse(p, t, **ours), scores.continuous.mse(p, t, **theirs)),
         (losses.rmse(p, t, **ours), scores.continuous.rmse(p, t, **theirs)),
         (losses.mae(p, t, **ours), scores.continuous.mae(p, t, **theirs)),
         (losses.bias(p, t, **ours), scores.continuous.additive_bias(p, t, **theirs)),
-        (losses.huber(p, t, delta=0.7, **ours), 2 * scores.continuous.consistent_huber_score(p, t, 0.7, lambda x: x**2 / 2, lambda x: x, **theirs)),
-        (losses.crps(members, t, **ours), scores.probability.crps_for_ensemble(members, t, "member", method="fair", **theirs)),
-        (losses.crps(members, t, fair=False, **ours), scores.probability.crps_for_ensemble(members, t, "member", **theirs)),
-        (losses.acc(*centred, climatology=xr.DataArray(0.0)), scores.continuous.correlation.pearsonr(p, t)),
+        (
+            losses.huber(p, t, delta=0.7, **ours),
+            2
+            * scores.continuous.consistent_huber_score(
+                p, t, 0.7, lambda x: x**2 / 2, lambda x: x, **theirs
+            ),
+        ),
+        (
+            losses.crps(members, t, **ours),
+            scores.probability.crps_for_ensemble(members, t, "member", method="fair", **theirs),
+        ),
+        (
+            losses.crps(members, t, fair=False, **ours),
+            scores.probability.crps_for_ensemble(members, t, "member", **theirs),
+        ),
+        (
+            losses.acc(*centred, climatology=xr.DataArray(0.0)),
+            scores.continuous.correlation.pearsonr(p, t),
+        ),
     ]
     for got, want in pairs:
         np.testing.assert_allclose(got.total, want, rtol=1e-4, atol=1e-6)

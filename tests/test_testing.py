@@ -39,7 +39,10 @@ def test_each_kind_of_difference_is_caught(words):
 
 def test_a_fault_only_under_jit_is_caught():
     with pytest.raises(AssertionError, match=r"Under jit.*name"):
-        assert_traceable(lambda a: a.rename("other") if isinstance(a.data, jax.core.Tracer) else a, weather().wind)
+        assert_traceable(
+            lambda a: a.rename("other") if isinstance(a.data, jax.core.Tracer) else a,
+            weather().wind,
+        )
 
 
 def test_a_nan_gradient_is_caught_and_can_be_waived():

@@ -13,7 +13,9 @@ DATA = weather().assign_coords(spare=("other", [1, 2]))
 
 def test_variables_match_by_name_whatever_their_order_and_attrs():
     other = DATA[["height", "sst", "temp", "wind"]].assign_attrs(title="other")
-    added = jax.jit(lambda a, b: xjax.tree.map(lambda x, y: x.copy(data=x.data + y.data), a, b))(DATA, other)
+    added = jax.jit(lambda a, b: xjax.tree.map(lambda x, y: x.copy(data=x.data + y.data), a, b))(
+        DATA, other
+    )
     assert_same(added, DATA.copy(data={name: 2 * array.data for name, array in DATA.items()}))
 
 
@@ -43,7 +45,12 @@ def test_other_containers_keep_their_form():
     doubled = xjax.tree.map(lambda x, y: x + y, tree, tree)
     assert list(doubled) == ["z", "a"] and doubled["z"][1] == (4, None) and doubled["a"].right == 2
     assert_same(doubled["a"].left, (series() * 2).to_dataset())
-    assert [type(x).__name__ for x in xjax.tree.leaves(tree)] == ["DataArray", "ndarray", "DataArray", "int"]
+    assert [type(x).__name__ for x in xjax.tree.leaves(tree)] == [
+        "DataArray",
+        "ndarray",
+        "DataArray",
+        "int",
+    ]
 
 
 def test_a_missing_variable_is_named():
@@ -53,7 +60,9 @@ def test_a_missing_variable_is_named():
 
 @needs_datatree
 def test_a_datatree_is_mapped_node_by_node():
-    tree = xr.DataTree.from_dict({"/": xr.Dataset(coords={"x": [10, 20, 30]}), "a": series().to_dataset()})
+    tree = xr.DataTree.from_dict(
+        {"/": xr.Dataset(coords={"x": [10, 20, 30]}), "a": series().to_dataset()}
+    )
     assert xjax.tree.map(np.add, tree, tree).equals(tree * 2)
     assert xjax.tree.map(lambda a: a[1:], tree)["a"].t.x.values.tolist() == [20, 30]
     assert xjax.tree.map(lambda a: a.size, tree)["/a"] == {"t": 3}
@@ -79,7 +88,9 @@ def test_weighted_sum():
 CHANGES = {
     "coord 'time' differs: [2020-01-01": lambda d: d.assign_coords(time=dated("2021").time),
     "(dtype int64 against float64)": lambda d: d.assign_coords(x=d.x * 1.0),
-    "attr 'units' of variable 't' differs: none against 'K'": lambda d: d.assign(t=d.t.assign_attrs(units="K")),
+    "attr 'units' of variable 't' differs: none against 'K'": lambda d: d.assign(
+        t=d.t.assign_attrs(units="K")
+    ),
     "variable order differs": lambda d: d[["u", "t"]],
     "variable 'u' is only in the first": lambda d: d[["t"]],
     "has dims ('time', 'x') against ('x', 'time')": lambda d: d.transpose(),

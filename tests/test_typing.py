@@ -22,18 +22,39 @@ class Producer:
     """An array of another library, known only through DLPack."""
 
     def __init__(self, values):
-        self.__dlpack__, self.__dlpack_device__ = values.__dlpack__, values.__dlpack_device__
+        self.values = values
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.values.__dlpack_device__()
 
 
 EYE = np.eye(2)
-INPUTS = [EYE, jnp.asarray(EYE), Producer(EYE), EYE.tolist(), ((1, 0), (0, 1.0)), list(EYE), "[[1.0, 0], [0, 1]]", xjax.io.to_json(EYE).encode()]
+INPUTS = [
+    EYE,
+    jnp.asarray(EYE),
+    Producer(EYE),
+    EYE.tolist(),
+    ((1, 0), (0, 1.0)),
+    list(EYE),
+    "[[1.0, 0], [0, 1]]",
+    xjax.io.to_json(EYE).encode(),
+]
 
 
 @pytest.mark.parametrize("value", INPUTS, ids=lambda x: type(x).__name__)
-@pytest.mark.parametrize("annotation", [Array, Array[2, 2], Annotated[jax.Array, Array["x", "x"]]], ids=str)
+@pytest.mark.parametrize(
+    "annotation", [Array, Array[2, 2], Annotated[jax.Array, Array["x", "x"]]], ids=str
+)
 def test_a_field_takes_any_kind_of_array_and_gives_a_jax_one(annotation, value):
     result = validate(annotation, value)
-    assert isinstance(result, jax.Array) and result.dtype == np.float32 and result.tolist() == EYE.tolist()
+    assert (
+        isinstance(result, jax.Array)
+        and result.dtype == np.float32
+        and result.tolist() == EYE.tolist()
+    )
 
 
 def test_a_jax_array_is_not_copied():
@@ -65,7 +86,9 @@ def test_an_image_is_never_scrambled_unless_asked():
         validate(Array[3, 224, 224], image)
     with pytest.raises(ValueError, match=r"Options\(reshape=True\)"):
         validate(Array[3, 224, 224], image.ravel())
-    np.testing.assert_array_equal(validate(Array[224, 224, 3, Options(reshape=True)], image.ravel()), image)
+    np.testing.assert_array_equal(
+        validate(Array[224, 224, 3, Options(reshape=True)], image.ravel()), image
+    )
 
 
 @pytest.mark.parametrize(
@@ -102,12 +125,29 @@ def test_lists_take_the_declared_dtype():
 
 def test_dims_in_another_order_are_transposed_by_name():
     data = weather()
-    assert_same(validate(DataArray["lon":6, ..., "time"], data.wind), data.wind.transpose("lon", ..., "time"))
-    fields = validate(Dataset["height" : DataArray["lon", "lat"], "temp" : DataArray[..., Options(units="K")]], data)
+    assert_same(
+        validate(DataArray["lon":6, ..., "time"], data.wind),
+        data.wind.transpose("lon", ..., "time"),
+    )
+    fields = validate(
+        Dataset["height" : DataArray["lon", "lat"], "temp" : DataArray[..., Options(units="K")]],
+        data,
+    )
     assert_same(fields, data.assign(height=data.height.T))
 
 
-@pytest.mark.parametrize("make", [lambda: Array[..., ...], lambda: Array[1.5], lambda: DataArray[3], lambda: DataArray["x", "x"], lambda: Dataset["t"], lambda: Array["n", Options(reshape=True)], lambda: Array[2][2]])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Array[..., ...],
+        lambda: Array[1.5],
+        lambda: DataArray[3],
+        lambda: DataArray["x", "x"],
+        lambda: Dataset["t"],
+        lambda: Array["n", Options(reshape=True)],
+        lambda: Array[2][2],
+    ],
+)
 def test_a_malformed_annotation_is_refused(make):
     with pytest.raises(TypeError):
         make()
@@ -122,11 +162,15 @@ class Request(pydantic.BaseModel):
 
 def test_a_model_round_trips_through_json():
     weights = jnp.array([[np.nan], [np.inf]], "bfloat16")
-    request = Request(weights=weights, field=series(units="K"), state=series().to_dataset(), more=[[1]])
+    request = Request(
+        weights=weights, field=series(units="K"), state=series().to_dataset(), more=[[1]]
+    )
     back = Request.model_validate_json(request.model_dump_json())
     assert xjax.tree.diff(dict(back), dict(request)) == "" and back.field.identical(request.field)
     assert repr(back.weights) == repr(weights) and request.model_dump()["weights"] is weights
-    assert xjax.io.from_json(json.loads(request.model_dump_json())["state"]).identical(request.state)
+    assert xjax.io.from_json(json.loads(request.model_dump_json())["state"]).identical(
+        request.state
+    )
 
 
 def test_the_json_schema_describes_what_is_accepted_and_written():
@@ -141,13 +185,17 @@ def test_the_json_schema_describes_what_is_accepted_and_written():
 
 
 @checked
-def project(field: DataArray["lat", "lon"], basis: "Array['lon', 'k']", scale: Array[()] | None = None) -> Array["lat", "k"]:
+def project(
+    field: DataArray["lat", "lon"], basis: "Array['lon', 'k']", scale: Array[()] | None = None
+) -> Array["lat", "k"]:
     return field.data @ basis if scale is None else (field.data @ basis).T
 
 
 def test_checked_shares_names_across_arguments_and_result():
     height = weather().height
-    np.testing.assert_allclose(project(height.T, np.ones((6, 2)), None)[:, 0], height.sum("lon"), rtol=1e-6)
+    np.testing.assert_allclose(
+        project(height.T, np.ones((6, 2)), None)[:, 0], height.sum("lon"), rtol=1e-6
+    )
     with pytest.raises(TypeError, match=r"'basis'.*'lon' is 5 here but 6 in the argument 'field'"):
         project(height, np.ones((5, 2)))
     with pytest.raises(ValueError, match=r"the result.*'lat' is 2 here but 4"):
@@ -158,12 +206,17 @@ def test_checked_looks_inside_containers_and_varargs():
     Row = Array["n"]
 
     @checked
-    def gather(pair: "tuple[Row, int]", *rest: Row, other: "Unknown" = 0, **named: Row) -> dict[str, list[Row]]:
+    def gather(
+        pair: "tuple[Row, int]", *rest: Row, other: "Unknown" = 0, **named: Row
+    ) -> dict[str, list[Row]]:
         return {"all": [pair[0], *rest, *named.values()]}
 
     two, three = jnp.ones(2), jnp.ones(3)
     assert len(gather((two, 1), two, a=two)["all"]) == 3
-    for call, words in ((lambda: gather((two, 1), three), r"'rest'\[0\]"), (lambda: gather((two, 1), a=three), r"\['a'\]")):
+    for call, words in (
+        (lambda: gather((two, 1), three), r"'rest'\[0\]"),
+        (lambda: gather((two, 1), a=three), r"\['a'\]"),
+    ):
         with pytest.raises(ValueError, match=words):
             call()
 

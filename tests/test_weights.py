@@ -17,7 +17,9 @@ GRIDS = {
 @pytest.mark.parametrize("name", GRIDS)
 def test_latitude_weights_are_cell_areas_with_mean_one(name):
     points, edges = GRIDS[name]
-    areas = np.abs([scipy.integrate.quad(np.cos, *np.deg2rad(edges[i : i + 2]))[0] for i in range(len(points))])
+    areas = np.abs(
+        [scipy.integrate.quad(np.cos, *np.deg2rad(edges[i : i + 2]))[0] for i in range(len(points))]
+    )
     weights = xjax.weights.latitude(xr.Dataset(coords={"lat": points}))
     xr.testing.assert_allclose(weights, xr.DataArray(areas / areas.mean(), {"lat": points}))
 
@@ -25,7 +27,9 @@ def test_latitude_weights_are_cell_areas_with_mean_one(name):
 def test_order_radians_and_tracing_make_no_difference():
     points = np.array([10.0, 11, 13])
     want = xjax.weights.latitude(xr.Dataset(coords={"lat": points})).values
-    np.testing.assert_allclose(xjax.weights.latitude(xr.Dataset(coords={"lat": points[[1, 2, 0]]})), want[[1, 2, 0]])
+    np.testing.assert_allclose(
+        xjax.weights.latitude(xr.Dataset(coords={"lat": points[[1, 2, 0]]})), want[[1, 2, 0]]
+    )
     in_radians = xr.Dataset(coords={"lat": ("y", np.deg2rad(points), {"units": "radians"})})
     np.testing.assert_allclose(xjax.weights.latitude(in_radians), want)
     traced = jax.jit(lambda lat: xjax.weights.latitude(xr.Dataset(coords={"lat": ("y", lat)})))
@@ -33,9 +37,14 @@ def test_order_radians_and_tracing_make_no_difference():
     assert xjax.weights.latitude(xr.Dataset(coords={"lat": [5]})) == 1
 
 
-@pytest.mark.parametrize(("name", "attrs", "dim"), [("Latitude", {}, None), ("Y", {"units": "degree_north"}, None), ("row", {}, "row")])
+@pytest.mark.parametrize(
+    ("name", "attrs", "dim"),
+    [("Latitude", {}, None), ("Y", {"units": "degree_north"}, None), ("row", {}, "row")],
+)
 def test_latitude_is_found_by_name_units_or_request(name, attrs, dim):
-    array = xr.DataArray(np.ones((2, 3)), {name: (name, [0, 10], attrs), "lon": [1, 2, 3]}, (name, "lon"))
+    array = xr.DataArray(
+        np.ones((2, 3)), {name: (name, [0, 10], attrs), "lon": [1, 2, 3]}, (name, "lon")
+    )
     assert xjax.weights.latitude(array, dim=dim).dims == (name,)
 
 
@@ -54,5 +63,7 @@ def test_a_grid_that_has_no_such_weights_is_refused(coords, words):
 
 
 def test_level_weights_are_pressure_over_its_mean():
-    weights = xjax.weights.level(xr.Dataset(coords={"p": ("p", [1000, 500, 300], {"units": "hPa"})}))
+    weights = xjax.weights.level(
+        xr.Dataset(coords={"p": ("p", [1000, 500, 300], {"units": "hPa"})})
+    )
     np.testing.assert_allclose(weights.sel(p=[300, 1000]), [0.5, 1000 / 600])

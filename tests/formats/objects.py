@@ -24,7 +24,7 @@ ARRAYS = {
     "empty": jnp.zeros((2, 0, 3)),
     "dates": np.array(["2020-01-01T00:00:00.000000001", "NaT"], "M8[ns]"),
     "durations": np.array([1, "NaT"], "m8[ns]"),
-    "text": np.array(["NaN", "", "\N{SNOWMAN}\\\"]"]),
+    "text": np.array(["NaN", "", '\N{SNOWMAN}\\"]']),
     "bytes": np.array([b"\xff", b"ab"]),
     "transposed": np.arange(6.0).reshape(2, 3).T,
 }
@@ -35,7 +35,11 @@ ATTRS = {
     "numbers": [1, 1.0, True, None, float("inf"), 2**70, 1j],
     "numpy": (np.float32(0.1), np.int8(3), np.arange(3.0), np.datetime64("2020", "D")),
     "$array": {"$tuple": [1], 2: b"\x00"},
-    "when": [datetime.datetime(2020, 1, 2, 3), datetime.date(2020, 1, 2), datetime.timedelta(1, 2, 3)],
+    "when": [
+        datetime.datetime(2020, 1, 2, 3),
+        datetime.date(2020, 1, 2),
+        datetime.timedelta(1, 2, 3),
+    ],
     "pandas": [pd.Timestamp("2020", tz="Europe/Paris"), pd.Timedelta(5, "ns")],
 }
 
@@ -70,7 +74,13 @@ def stored():
             "nothing": ("empty", jnp.zeros(0, "int32")),
             "name": ("y", ["caf\N{LATIN SMALL LETTER E WITH ACUTE}", ""]),
         },
-        {"y": ["b", "a"], "x": [3, 1, 2], "time": hours(), "zoned": hours("Europe/Paris"), "model": LABELS["cftime"]()},
+        {
+            "y": ["b", "a"],
+            "x": [3, 1, 2],
+            "time": hours(),
+            "zoned": hours("Europe/Paris"),
+            "model": LABELS["cftime"](),
+        },
         ATTRS,
     )
     return dataset.stack(cell=["y", "x"]).assign_coords(height=("time", jnp.arange(3.0)))

@@ -40,15 +40,27 @@ BAD_JSON = [
     (array(dtype="int8", data=(1, 1.5)), r"At data\[1\]"),
     (array(data=(1, 1e39)), r"At data\[1\]: .*does not fit float32"),
     (array(dtype="<U1", data=("a", "bc")), r"At data\[1\]: expected text that fits"),
-    (array(dtype="datetime64[ns]", data=("2020", "9999")), "(?i)out of (the range|bounds)|overflow"),
+    (
+        array(dtype="datetime64[ns]", data=("2020", "9999")),
+        "(?i)out of (the range|bounds)|overflow",
+    ),
     (array(dtype="datetime64[ns]", data=("2020", "now")), r"At data\[1\]"),
     (edited(lambda t, v: t.update(xjax=2)), "JSON format version 2.*Upgrade"),
-    (edited(lambda t, v: v["t"]["values"]["$array"].update(shape=[2], data=[1, 2])), r"At variables\[\d\].*'x' has size"),
+    (
+        edited(lambda t, v: v["t"]["values"]["$array"].update(shape=[2], data=[1, 2])),
+        r"At variables\[\d\].*'x' has size",
+    ),
     (edited(lambda t, v: v["t"]["values"]["$array"].update(data=[1])), r"\('t'\)\.values\.data"),
     (edited(lambda t, v: v["t"].update(dims=[])), r"\('t'\).*an axis for each"),
     (edited(lambda t, v: v["t"].update(name="x")), "used twice"),
-    (edited(lambda t, v: t.update(attrs={"a": {"$pickle": ""}})), r"At attrs\.a: '\$pickle' is not a known tag"),
-    ('{"data_vars": {"t": {"dims": ["x", "y"], "data": [[1], [2, 3]]}}}', r"At data_vars\['t'\]\.data\[1\]"),
+    (
+        edited(lambda t, v: t.update(attrs={"a": {"$pickle": ""}})),
+        r"At attrs\.a: '\$pickle' is not a known tag",
+    ),
+    (
+        '{"data_vars": {"t": {"dims": ["x", "y"], "data": [[1], [2, 3]]}}}',
+        r"At data_vars\['t'\]\.data\[1\]",
+    ),
     ('{"dims": {"x": 2}, "data_vars": {"t": {"dims": ["x"], "data": [1]}}}', "At dims.*disagree"),
 ]
 
@@ -60,7 +72,9 @@ def test_bad_json_gets_an_error_that_says_where(text, words):
 
 
 def dense(**fields):
-    return object_class()(dense={"buffer": bytes(8), "shape": [2], "dtype": "<f4", **fields}).SerializeToString()
+    return object_class()(
+        dense={"buffer": bytes(8), "shape": [2], "dtype": "<f4", **fields}
+    ).SerializeToString()
 
 
 BAD_PROTOBUF = [
@@ -92,7 +106,11 @@ def test_every_truncation_of_a_labelled_message_is_refused():
 HUGE = [
     (io.from_json, array(shape=(10**5, 10**5)), "max_"),
     (io.from_json, array(dtype="<U99999999", data=("", "")), "max_expansion"),
-    (io.from_json, json.dumps({"dims": ["x"], "data": ["a" * 20000] + [""] * 20000}), "max_expansion"),
+    (
+        io.from_json,
+        json.dumps({"dims": ["x"], "data": ["a" * 20000] + [""] * 20000}),
+        "max_expansion",
+    ),
     (io.from_json, "[" * 100000, "max_depth"),
     (io.from_protobuf, dense(shape=[2**30, 2**30]), "max_"),
 ]
@@ -110,7 +128,9 @@ def test_limits_are_checked_before_allocating(read, data, words):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("write", "read"), [(io.to_json, io.from_json), (io.to_protobuf, io.from_protobuf)])
+@pytest.mark.parametrize(
+    ("write", "read"), [(io.to_json, io.from_json), (io.to_protobuf, io.from_protobuf)]
+)
 def test_limits_can_be_adjusted(write, read):
     data = write(series(nested=[[[[[[[[[[1]]]]]]]]]]))
     assert read(data, max_bytes=len(data), max_depth=20).attrs["nested"]
@@ -120,14 +140,59 @@ def test_limits_can_be_adjusted(write, read):
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)
-WORDS = st.sampled_from(["data", "index", "stack", "level", "traced", "cell", "time", "DataArray", "Variable", "array", "<U3", "int8", "bool", "complex64", "datetime64[D]", "NaN", "UTC"])
-KEYS = st.sampled_from(["$array", "$tuple", "$objects", "$zoned", "$dict", "$scalar", "$cftime", "dims", "data", "dtype", "shape"])
-JUNK = st.recursive(SCALARS | WORDS, lambda x: st.lists(x, max_size=3) | st.dictionaries(KEYS, x, max_size=2), max_leaves=5)
-SEEDS = [io.to_json(stored()), io.to_json(np.ones((2, 2))), json.dumps(series().to_dataset().to_dict()), json.dumps(series().to_dict())]
+WORDS = st.sampled_from(
+    [
+        "data",
+        "index",
+        "stack",
+        "level",
+        "traced",
+        "cell",
+        "time",
+        "DataArray",
+        "Variable",
+        "array",
+        "<U3",
+        "int8",
+        "bool",
+        "complex64",
+        "datetime64[D]",
+        "NaN",
+        "UTC",
+    ]
+)
+KEYS = st.sampled_from(
+    [
+        "$array",
+        "$tuple",
+        "$objects",
+        "$zoned",
+        "$dict",
+        "$scalar",
+        "$cftime",
+        "dims",
+        "data",
+        "dtype",
+        "shape",
+    ]
+)
+JUNK = st.recursive(
+    SCALARS | WORDS,
+    lambda x: st.lists(x, max_size=3) | st.dictionaries(KEYS, x, max_size=2),
+    max_leaves=5,
+)
+SEEDS = [
+    io.to_json(stored()),
+    io.to_json(np.ones((2, 2))),
+    json.dumps(series().to_dataset().to_dict()),
+    json.dumps(series().to_dict()),
+]
 
 
 def places(tree):
-    for key in range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ():
+    for key in (
+        range(len(tree)) if isinstance(tree, list) else tree if isinstance(tree, dict) else ()
+    ):
         yield tree, key
         yield from places(tree[key])
 
@@ -160,7 +225,9 @@ MESSAGES = [io.to_protobuf(stored()), io.to_protobuf(np.ones((2, 2)))]
 
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=400)
-@given(st.sampled_from(MESSAGES), st.randoms(use_true_random=False), st.binary(min_size=1, max_size=2))
+@given(
+    st.sampled_from(MESSAGES), st.randoms(use_true_random=False), st.binary(min_size=1, max_size=2)
+)
 def test_damaged_protobuf_is_read_or_refused_never_crashes(seed, random, junk):
     at = random.randrange(len(seed))
     read_or_refuse(io.from_protobuf, seed[:at] + junk + seed[at + len(junk) :])
@@ -181,4 +248,6 @@ def test_a_missing_extra_says_what_to_install():
             except ImportError as error:
                 print(error)
     """)
-    assert [f"pip install {name}`" in printed for name in ("orjson", "protobuf", "dm-haiku")] == [True] * 3
+    assert [f"pip install {name}`" in printed for name in ("orjson", "protobuf", "dm-haiku")] == [
+        True
+    ] * 3

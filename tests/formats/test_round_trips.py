@@ -54,7 +54,9 @@ def test_arrays_come_back_exactly(again, name):
 def test_labels_come_back_exactly(again, kind):
     dataset = series().assign_coords(x=LABELS[kind](), other=("x", LABELS[kind]())).to_dataset()
     assert_same_object(again(dataset), dataset)
-    assert getattr(again(dataset).indexes["x"], "freq", None) == getattr(dataset.indexes["x"], "freq", None)
+    assert getattr(again(dataset).indexes["x"], "freq", None) == getattr(
+        dataset.indexes["x"], "freq", None
+    )
     assert xjax.tree.diff(again(dataset.isel(x=[])), dataset.isel(x=[])) == ""
 
 
@@ -105,9 +107,13 @@ def test_a_tracer_cannot_be_written():
         jax.jit(io.to_json)(jnp.ones(2))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
 def test_text_is_read_as_people_save_it(encoding):
-    text = json.dumps(json.loads(io.to_json(stored())), indent="\t", ensure_ascii=False).replace("\n", "\r\n")
+    text = json.dumps(json.loads(io.to_json(stored())), indent="\t", ensure_ascii=False).replace(
+        "\n", "\r\n"
+    )
     assert_same_object(io.from_json(text.encode(encoding)), stored())
     assert_same_object(io.from_json("\ufeff" + text), stored())
 
@@ -116,13 +122,21 @@ def by_orjson(fields):
     return pytest.importorskip("orjson").dumps(fields)
 
 
-@pytest.mark.parametrize("dump", [dict, by_orjson, lambda fields: json.dumps(fields, default=str)], ids=["dict", "orjson", "json"])
+@pytest.mark.parametrize(
+    "dump",
+    [dict, by_orjson, lambda fields: json.dumps(fields, default=str)],
+    ids=["dict", "orjson", "json"],
+)
 def test_what_to_dict_gives_is_read(dump):
-    dataset = weather().assign(name=("level", ["a", "2020-01-01", "NaN"]), ok=weather().lat > 0, count=3)
+    dataset = weather().assign(
+        name=("level", ["a", "2020-01-01", "NaN"]), ok=weather().lat > 0, count=3
+    )
     for obj in (dataset, dataset.sst, dataset.isel(level=[]).drop_vars("name")):
         xr.testing.assert_identical(xjax.to_numpy(io.from_json(dump(obj.to_dict()))), obj)
 
 
 def test_nested_lists_are_read():
-    assert_exact(io.from_json("[[1, 2.5], [null, -Infinity]]"), jnp.array([[1, 2.5], [np.nan, -np.inf]]))
+    assert_exact(
+        io.from_json("[[1, 2.5], [null, -Infinity]]"), jnp.array([[1, 2.5], [np.nan, -np.inf]])
+    )
     assert_exact(io.from_json(b"[1, 2]"), jnp.array([1, 2]))

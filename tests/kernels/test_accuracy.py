@@ -20,7 +20,9 @@ PRESSURE[RNG.random(20000) < 0.05] = np.nan
 
 @pytest.mark.parametrize("name", ["sum", "mean", "std", "var"])
 def test_rolling_is_accurate_in_float32_on_a_large_offset(name):
-    got = getattr(xr.DataArray(jnp.asarray(PRESSURE), dims="t").rolling(t=30, min_periods=20), name)()
+    got = getattr(
+        xr.DataArray(jnp.asarray(PRESSURE), dims="t").rolling(t=30, min_periods=20), name
+    )()
     windows = np.lib.stride_tricks.sliding_window_view(PRESSURE.astype(float), 30)
     want = getattr(np, "nan" + name)(windows, axis=1)
     np.testing.assert_allclose(got.values[29:], want, rtol=3e-6)
@@ -28,7 +30,9 @@ def test_rolling_is_accurate_in_float32_on_a_large_offset(name):
 
 def test_rolling_exp_is_accurate_in_float32_on_a_large_offset():
     got = xr.DataArray(jnp.asarray(PRESSURE[:500]), dims="t").rolling_exp(t=9).std()
-    np.testing.assert_allclose(got, pd.Series(PRESSURE[:500].astype(float)).ewm(span=9).std(), rtol=1e-4)
+    np.testing.assert_allclose(
+        got, pd.Series(PRESSURE[:500].astype(float)).ewm(span=9).std(), rtol=1e-4
+    )
 
 
 def test_a_large_group_is_accurate_in_float32():
@@ -45,12 +49,24 @@ def test_an_infinity_spoils_only_its_own_windows():
 
 
 @pytest.mark.thorough
-@given(st.integers(1, 9), st.integers(1, 20), st.booleans(), st.sampled_from(["sum", "max", "var"]), st.data())
+@given(
+    st.integers(1, 9),
+    st.integers(1, 20),
+    st.booleans(),
+    st.sampled_from(["sum", "max", "var"]),
+    st.data(),
+)
 def test_any_window_matches_pandas(length, size, center, name, data):
-    values = np.array(data.draw(st.lists(st.sampled_from([np.nan, 1.0, 2.5, -4.0]), min_size=length, max_size=length)))
+    values = np.array(
+        data.draw(
+            st.lists(st.sampled_from([np.nan, 1.0, 2.5, -4.0]), min_size=length, max_size=length)
+        )
+    )
     least = data.draw(st.integers(1, size))
     options = {"ddof": 1} if name == "var" else {}
-    rolled = xr.DataArray(jnp.asarray(values), dims="t").rolling(t=size, center=center, min_periods=least)
+    rolled = xr.DataArray(jnp.asarray(values), dims="t").rolling(
+        t=size, center=center, min_periods=least
+    )
     want = getattr(pd.Series(values).rolling(size, least, center), name)()
     np.testing.assert_allclose(getattr(rolled, name)(**options), want, rtol=1e-5, atol=1e-6)
 
@@ -72,7 +88,9 @@ def test_a_quantile_of_many_samples_matches_numpy():
 
 
 def test_seconds_a_century_on_survive_float32():
-    time = np.array(["1950", "2050-01-01T00:00:00", "2050-01-01T00:00:01", "2050-01-01T00:00:04"], "M8[ns]")
+    time = np.array(
+        ["1950", "2050-01-01T00:00:00", "2050-01-01T00:00:01", "2050-01-01T00:00:04"], "M8[ns]"
+    )
     array = xjax.to_jax(xr.DataArray([0.0, 0.0, np.nan, 4.0], {"time": time}))
     filled = array.interpolate_na("time", max_gap="4s")
     np.testing.assert_allclose(filled, [0, 0, 1, 4], rtol=1e-4)
@@ -96,13 +114,21 @@ def test_the_rate_of_rolling_exp_can_be_learned():
 def test_std_has_a_finite_gradient_where_the_data_is_constant():
     data = xr.DataArray([[1.0, 1.0], [np.nan, 2.0], [np.nan, np.nan]], dims=("x", "t"))
     weights = xr.DataArray([1.0, 3.0], dims="t")
-    for std in (lambda a: a.std("t"), lambda a: a.rolling(t=2, min_periods=1).std(), lambda a: a.weighted(weights).std("t")):
+    for std in (
+        lambda a: a.std("t"),
+        lambda a: a.rolling(t=2, min_periods=1).std(),
+        lambda a: a.weighted(weights).std("t"),
+    ):
         assert np.isfinite(xjax.grad(lambda a, std=std: std(a).sum())(data)).all()
 
 
 def test_x64_gives_numpys_dtypes_and_precision(x64):
     host = xr.DataArray(PRESSURE[:99].astype(float), {"t": np.arange(99)})
-    for f in (lambda a: a.rolling(t=5, min_periods=1).mean(), lambda a: a.polyfit("t", 3).polyfit_coefficients, lambda a: a.argmax("t")):
+    for f in (
+        lambda a: a.rolling(t=5, min_periods=1).mean(),
+        lambda a: a.polyfit("t", 3).polyfit_coefficients,
+        lambda a: a.argmax("t"),
+    ):
         got, want = jax.jit(f)(host), f(host)
         assert got.dtype == want.dtype
         np.testing.assert_allclose(got, want, rtol=1e-7)

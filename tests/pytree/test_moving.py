@@ -8,7 +8,12 @@ import xjax
 from tests.samples import needs_datatree, series
 
 MIXED = xr.Dataset(
-    {"t": ("x", [1.5, 2.5], {"units": "K"}), "n": ("x", [1, 2]), "ok": ("x", [True, False]), "id": ("x", ["a", "b"])},
+    {
+        "t": ("x", [1.5, 2.5], {"units": "K"}),
+        "n": ("x", [1, 2]),
+        "ok": ("x", [True, False]),
+        "id": ("x", ["a", "b"]),
+    },
     {"x": [0.1, 0.2], "depth": ("x", [0.3, 0.4])},
     {"title": "mixed"},
 )
@@ -16,7 +21,9 @@ MIXED = xr.Dataset(
 
 def test_to_jax_moves_numeric_data_and_casts_floats_only():
     moved = xjax.to_jax({"data": MIXED, "raw": np.ones(2), "text": "as is"}, dtype=jnp.bfloat16)
-    on_jax = {k: str(v.dtype) for k, v in moved["data"].variables.items() if isinstance(v.data, jax.Array)}
+    on_jax = {
+        k: str(v.dtype) for k, v in moved["data"].variables.items() if isinstance(v.data, jax.Array)
+    }
     assert on_jax == {"t": "bfloat16", "n": "int32", "ok": "bool"}
     assert (moved["raw"].dtype, moved["text"]) == (jnp.bfloat16, "as is")
     assert isinstance(MIXED.t.data, np.ndarray)
@@ -30,7 +37,9 @@ def test_to_numpy_gives_back_a_writable_equal_object():
     assert MIXED.t[0] == 1.5 and MIXED.t.attrs
 
 
-@pytest.mark.parametrize("values", [np.array([2**31]), np.array([-(2**31) - 1]), np.array([2**32], "uint64")], ids=str)
+@pytest.mark.parametrize(
+    "values", [np.array([2**31]), np.array([-(2**31) - 1]), np.array([2**32], "uint64")], ids=str
+)
 def test_integers_that_do_not_fit_are_refused(values):
     with pytest.raises(ValueError, match=r"'n'.*32 bits"):
         xjax.to_jax(xr.Dataset({"n": ("x", values)}))

@@ -25,7 +25,9 @@ def test_forward_and_reverse_derivatives():
     value, pull_back = jax.vjp(jax.checkpoint(square), DATA)
     xr.testing.assert_allclose(xjax.to_numpy(pull_back(value)[0]), 2 * DATA**3, rtol=1e-4)
     np.testing.assert_allclose(jax.grad(lambda a: (a**3).sum().data)(series()), [3, 12, 27])
-    np.testing.assert_allclose(xjax.unwrap(jax.jacobian(lambda a: (a**2).data)(series())), np.diag([2, 4, 6]))
+    np.testing.assert_allclose(
+        xjax.unwrap(jax.jacobian(lambda a: (a**2).data)(series())), np.diag([2, 4, 6])
+    )
 
 
 def test_numpy_data_passes_through_derivatives_of_the_identity():
@@ -55,21 +57,34 @@ def test_a_raw_tracer_meets_numpy_data_on_either_side():
 
 def test_big_endian_data_is_accepted():
     array = xr.DataArray(np.arange(3, dtype=">f4"), {"y": ("x", np.arange(3, dtype=">f8"))}, "x")
-    assert float(jax.jit(lambda a: (a * a.y).sum())(array)) == 5 == float((series().drop_vars("x") * array).sum()) - 3
+    assert (
+        float(jax.jit(lambda a: (a * a.y).sum())(array))
+        == 5
+        == float((series().drop_vars("x") * array).sum()) - 3
+    )
 
 
 @needs("iris_sample_data", "netCDF4")
-@pytest.mark.parametrize("options", [{}, {"use_cftime": True}, pytest.param({"chunks": {}}, marks=needs("dask"))], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"use_cftime": True}, pytest.param({"chunks": {}}, marks=needs("dask"))],
+    ids=str,
+)
 @pytest.mark.filterwarnings("ignore:.*use_cftime")
 def test_a_real_file_is_an_argument_as_it_is(options):
     from iris_sample_data import path
 
     def zonal_anomaly(ds):
-        return ds.assign(surface_temperature=ds.surface_temperature - ds.surface_temperature.mean("longitude"))
+        return ds.assign(
+            surface_temperature=ds.surface_temperature - ds.surface_temperature.mean("longitude")
+        )
 
     with xr.open_dataset(f"{path}/ostia_monthly.nc", **options) as ds:
         assert_same(jax.jit(zonal_anomaly)(ds), zonal_anomaly(ds.compute()), atol=2e-3)
-        assert float(xjax.losses.mse(xjax.to_jax(ds), ds, weights=xjax.weights.latitude(ds)).total) == 0
+        assert (
+            float(xjax.losses.mse(xjax.to_jax(ds), ds, weights=xjax.weights.latitude(ds)).total)
+            == 0
+        )
 
 
 @needs("netCDF4")

@@ -45,7 +45,23 @@ def test_equal_labels_in_new_objects_do_not_retrace_and_others_do():
     assert len(traces) == len(LABELS)
 
 
-ATTRS = [1, 1.0, True, "1", np.float32(1), np.nan, [1], (1,), np.ones(1), np.ones(2), {"a": [np.nan]}, None, datetime.date(2020, 1, 1), b"1", {1, 2}]
+ATTRS = [
+    1,
+    1.0,
+    True,
+    "1",
+    np.float32(1),
+    np.nan,
+    [1],
+    (1,),
+    np.ones(1),
+    np.ones(2),
+    {"a": [np.nan]},
+    None,
+    datetime.date(2020, 1, 1),
+    b"1",
+    {1, 2},
+]
 
 
 def test_attrs_are_told_apart_by_type_and_value_and_come_back_as_they_were():
@@ -86,7 +102,9 @@ def test_one_treedef_unflattens_the_leaves_of_another_order():
 @pytest.mark.parametrize("size", [3, 20000])
 def test_a_treedef_is_a_snapshot(size):
     def make():
-        return xr.DataArray(jnp.ones(size), {"depth": ("x", np.ones(size))}, "x", attrs={"flags": [1]})
+        return xr.DataArray(
+            jnp.ones(size), {"depth": ("x", np.ones(size))}, "x", attrs={"flags": [1]}
+        )
 
     scaled, array = jax.jit(lambda a: (a * a.depth).assign_attrs(a.attrs)), make()
     result = scaled(array)
@@ -111,7 +129,9 @@ def test_a_read_only_view_of_a_changing_array_is_watched():
 
 
 def test_a_large_coord_is_copied_once_and_shared():
-    array = xr.DataArray(jnp.ones((200, 200)), {"lat": (("y", "x"), np.ones((200, 200)))}, ("y", "x"))
+    array = xr.DataArray(
+        jnp.ones((200, 200)), {"lat": (("y", "x"), np.ones((200, 200)))}, ("y", "x")
+    )
     first, second = jax.jit(lambda a: a)(array), jax.jit(lambda a: -a)(array.copy(deep=True))
     assert first.lat.data is second.lat.data is xjax.to_jax(array).lat.data
 
@@ -167,7 +187,11 @@ def test_variables_are_pytrees():
         assert type(back) is type(variable) and back.identical(variable)
 
 
-@pytest.mark.parametrize("leaf", [None, 0, "name", object(), np.float32, np.ones((2, 2)), np.ones(4)], ids=lambda x: type(x).__name__)
+@pytest.mark.parametrize(
+    "leaf",
+    [None, 0, "name", object(), np.float32, np.ones((2, 2)), np.ones(4)],
+    ids=lambda x: type(x).__name__,
+)
 def test_any_object_is_a_leaf_that_prints_and_refuses_use(leaf):
     treedef = jax.tree.structure(xr.Dataset({"t": series()}))
     tree = treedef.unflatten([leaf])
@@ -184,11 +208,15 @@ def test_raw_vmap_points_to_the_named_one():
 
 
 def test_a_treedef_pickles_and_prints_briefly():
-    big = xr.Dataset({f"v{i}": labelled("cftime") for i in range(50)}, attrs={"range": np.arange(999)})
+    big = xr.Dataset(
+        {f"v{i}": labelled("cftime") for i in range(50)}, attrs={"range": np.arange(999)}
+    )
     treedef = jax.tree.structure(big.assign_coords(y=np.arange(9999)))
     assert pickle.loads(pickle.dumps(treedef)) == treedef
     assert len(repr(treedef)) < 600 and "v0(x)" in repr(treedef)
-    assert repr(jax.tree.structure(series(units="K"))) != repr(jax.tree.structure(series(units="m")))
+    assert repr(jax.tree.structure(series(units="K"))) != repr(
+        jax.tree.structure(series(units="m"))
+    )
 
 
 def test_tree_map_refuses_labels_that_differ():
@@ -203,7 +231,11 @@ def test_a_traced_attr_is_refused():
 
 @needs_datatree
 def test_a_datatree_crosses_jit_and_grad():
-    nodes = {"/": xr.Dataset(coords={"x": [10, 20, 30]}, attrs={"a": 1}), "sea/deep": series().to_dataset(), "air": (series() * 2).to_dataset()}
+    nodes = {
+        "/": xr.Dataset(coords={"x": [10, 20, 30]}, attrs={"a": 1}),
+        "sea/deep": series().to_dataset(),
+        "air": (series() * 2).to_dataset(),
+    }
     tree = xr.DataTree.from_dict(nodes, name="earth")
     assert jax.jit(lambda t: t)(tree).identical(tree)
     assert jax.jit(lambda t: t)(tree["sea/deep"]).t.x.values.tolist() == [10, 20, 30]

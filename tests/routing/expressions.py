@@ -48,7 +48,9 @@ def with_bounds(d):
 
 
 def noleap(d):
-    return d.assign_coords(time=xr.date_range("2021-02-10", periods=10, freq="7D", calendar="noleap", use_cftime=True))
+    return d.assign_coords(
+        time=xr.date_range("2021-02-10", periods=10, freq="7D", calendar="noleap", use_cftime=True)
+    )
 
 
 def whole(d):
@@ -260,7 +262,7 @@ FURTHER = {
     "shift_integers": lambda d: (whole(d).shift(time=-1), whole(d).shift(lon=1, fill_value=7)),
     "shift_traced_fill": lambda d: d.temp.shift(time=1, fill_value=one(d).data),
     **{f"pad_{mode}": lambda d, mode=mode: d.temp.pad(lat=(1, 5), lon=2, mode=mode) for mode in ("edge", "linear_ramp", "maximum", "mean", "median", "minimum", "symmetric", "wrap", "reflect")},
-    "pad_options": lambda d: (d.temp.pad(lon=2, mode="mean", stat_length={"lon": 2}), d.temp.pad(lon=2, mode="linear_ramp", end_values={"lon": (1, 2)}), d.temp.pad(lat=2, mode="reflect", reflect_type="odd")),
+    "pad_options": lambda d: (d.temp.pad(lon=2, mode="mean", stat_length={"lon": (2, 3)}), d.temp.pad(lon=2, mode="linear_ramp", end_values={"lon": (1, 2)}), d.temp.pad(lat=2, mode="reflect", reflect_type="odd")),
     "pad_each_side": lambda d: d.pad(lon=(1, 2), constant_values=(3.0, 4.0)),
     "rolling_count": lambda d: d.sst.rolling(time=3, min_periods=1).count(),
     "rolling_prod_min": lambda d: (d.sst.rolling(lon=3, min_periods=2).prod(), d.sst.rolling(lon=2, center=True, min_periods=1).min()),
@@ -269,7 +271,7 @@ FURTHER = {
     "rolling_median": lambda d: d.sst.rolling(time=3, min_periods=2).median(),
     "rolling_argmax": lambda d: d.temp.rolling(time=3).argmax(),
     "rolling_dataset": lambda d: d.rolling(time=2).mean(keep_attrs=False),
-    "rolling_integers": lambda d: (whole(d).rolling(time=3).sum(), (d.temp > 0).rolling(lon=2).mean()),
+    "rolling_integers": lambda d: (whole(d).rolling(time=3).sum(), (d.temp > 0).rolling(lon=2).sum()),
     "rolling_reduce": lambda d: d.sst.rolling(time=3, min_periods=1).reduce(np.nansum),
     "rolling_strided": lambda d: d.temp.rolling(time=3, lon=2).construct(time="a", lon="b", stride=2, fill_value=0),
     "rolling_exp_mean": lambda d: d.rolling_exp(time=4).mean(),

@@ -1,4 +1,5 @@
 import importlib.util
+import inspect
 
 import pytest
 import xarray as xr
@@ -8,7 +9,13 @@ from tests.samples import weather
 from xjax.testing import assert_traceable
 
 # What NumPy-backed xarray needs in order to give an answer at all.
-NEEDED_FOR_THE_ANSWER = {"rank": "bottleneck", "ffill": "bottleneck", "bfill": "bottleneck", "rolling_exp": "numbagg"}
+NEEDED_FOR_THE_ANSWER = {
+    "rank": "bottleneck",
+    "ffill": "bottleneck",
+    "bfill": "bottleneck",
+    "interpolate_na_time": "bottleneck",
+    "rolling_exp": "numbagg",
+}
 # Dates are fitted as nanoseconds since 1970, and float32 loses digits in evaluating that line.
 TOLERANCES = {"detrend_over_dates": 1e-3}
 
@@ -19,12 +26,17 @@ def check(name, expression):
             pytest.skip(f"the NumPy answer needs {module}")
     if name == "cumulative" and not hasattr(xr.DataArray, "cumulative"):
         pytest.skip("this xarray has no cumulative")
-    # flox orders dims its own way; xjax follows xarray's own code, whatever is installed.
-    with xr.set_options(use_flox=False):
+    if name == "cov_weighted" and "weights" not in inspect.signature(xr.cov).parameters:
+        pytest.skip("this xarray's cov takes no weights")
+    # The accelerators disagree with xarray's own code in corners, and xjax follows the latter.
+    accelerated = name.startswith(tuple(NEEDED_FOR_THE_ANSWER))
+    with xr.set_options(use_flox=False, use_bottleneck=accelerated, use_numbagg=False):
         assert_traceable(expression, weather(), rtol=TOLERANCES.get(name))
 
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "error:Explicitly requested dtype")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::RuntimeWarning", "error:Explicitly requested dtype"
+)
 
 
 @pytest.mark.parametrize("name", EVERYDAY)

@@ -44,7 +44,9 @@ def test_a_result_goes_straight_to_a_plot(dtype):
 
 def test_tracers_print():
     printed = []
-    jax.jit(lambda d: printed.extend([repr(d), repr(d.sst), d._repr_html_(), d.sst._repr_html_()]))(weather())
+    jax.jit(lambda d: printed.extend([repr(d), repr(d.sst), d._repr_html_(), d.sst._repr_html_()]))(
+        weather()
+    )
     assert all("traced float32" in text for text in printed)
 
 

@@ -40,7 +40,9 @@ def test_very_uneven_groups_are_not_padded_to_the_largest():
     labels = np.concatenate([np.zeros(2000, int), np.arange(1, 501)])
     host = xr.DataArray(np.random.default_rng(0).normal(size=2500), {"g": ("x", labels)}, "x")
     grouped_std = jax.jit(lambda a: a.groupby("g").std())
-    np.testing.assert_allclose(grouped_std(host), host.to_series().groupby(labels).std(ddof=0), atol=1e-5)
+    np.testing.assert_allclose(
+        grouped_std(host), host.to_series().groupby(labels).std(ddof=0), atol=1e-5
+    )
     assert temporary_bytes(grouped_std, host) < 20 * 4 * host.size
 
 
@@ -67,7 +69,10 @@ WEIGHTS = np.linspace(1, 2, 4, dtype="float32")
 SAME_PROGRAM = {
     "arithmetic": (lambda a, b: (a - b) ** 2 / 3 + a, lambda a, b: (a - b) ** 2 / 3 + a),
     "ufunc": (lambda a, b: np.sqrt(a * a + np.exp(b)), lambda a, b: jnp.sqrt(a * a + jnp.exp(b))),
-    "mean": (lambda a, b: (a * b).mean(["lat", "lon"], skipna=False), lambda a, b: (a * b).mean((1, 2))),
+    "mean": (
+        lambda a, b: (a * b).mean(["lat", "lon"], skipna=False),
+        lambda a, b: (a * b).mean((1, 2)),
+    ),
     "nanmean": (lambda a, b: (a + b).mean("time"), lambda a, b: jnp.nanmean(a + b, 0)),
     "nanmax": (lambda a, b: (a + b).max("lon"), lambda a, b: jnp.nanmax(a + b, 2)),
     "std": (lambda a, b: (a + b).std("lon", skipna=False), lambda a, b: (a + b).std(2)),

@@ -30,7 +30,9 @@ def test_a_name_that_xarray_has_dropped_breaks_only_its_own_operation():
         except ValueError as error:
             print(error)
     """)
-    assert re.match(r"2.0\nDataArray.interpolate_na .* has no 'missing:interp_na'.*\nUpgrade xjax", printed)
+    assert re.match(
+        r"2.0\nDataArray.interpolate_na .* has no 'missing:interp_na'.*\nUpgrade xjax", printed
+    )
 
 
 def test_names_imported_before_xjax_work_and_no_extra_is_imported():
@@ -59,7 +61,12 @@ def test_kernels_need_no_optional_package():
         for b in a.ffill("x"), a.rank("x"), a.rolling_exp(x=1.0, window_type="com").sum(), a.fillna(2).interp(x=[0.5]):
             print(b.values.tolist())
     """)
-    assert printed.split("\n")[:4] == ["[4.0, 4.0, 1.0]", "[2.0, nan, 1.0]", "[4.0, 2.0, 2.0]", "[3.0]"]
+    assert printed.split("\n")[:4] == [
+        "[4.0, 4.0, 1.0]",
+        "[2.0, nan, 1.0]",
+        "[4.0, 2.0, 2.0]",
+        "[3.0]",
+    ]
 
 
 def test_callbacks_see_plain_jax_arrays():
@@ -74,7 +81,12 @@ def test_callbacks_see_plain_jax_arrays():
 
     def everything(d):
         d.map(note).pipe(lambda x: note(x.temp))
-        d.reduce(total, "lon"), d.coarsen(lon=2).reduce(lambda a, axis: a.sum(axis) if isinstance(a, np.ndarray) else total(a, axis))
+        (
+            d.reduce(total, "lon"),
+            d.coarsen(lon=2).reduce(
+                lambda a, axis: a.sum(axis) if isinstance(a, np.ndarray) else total(a, axis)
+            ),
+        )
         d.temp.rolling(lon=2).reduce(total), d.temp.groupby("time.month").reduce(total)
         return xr.apply_ufunc(note, d.temp.quantile(0.5, "time")).data
 
@@ -103,14 +115,22 @@ def public_methods():
         helpers = obj.groupby("time.month"), obj.resample(time="MS"), obj.rolling(time=2)
         objects += map(type, (*helpers, obj.coarsen(time=2), obj.weighted(data.height)))
     methods = {name for cls in objects for name in dir(cls) if callable(getattr(cls, name))}
-    functions = {name for name in xr.__all__ if callable(getattr(xr, name)) and name.islower()}
+    functions = {
+        name for name in xr.__all__ if callable(getattr(xr, name, None)) and name.islower()
+    }
     # Accessors that other packages register are classes, and not xarray's own.
-    accessors = {name for cls in objects for name in dir(cls) if isinstance(getattr(cls, name), type)}
+    accessors = {
+        name for cls in objects for name in dir(cls) if isinstance(getattr(cls, name), type)
+    }
     return {name for name in (methods - accessors) | functions if not name.startswith("_")}
 
 
 def test_the_manual_classifies_every_public_method_of_xarray():
-    rows = [line.split("|") for line in OPERATIONS.read_text("utf-8").splitlines() if line.startswith("| `")]
+    rows = [
+        line.split("|")
+        for line in OPERATIONS.read_text("utf-8").splitlines()
+        if line.startswith("| `")
+    ]
     assert {row[2].strip() for row in rows} == {"works", "works eagerly only", "refused"}
     classified = {name for row in rows for name in re.findall(r"`(?:\w+\.)?(\w+)`", row[1])}
     assert sorted(public_methods() - classified) == []

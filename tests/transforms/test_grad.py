@@ -8,7 +8,9 @@ from tests.samples import assert_same, series
 
 
 def test_the_gradient_of_a_dataset_has_its_labels():
-    ds = xr.Dataset({"v": series(units="K"), "u": series(), "id": ("x", list("abc"))}, attrs={"a": 1})
+    ds = xr.Dataset(
+        {"v": series(units="K"), "u": series(), "id": ("x", list("abc"))}, attrs={"a": 1}
+    )
     value, gradient = jax.jit(xjax.value_and_grad(lambda d: (d.u * d.v**2).sum()))(ds)
     assert isinstance(value, xr.DataArray) and float(value) == 36
     assert_same(gradient, ds.copy(data={"v": [2.0, 8, 18], "u": [1.0, 4, 9], "id": list("abc")}))
@@ -38,7 +40,9 @@ def test_integer_data_needs_allow_int():
     ds = xr.Dataset({"t": series(), "n": series(dtype="int32")})
     with pytest.raises(TypeError, match="allow_int"):
         xjax.grad(lambda d: d.t.sum())(ds)
-    np.testing.assert_array_equal(xjax.grad(lambda d: (d.t * d.n).sum(), allow_int=True)(ds).t, [1, 2, 3])
+    np.testing.assert_array_equal(
+        xjax.grad(lambda d: (d.t * d.n).sum(), allow_int=True)(ds).t, [1, 2, 3]
+    )
 
 
 def test_a_result_that_is_not_a_scalar_is_named():

@@ -21,7 +21,11 @@ def dynamic(f, names="time", **options):
 def with_extras(array):
     time = array.time.values
     bounds = np.stack([time, time + np.timedelta64(1, "h")], -1)
-    return array.to_dataset().assign(time_bnds=(("time", "nv"), bounds)).assign_coords(tag=("time", [str(t)[:13] for t in time]))
+    return (
+        array.to_dataset()
+        .assign(time_bnds=(("time", "nv"), bounds))
+        .assign_coords(tag=("time", [str(t)[:13] for t in time]))
+    )
 
 
 MOVES = {
@@ -85,7 +89,9 @@ def test_labels_of_any_kind_can_be_dynamic(kind):
         a, b = (dated(seed=seed).assign_coords(time=KINDS[kind](i)) for seed in (0, 1))
         got, want = f(a, b), moves(a, b)
         assert_same(got, want)
-        assert got.time.dtype == want.time.dtype and type(got.indexes["time"]) is type(want.indexes["time"])
+        assert got.time.dtype == want.time.dtype and type(got.indexes["time"]) is type(
+            want.indexes["time"]
+        )
     assert len(traces) == 1
 
 
@@ -153,7 +159,9 @@ READS = {
 def test_reading_a_dynamic_label_is_an_error_with_the_fix(name):
     with pytest.raises((ValueError, AttributeError, TypeError)) as error:
         dynamic(READS[name])[0](dated())
-    assert "The values of 'time' cannot be read" in message_of(error) and "pass it as data" in message_of(error)
+    assert "The values of 'time' cannot be read" in message_of(
+        error
+    ) and "pass it as data" in message_of(error)
 
 
 def test_a_swallowed_refusal_still_raises():
@@ -248,7 +256,9 @@ def test_it_composes_with_grad_outside():
 def test_a_datatree_has_dynamic_labels_too():
     f, traces = dynamic(lambda tree: tree.isel(time=slice(1, None)))
     for start in STARTS:
-        tree = xr.DataTree.from_dict({"/": dated(start).to_dataset(), "child": dated(start, seed=1).to_dataset()})
+        tree = xr.DataTree.from_dict(
+            {"/": dated(start).to_dataset(), "child": dated(start, seed=1).to_dataset()}
+        )
         assert f(tree).identical(tree.isel(time=slice(1, None)))
     assert len(traces) == 1
 
@@ -258,7 +268,9 @@ def test_recompiles_from_labels_warn_once_with_the_fix():
         return batch * params
 
     f = xjax.jit(step)
-    with pytest.warns(UserWarning, match=r"(?s)step.*batch: coord 'time' differs.*dynamic='time'") as caught:
+    with pytest.warns(
+        UserWarning, match=r"(?s)step.*batch: coord 'time' differs.*dynamic='time'"
+    ) as caught:
         for year in range(2000, 2010):
             f(2.0, dated(str(year)))
     assert len(caught) == 1
@@ -289,7 +301,9 @@ def test_a_device_as_an_argument_is_named(names):
     def place(data, device):
         return jax.device_put(data, device)
 
-    with pytest.raises(TypeError, match=r"(?s)argument device of place is a \w*Device.*static_argnames='device'"):
+    with pytest.raises(
+        TypeError, match=r"(?s)argument device of place is a \w*Device.*static_argnames='device'"
+    ):
         xjax.jit(place, dynamic=names)(dated(), jax.devices()[0])
     fixed = xjax.jit(place, dynamic=names, static_argnames="device")
     assert_same(fixed(dated(), jax.devices()[0]), dated())

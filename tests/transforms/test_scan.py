@@ -15,7 +15,9 @@ FORCING = DATA[["temp", "height"]].transpose("lon", "time", ...)
 
 def step(state, forcing, rate=0.5):
     # The variables, the dims and the attrs all change their order or go.
-    new = xr.Dataset({"temp": forcing.temp + rate * state.temp, "wind": np.tanh(state.wind) * forcing.height})
+    new = xr.Dataset(
+        {"temp": forcing.temp + rate * state.temp, "wind": np.tanh(state.wind) * forcing.height}
+    )
     return new, new.temp.mean("lat")
 
 
@@ -26,7 +28,9 @@ def looped(f, state, xs, order):
     return state, xr.concat([ys[i] for i in sorted(ys)], xs.time)
 
 
-@pytest.mark.parametrize("options", [{}, {"reverse": True}, {"unroll": 3}, {"remat": True}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"reverse": True}, {"unroll": 3}, {"remat": True}], ids=str
+)
 def test_values_labels_and_gradients_match_a_loop(options):
     order = range(10)[:: -1 if options.get("reverse") else 1]
 
@@ -48,13 +52,17 @@ def test_length_alone_and_plain_arrays():
     final, ys = xjax.scan(lambda a, _: (a * 2, a), series(), dim="step", length=3)
     assert ys.dims == ("step", "x") and ys.sel(x=10).values.tolist() == [1, 2, 4]
     assert_same(final, series() * 8)
-    total, ys = xjax.scan(lambda c, x: (c + x[0].data * x[1], None), 0.0, (series(), jnp.arange(3)), dim="x")
+    total, ys = xjax.scan(
+        lambda c, x: (c + x[0].data * x[1], None), 0.0, (series(), jnp.arange(3)), dim="x"
+    )
     assert (float(total), ys) == (8, None)
 
 
 def test_the_program_does_not_grow_with_length():
     def run(length):
-        return equation_count(lambda a: xjax.scan(lambda c, _: (np.sin(c), c), a, dim="t", length=length), series())
+        return equation_count(
+            lambda a: xjax.scan(lambda c, _: (np.sin(c), c), a, dim="t", length=length), series()
+        )
 
     assert run(3) == run(3000)
 
@@ -62,7 +70,13 @@ def test_the_program_does_not_grow_with_length():
 def test_remat_saves_memory_in_the_backward_pass():
     def memory(remat):
         def loss(a):
-            deep = xjax.scan(lambda c, _: (np.sin(np.sin(np.sin(np.sin(c)))), None), a, dim="t", length=50, remat=remat)
+            deep = xjax.scan(
+                lambda c, _: (np.sin(np.sin(np.sin(np.sin(c)))), None),
+                a,
+                dim="t",
+                length=50,
+                remat=remat,
+            )
             return deep[0].sum()
 
         compiled = jax.jit(xjax.grad(loss)).lower(xr.DataArray(jnp.ones(1000), dims="x")).compile()
@@ -73,7 +87,9 @@ def test_remat_saves_memory_in_the_backward_pass():
 
 def test_labels_of_one_step_do_not_stick_to_the_carry():
     xs = DATA.height.assign_coords(cell=(("lat", "lon"), np.arange(24).reshape(4, 6)))
-    total, ys = xjax.scan(lambda c, x: (c + x, x), xr.DataArray(np.zeros(6), dims="lon"), xs, dim="lat")
+    total, ys = xjax.scan(
+        lambda c, x: (c + x, x), xr.DataArray(np.zeros(6), dims="lon"), xs, dim="lat"
+    )
     assert_same(ys, xs)
     xr.testing.assert_allclose(xjax.to_numpy(total), xs.sum("lat"))
 
@@ -116,7 +132,9 @@ def test_haiku_scan_threads_parameters_state_and_keys(remat):
     (totals, noise), after = jax.jit(model.apply)(params, state, jax.random.key(1), series())
     assert totals.to_series().to_dict() == {10: 1, 20: 2.5, 30: 4.25}
     assert int(after["~"]["steps"]) == 3 and len(set(noise.tolist())) == 3
-    slope = xjax.grad(lambda p: model.apply(p, state, jax.random.key(1), series())[0][0][-1])(params)
+    slope = xjax.grad(lambda p: model.apply(p, state, jax.random.key(1), series())[0][0][-1])(
+        params
+    )
     assert float(slope["~"]["decay"]) == 3
 
 

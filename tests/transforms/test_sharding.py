@@ -77,7 +77,10 @@ def test_shard_map_matches_a_loop_over_blocks(mesh):
         return (d.wind * d.height).isel(lon=[2, 0], lat=slice(None, None, -1)).transpose("lon", ...)
 
     data = DATA.assign_coords(cell=(("lat", "lon"), np.arange(24).reshape(4, 6)))
-    blocks = [[reverse_and_trim(data.isel(time=slice(t, t + 2), lon=slice(x, x + 3))) for x in (0, 3)] for t in range(0, 8, 2)]
+    blocks = [
+        [reverse_and_trim(data.isel(time=slice(t, t + 2), lon=slice(x, x + 3))) for x in (0, 3)]
+        for t in range(0, 8, 2)
+    ]
     want = xr.concat([xr.concat(row, "lon") for row in blocks], "time")
     assert_same(jax.jit(xjax.shard_map(reverse_and_trim, mesh, CUTS))(data), want)
 
@@ -104,19 +107,33 @@ def test_an_explicit_mesh_that_is_the_context_is_respected():
     assert block_shape(moved) == (8, 3, 1, 6)
 
 
-@pytest.mark.parametrize("store", [pytest.param("data.nc", marks=needs("netCDF4")), pytest.param("data.zarr", marks=[needs("zarr"), pytest.mark.thorough])])
+@pytest.mark.parametrize(
+    "store",
+    [
+        pytest.param("data.nc", marks=needs("netCDF4")),
+        pytest.param("data.zarr", marks=[needs("zarr"), pytest.mark.thorough]),
+    ],
+)
 def test_two_processes_read_their_own_slabs_and_agree_with_one(tmp_path, store):
     path = tmp_path / store
     DATA.to_netcdf(path) if store.endswith(".nc") else DATA.to_zarr(path)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    environment = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {
+        "XLA_FLAGS": "--xla_force_host_platform_device_count=2",
+        "JAX_PLATFORMS": "cpu",
+    }
     command = [sys.executable, "-m", "tests.transforms.worker", address, str(path)]
     root = Path(__file__).parents[2]
-    workers = [subprocess.Popen([*command, str(i)], stdout=subprocess.PIPE, env=environment, cwd=root) for i in range(2)]
+    workers = [
+        subprocess.Popen([*command, str(i)], stdout=subprocess.PIPE, env=environment, cwd=root)
+        for i in range(2)
+    ]
     try:
-        reports = [json.loads(worker.communicate(timeout=180)[0].splitlines()[-1]) for worker in workers]
+        reports = [
+            json.loads(worker.communicate(timeout=180)[0].splitlines()[-1]) for worker in workers
+        ]
     finally:
         for worker in workers:
             worker.kill()

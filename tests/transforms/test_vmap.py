@@ -49,7 +49,9 @@ def test_several_dims_and_nesting():
 
 def test_collectives_take_the_dims_name():
     got = xjax.vmap(lambda a: a - jax.lax.pmean(a, "level"), "level")(DATA.wind)
-    xr.testing.assert_allclose(xjax.to_numpy(got), (DATA.wind - DATA.wind.mean("level")).transpose("level", ...), atol=1e-5)
+    xr.testing.assert_allclose(
+        xjax.to_numpy(got), (DATA.wind - DATA.wind.mean("level")).transpose("level", ...), atol=1e-5
+    )
 
 
 def test_plain_arguments_are_broadcast_and_plain_results_stacked():

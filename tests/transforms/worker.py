@@ -25,7 +25,13 @@ def record_reads(wrapper, keys):
 
 def main(address, path, process):
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
-    jax.distributed.initialize(address, 2, int(process), coordinator_bind_address=address, cluster_detection_method="deactivate")
+    jax.distributed.initialize(
+        address,
+        2,
+        int(process),
+        coordinator_bind_address=address,
+        cluster_detection_method="deactivate",
+    )
     from tests.transforms.test_sharding import CUTS, DATA, loss
 
     keys = []

@@ -116,8 +116,9 @@ def to_document(parts: Parts) -> dict[str, Any]:
             }
         )
         index = parts.indexes.get(name)
-        if role == "index" and (freq := getattr(index.to_pandas_index(), "freqstr", None)):  # type: ignore[union-attr]
-            variables[-1]["freq"] = freq
+        labels = getattr(index, "index", None)
+        if isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex) and labels.freq:
+            variables[-1]["freq"] = labels.freqstr
     own = {"name": encode(parts.name, "the name"), "attrs": encode(parts.attrs or {}, "attrs")}
     return {"kind": parts.kind.__name__, **own, "variables": variables}
 
@@ -134,7 +135,10 @@ def _stack(levels: Any, dim: Hashable) -> tuple[pd.MultiIndex, dict[Hashable, An
     names, labels, codes, as_objects = zip(*levels, strict=True)
     indexes = [_as_index(each, dim) for each in labels]
     stacked = pd.MultiIndex([each.index for each in indexes], codes, names=names)
-    dtypes = (np.dtype(object) if flag else x.coord_dtype for x, flag in zip(indexes, as_objects, strict=True))
+    dtypes = (
+        np.dtype(object) if flag else x.coord_dtype
+        for x, flag in zip(indexes, as_objects, strict=True)
+    )
     return stacked, dict(zip(names, dtypes, strict=True))
 
 

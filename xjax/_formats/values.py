@@ -104,6 +104,10 @@ def encode(value: Any, where: str) -> Any:
         return encode_array(to_host(value), where)
     if cls is pd.Timestamp:
         return {"$timestamp": [np.asarray(value.to_datetime64()), _zone_name(value.tz, where)]}
+    if cls is pd.Interval:
+        return {"$interval": encode([value.left, value.right, value.closed], where)}
+    if cls is pd.Period:
+        return {"$period": [value.ordinal, value.freqstr]}
     if cls is pd.Timedelta:
         return {"$duration": np.asarray(value.to_timedelta64())}
     if cls in (datetime.datetime, datetime.date):
@@ -149,6 +153,8 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$scalar": lambda array: array.reshape(())[()],
     "$timestamp": _spread(_timestamp),
     "$duration": lambda array: pd.Timedelta(array.reshape(())[()]),
+    "$interval": _spread(pd.Interval),
+    "$period": _spread(lambda ordinal, freq: pd.Period(ordinal=ordinal, freq=freq)),
     "$datetime": datetime.datetime.fromisoformat,
     "$date": datetime.date.fromisoformat,
     "$timedelta": _spread(datetime.timedelta),

@@ -117,7 +117,11 @@ def freeze_index(index: pd.Index) -> Frozen:
     if known and (known[2] is None or known[1].raw == known[2].tobytes()):
         return known[1]
     key = _index_key(index)
-    lookup = type(index), key, getattr(index, "_freq", None) or getattr(index, "freq", None)
+    lookup = (
+        type(index),
+        key,
+        isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq,
+    )
     frozen = _by_content.get(lookup)
     # Older pandas hands out an index's own buffer, so `coord.values[0] = 1` can change it.
     exposed = isinstance(index.dtype, np.dtype) and not isinstance(

@@ -52,7 +52,7 @@ def snapshot(variable: xr.Variable, index: xr.Index | None) -> Snapshot:
     if type(index) is PandasIndex:
         return _indexed, freeze_index(index.index), data.dtype
     if type(index) is PandasMultiIndex and isinstance(data, PandasMultiIndexingAdapter):
-        dtypes = tuple(index.level_coords_dtype.items())
+        dtypes = _Kept(dict(index.level_coords_dtype))
         return _stacked, freeze_index(index.index), data.dtype, data.level, dtypes
     if index is not None:
         return _custom, freeze_array(np.asarray(data)), _Kept(data), _Kept(index), type(variable)
@@ -61,7 +61,13 @@ def snapshot(variable: xr.Variable, index: xr.Index | None) -> Snapshot:
         values = data.array if hasattr(data, "array") else data
         if values.ndim == 1 and not isinstance(data, PandasMultiIndexingAdapter):
             values = values if isinstance(values, pd.Index) else pd.Index(values)
-            return _unindexed, freeze_index(values), data.dtype, _Kept(type(variable)), _Kept(type(data))
+            return (
+                _unindexed,
+                freeze_index(values),
+                data.dtype,
+                _Kept(type(variable)),
+                _Kept(type(data)),
+            )
     return _plain, freeze_array(native(np.asarray(data)))
 
 
@@ -99,8 +105,10 @@ def _indexed(name: Hashable, dims: Any, frozen: Frozen, dtype: Any) -> Rebuilt:
     return with_index(name, dims[0], frozen.value, dtype)
 
 
-def _stacked(name: Hashable, dims: Any, frozen: Frozen, *details: Any) -> Rebuilt:
-    return with_multiindex(dims[0], frozen.value, *details)
+def _stacked(
+    name: Hashable, dims: Any, frozen: Frozen, dtype: Any, level: Any, dtypes: _Kept
+) -> Rebuilt:
+    return with_multiindex(dims[0], frozen.value, dtype, level, dtypes.value)
 
 
 def _custom(name: Hashable, dims: Any, _: Frozen, data: _Kept, index: _Kept, cls: type) -> Rebuilt:
