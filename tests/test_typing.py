@@ -1,4 +1,4 @@
-# ruff: noqa: F821, UP037
+# ruff: noqa: F821
 import json
 from typing import Annotated
 

@@ -46,23 +46,19 @@ def weighted_means(
     axes. Where there is no weight the mean is 0, so its gradient stays finite.
     """
     shape, dtype = values[0].shape, values[0].dtype
-    last = len(shape) - 1
-    count: Any = 1 if valid is None else None
-    # Summing along a row before weighting saves a multiplication for each cell.
-    if last in axes and all(weight.shape[last] == 1 for weight in weights):
-        if valid is None:
-            values, count = [each.sum(last, keepdims=True) for each in values], shape[last]
-        elif shape[last] <= _LONGEST_ROW:
-            values, count = _row_sums(tuple(values), valid)
-    count = valid.astype(dtype) if count is None and valid is not None else count
     weight = functools.reduce(
         operator.mul, [each.astype(dtype) for each in weights], jnp.ones((1,) * len(shape), dtype)
     )
+    # Summing along the axes that no weight has, before weighting, saves work on every cell.
+    unweighted = tuple(axis for axis in axes if weight.shape[axis] == 1)
     if valid is None:
-        # With no mask, the total weight needs no pass over the cells.
-        spread = math.prod(values[0].shape[axis] for axis in axes if weight.shape[axis] == 1)
-        total = weight.sum(axes) * float(count * spread)
+        values = [each.sum(unweighted, keepdims=True) for each in values]
+        total = weight.sum(axes) * float(math.prod(shape[axis] for axis in unweighted))
     else:
+        by_rows = len(shape) - 1 in unweighted and shape[-1] <= _LONGEST_ROW
+        values, count = (
+            _row_sums(tuple(values), valid) if by_rows else (values, valid.astype(dtype))
+        )
         total = (count * weight).sum(axes)
     sums = [(each * weight if weights else each).sum(axes) for each in values]
     has_weight = jnp.broadcast_to(total != 0, sums[0].shape)

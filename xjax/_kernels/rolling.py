@@ -1,5 +1,6 @@
 """Moving-window reductions whose time, memory and program do not grow with the window."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,6 @@ from jax import lax
 from xjax._kernels.floats import float_dtype, is_valid, safe_sqrt, widened
 
 State = tuple[jax.Array, ...]
-Merge = Callable[[State, State], State]
 
 
 class Window(NamedTuple):
@@ -27,15 +27,28 @@ class Window(NamedTuple):
         return (self.size - 1) // 2 if self.center else 0
 
 
-def _slide(state: State, empty: Sequence[float], merge: Merge, window: Window) -> State:
+class _Fold(NamedTuple):
+    """A reduction: the state of no cells, the state of each cell, and how two states merge."""
+
+    empty: tuple[float, ...]
+    lift: Callable[[jax.Array], State]
+    merge: Callable[[State, State], State]
+
+
+def _reach(window: Window, length: int) -> tuple[int, int, int]:
+    """The axis' length, and the window's reach ahead and size once cut down to it."""
+    ahead = min(window.ahead, length)
+    return length, ahead, min(window.size - window.ahead, length) + ahead
+
+
+def _slide(state: State, fold: _Fold, window: Window) -> State:
     """Merge `state` over each window, by van Herk's method.
 
     With the axis cut into blocks as long as the window, each window is the end of one block
     and the start of the next. Nothing is subtracted, so errors and infinities stay local.
     """
-    length = state[0].shape[window.axis]
-    ahead = min(window.ahead, length)
-    size = min(window.size - window.ahead, length) + ahead
+    empty, _, merge = fold
+    length, ahead, size = _reach(window, state[0].shape[window.axis])
     blocks = -(-(length + ahead) // size)
 
     def cut(array: jax.Array, fill: float) -> jax.Array:
@@ -65,10 +78,66 @@ def _slide(state: State, empty: Sequence[float], merge: Merge, window: Window) -
     return tuple(map(join, merged))
 
 
-def _fold(values: jax.Array, empty: float, combine: Any, windows: Sequence[Window]) -> jax.Array:
-    for window in windows:
-        (values,) = _slide((values,), (empty,), lambda a, b: (combine(a[0], b[0]),), window)
-    return values
+def _slide_all(state: State, fold: _Fold, windows: Sequence[Window]) -> State:
+    return functools.reduce(lambda state, window: _slide(state, fold, window), windows, state)
+
+
+def _stream(values: jax.Array, fold: _Fold, window: Window, finish: Callable[..., Any]) -> Any:
+    """The same method for one axis, a row at a time, which keeps a CPU's work in its cache."""
+    rows = jnp.moveaxis(values, window.axis, 0)
+    length, ahead, size = _reach(window, len(rows))
+    start = tuple(jnp.full_like(rows[0], fill) for fill in fold.empty)
+
+    def chosen(condition: Any, state: State) -> State:
+        return tuple(
+            jnp.where(condition, x, fill) for x, fill in zip(state, fold.empty, strict=True)
+        )
+
+    def row_at(t: Any, array: jax.Array = rows) -> jax.Array:
+        return lax.dynamic_index_in_dim(array, jnp.clip(t, 0, length - 1), keepdims=False)
+
+    def put(array: jax.Array, row: jax.Array, at: Any) -> jax.Array:
+        return lax.dynamic_update_index_in_dim(array, row, jnp.clip(at, 0, length - 1), 0)
+
+    # The end of the previous block is stored in the row whose window needs it, and the result
+    # then overwrites it. A write past the last row lands on it, and the next write mends that.
+    def backward(i: Any, carry: Any) -> tuple[State, State]:
+        t = length - 1 - i
+        end = chosen(t % size != size - 1, carry[0])
+        ends = tuple(put(x, row, t + size - ahead) for x, row in zip(carry[1], end, strict=True))
+        return fold.merge(fold.lift(row_at(t)), end), ends
+
+    _, ends = lax.fori_loop(
+        0, length, backward, (start, tuple(jnp.zeros_like(rows) for _ in start))
+    )
+
+    def advance(t: Any, carry: Any) -> tuple[State, jax.Array]:
+        row = jnp.where(t < length, row_at(t), jnp.nan)
+        so_far = fold.merge(chosen(t % size != 0, carry[0]), fold.lift(row))
+        return so_far, carry[1] + is_valid(row) - (is_valid(row_at(t - size)) & (t >= size))
+
+    def forward(i: Any, carry: Any) -> tuple[Any, jax.Array]:
+        (so_far, count), results = advance(i + ahead, carry[0]), carry[1]
+        before = chosen(i + ahead >= size, tuple(row_at(i, x) for x in (*ends[:-1], results)))
+        return (so_far, count), put(results, finish(fold.merge(before, so_far), count), i)
+
+    first = lax.fori_loop(0, ahead, advance, (start, jnp.zeros_like(rows[0], jnp.int32)))
+    return jnp.moveaxis(lax.fori_loop(0, length, forward, (first, ends[-1]))[1], 0, window.axis)
+
+
+def _plain_fold(empty: float, combine: Callable[..., jax.Array]) -> _Fold:
+    return _Fold(
+        (empty,),
+        lambda x: (jnp.where(jnp.isnan(x), empty, x),),
+        lambda a, b: (combine(a[0], b[0]),),
+    )
+
+
+def _lift_moments(values: jax.Array) -> State:
+    valid = is_valid(values)
+    known = jnp.where(valid, values, 0)
+    # known * 0 is NaN at an infinity, as the variance then is.
+    return valid.astype(values.dtype), known, jnp.zeros_like(known), known * 0
 
 
 def _merge_moments(left: State, right: State) -> State:
@@ -85,46 +154,52 @@ def _merge_moments(left: State, right: State) -> State:
     )
 
 
-def _variance(values: jax.Array, valid: jax.Array, windows: Sequence[Window], ddof: int) -> Any:
-    known = jnp.where(valid, values, 0)
-    # known * 0 is NaN at an infinity, as the variance then is.
-    state: State = valid.astype(values.dtype), known, jnp.zeros_like(known), known * 0
-    for window in windows:
-        state = _slide(state, (0, 0, 0, 0), _merge_moments, window)
-    freedom = state[0] - ddof
-    return jnp.where(freedom > 0, state[3] / jnp.where(freedom > 0, freedom, 1), jnp.nan)
+_SUM = _plain_fold(0, jnp.add)
+_MOMENTS = _Fold((0, 0, 0, 0), _lift_moments, _merge_moments)
+_FOLDS = {
+    "sum": _SUM,
+    "mean": _SUM,
+    "prod": _plain_fold(1, jnp.multiply),
+    "min": _plain_fold(np.inf, jnp.minimum),
+    "max": _plain_fold(-np.inf, jnp.maximum),
+    "var": _MOMENTS,
+    "std": _MOMENTS,
+}
+REDUCTIONS = frozenset(_FOLDS)
 
 
 def moving_count(valid: jax.Array, windows: Sequence[Window]) -> jax.Array:
     """The number of true cells in each window."""
-    return _fold(valid.astype(int), 0, jnp.add, windows)
+    return _slide_all((valid.astype(int),), _SUM, windows)[0]
 
 
-_FOLDS = {
-    "sum": (0, jnp.add),
-    "mean": (0, jnp.add),
-    "prod": (1, jnp.multiply),
-    "min": (np.inf, jnp.minimum),
-    "max": (-np.inf, jnp.maximum),
-}
-REDUCTIONS = frozenset({*_FOLDS, "var", "std"})
-
-
+@functools.partial(jax.jit, static_argnames=("name", "windows", "min_periods", "ddof"))
 def moving(
-    name: str, values: jax.Array, windows: Sequence[Window], *, min_periods: int, ddof: int = 0
+    name: str, values: jax.Array, windows: tuple[Window, ...], *, min_periods: int, ddof: int = 0
 ) -> jax.Array:
     """One of `REDUCTIONS` over the valid cells of each window; NaN where they are too few."""
-    wide, valid = widened(values), is_valid(values)
-    count = moving_count(valid, windows)
-    if name in _FOLDS:
-        empty, combine = _FOLDS[name]
-        result = _fold(jnp.where(valid, wide, empty), empty, combine, windows)
-        if name == "mean":
-            result /= jnp.maximum(count, 1).astype(result.dtype)
-    else:
-        result = _variance(wide, valid, windows, ddof)
+    fold = _FOLDS[name]
+
+    def finish(state: State, count: jax.Array) -> jax.Array:
+        result, divisor = state[-1], count - (ddof if fold is _MOMENTS else 0)
+        if name in ("mean", "var", "std"):
+            result /= jnp.maximum(divisor, 1).astype(result.dtype)
         result = safe_sqrt(result) if name == "std" else result
-    return jnp.where(count >= min_periods, result, jnp.nan).astype(float_dtype(values))
+        return jnp.where((count >= min_periods) & (divisor > 0), result, jnp.nan)
+
+    def by_blocks(wide: jax.Array) -> jax.Array:
+        state = _slide_all(fold.lift(wide), fold, windows)
+        return finish(state, moving_count(is_valid(wide), windows))
+
+    @jax.custom_jvp
+    def fastest(wide: jax.Array) -> jax.Array:
+        streamed = functools.partial(_stream, fold=fold, window=windows[0], finish=finish)
+        return lax.platform_dependent(wide, cpu=streamed, default=by_blocks)
+
+    # The gradient of reading one row at a time would take quadratic time.
+    fastest.defjvp(functools.partial(jax.jvp, by_blocks))
+    result = (fastest if len(windows) == 1 else by_blocks)(widened(values))
+    return result.astype(float_dtype(values))
 
 
 def window_view(values: jax.Array, window_shape: Any, axis: Any = None, **_: Any) -> jax.Array:

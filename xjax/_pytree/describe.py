@@ -62,8 +62,8 @@ def summary(labels: Labels) -> str:
         _, dims, own, static = variables[key]
         checksum = zlib.crc32(repr((key, dims, thaw(own))).encode(), checksum)
         if static is not None and not isinstance(static, Hole):
-            plain = static[1].value.dtype != object
-            checksum = zlib.crc32(static[1].raw if plain else _values(static).encode(), checksum)
+            raw = static[1].key[-1]
+            checksum = zlib.crc32(raw if type(raw) is bytes else _values(static).encode(), checksum)
     return "; ".join(filter(None, [_listed(data), _listed(coords), f"#{checksum:08x}"]))
 
 

@@ -15,6 +15,8 @@ from xjax._pytree.attrs import freeze_value
 
 # Above this many bytes, an array is looked up by a sample and never hashed whole.
 LARGE = 1 << 16
+_REGULAR = frozenset({pd.DatetimeIndex, pd.TimedeltaIndex})
+_BUFFERED = _REGULAR | {pd.Index}
 
 
 class Frozen:
@@ -42,12 +44,12 @@ class Frozen:
 
 
 _by_content: "weakref.WeakValueDictionary[Hashable, Frozen]" = weakref.WeakValueDictionary()
-_by_identity: dict[int, tuple[Any, Frozen, np.ndarray | None]] = {}
+_by_identity: dict[int, tuple[Any, Frozen]] = {}
 
 
-def _remember(source: Any, frozen: Frozen, watched: np.ndarray | None = None) -> None:
+def _remember(source: Any, frozen: Frozen) -> None:
     address, forget = id(source), _by_identity.pop
-    _by_identity[address] = weakref.ref(source, lambda _: forget(address, None)), frozen, watched
+    _by_identity[address] = weakref.ref(source, lambda _: forget(address, None)), frozen
 
 
 def _item_key(item: Any) -> Hashable:
@@ -111,28 +113,29 @@ def _index_key(index: pd.Index) -> Hashable:
     return "O" if is_text else str(index.dtype), *map(_item_key, index.tolist())
 
 
+def _buffer(index: pd.Index) -> np.ndarray | None:
+    """The array in which an index keeps its numbers or dates, if it has one."""
+    if type(index) not in _BUFFERED:
+        return None
+    values = index._data._ndarray if type(index) in _REGULAR else index._data
+    return values if type(values) is np.ndarray and not values.dtype.hasobject else None
+
+
 def freeze_index(index: pd.Index) -> Frozen:
     """The snapshot of a pandas index."""
-    known = _by_identity.get(id(index))
-    if known and (known[2] is None or known[1].raw == known[2].tobytes()):
+    cls, values = type(index), _buffer(index)
+    # Reading a small index is quicker than remembering it, and sees edits through `.values`.
+    is_small = values is not None and values.nbytes <= LARGE
+    if not is_small and (known := _by_identity.get(id(index))):
         return known[1]
-    key = _index_key(index)
-    lookup = (
-        type(index),
-        key,
-        isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq,
-    )
+    content = _index_key(index) if values is None else (index.dtype, values.tobytes())
+    lookup = cls, content, cls in _REGULAR and type(index.freq)
     frozen = _by_content.get(lookup)
-    # Older pandas hands out an index's own buffer, so `coord.values[0] = 1` can change it.
-    exposed = isinstance(index.dtype, np.dtype) and not isinstance(
-        index, pd.MultiIndex | pd.RangeIndex
-    )
     if frozen is None:
         kept = index.copy(deep=True)
-        if exposed:
-            getattr(kept._data, "_ndarray", kept._data).flags.writeable = False
-        frozen = _by_content[lookup] = Frozen(kept, key, kept.values.tobytes() if exposed else b"")
-    if index is not frozen.value:
-        watch = exposed and len(frozen.raw) <= LARGE and index.dtype != object
-        _remember(index, frozen, index.values if watch else None)
+        if (own := _buffer(kept)) is not None:
+            own.flags.writeable = False
+        frozen = _by_content[lookup] = Frozen(kept, _index_key(kept))
+    if not is_small and index is not frozen.value:
+        _remember(index, frozen)
     return frozen

@@ -64,6 +64,11 @@ def on_failure(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return False
 
 
+def data_or_key(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Marks the row that acts on JAX data, and on a JAX key that xarray has failed to use."""
+    return any_operand(args, options)
+
+
 class Row(NamedTuple):
     """One interception. The handler gets xarray's own function, then the call's arguments."""
 
@@ -123,7 +128,18 @@ def _routed(original: Any, row: Row) -> Any:
         except _RESCUED:
             return handler(original, *args, **options)
 
-    return functools.wraps(original)(rescued if when is on_failure else routed)
+    # `isel` and `sel` take microseconds and index each coord, so this one spares every step.
+    def indexed(variable: Any, key: Any) -> Any:
+        if not JAX_TYPES[type(variable._data)] and type(variable._data) is not Duck:
+            try:
+                return original(variable, key)
+            except (IndexError, TypeError, ValueError, KeyError, AttributeError):
+                if not holds(key, is_jax_data):
+                    raise
+        return handler(original, variable, key)
+
+    special: dict[Any, Any] = {on_failure: rescued, data_or_key: indexed}
+    return functools.wraps(original)(special.get(when, routed))
 
 
 def _replace(owner: Any, name: str, row: Row) -> None:

@@ -8,24 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import JAX_TYPES, is_jax, is_numeric, is_tracer, to_device, to_host
+from xjax._arrays import is_jax, is_numeric, is_tracer, to_device, to_host
 from xjax._errors import untraceable
 from xjax._pytree.tokens import refuse_tokens
-from xjax._routing.duck import Duck, holds, on_raw_arrays
-from xjax._routing.intercept import is_jax_data, private
+from xjax._routing.duck import holds, on_raw_arrays
+from xjax._routing.intercept import private
 from xjax._routing.numpy_api import operand
-
-
-def data_or_key(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    """Whether a Variable or its key holds JAX data. Every `isel` asks, so this is kept short."""
-    cls, key = type(args[0]._data), args[1]
-    if JAX_TYPES[cls] or cls is Duck:
-        return True
-    for item in key if type(key) is tuple else (key,):
-        cls = type(item)
-        if cls is not slice and cls is not int and holds(item, is_jax_data):
-            return True
-    return False
 
 
 def settled(indexer: Any) -> Any:

@@ -125,7 +125,10 @@ def assign_to_dataset(original: Function, dataset: xr.Dataset, key: Any, value: 
 
 def special_labels(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Whether a label lookup may involve tracers or dynamic labels."""
-    return bool(OPEN_LEDGERS) or any_operand((), args[1])
+    for label in args[1].values():
+        if type(label) not in (int, float, str) and holds(label, is_jax_data):
+            return True
+    return bool(OPEN_LEDGERS)
 
 
 def sel(

@@ -18,7 +18,7 @@ from xjax._routing import (
     traced_coords,
     windows,
 )
-from xjax._routing.intercept import Row, install, lacking, on_failure, own_data
+from xjax._routing.intercept import Row, data_or_key, install, lacking, on_failure, own_data
 from xjax._routing.lending import lent, lent_variable
 from xjax._routing.refusals import labels_are_dynamic, needs_static, traced_size
 
@@ -79,7 +79,7 @@ ROWS = [
     Row("Dataset.reduce", statistics.reduce_dataset, statistics.unusual_variables),
 
     # Indexing.
-    Row("Variable.__getitem__", keys.get_item, keys.data_or_key),
+    Row("Variable.__getitem__", keys.get_item, data_or_key),
     Row("Variable.__setitem__", keys.set_item),
     Row("Dataset._isel_fancy", selection.isel, selection.other_operands, _both("isel")),
     Row("DataArray.__setitem__", selection.assign_to_array, selection.traced_key),

@@ -22,9 +22,9 @@ def rolls_jax(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return is_jax(args[0].obj.variable._data)
 
 
-def _windows(roller: Any) -> list[rolling.Window]:
+def _windows(roller: Any) -> tuple[rolling.Window, ...]:
     axes = roller.obj.get_axis_num(roller.dim)
-    return list(map(rolling.Window, axes, map(int, roller.window), roller.center))
+    return tuple(map(rolling.Window, axes, map(int, roller.window), map(bool, roller.center)))
 
 
 def _like(array: xr.DataArray, data: Any, keep_attrs: bool) -> xr.DataArray:
@@ -46,7 +46,7 @@ def reduce(original: Function, roller: Any, **options: Any) -> Any:
         name,
         roller.obj.data,
         _windows(roller),
-        min_periods=roller.min_periods,
+        min_periods=int(roller.min_periods),
         ddof=options.get("ddof", 0),
     )
     return _like(roller.obj, data, options["keep_attrs"])

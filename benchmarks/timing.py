@@ -1,0 +1,46 @@
+"""Timing functions against each other in one process."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Row(NamedTuple):
+    """One line of the report."""
+
+    measure: str
+    seconds: float
+    baseline: float
+    ratio: float
+    target: float | None = None
+    note: str = ""
+
+
+def clock(function: Callable[[], Any], repeats: int = 1) -> float:
+    """The mean time of a call, until its result is ready."""
+    start = time.perf_counter()
+    for _ in range(repeats):
+        jax.block_until_ready(function())
+    return (time.perf_counter() - start) / repeats
+
+
+def compare(
+    measure: str,
+    candidate: Callable[[], Any],
+    baseline: Callable[[], Any],
+    target: float | None = None,
+    *,
+    rounds: int = 21,
+    note: str = "",
+) -> Row:
+    """Time the two in turn, and take the median of the ratio in each round."""
+    pair = candidate, baseline
+    for function in pair:
+        clock(function, 2)
+    repeats = [max(1, int(0.02 / clock(function, 3))) for function in pair]
+    times = [[clock(f, n) for f, n in zip(pair, repeats, strict=True)] for _ in range(rounds)]
+    mine, theirs = (statistics.median(each) for each in zip(*times, strict=True))
+    return Row(measure, mine, theirs, statistics.median(a / b for a, b in times), target, note)

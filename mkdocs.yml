@@ -1,0 +1,29 @@
+site_name: xjax
+strict: true
+theme: readthedocs
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            show_root_heading: true
+            show_source: false
+            show_if_no_docstring: true
+nav:
+  - Getting started: index.md
+  - How it works: how-it-works.md
+  - Operations: operations.md
+  - Transforms and sharding: transforms.md
+  - Losses: losses.md
+  - Validation: validation.md
+  - Formats: formats.md
+  - Recipes: recipes.md
+  - Migration: migration.md
+  - Supported versions: versions.md
+  - Performance: performance.md
+  - API reference: api.md

@@ -1,0 +1,133 @@
+"""The checks, and the one definition of the compatibility matrix. `nox --list` shows them."""
+
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.error_on_missing_interpreters = True
+nox.options.sessions = ["lint", "matrix", "upstream", "ecosystem", "package", "docs"]
+
+OLD_HAIKU = ["jax==0.4.38", "pandas<2.3", "dm-haiku==0.0.13"]
+# xarray's accelerators vary from cell to cell, since results must not depend on them.
+MATRIX = {
+    "2023.12": ("3.11", ["xarray==2023.12.0", "numpy<2", *OLD_HAIKU, "bottleneck"]),
+    "2024.7": ("3.11", ["xarray==2024.7.0", "numpy<2.2", *OLD_HAIKU, "bottleneck"]),
+    "2025.1": ("3.11", ["xarray==2025.1.2", "jax==0.6.2", "pandas<3", "bottleneck"]),
+    "2025.10": ("3.11", ["xarray==2025.10.1", "jax==0.8.0", "pandas<3"]),
+    "2026.2": ("3.11", ["xarray==2026.2.0", "jax==0.9.0", "bottleneck"]),
+    "newest": ("3.13", ["xarray", "jax", "bottleneck", "numbagg", "flox"]),
+}
+NEWEST_PYTHON = MATRIX["newest"][0]
+PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
+# These do not depend on the versions of xarray and JAX, or take long; the main test run has them.
+NOT_IN_MATRIX = ["--ignore=tests/test_examples.py", "--ignore=tests/test_manual.py"]
+UPSTREAM = ["variable", "dataarray", "dataset", "groupby", "rolling", "weighted"]
+
+
+def install(session: nox.Session, *packages: str) -> None:
+    session.install("--compile-bytecode", "--upgrade", *packages)
+
+
+@nox.session(python=NEWEST_PYTHON)
+def lint(session: nox.Session) -> None:
+    """ruff on all code, and mypy on the source."""
+    install(session, ".", "ruff", "mypy")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy", "xjax")
+
+
+@nox.session
+@nox.parametrize("python,cell", [nox.param(MATRIX[x][0], x, id=x) for x in MATRIX])
+def matrix(session: nox.Session, cell: str) -> None:
+    """The tests on one set of versions. The oldest runs the thorough ones too."""
+    packages = ["netCDF4", "cftime", "iris-sample-data", "matplotlib", "jsonschema"]
+    install(session, ".[haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
+    selection = [] if cell == "2023.12" else ["-m", "not thorough"]
+    session.run("pytest", "-q", "-n", "auto", *NOT_IN_MATRIX, *selection, *session.posargs)
+
+
+def outcomes(report: Path) -> dict[str, str]:
+    cases = ElementTree.parse(report).iter("testcase")
+    return {f"{x.get('classname')}::{x.get('name')}": "".join(y.tag for y in x) for x in cases}
+
+
+@nox.session(python=NEWEST_PYTHON)
+def upstream(session: nox.Session) -> None:
+    """xarray's own tests give the same results with xjax, and its JAX tests all pass."""
+    install(session, ".", "pytest", "pytest-asyncio", "pytz", "scipy", "bottleneck", "cftime")
+    folder = Path(session.create_tmp()).resolve()
+    pytest = [shutil.which("python", path=session.bin), "-m", "pytest", "-q", "--tb=no", "-rN"]
+    pytest += ["-W", "ignore", "-p", "no:cacheprovider", "--pyargs"]
+    modules = [f"xarray.tests.test_{name}" for name in UPSTREAM]
+    reports = {folder / "without.xml": [], folder / "with.xml": ["-p", "xjax"]}
+    runs = [
+        subprocess.Popen(
+            [*pytest, *modules, *plugin, f"--junitxml={report}"],
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
+        )
+        for report, plugin in reports.items()
+    ]
+    for run in runs:
+        run.wait()
+    without, with_xjax = map(outcomes, reports)
+    changed = [name for name in without | with_xjax if without.get(name) != with_xjax.get(name)]
+    passed = sum(outcome == "" for outcome in with_xjax.values())
+    if changed or passed < len(without) / 2:
+        session.error(f"{passed} of {len(without)} pass, and these differ: {changed[:20]}")
+    session.log(f"All {len(without)} of xarray's tests give the same result; {passed} pass.")
+
+    shutil.copy("tests/upstream_plugin.py", folder)
+    with session.chdir(folder):
+        wrapping = ["xarray.tests.test_duck_array_wrapping", "-k", "jax", "--runxfail"]
+        session.run(*pytest, *wrapping, "-p", "upstream_plugin", "--tb=short")
+
+
+@nox.session(python=NEWEST_PYTHON)
+def ecosystem(session: nox.Session) -> None:
+    """The heavy libraries that xjax works with, and the manual's recipes for them."""
+    libraries = ["optax", "flax", "equinox", "diffrax", "orbax-checkpoint", "flatbuffers"]
+    peers = ["docarray", "grpcio-tools", "mypy"]
+    install(session, ".[haiku,pydantic,protobuf]", *PYTEST, *libraries, *peers)
+    session.run("pytest", "-q", "-n", "auto", "tests/ecosystem", *session.posargs)
+
+
+@nox.session(python="3.11")
+def package(session: nox.Session) -> None:
+    """Install the wheel, then a git URL, and run the forecast on each outside the checkout."""
+    root, folder = Path.cwd(), Path(session.create_tmp()).resolve()
+    session.run("uv", "build", "--wheel", "--out-dir", str(folder), external=True)
+    shutil.copy("examples/forecast.py", folder)
+    for source in (max(folder.glob("*.whl")).as_uri(), f"git+{root.as_uri()}"):
+        install(session, "--reinstall-package", "xjax", f"xjax[examples,protobuf] @ {source}")
+        with session.chdir(folder):
+            session.run("python", "forecast.py", *(session.posargs or ["--steps", "5"]))
+            session.run("python", "-c", "import numpy, xjax; xjax.io.to_protobuf(numpy.ones(1))")
+
+
+@nox.session(python=NEWEST_PYTHON)
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/."""
+    install(session, "mkdocs<2", "mkdocstrings[python]")
+    session.run("mkdocs", "build", "--strict")
+
+
+@nox.session(python=NEWEST_PYTHON)
+def benchmarks(session: nox.Session) -> None:
+    """Print the table of docs/performance.md."""
+    install(session, ".", "bottleneck", "flox", "coordax")
+    session.run("python", "-m", "benchmarks", *session.posargs)
+    if not session.posargs:
+        session.notify("benchmark_xarray_jax")
+
+
+@nox.session(python=NEWEST_PYTHON)
+def benchmark_xarray_jax(session: nox.Session) -> None:
+    """The xarray-jax package, on the old JAX and xarray that it pins."""
+    install(session, "xarray-jax")
+    session.run("python", "-m", "benchmarks", "xarray-jax")
