@@ -29,7 +29,7 @@ UPSTREAM = ["variable", "dataarray", "dataset", "groupby", "rolling", "weighted"
 
 
 def install(session: nox.Session, *packages: str) -> None:
-    session.install("--compile-bytecode", "--upgrade", *packages)
+    session.install("--compile-bytecode", "--upgrade", "--reinstall-package", "xjax", *packages)
 
 
 @nox.session(python=NEWEST_PYTHON)
@@ -62,6 +62,8 @@ def upstream(session: nox.Session) -> None:
     install(session, ".", "pytest", "pytest-asyncio", "pytz", "scipy", "bottleneck", "cftime")
     folder = Path(session.create_tmp()).resolve()
     pytest = [shutil.which("python", path=session.bin), "-m", "pytest", "-q", "--tb=no", "-rN"]
+    # An empty configuration, so that this project's own options do not apply.
+    (folder / "pytest.ini").write_text("[pytest]")
     pytest += ["-W", "ignore", "-p", "no:cacheprovider", "--pyargs"]
     modules = [f"xarray.tests.test_{name}" for name in UPSTREAM]
     reports = {folder / "without.xml": [], folder / "with.xml": ["-p", "xjax"]}
@@ -104,7 +106,7 @@ def package(session: nox.Session) -> None:
     session.run("uv", "build", "--wheel", "--out-dir", str(folder), external=True)
     shutil.copy("examples/forecast.py", folder)
     for source in (max(folder.glob("*.whl")).as_uri(), f"git+{root.as_uri()}"):
-        install(session, "--reinstall-package", "xjax", f"xjax[examples,protobuf] @ {source}")
+        install(session, f"xjax[examples,protobuf] @ {source}")
         with session.chdir(folder):
             session.run("python", "forecast.py", *(session.posargs or ["--steps", "5"]))
             session.run("python", "-c", "import numpy, xjax; xjax.io.to_protobuf(numpy.ones(1))")

@@ -65,7 +65,8 @@ def describe_machine() -> None:
         [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"], text=True
     )
     print(
-        f"Device {device.strip()}; {os.cpu_count()} {platform.machine()} cores; Python {platform.python_version()}"
+        f"Device {device.strip()}; {os.cpu_count()} {platform.machine()} cores; Python "
+        f"{platform.python_version()}"
     )
     print(", ".join(f"{name} {installed[name]}" for name in names if name in installed))
 

@@ -44,13 +44,14 @@ def run(scale: int = 1) -> Iterator[Row]:
     for name, operation in OPERATIONS.items():
         compiled = jax.jit(operation).lower(data).compile()
         xr.testing.assert_allclose(xjax.to_numpy(compiled(data)), operation(host), atol=1e-4)
+        scratch = compiled.memory_analysis().temp_size_in_bytes / host.nbytes
         yield compare(
             name if scale == 1 else f"{name}, {scale}x the grid",
             lambda f=compiled: f(data),
             lambda f=operation: f(host).data,
             0.5,
             rounds=15 if scale == 1 else 5,
-            note=f"{compiled.memory_analysis().temp_size_in_bytes / host.nbytes:.1f}x input in scratch",
+            note=f"{scratch:.1f}x input in scratch",
         )
 
 

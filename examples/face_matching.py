@@ -74,10 +74,12 @@ def main() -> None:
 
     best = distance.identity[nearest]  # JAX cannot hold text, so names are looked up outside jit
     print(
-        f"{int((best == faces.truth).sum())} of {faces.sizes['face']} faces matched; the first is {best[0].item()}."
+        f"{int((best == faces.truth).sum())} of {faces.sizes['face']} faces matched; the first "
+        f"is {best[0].item()}."
     )
     print(
-        f"The distances equal SciPy's. Loop: {loop * 1e3:.0f} ms. xjax: {compiled * 1e3:.2f} ms, after {first:.1f} s to compile."
+        f"The distances equal SciPy's. Loop: {loop * 1e3:.0f} ms. xjax: {compiled * 1e3:.2f} "
+        f"ms, after {first:.1f} s to compile."
     )
 
 

@@ -52,7 +52,8 @@ def main() -> None:
         with xr.open_dataset(Path(folder) / "pairs.nc") as lazy:
             data = xjax.shard(lazy, mesh, CUTS)
     print(
-        f"Mesh {dict(mesh.shape)}; each device holds {data.before.data.addressable_shards[0].data.shape}"
+        f"Mesh {dict(mesh.shape)}; each device holds "
+        f"{data.before.data.addressable_shards[0].data.shape}"
     )
 
     start = xr.Dataset({"rate": xr.zeros_like(true_rate)})
@@ -80,7 +81,8 @@ def main() -> None:
 
     by_sample = xjax.jit(xjax.shard_map(energy, mesh, CUTS))(data.after)
     print(
-        f"Mean energy of {by_sample.sizes['batch']} samples: {float(xjax.jit(xr.DataArray.mean)(by_sample)):.3f}"
+        f"Mean energy of {by_sample.sizes['batch']} samples: "
+        f"{float(xjax.jit(xr.DataArray.mean)(by_sample)):.3f}"
     )
 
 

@@ -62,7 +62,8 @@ def pack(
         """The Dataset whose channels `array` holds."""
         if jnp.shape(array) != shape:
             raise XjaxError(
-                f"Expected an array of shape {shape} for {(*keep, 'channel')}, not {jnp.shape(array)}."
+                f"Expected an array of shape {shape} for {(*keep, 'channel')}, not "
+                f"{jnp.shape(array)}."
             )
         variables, start = {k: v.copy(deep=False) for k, v in parts.variables.items()}, 0
         for name, sizes in folded.items():

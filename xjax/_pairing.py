@@ -49,7 +49,8 @@ def fields(obj: Any, role: str) -> dict[Hashable, Field]:
     if isinstance(obj, Mapping) and all(isinstance(each, xr.DataArray) for each in obj.values()):
         return {name: Field(array.variable, disassemble(array)) for name, array in obj.items()}
     raise TypeError(
-        f"The {role} must be a Dataset, a DataArray or a dict of DataArrays, not {type(obj).__name__}."
+        f"The {role} must be a Dataset, a DataArray or a dict of DataArrays, not "
+        f"{type(obj).__name__}."
     )
 
 
@@ -60,7 +61,8 @@ def check_names(left: Mapping[Any, Any], right: Mapping[Any, Any], roles: tuple[
         raise XjaxError(f"Of the {roles[0]} and the {roles[1]}, one is a DataArray and one is not.")
     if missing:
         raise XjaxError(
-            f"The {roles[0]} has {missing}, which the {roles[1]} lacks. {suggestion(missing[0], right)}\n"
+            f"The {roles[0]} has {missing}, which the {roles[1]} lacks. "
+            f"{suggestion(missing[0], right)}\n"
             "Select the same variables from both, as in target[list(prediction)]."
         )
 

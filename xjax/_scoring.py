@@ -93,7 +93,8 @@ def _weight_fields(weights: Weights) -> list[Field]:
 
 def _labelled(data: Any, dims: Dims, name: Hashable, sources: list[Field]) -> xr.DataArray:
     """A DataArray with the coords along `dims` of the first source that has each."""
-    variables, indexes = {DATA: new_variable(dims, data)}, {}
+    variables: dict[Hashable, xr.Variable] = {DATA: new_variable(dims, data)}
+    indexes: dict[Hashable, xr.Index] = {}
     covered: set[Hashable] = set()
     for variable, owner in sources:
         for key, coord in owner.coords():
@@ -120,7 +121,8 @@ def _dims_of(name: Hashable, prediction: Field, target: Field, member_dim: Hasha
         mine = tuple(dim for dim in mine if dim != member_dim)
     if not (set(mine) <= set(theirs) or set(theirs) <= set(mine)):
         raise XjaxError(
-            f"For {title}, the prediction has dims {mine} and the target {theirs}. Rename one to match."
+            f"For {title}, the prediction has dims {mine} and the target {theirs}. Rename one "
+            "to match."
         )
     return theirs if set(mine) <= set(theirs) else mine
 
@@ -236,9 +238,10 @@ def _summed(results: dict[Hashable, _Result], variable_weights: Mapping[Any, Any
     for name in variable_weights:
         if name not in titles:
             raise XjaxError(
-                f"variable_weights has {name!r}, but there is no such variable. {suggestion(name, titles)}"
+                f"variable_weights has {name!r}, but there is no such variable. "
+                f"{suggestion(name, titles)}"
             )
-    factors = [variable_weights.get(title) for title in titles]
+    factors: list[Any] = [variable_weights.get(title) for title in titles]
     factors = [x.data if isinstance(x, xr.DataArray) else x for x in factors]
     if any(np.ndim(x) for x in factors):
         raise XjaxError("Each of variable_weights must be a single number.")
@@ -252,7 +255,7 @@ def _summed(results: dict[Hashable, _Result], variable_weights: Mapping[Any, Any
     )
     total, each = _finish(dtypes, layouts, values, has_data, factors)
     arrays = dict(zip(results, map(_labelled, each, all_dims, titles, sources), strict=True))
-    per_variable = arrays[DATA] if DATA in arrays else dataset_of(arrays)
+    per_variable: Any = arrays[DATA] if DATA in arrays else dataset_of(arrays)
     if per_variable is None:
         xr.align(*arrays.values(), join="exact", copy=False)
         per_variable = arrays

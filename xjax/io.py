@@ -46,7 +46,8 @@ def from_json(
         return json_format.from_tree(text, Budget(None, *limits), from_text=False)
     if not isinstance(text, str | bytes | bytearray | memoryview):
         raise TypeError(
-            f"from_json takes text or bytes, not a {type(text).__name__}. For a file, use path.read_bytes()."
+            f"from_json takes text or bytes, not a {type(text).__name__}. For a file, use "
+            "path.read_bytes()."
         )
     budget = Budget(len(text), *limits)
     tree = json_format.parse(text if isinstance(text, str) else bytes(text), budget)

@@ -23,7 +23,8 @@ def _entries(first: Mapping[Any, Any], others: tuple[Any, ...]) -> dict[Hashable
             raise XjaxError(f"Cannot match a {type(first).__name__} with a {type(other).__name__}.")
         if set(other) != set(first):
             raise XjaxError(
-                f"The names differ: {[name for name in first if name not in set(other)]} only in the "
+                f"The names differ: {[name for name in first if name not in set(other)]} only "
+                "in the "
                 f"first tree, {[name for name in other if name not in set(first)]} only in another."
             )
     return {name: [tree[name] for tree in (first, *others)] for name in first}
@@ -110,12 +111,9 @@ def leaves(tree: Any) -> list[Any]:
     return [leaf for _, leaf in _named_leaves(tree)]
 
 
-_NOTHING: Any = object()
-
-
-def reduce(f: Callable[[Any, Any], Any], tree: Any, initializer: Any = _NOTHING) -> Any:
+def reduce(f: Callable[[Any, Any], Any], tree: Any, initializer: Any = ...) -> Any:
     """As `jax.tree.reduce`, over `leaves(tree)`."""
-    start = () if initializer is _NOTHING else (initializer,)
+    start = () if initializer is ... else (initializer,)
     return functools.reduce(f, leaves(tree), *start)
 
 

@@ -6,8 +6,8 @@ from xjax._specs.checked import checked
 from xjax._specs.spec import Options
 
 if TYPE_CHECKING:
-    # Type checkers know no shapes, and leave the brackets of an Any alone. For a precise static
-    # type, write Annotated[jax.Array, Array[3, ...]].
+    # Type checkers know no shapes, so to them these are Any. For a precise static type,
+    # write Annotated[jax.Array, Array[3, ...]].
     Array: Any
     DataArray: Any
     Dataset: Any

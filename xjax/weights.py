@@ -38,7 +38,8 @@ def _find(obj: Any, dim: Hashable | None, what: str, signs: tuple[set[str], ...]
         found = next(filter(None, ranked), [])
         if len(found) != 1:
             raise XjaxError(
-                f"Found {'several' if found else 'no'} {what} coords among {found or list(coords)}. "
+                f"Found {'several' if found else 'no'} {what} coords among "
+                f"{found or list(coords)}. "
                 "Name the one to use with dim=."
             )
         dim = found[0]

@@ -236,7 +236,8 @@ def test_damaged_protobuf_is_read_or_refused_never_crashes(seed, random, junk):
 def test_a_missing_extra_says_what_to_install():
     printed = run_python("""
         import sys
-        sys.modules.update(dict.fromkeys(["orjson", "google.protobuf", "haiku", "pydantic", "pydantic_core"]))
+        for name in "orjson", "google.protobuf", "haiku", "pydantic", "pydantic_core":
+            sys.modules[name] = None
         import numpy as np, xjax
         from xjax.typing import Array, checked
         @checked

@@ -44,7 +44,8 @@ def test_names_imported_before_xjax_work_and_no_extra_is_imported():
         heavy = {"haiku", "pydantic", "orjson", "google", "numbagg", "scipy", "matplotlib"}
         print(sorted(heavy & {name.split(".")[0] for name in set(sys.modules) - before}))
         zeros = DataArray([0.0], dims="x")
-        print(jax.jit(lambda a: where(a > 1, concat([zeros, a[1:]], "x"), -1))(DataArray([1.0, 2.0], dims="x")).data)
+        f = jax.jit(lambda a: where(a > 1, concat([zeros, a[1:]], "x"), -1))
+        print(f(DataArray([1.0, 2.0], dims="x")).data)
     """)
     assert printed == "[]\n[-1.  2.]\n"
 
@@ -53,12 +54,10 @@ def test_kernels_need_no_optional_package():
     printed = run_python("""
         import sys
         sys.modules.update(dict.fromkeys(["bottleneck", "numbagg", "flox", "scipy.interpolate"]))
-        import importlib.util
-        find_spec = importlib.util.find_spec
-        importlib.util.find_spec = lambda name, *a: None if sys.modules.get(name, 0) is None else find_spec(name, *a)
         import xarray as xr, xjax
         a = xjax.to_jax(xr.DataArray([4.0, float("nan"), 1.0], {"x": [0, 1, 2]}))
-        for b in a.ffill("x"), a.rank("x"), a.rolling_exp(x=1.0, window_type="com").sum(), a.fillna(2).interp(x=[0.5]):
+        decayed = a.rolling_exp(x=1.0, window_type="com").sum()
+        for b in a.ffill("x"), a.rank("x"), decayed, a.fillna(2).interp(x=[0.5]):
             print(b.values.tolist())
     """)
     assert printed.split("\n")[:4] == [

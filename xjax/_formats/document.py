@@ -27,7 +27,8 @@ def check_version(version: Any, what: str) -> None:
     if type(version) is int and version > VERSION:
         raise fault(
             "",
-            f"this is xjax {what} format version {version}, and this xjax reads up to version {VERSION}. Upgrade xjax.",
+            f"this is xjax {what} format version {version}, and this xjax reads up to version "
+            f"{VERSION}. Upgrade xjax.",
         )
     if type(version) is not int or version < 1:
         raise fault("", f"{str(version)[:40]!r} is not a version of the xjax {what} format.")
@@ -95,7 +96,8 @@ def _role_and_values(parts: Parts, name: Hashable, where: str) -> tuple[str, Any
             ):
                 raise fault(
                     where,
-                    f"the dtype object can hold only text and cftime dates, not {type(item).__name__}.",
+                    "the dtype object can hold only text and cftime dates, not "
+                    f"{type(item).__name__}.",
                 )
     return role, encode_array(values, where)
 

@@ -40,7 +40,8 @@ def plain_array(obj: Any) -> np.ndarray:
     if not is_plain(values.dtype) or isinstance(obj, np.ma.MaskedArray):
         raise fault(
             "the array",
-            f"a masked array, or the dtype {values.dtype}, cannot be written. Use numbers, dates or text.",
+            f"a masked array, or the dtype {values.dtype}, cannot be written. Use numbers, "
+            "dates or text.",
         )
     return values
 

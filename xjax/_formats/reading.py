@@ -57,7 +57,8 @@ def expect(value: Any, kind: type, where: str) -> Any:
     if type(value) is not kind:
         raise fault(
             where,
-            f"expected a {kind.__name__}, found {'nothing' if value is None else type(value).__name__}.",
+            f"expected a {kind.__name__}, found "
+            f"{'nothing' if value is None else type(value).__name__}.",
         )
     return value
 

@@ -93,7 +93,7 @@ def encode(value: Any, where: str) -> Any:
             [encode(key, where), encode(item, f"{where}[{key!r}]")] for key, item in value.items()
         ]
         plain = all(type(key) is str and not key.startswith("$") for key in value)
-        return dict(pairs) if plain else {"$dict": pairs}  # type: ignore[arg-type]
+        return dict(pairs) if plain else {"$dict": pairs}
     if cls is bytes:
         return {"$bytes": base64.b64encode(value).decode()}
     if cls is complex:
@@ -125,7 +125,8 @@ def encode(value: Any, where: str) -> Any:
 def _cftime(kind: str, calendar: str, has_year_zero: bool, fields: list[int]) -> Any:
     import cftime
 
-    classes = {cls.__name__: cls for cls in (cftime.datetime, *cftime.datetime.__subclasses__())}
+    base: Any = cftime.datetime
+    classes = {cls.__name__: cls for cls in (base, *base.__subclasses__())}
     options = {"calendar": calendar} if kind == "datetime" else {}
     return classes[kind](*fields[: len(_DATE_FIELDS)], has_year_zero=has_year_zero, **options)
 

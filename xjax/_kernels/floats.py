@@ -39,7 +39,7 @@ def full_precision() -> lax.Precision | None:
 
     By default GPUs and TPUs round float32 operands to about three digits.
     """
-    return None if jax.config.jax_default_matmul_precision else lax.Precision.HIGHEST  # type: ignore[attr-defined]
+    return None if jax.config.jax_default_matmul_precision else lax.Precision.HIGHEST
 
 
 @jax.custom_jvp

@@ -75,7 +75,7 @@ def reduce_groups(
     sizes = np.array([len(group) for group in groups])
     starts, members = np.cumsum(sizes) - sizes, np.concatenate(groups)
     axes = (axis + 1, *(each + (each > axis) for each in other_axes))
-    group_axis = axis - sum(each < axis for each in other_axes) + np.ndim(options.get("q"))
+    group_axis = axis - sum(each < axis for each in other_axes) + np.ndim(options.get("q", 0))
     classes, results = _size_classes(sizes), []
     for chosen in classes:
         offsets, lengths = np.arange(sizes[chosen].max()), sizes[chosen, None]

@@ -24,7 +24,8 @@ class Finding(NamedTuple):
 
 def _kind_of(leaf: Any) -> str:
     if hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
-        return f"{jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)}{list(leaf.shape)}"
+        dtype = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
+        return f"{dtype}{list(leaf.shape)}"
     return type(leaf).__name__ if isinstance(leaf, int | float | complex) else repr(leaf)
 
 

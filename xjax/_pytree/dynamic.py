@@ -1,7 +1,7 @@
 """Taking dynamic labels out of a call's arguments, and putting them into its results."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Hashable, Sequence, Set
 from typing import Any
 
 import jax
@@ -25,7 +25,7 @@ class Stripped:
 
     __slots__ = ("labels", "leaves")
 
-    def __init__(self, labels: Any, leaves: Sequence[Any]) -> None:
+    def __init__(self, labels: Any, leaves: Any) -> None:
         self.labels, self.leaves = labels, leaves
 
 
@@ -54,7 +54,7 @@ def strip(tree: Any, punch: Puncher | None) -> Any:
     items, treedef = jax.tree.flatten(tree, is_leaf=is_xarray)
     if not any(map(is_xarray, items)):
         return tree
-    return treedef.unflatten([_strip_one(punch, item) for item in items])
+    return jax.tree.unflatten(treedef, [_strip_one(punch, item) for item in items])
 
 
 def is_stripped(value: Any) -> bool:
@@ -71,7 +71,9 @@ def restore(tree: Any, fill: Filler) -> Any:
     items, treedef = jax.tree.flatten(tree, is_leaf=is_stripped)
     if Stripped not in map(type, items):
         return tree
-    return treedef.unflatten([restore(x, fill) if type(x) is Stripped else x for x in items])
+    return jax.tree.unflatten(
+        treedef, [restore(x, fill) if type(x) is Stripped else x for x in items]
+    )
 
 
 class _AnyLabels:
@@ -112,7 +114,7 @@ class CallLabels:
         if index is not None and type(index) is not PandasIndex:
             return None
         source = Source.of(variable, index)
-        labels = source.labels
+        labels: Any = source.labels
         # NaN and NaT are unequal to themselves, which a token cannot show. They stay static.
         if not labels.size or (labels.hasnans if index is not None else pd.isna(labels).any()):
             return None
@@ -181,7 +183,7 @@ class Comparisons:
     def __init__(self) -> None:
         self._pairs: dict[tuple[Any, int, int], set[tuple[int, int]]] = {}
         self._hashed: set[int] = set()
-        self._checks: list[tuple[Callable[..., Any], int, int, np.ndarray, np.ndarray]] = []
+        self._checks: list[tuple[Any, ...]] = []
 
     def learn(self, ledger: Ledger) -> bool:
         """Add what one more trace has asked, and say whether any of it is new."""

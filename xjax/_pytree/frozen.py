@@ -43,7 +43,7 @@ class Frozen:
         return self.raw.startswith(values.reshape(-1).view(np.uint8).data)
 
 
-_by_content: "weakref.WeakValueDictionary[Hashable, Frozen]" = weakref.WeakValueDictionary()
+_by_content: "weakref.WeakValueDictionary[Any, Frozen]" = weakref.WeakValueDictionary()
 _by_identity: dict[int, tuple[Any, Frozen]] = {}
 
 
@@ -52,7 +52,7 @@ def _remember(source: Any, frozen: Frozen) -> None:
     _by_identity[address] = weakref.ref(source, lambda _: forget(address, None)), frozen
 
 
-def _item_key(item: Any) -> Hashable:
+def _item_key(item: Any) -> Any:
     if hasattr(type(item), "calendar"):  # cftime dates raise when compared across calendars
         return type(item), item.calendar, item.has_year_zero, item.isoformat()
     if isinstance(item, str):

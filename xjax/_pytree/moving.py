@@ -127,7 +127,7 @@ def unwrap(obj: Any) -> Any:
 
     def one(each: Any) -> Any:
         if isinstance(each, xr.DataArray | xr.Variable):
-            return raw(getattr(each, "variable", each))
+            return raw(each.variable if isinstance(each, xr.DataArray) else each)
         if isinstance(each, xr.Dataset):
             return {name: raw(variable) for name, variable in disassemble(each).data_vars()}
         if isinstance(each, DATATREE):

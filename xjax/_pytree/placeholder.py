@@ -17,7 +17,7 @@ class Placeholder(NDArrayOperatorsMixin):
     ) -> None:
         self.leaf = leaf
         self.dims = dims
-        shape = getattr(leaf, "shape", None)
+        shape: Any = getattr(leaf, "shape", None)
         own = dict(zip(dims, shape, strict=True)) if has_rank(shape, len(dims)) else {}
         self.shape = tuple({**own, **(sizes or {})}.get(dim, 0) for dim in dims)
         self.ndim = len(dims)

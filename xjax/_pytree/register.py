@@ -1,6 +1,6 @@
 """Telling JAX how to flatten xarray's classes."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from itertools import islice
 from typing import Any
 
@@ -20,7 +20,7 @@ def _flatten(obj: Any) -> tuple[list[Any], Labels]:
     return split(disassemble(obj))
 
 
-def _unflatten(labels: Labels, leaves: Sequence[Any]) -> Any:
+def _unflatten(labels: Labels, leaves: Any) -> Any:
     change = dims_change.get()
     return (labels if change is None else with_dims(labels, change)).build(leaves)
 
@@ -41,7 +41,7 @@ def _flatten_tree_with_keys(tree: Any) -> tuple[list[tuple[Any, Any]], TreeLabel
     return keyed, (outline, tuple(labels for _, labels in flat.values()))
 
 
-def _unflatten_tree(static: TreeLabels, leaves: Sequence[Any]) -> Any:
+def _unflatten_tree(static: TreeLabels, leaves: Any) -> Any:
     outline, all_labels = static
     if change := dims_change.get():
         all_labels = tuple(with_dims(labels, change) for labels in all_labels)

@@ -25,7 +25,7 @@ def seen_as(dtype: Any) -> Any:
     return dtype
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _method(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **options: function(self, *args, **options)
 
 

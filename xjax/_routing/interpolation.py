@@ -50,7 +50,7 @@ def interp_dataset(
     on_device = [dim for dim, each in targets.items() if holds(each, is_jax)]
     targets = {dim: settled(each) for dim, each in targets.items()}
     traced = [dim for dim, each in targets.items() if is_traced(each)]
-    renamed = {}
+    renamed: dict[Hashable, Hashable] = {}
     for dim in traced:
         target = targets[dim]
         if is_jax(target):
@@ -100,9 +100,8 @@ def keep_whole(original: Function, obj: Any, axes: Axes) -> tuple[Any, Axes]:
 def _bracket(grid: xr.Variable, targets: xr.Variable, side: str) -> Bracket:
     if grid.dtype.kind in "mMO":
         [grid], [targets] = private("missing:_floatize_x")([grid], [targets])
-    found = bracket(
-        *(x.data if is_jax(x.data) else np.asarray(x.data) for x in (grid, targets)), side
-    )
+    points, wanted = (x.data if is_jax(x.data) else np.asarray(x.data) for x in (grid, targets))
+    found = bracket(points, wanted, side)
     return Bracket(*(xr.Variable(targets.dims, each) for each in found))
 
 

@@ -118,7 +118,8 @@ def _select(variable: xr.Variable, key: Any, *, writing: bool) -> _Selection:
                 # Another indexer runs along this dim, so the two pair up.
                 key[axis] = xr.Variable((own_dims[axis],), np.arange(variable.shape[axis])[each])
         elif np.ndim(each) == 1 and not is_traced(each) and used.count(each.dims[0]) == 1:
-            if stride := _as_slice(each.data):
+            stride = _as_slice(each.data)
+            if stride is not None:
                 key[axis], own_dims[axis] = stride, each.dims[0]
 
     arrays = [each for each in key if isinstance(each, xr.Variable)]

@@ -14,6 +14,7 @@ from xjax._arrays import JAX_TYPES, holdable, is_jax, is_numeric, is_tracer, to_
 from xjax._errors import CONCRETIZATION_ERRORS, untraceable
 from xjax._kernels.order import weighted_quantile
 from xjax._pytree.moving import with_data
+from xjax._pytree.objects import is_xarray
 from xjax._routing.duck import (
     Duck,
     holds,
@@ -96,6 +97,20 @@ def binary_op(original: Function, variable: Any, other: Any, f: Function, **opti
     return original(*args, **options)
 
 
+def defers(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether the exponent is a marker of another library, such as Equinox's omega."""
+    exponent = args[1]
+    if hasattr(exponent, "shape") or isinstance(exponent, int | float | complex):
+        return False
+    is_marker = hasattr(type(exponent), "__rpow__") and not is_xarray(exponent)
+    return is_marker and any(map(is_jax, jax.tree.leaves(args[0])))
+
+
+def not_implemented(original: Function, *args: Any) -> Any:
+    """Let the other operand answer, as a JAX array would."""
+    return NotImplemented
+
+
 def inplace_op(original: Function, variable: Any, other: Any, f: Function) -> Any:
     """`+=` and its kin. The variable gets a new array of the same dtype."""
     plain = getattr(operator, f"__{f.__name__[1:]}__")
@@ -136,7 +151,8 @@ def _call_users(function: Function, /, *args: Any, **options: Any) -> Any:
         name = getattr(_unwrapped(function)[0], "__name__", "The function")
         error.add_note(
             f"{name} was given a traced JAX array and asked for its values.\nWrite it with "
-            "jax.numpy in place of numpy, or run it on the host with xjax.callback(f, obj, like=...)."
+            "jax.numpy in place of numpy, or run it on the host with xjax.callback(f, obj, "
+            "like=...)."
         )
         raise
 

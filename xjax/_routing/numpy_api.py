@@ -134,7 +134,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "nanargmin": functools.partial(reductions.position_of, jnp.nanargmin),
     "nanargmax": functools.partial(reductions.position_of, jnp.nanargmax),
 }
-for _name, _reduction in {
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
     "sum": reductions.total,
     "prod": reductions.product,
     "mean": reductions.mean,
@@ -146,7 +146,8 @@ for _name, _reduction in {
     "cumprod": reductions.running_product,
     "median": order.median,
     "quantile": order.quantile,
-}.items():
+}
+for _name, _reduction in _REDUCTIONS.items():
     _FUNCTIONS[_name] = functools.partial(_reduction, skipna=False)
     _FUNCTIONS["nan" + _name] = functools.partial(_reduction, skipna=True)
 

@@ -108,7 +108,7 @@ def assign_to_array(original: Function, array: xr.DataArray, key: Any, value: An
 
 
 def assign_to_dataset(original: Function, dataset: xr.Dataset, key: Any, value: Any) -> None:
-    """`dataset[{dim: positions}] = value` with a traced key. If one variable fails, none changes."""
+    """`dataset[{dim: positions}] = value` with a traced key. It changes all variables or none."""
     if isinstance(value, xr.Dataset) and (extra := set(value.data_vars) - set(dataset.data_vars)):
         raise ValueError(
             f"Variables {sorted(extra, key=str)} in new values not available in the dataset"
@@ -183,7 +183,7 @@ def sortby(original: Function, dataset: xr.Dataset, variables: Any, ascending: b
     return aligned.isel(order)
 
 
-def _sortable(key: xr.DataArray) -> Any:
+def _sortable(key: Any) -> Any:
     # A static key is replaced by its ranks, so it may be text or dates.
     if is_jax(key.data):
         return key.data

@@ -184,8 +184,8 @@ def _labels_at(array: xr.DataArray, dim: Hashable, positions: Any, empty: Any, f
     default_fill = fill is private("dtypes:NA")
     if empty is not None and not is_tracer(empty) and not to_host(empty.any()):
         # Newer xarray makes room for NaN only when some slice needs it.
-        kept_whole = xr.DataArray([0.0], [("x", [0])]).idxmax().dtype.kind == "i"
-        empty = None if kept_whole else empty
+        sample: Any = xr.DataArray([0.0], [("x", [0])]).idxmax()
+        empty = None if sample.dtype.kind == "i" else empty
     fits = is_jax(labels) or holdable(labels)
     if fits and empty is not None and not is_jax(labels) and labels.dtype.kind in "iu":
         as_floats = labels.astype(canonical(float))

@@ -59,6 +59,7 @@ ROWS = [
     Row("Variable._binary_op", lending.binary_op, lending.either_operand, _ARITHMETIC),
     Row("Variable._inplace_binary_op", lending.inplace_op, lending.either_operand, _both("__iadd__", "__isub__", "__imul__", "__itruediv__")),
     Row("Dataset._binary_op", lending.as_ufunc, lending.raw_array_on_left),
+    *_each((*_both("__pow__"), "Variable.__pow__", "DataTree.__pow__"), lending.not_implemented, lending.defers),
     Row("Variable.reduce", lending.reduce, own_data, _both("reduce")),
     Row("Variable.coarsen", lending.coarsen, own_data, _both("coarsen")),
     Row("Variable.concat", lending.concat, lambda args, options: True),

@@ -115,13 +115,14 @@ class DataArray(_Base):
         names = [axis.name for axis in spec.axes if axis is not ...]
         if None in names or len(set(names)) < len(names) or spec.options.reshape:
             raise TypeError(
-                "Each dim of a DataArray needs a name of its own, as in `'lat': 181`, and is never reshaped."
+                "Each dim of a DataArray needs a name of its own, as in `'lat': 181`, and is "
+                "never reshaped."
             )
         return spec
 
 
 class Dataset(_Base):
-    """An `xarray.Dataset` with at least some variables: `Dataset["sst": DataArray["lat", "lon"]]`."""
+    """An `xarray.Dataset` with at least these variables: `Dataset["t": DataArray["x"]]`."""
 
     kind = "Dataset"
     spec: ClassVar[Any] = {}

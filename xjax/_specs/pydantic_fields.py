@@ -93,10 +93,8 @@ def json_schema_of(annotation: Any, mode: str) -> dict[str, Any]:
     head = {"xjax": {"type": "integer", "maximum": VERSION}, "kind": {"const": annotation.kind}}
     names = {"type": "array", "items": {"type": "string"}}
     if annotation.kind == "array":
-        axes, shape = (
-            annotation.spec.axes,
-            {"type": "array", "items": {"type": "integer", "minimum": 0}},
-        )
+        axes = annotation.spec.axes
+        shape: dict[str, Any] = {"type": "array", "items": {"type": "integer", "minimum": 0}}
         if ... not in axes:
             sizes = [
                 {"type": "integer"} if axis.size is None else {"const": axis.size} for axis in axes

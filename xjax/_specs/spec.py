@@ -206,7 +206,8 @@ def check_labelled(
     units, found = spec.options.units, value.attrs.get("units")
     if units is not None and not (isinstance(found, str) and found == units):
         raise SpecError(
-            f"{who} must have units {units!r}, but has {found!r}. Convert it, and set attrs['units']."
+            f"{who} must have units {units!r}, but has {found!r}. Convert it, and set "
+            "attrs['units']."
         )
     if (
         spec.options.dtype is not None

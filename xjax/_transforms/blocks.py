@@ -172,13 +172,14 @@ class Blocks:
     def take_result(self, tree: Any) -> list[Piece]:
         """The raw arrays of one block's result. Its labels are kept for `join`."""
         items, skeleton = take_objects(tree)
-        pieces, templates = [], []
+        pieces: list[Piece] = []
+        templates: list[Any] = []
         for item in items:
             if not is_xarray(item):
                 pieces.append(Piece(item, None))
                 templates.append(None)
                 continue
-            parts, traced = disassemble(item), {}
+            parts, traced = disassemble(item), set[Hashable]()
             if self.squeeze and not self.counts.keys().isdisjoint(item.dims):
                 raise XjaxError(
                     f"{self.operation}: a result already has the dim {next(iter(self.counts))!r}.\n"
@@ -190,7 +191,7 @@ class Blocks:
                 if array is not None and not (
                     name in parts.coord_names and id(array) in self._whole
                 ):
-                    traced[name] = None
+                    traced.add(name)
                     pieces.append(Piece(array, variable.dims))
             templates.append((parts, traced))
         self._result: tuple[list[Any], Skeleton] = templates, skeleton
@@ -200,7 +201,7 @@ class Blocks:
         """The whole result, given the joined arrays in the order of `take_result`."""
         (templates, skeleton), rest = self._result, iter(arrays)
         return skeleton.rebuild(
-            next(rest) if x is None else self._labelled(*x, rest) for x in templates
+            next(rest) if x is None else self._labelled(x[0], x[1], rest) for x in templates
         )
 
     def _labelled(self, parts: Parts, traced: Any, arrays: Iterator[Any]) -> Any:

@@ -21,7 +21,7 @@ def callback(f: Callable[..., Any], *args: Any, like: Any) -> Any:
     side effects, and under vmap it is called once for each slice. It has no gradient.
 
     >>> field = xr.DataArray([3.0, 1.0, 2.0], dims="x")
-    >>> jax.jit(lambda a: callback(lambda host: host.copy(data=np.sort(host)), a, like=a))(field).data
+    >>> jax.jit(lambda a: callback(np.sort, a, like=a))(field).data
     Array([1., 2., 3.], dtype=float32)
     """
     template = Template(like, "The callback's result", "like")
@@ -40,14 +40,16 @@ def callback(f: Callable[..., Any], *args: Any, like: Any) -> Any:
     checker = template.without_values()
 
     def on_host(arrays: dict[int, Any]) -> dict[str, np.ndarray]:
-        result = f(*to_numpy(treedef.unflatten(arrays.get(i, x) for i, x in enumerate(fixed))))
+        filled = [arrays.get(i, leaf) for i, leaf in enumerate(fixed)]
+        result = f(*to_numpy(jax.tree.unflatten(treedef, filled)))
         if dims is not None and isinstance(result, np.ndarray | np.generic | float):
             result = xr.DataArray(result, dims=dims)
         found = checker.match(result, {}, check_tokens=False)
         for key, shape in shapes.items():
             if np.shape(found[key]) != shape.shape:
                 raise XjaxError(
-                    f"The callback's result{key} has shape {np.shape(found[key])}, not {shape.shape}."
+                    f"The callback's result{key} has shape {np.shape(found[key])}, not "
+                    f"{shape.shape}."
                 )
         return {
             key: (

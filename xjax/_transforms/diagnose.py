@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import jax
-import numpy as np
 
 from xjax._arrays import is_jax, is_numeric
 from xjax._errors import suggestion
 from xjax._pytree.compare import findings
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.parts import disassemble
+from xjax._transforms.names import as_names
 
 _RECOMPILES_BEFORE_WARNING = 3
 
@@ -44,7 +44,7 @@ class Diagnosis:
 
     def check_arrays(self, args: Any, kwargs: Any) -> None:
         """Raise for an argument that is neither static nor made of arrays."""
-        numbers, names = ([] if x is None else np.atleast_1d(x).tolist() for x in self._static)
+        numbers, names = (() if each is None else as_names(each) for each in self._static)
         for position, (name, value) in enumerate(self._by_name(args, kwargs).items()):
             place = self._parameters.index(name) if name in self._parameters else position
             if name in names or place in numbers or place - len(args) in numbers:

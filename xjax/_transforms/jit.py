@@ -65,7 +65,7 @@ class Jitted:
             self._diagnosis.note_trace(args, kwargs)
             return fun(*args, **kwargs)
 
-        self._plain = jax.jit(watched, **options)
+        self._plain: Any = jax.jit(watched, **options)
 
     def _compile_for(self, family: _Family) -> Any:
         @functools.wraps(self._fun)

@@ -29,7 +29,7 @@ class Template:
         self._items = [disassemble(item) if is_xarray(item) else item for item in items]
         self._what, self._other = what, other
         # Keyed by path, so that JAX's own errors name the variable.
-        self.arrays = {
+        self.arrays: dict[str, Any] = {
             key: item if name is None else stored(item.variables[name])
             for path, item in zip(self._skeleton.paths, self._items, strict=True)
             for key, name in self._slots(path, item)
@@ -102,7 +102,7 @@ class Template:
     def match(
         self, tree: Any, current: dict[str, Any], *, check_tokens: bool = True
     ) -> dict[str, Any]:
-        """The arrays of `tree`, laid out as the template's. A traced coord that it lacks is `current`."""
+        """The arrays of `tree`, laid out as the template's. Missing coords are from `current`."""
         arrays = {}
         for path, item, other in zip(
             self._skeleton.paths, self._items, self._pair(tree), strict=True
@@ -125,7 +125,8 @@ class Template:
                 if found is not None and dict(found.sizes) != dict(like.sizes):
                     raise self._mismatch(
                         path,
-                        f"{item.title(name)} has sizes {dict(found.sizes)}, not {dict(like.sizes)}.",
+                        f"{item.title(name)} has sizes {dict(found.sizes)}, not "
+                        f"{dict(like.sizes)}.",
                     )
                 arrays[key] = current[key] if found is None else found.transpose(*like.dims).data
         return arrays
@@ -150,6 +151,7 @@ class Template:
             if not (same_dims and variable.equals(found.transpose(*variable.dims))):
                 raise self._mismatch(
                     path,
-                    f"the labels of {name!r} differ: {contrast(np.asarray(found), np.asarray(variable))}.\n"
+                    f"the labels of {name!r} differ: "
+                    f"{contrast(np.asarray(found), np.asarray(variable))}.\n"
                     f"Drop {name!r} from {self._other}, or restore it with .assign_coords.",
                 )

@@ -168,7 +168,8 @@ def shard_map(
                 if "replicat" in str(error):
                     error.add_note(
                         "A result lacks a dim that is cut, but differs between devices. Keep the "
-                        f"dim, or combine the blocks with jax.lax.psum over its axis in {dict(partition)}."
+                        "dim, or combine the blocks with jax.lax.psum over its axis in "
+                        f"{dict(partition)}."
                     )
                 raise
             arrays = ((next(lists[i]), axes) for i, axes in layout)

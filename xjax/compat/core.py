@@ -89,7 +89,8 @@ def assign_coords(x: Any, *, coords: Coords = None, jax_coords: Coords = None) -
         sizes = {**variable.sizes, **x.sizes} if isinstance(x, xr.Dataset) else x.sizes
         if any(sizes.get(dim) != size for dim, size in variable.sizes.items()):
             raise ValueError(
-                f"The jax coord {name!r} has sizes {dict(variable.sizes)}, which do not fit {dict(x.sizes)}."
+                f"The jax coord {name!r} has sizes {dict(variable.sizes)}, which do not fit "
+                f"{dict(x.sizes)}."
             )
     return assemble(
         parts._replace(variables=parts.variables | added, coord_names={*parts.coord_names, *added})
