@@ -86,7 +86,9 @@ def upstream(session: nox.Session) -> None:
 
     shutil.copy("tests/upstream_plugin.py", folder)
     with session.chdir(folder):
-        wrapping = ["xarray.tests.test_duck_array_wrapping", "-k", "jax", "--runxfail"]
+        # These four leave out the required dim, so they fail on every kind of array.
+        chosen = "jax and not (test_ffill or test_bfill or test_interpolate_na or test_rank)"
+        wrapping = ["xarray.tests.test_duck_array_wrapping", "-k", chosen, "--runxfail"]
         session.run(*pytest, *wrapping, "-p", "upstream_plugin", "--tb=short")
 
 

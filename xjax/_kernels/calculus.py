@@ -10,13 +10,14 @@ from jax import lax
 from xjax._kernels.floats import float_dtype, widened
 
 
-def gradient(values: jax.Array, x: Any, *, axis: int, edge_order: int = 1) -> jax.Array:
+def gradient(values: jax.Array, x: Any, *, axis: int, edge_order: int | None = 1) -> jax.Array:
     """As `numpy.gradient` along one axis, whose positions are `x`.
 
     It works on differences of values, and of static positions in float64, so large offsets
     in either cost no accuracy.
     """
     size = values.shape[axis]
+    edge_order = 1 if edge_order is None else edge_order  # None is what jnp.gradient takes
     if edge_order not in (1, 2):
         raise ValueError("'edge_order' greater than 2 not supported")
     if size <= edge_order:
