@@ -132,3 +132,18 @@ def test_x64_gives_numpys_dtypes_and_precision(x64):
         got, want = jax.jit(f)(host), f(host)
         assert got.dtype == want.dtype
         np.testing.assert_allclose(got, want, rtol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int32"])
+def test_x64_averages_integers_in_float64(x64, dtype):
+    host = xr.DataArray(np.arange(7).astype(dtype), {"t": np.arange(7) // 3})
+    for f in (
+        lambda a: a.mean(),
+        lambda a: a.std(),
+        lambda a: a.var(),
+        lambda a: a.groupby("t").mean(),
+        lambda a: a.coarsen(t=3, boundary="trim").mean(),
+    ):
+        got, want = jax.jit(f)(host), f(host)
+        assert got.dtype == want.dtype
+        np.testing.assert_allclose(got, want, rtol=1e-12)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._kernels.floats import is_half, is_inexact, is_valid, safe_sqrt
+from xjax._kernels.floats import float_dtype, is_half, is_inexact, is_valid, safe_sqrt
 
 Reduction = Callable[..., jax.Array]
 
@@ -31,11 +31,20 @@ def _root_of(variance: Reduction) -> Reduction:
     return lambda *args, **options: safe_sqrt(variance(*args, **options))
 
 
+def _fractional(reduction: Reduction) -> Reduction:
+    # With x64, JAX averages bools and narrow integers in float32, and NumPy in float64.
+    def reduce(values: jax.Array, *args: Any, **options: Any) -> jax.Array:
+        floats = values if is_inexact(values) else values.astype(float_dtype(values))
+        return reduction(floats, *args, **options)
+
+    return reduce
+
+
 total = _accumulating(jnp.sum, jnp.nansum)
 product = _accumulating(jnp.prod, jnp.nanprod)
-mean = _accumulating(jnp.mean, jnp.nanmean)
-variance = _accumulating(jnp.var, jnp.nanvar)
-deviation = _accumulating(_root_of(jnp.var), _root_of(jnp.nanvar))
+mean = _fractional(_accumulating(jnp.mean, jnp.nanmean))
+variance = _fractional(_accumulating(jnp.var, jnp.nanvar))
+deviation = _fractional(_accumulating(_root_of(jnp.var), _root_of(jnp.nanvar)))
 running_total = _accumulating(jnp.cumsum, jnp.nancumsum)
 running_product = _accumulating(jnp.cumprod, jnp.nancumprod)
 

@@ -1,8 +1,9 @@
-"""Handlers for xarray's functions on raw arrays that NumPy's protocols do not reach."""
+"""Handlers for the array functions that NumPy's protocols do not reach."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
@@ -12,6 +13,7 @@ from xjax._kernels import calculus, fill, fit
 from xjax._pytree.tokens import refuse_tokens
 from xjax._routing import numpy_api
 from xjax._routing.duck import on_raw_arrays
+from xjax._routing.intercept import any_operand
 
 Function = Callable[..., Any]
 
@@ -39,6 +41,26 @@ def gradient(original: Function, values: Any, x: Any, **options: Any) -> Any:
 def least_squares(original: Function, *args: Any, **options: Any) -> Any:
     """The fit of `polyfit`."""
     return fit.least_squares(*args, **options)
+
+
+def for_numpy(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether a method of JAX data is being called by the NumPy function of its name."""
+    return "out" in options and options["out"] is None and any_operand(args, {})
+
+
+def clip(original: Function, array: Any, *args: Any, **_: Any) -> Any:
+    """`np.clip(array, ...)`. xarray rejects its `out`, and NumPy would then fetch the values."""
+    return array.__array_wrap__(original(array, *args).transpose(*array.dims).data)
+
+
+def searchsorted(
+    original: Function, array: Any, v: Any, side: str = "left", sorter: Any = None
+) -> Any:
+    """`searchsorted`, which gives a raw array."""
+    wanted = to_device(v.data if isinstance(v, xr.DataArray | xr.Variable) else v)
+    return jnp.searchsorted(
+        to_device(array.data), wanted, side, None if sorter is None else to_device(sorter)
+    )
 
 
 def polyfit(

@@ -106,7 +106,7 @@ def _bracket(grid: xr.Variable, targets: xr.Variable, side: str) -> Bracket:
 
 
 def _blend(low: xr.Variable, high: xr.Variable, weight: xr.Variable) -> xr.Variable:
-    if not is_jax(weight.data):
+    if not is_jax(weight.data) and weight.notnull().all():
         return low + (high - low) * weight.astype(low.real.dtype)
     # A NaN cell must send no gradient to the positions, which other cells share.
     step = high - low

@@ -102,6 +102,8 @@ ROWS = [
     Row("duck_array_ops:push", array_functions.push, serves=_both("ffill", "bfill")),
     Row("duck_array_ops:gradient", array_functions.gradient, serves=_both("differentiate"), local=True),
     Row("duck_array_ops:least_squares", array_functions.least_squares, serves=_both("polyfit")),
+    *_each(("DataArray.clip", "Variable.clip"), array_functions.clip, array_functions.for_numpy),
+    *_each(("DataArray.searchsorted", "Variable.searchsorted"), array_functions.searchsorted),
     Row("Dataset.polyfit", array_functions.polyfit),
     Row("Dataset.interp", interpolation.interp_dataset, interpolation.jax_or_dynamic),
     Row("missing:interp", interpolation.interp, serves=_both("interp")),
