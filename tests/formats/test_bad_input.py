@@ -53,6 +53,7 @@ BAD_JSON = [
     (edited(lambda t, v: v["t"]["values"]["$array"].update(data=[1])), r"\('t'\)\.values\.data"),
     (edited(lambda t, v: v["t"].update(dims=[])), r"\('t'\).*an axis for each"),
     (edited(lambda t, v: v["t"].update(name="x")), "used twice"),
+    (edited(lambda t, v: v["t"].pop("name")), r"At variables\[\d\]: the key 'name' is missing"),
     (
         edited(lambda t, v: t.update(attrs={"a": {"$pickle": ""}})),
         r"At attrs\.a: '\$pickle' is not a known tag",

@@ -225,7 +225,9 @@ def parts_of(document: Any, budget: Budget, *, as_template: bool = False) -> Par
         raise fault("kind", f"expected one of {[*_KINDS, 'array']}.")
     builder, entries = _Builder(kind, as_template), []
     for i, entry in enumerate(expect(document.get("variables"), list, "variables")):
-        name = expect(entry, dict, f"variables[{i}]").get("name")
+        if "name" not in expect(entry, dict, f"variables[{i}]"):
+            raise fault(f"variables[{i}]", "the key 'name' is missing.")
+        name = entry["name"]
         where = f"variables[{i}]" + (f" ({name[:40]!r})" if type(name) is str else "")
         fields = {
             key: decode(entry.get(key), budget, f"{where}.{key}")
