@@ -25,7 +25,7 @@ NEWEST_PYTHON = MATRIX["newest"][0]
 PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
 # These do not depend on the versions of xarray and JAX, or take long; the main test run has them.
 NOT_IN_MATRIX = ["--ignore=tests/test_examples.py", "--ignore=tests/test_manual.py"]
-# To keep the whole run short, the cells between the oldest and the newest leave these out.
+# To keep CI short, these run in the oldest cell, and on the newest versions in the main test run.
 ONLY_AT_THE_ENDS = [
     *("-m", "not thorough"),
     "--ignore=tests/kernels",
@@ -50,10 +50,10 @@ def lint(session: nox.Session) -> None:
 @nox.session
 @nox.parametrize("python,cell", [nox.param(MATRIX[x][0], x, id=x) for x in MATRIX])
 def matrix(session: nox.Session, cell: str) -> None:
-    """The tests on one set of versions. The oldest and the newest run the most."""
+    """The tests on one set of versions. The oldest runs the most."""
     packages = ["netCDF4", "cftime", "iris-sample-data", "matplotlib", "jsonschema"]
     install(session, ".[haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
-    selection = [] if cell in ("2023.12", "newest") else ONLY_AT_THE_ENDS
+    selection = [] if cell == "2023.12" else ONLY_AT_THE_ENDS
     session.run("pytest", "-q", "-n", "auto", *NOT_IN_MATRIX, *selection, *session.posargs)
 
 

@@ -67,7 +67,8 @@ def _place(values: Any, sharding: NamedSharding, what: str) -> jax.Array:
     held = stored(values) if isinstance(values, xr.Variable) else values
     if is_tracer(held):
         if _is_explicit(sharding.mesh):
-            return jax.device_put(held, sharding)
+            # Inside jit, JAX 0.8's device_put leaves the sharding as it is.
+            return getattr(jax.sharding, "reshard", jax.device_put)(held, sharding)
         return jax.lax.with_sharding_constraint(held, sharding)
     if is_jax(held) and (sharding.is_fully_addressable or not held.is_fully_addressable):
         return jax.device_put(held, sharding)
