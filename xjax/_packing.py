@@ -10,7 +10,7 @@ import xarray as xr
 
 from xjax._arrays import canonical, is_float, to_device
 from xjax._errors import XjaxError, suggestion
-from xjax._pairing import fields
+from xjax._losses.pairing import fields
 from xjax._pytree.parts import assemble, disassemble, new_variable
 from xjax._transforms.names import Names, as_names
 

@@ -13,7 +13,7 @@ from xjax._arrays import canonical, checked_for_jax, is_jax
 from xjax._errors import XjaxError, suggestion
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
-from xjax._pairing import Field, aligned, check_names, fields
+from xjax._losses.pairing import Field, aligned, check_names, fields
 from xjax._pytree.merging import dataset_of
 from xjax._pytree.parts import DATA, Parts, assemble, new_variable
 from xjax._transforms.names import Names, as_names

@@ -1,0 +1,1 @@
+"""Pairing predictions with targets, weighting them, and summing the scores."""
