@@ -76,6 +76,24 @@ def assert_same(got, want, rtol=1e-5, atol=1e-6):
     xr.testing.assert_identical(got.copy(data=xjax.unwrap(want)), want)
 
 
+def line(values, dtype="float32", **coords):
+    """A NumPy-backed array along x. A keyword gives the labels of x, or another coord along it."""
+    return xr.DataArray(np.array(values, dtype), {k: ("x", v) for k, v in coords.items()}, "x")
+
+
+def assert_as_on_numpy(f, *args, **tolerance):
+    """Eagerly and under jit, `f` stays on JAX and gives what xarray's own code gives on NumPy."""
+    with (
+        xr.set_options(use_bottleneck=False, use_numbagg=False, use_flox=False),
+        np.errstate(all="ignore"),
+    ):
+        want = f(*args)
+    for run in (f, jax.jit(lambda *traced: f(*traced))):
+        got = run(*(xjax.to_jax(x) if hasattr(x, "dims") else x for x in args))
+        assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(got))
+        assert_same(got, want, **tolerance)
+
+
 def message_of(error):
     return "\n".join([str(error.value), *getattr(error.value, "__notes__", [])])
 

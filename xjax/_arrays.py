@@ -1,13 +1,18 @@
 """Which raw arrays are JAX's, which ones JAX can hold, and moving them across."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from xjax._errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+T = TypeVar("T")
 
 
 class _JaxTypes(dict[type, bool]):
@@ -20,12 +25,45 @@ class _JaxTypes(dict[type, bool]):
 JAX_TYPES = _JaxTypes()
 
 
-def is_jax(value: Any) -> bool:
+class _OtherDuckTypes(dict[type, bool]):
+    def __missing__(self, cls: type) -> bool:
+        is_duck = hasattr(cls, "__array_function__") or hasattr(cls, "__array_namespace__")
+        is_known = issubclass(cls, np.ndarray | np.generic) or JAX_TYPES[cls]
+        package = cls.__module__.partition(".")[0]
+        self[cls] = is_duck and not is_known and package not in ("jax", "xarray", "xjax")
+        return self[cls]
+
+
+# The arrays of other libraries, such as pint, sparse and dask.
+OTHER_DUCK_TYPES = _OtherDuckTypes()
+
+
+def is_lazy(value: object) -> bool:
+    """Whether `value` is an array, such as dask's, that can be computed into a NumPy one."""
+    return hasattr(type(value), "rechunk")
+
+
+def as_host(values: object, what: str) -> np.ndarray:
+    """`values` as a NumPy array. An array that would lose its units or its sparsity is refused."""
+    has_more = type(values) is not np.ndarray and (
+        any(hasattr(type(values), name) for name in ("units", "unit", "todense"))
+        or (OTHER_DUCK_TYPES[type(values)] and hasattr(values, "unit"))
+    )
+    if has_more:
+        raise UnsupportedError(
+            f"JAX cannot hold {what}, a {type(values).__name__}, without losing its units or its "
+            "layout.\nTake its plain values first, with obj.as_numpy(), or with pint-xarray's "
+            "obj.pint.dequantify(), which keeps the units in attrs."
+        )
+    return np.asarray(values)
+
+
+def is_jax(value: object) -> "TypeIs[jax.Array]":
     """Whether `value` is a JAX array or tracer."""
     return JAX_TYPES[type(value)]
 
 
-def is_tracer(value: Any) -> bool:
+def is_tracer(value: object) -> TypeGuard[jax.Array]:
     """Whether `value` stands for an array inside a transform."""
     return isinstance(value, jax.core.Tracer)
 
@@ -43,6 +81,12 @@ def is_numeric(dtype: Any) -> bool:
 def is_float(dtype: Any) -> bool:
     """Whether `dtype` is a real float. NumPy does not count bfloat16 as one."""
     return is_numeric(dtype) and bool(jnp.issubdtype(dtype, jnp.floating))
+
+
+def seen_as(dtype: T) -> T | np.dtype:
+    """float32 for bfloat16 and its kin, which NumPy does not count as floats; else `dtype`."""
+    is_extra = isinstance(dtype, np.dtype) and dtype.kind == "V" and is_float(dtype)
+    return np.dtype(np.float32) if is_extra else dtype
 
 
 def canonical(dtype: Any) -> np.dtype:
@@ -70,7 +114,7 @@ def holdable(values: np.ndarray) -> bool:
 
 def checked_for_jax(values: Any, what: str = "an operand") -> np.ndarray:
     """`values` as a host array that JAX accepts, or an error that names `what`."""
-    host = native(np.asarray(values))
+    host = native(as_host(values, what))
     if not is_numeric(host.dtype):
         raise UnsupportedError(
             f"JAX cannot hold {what}, of dtype {host.dtype}.\nConvert it to numbers first; "
@@ -87,7 +131,11 @@ def checked_for_jax(values: Any, what: str = "an operand") -> np.ndarray:
 
 def to_device(values: Any, what: str = "an operand") -> jax.Array:
     """`values` as a JAX array. Integers that do not fit are refused."""
-    return values if is_jax(values) else jnp.asarray(checked_for_jax(values, what))
+    if is_jax(values):
+        return values
+    host = checked_for_jax(values, what)
+    # jnp.asarray walks every row of an empty array, however many there are.
+    return jnp.asarray(host) if host.size else jax.device_put(host)
 
 
 def to_host(values: Any) -> np.ndarray:

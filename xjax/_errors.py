@@ -2,6 +2,8 @@
 
 import difflib
 import importlib
+import inspect
+import warnings
 from collections.abc import Hashable, Iterable
 from types import ModuleType
 
@@ -14,6 +16,9 @@ CONCRETIZATION_ERRORS = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
 )
+
+
+_NOT_THE_USER = ("xjax", "jax", "contextlib")
 
 
 class XjaxError(ValueError):
@@ -47,6 +52,14 @@ def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
     names = [str(each) for each in known]
     nearest = difflib.get_close_matches(str(name), names, n=1, cutoff=0.5)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {names}."
+
+
+def warn(message: str) -> None:
+    """Give a UserWarning that points to the first line outside xjax and JAX."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
 
 
 def import_extra(module: str, *, extra: str, package: str) -> ModuleType:

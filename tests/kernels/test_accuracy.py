@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xjax
-from xjax._kernels import order
+from xjax._kernels import quantiles
 
 RNG = np.random.default_rng(0)
 # Pressure in Pa, with a trend far larger than its noise.
@@ -78,12 +78,12 @@ METHODS = "linear lower higher nearest midpoint inverted_cdf averaged_inverted_c
 def test_each_quantile_method_matches_numpy(method):
     values = np.where(np.tri(12, 11, -1, bool), np.nan, RNG.normal(size=(12, 11)))[:-1]
     q = [0, 0.1, 0.25, 0.3, 0.5, 0.77, 1]
-    got = order.quantile(jnp.asarray(values), q, 1, skipna=True, method=method)
+    got = quantiles.quantile(jnp.asarray(values), q, 1, skipna=True, method=method)
     np.testing.assert_allclose(got, np.nanquantile(values, q, 1, method=method), atol=1e-6)
 
 
 def test_a_quantile_of_many_samples_matches_numpy():
-    got = order.quantile(jnp.asarray(PRESSURE), [0.01, 0.5], skipna=True)
+    got = quantiles.quantile(jnp.asarray(PRESSURE), [0.01, 0.5], skipna=True)
     np.testing.assert_allclose(got, np.nanquantile(PRESSURE, [0.01, 0.5]), rtol=1e-6)
 
 

@@ -4,13 +4,12 @@ import contextlib
 from collections.abc import Hashable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xjax._arrays import canonical, is_jax, is_numeric, is_tracer, native, to_host
-from xjax._formats.reading import Budget, expect, fault, located
+from xjax._arrays import canonical, is_jax, is_numeric, is_tracer, native, to_device, to_host
+from xjax._formats.reading import Budget, expect, fault, located, named
 from xjax._formats.values import decode, encode, encode_array, is_plain
 from xjax._pytree.parts import DATA, TRACED, Parts, assemble, carries_numbers, new_variable
 from xjax._pytree.placeholder import Placeholder
@@ -47,7 +46,7 @@ def on_jax_if_exact(values: np.ndarray) -> Any:
     """A JAX array if JAX has this very dtype, else the NumPy one, so that nothing is lost."""
     values = native(values)
     exact = is_numeric(values.dtype) and canonical(values.dtype) == values.dtype
-    return jnp.asarray(values) if exact else values
+    return to_device(values) if exact else values
 
 
 def _labels(values: Any, dtype: Any, where: str) -> Any:
@@ -60,8 +59,10 @@ def _labels(values: Any, dtype: Any, where: str) -> Any:
     )
 
 
-def _role_and_values(parts: Parts, name: Hashable, where: str) -> tuple[str, Any]:
-    variable, index = parts.variables[name], parts.indexes.get(name)
+def _role_and_values(
+    parts: Parts, name: Hashable, index: xr.Index | None, where: str
+) -> tuple[str, Any]:
+    variable = parts.variables[name]
     if type(index) is xr.indexes.PandasMultiIndex:
         if name != index.dim:
             return "level", None
@@ -102,12 +103,32 @@ def _role_and_values(parts: Parts, name: Hashable, where: str) -> tuple[str, Any
     return role, encode_array(values, where)
 
 
+def _frequency(variable: xr.Variable, index: xr.Index | None) -> str | None:
+    """The regular step of some dates or durations, if pandas has recorded one."""
+    labels = (
+        getattr(index, "index", None) if index else getattr(variable._data, "array", variable._data)
+    )
+    if isinstance(labels, pd.MultiIndex):
+        level = getattr(variable._data, "level", None)
+        labels = None if level is None else labels.levels[labels.names.index(level)]
+    is_regular = isinstance(getattr(labels, "dtype", None), np.dtype | pd.DatetimeTZDtype)
+    return getattr(labels, "freqstr", None) if is_regular else None
+
+
+def _with_frequency(labels: pd.Index, freq: str | None) -> pd.Index:
+    with contextlib.suppress(ValueError):  # pandas renames its frequencies now and then
+        if freq and isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
+            return type(labels)(labels, freq=freq)
+    return labels
+
+
 def to_document(parts: Parts) -> dict[str, Any]:
     """The plain tree of an object."""
     variables = []
     for name, variable in parts.variables.items():
         where = parts.title(name)
-        role, values = _role_and_values(parts, name, where)
+        index = parts.indexes.get(name)
+        role, values = _role_and_values(parts, name, index, where)
         variables.append(
             {
                 "name": None if name is DATA else encode(name, where),
@@ -117,10 +138,8 @@ def to_document(parts: Parts) -> dict[str, Any]:
                 "values": values,
             }
         )
-        index = parts.indexes.get(name)
-        labels = getattr(index, "index", None)
-        if isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex) and labels.freq:
-            variables[-1]["freq"] = labels.freqstr
+        if freq := _frequency(variable, index):
+            variables[-1]["freq"] = freq
     own = {"name": encode(parts.name, "the name"), "attrs": encode(parts.attrs or {}, "attrs")}
     return {"kind": parts.kind.__name__, **own, "variables": variables}
 
@@ -133,10 +152,16 @@ def _as_index(values: Any, dim: Hashable) -> xr.indexes.PandasIndex:
     return xr.indexes.PandasIndex(values, dim, values.dtype)
 
 
-def _stack(levels: Any, dim: Hashable) -> tuple[pd.MultiIndex, dict[Hashable, Any]]:
+def _stack(
+    levels: Any, dim: Hashable, frequencies: dict[Hashable, str | None]
+) -> tuple[pd.MultiIndex, dict[Hashable, Any]]:
     names, labels, codes, as_objects = zip(*levels, strict=True)
     indexes = [_as_index(each, dim) for each in labels]
-    stacked = pd.MultiIndex([each.index for each in indexes], codes, names=names)
+    stacked = pd.MultiIndex(
+        [_with_frequency(x.index, frequencies.get(k)) for k, x in zip(names, indexes, strict=True)],
+        codes,
+        names=names,
+    )
     dtypes = (
         np.dtype(object) if flag else x.coord_dtype
         for x, flag in zip(indexes, as_objects, strict=True)
@@ -175,14 +200,12 @@ class _Builder:
             )
         if role == "index":
             index = _as_index(values, dims[0])
-            labels = index.index
-            with contextlib.suppress(ValueError):  # pandas renames its frequencies now and then
-                if fields.get("freq") and isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
-                    labels = type(labels)(labels, freq=fields["freq"])
+            labels = _with_frequency(index.index, fields["freq"])
             rebuilt = with_index(name, dims[0], labels, index.coord_dtype)
             self.indexes[name] = rebuilt.xindex  # type: ignore[assignment]
             return to_variable(rebuilt, dims, attrs)
         if isinstance(values, pd.Index):
+            values = _with_frequency(values, fields["freq"])
             return xr.Variable(dims, values if hasattr(values, "tz") else values.array, attrs)
         variable = new_variable(
             dims, values if role == "coord" or self.as_template else on_jax_if_exact(values), attrs
@@ -227,8 +250,7 @@ def parts_of(document: Any, budget: Budget, *, as_template: bool = False) -> Par
     for i, entry in enumerate(expect(document.get("variables"), list, "variables")):
         if "name" not in expect(entry, dict, f"variables[{i}]"):
             raise fault(f"variables[{i}]", "the key 'name' is missing.")
-        name = entry["name"]
-        where = f"variables[{i}]" + (f" ({name[:40]!r})" if type(name) is str else "")
+        where = named(f"variables[{i}]", entry["name"])
         fields = {
             key: decode(entry.get(key), budget, f"{where}.{key}")
             for key in ("name", "role", "dims", "attrs", "values", "freq")
@@ -238,9 +260,13 @@ def parts_of(document: Any, budget: Budget, *, as_template: bool = False) -> Par
         fields["dims"] = tuple(expect(fields["dims"], list, f"{where}.dims"))
         expect(fields["attrs"], dict, f"{where}.attrs")
         entries.append((where, fields))
+    for where, fields in entries:
         if fields["role"] == "stack":
             with located(where):
-                builder.stacks[fields["name"]] = _stack(fields["values"], fields["name"])
+                frequencies = {x["name"]: x["freq"] for _, x in entries if x["role"] == "level"}
+                builder.stacks[fields["name"]] = _stack(
+                    fields["values"], fields["name"], frequencies
+                )
     for where, fields in entries:
         with located(where):
             builder.add(fields)

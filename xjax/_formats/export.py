@@ -1,32 +1,64 @@
 """The labels of a treedef as bytes, for `jax.export`."""
 
 import json
-from typing import Any
 
 from xjax._formats.document import VERSION, check_version, parts_of, to_document
 from xjax._formats.json_format import with_arrays, with_lists
-from xjax._formats.reading import Budget
+from xjax._formats.reading import Budget, FormatError
 from xjax._pytree.datatree import Outline
 from xjax._pytree.labels import Labels, split
 from xjax._pytree.parts import disassemble
+from xjax._pytree.register import TreeLabels
 
 
-def labels_to_bytes(static: Any) -> bytes:
+def _document(labels: Labels) -> dict[str, object]:
+    return to_document(disassemble(labels.build([None] * len(labels.leaf_names))))
+
+
+def _labels(document: object, budget: Budget) -> Labels:
+    return split(parts_of(document, budget, as_template=True))[1]
+
+
+class _WithIndexFrequenciesOnly(Labels):
+    """Labels from an export that recorded the `freq` of plain indexes only, as xjax 0.1 did.
+
+    They match any labels that would have been stored in the same way.
+    """
+
+    __slots__ = ()
+    __hash__ = Labels.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Labels):
+            return NotImplemented
+        if Labels.__eq__(self, other):
+            return True
+        try:
+            document = _document(other)
+        except FormatError:
+            return False
+        for variable in document["variables"]:  # type: ignore[attr-defined]
+            if variable["role"] != "index":
+                variable.pop("freq", None)
+        return Labels.__eq__(self, _labels(document, Budget(None)))
+
+
+def labels_to_bytes(static: Labels | TreeLabels) -> bytes:
     """Write the static part of an object's treedef, or of a DataTree's."""
     outline, all_labels = (None, [static]) if isinstance(static, Labels) else static
-    templates = [labels.build([None] * len(labels.leaf_names)) for labels in all_labels]
-    nodes = [with_lists(to_document(disassemble(each))) for each in templates]
-    return json.dumps({"xjax": VERSION, "outline": outline, "nodes": nodes}).encode()
+    nodes = [with_lists(_document(labels)) for labels in all_labels]
+    tree = {"xjax": VERSION, "outline": outline, "nodes": nodes, "all_frequencies": True}
+    return json.dumps(tree).encode()
 
 
-def labels_from_bytes(data: bytes) -> Any:
+def labels_from_bytes(data: bytes) -> Labels | TreeLabels:
     """The reverse of `labels_to_bytes`."""
     tree, budget = json.loads(data), Budget(len(data))
     check_version(tree["xjax"], "export")
-    parts = (
-        parts_of(with_arrays(node, budget), budget, as_template=True) for node in tree["nodes"]
-    )
-    all_labels = tuple(split(each)[1] for each in parts)
+    all_labels = tuple(_labels(with_arrays(node, budget), budget) for node in tree["nodes"])
+    if not tree.get("all_frequencies"):
+        for labels in all_labels:
+            labels.__class__ = _WithIndexFrequenciesOnly
     if tree["outline"] is None:
         return all_labels[0]
     name, paths = tree["outline"]

@@ -12,7 +12,7 @@ import numpy as np
 MAX_BYTES = 2**30
 MAX_DEPTH = 48
 MAX_EXPANSION = 1024
-_MOST_AXES = 32
+MOST_AXES = 32
 # Small inputs may always decode to this much, whatever the expansion.
 _ALLOWANCE = 2**20
 
@@ -31,6 +31,16 @@ class FormatError(ValueError):
 def fault(where: str, problem: str) -> FormatError:
     """The error for a problem at a place in the input."""
     return FormatError(f"At {where or 'the top level'}: {problem}")
+
+
+def inside(where: str, key: object) -> str:
+    """The place of an object's member."""
+    return f"{where}.{str(key)[:40]}" if where else str(key)[:40]
+
+
+def named(where: str, name: object) -> str:
+    """The place of a variable, with its name if it has one."""
+    return f"{where} ({name[:40]!r})" if type(name) is str and name else where
 
 
 @contextlib.contextmanager
@@ -119,8 +129,8 @@ class Budget:
 
     def reserve(self, shape: Any, dtype: np.dtype, where: str) -> tuple[int, ...]:
         """Check a shape, and count an array of it against the limit before it is made."""
-        if len(expect(shape, list, where)) > _MOST_AXES:
-            raise fault(where, f"the shape has more than {_MOST_AXES} axes.")
+        if len(expect(shape, list, where)) > MOST_AXES:
+            raise fault(where, f"the shape has more than {MOST_AXES} axes.")
         if not all(type(size) is int and 0 <= size < 2**31 for size in shape):
             raise fault(where, f"the shape {str(shape)[:80]} is not a list of sizes below 2**31.")
         self._left -= math.prod(shape) * dtype.itemsize

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
-from xjax._kernels.floats import is_inexact, is_valid, widened
+from xjax._kernels.floats import blend, is_inexact, is_valid, widened
 
 
 def _previous_valid(valid: jax.Array, axis: int) -> jax.Array:
@@ -61,14 +62,14 @@ def fill_gaps(
     x: np.ndarray,
     *,
     method: str,
-    fill_value: Any = None,
+    ends: tuple[ArrayLike, ArrayLike] | None,
     limit: int | None = None,
     max_gap: float | None = None,
 ) -> jax.Array:
     """Interpolate over the NaNs along the last axis, whose float64 positions are `x`.
 
     `method` is "linear", "nearest" or "zero". Beyond the first and last valid values the
-    result is `fill_value`: None for NaN, a number, a pair, or "extrapolate".
+    result is `ends`, or is extrapolated if that is None.
     """
     size, axis = len(x), values.ndim - 1
     if not is_inexact(values) or size < 2:
@@ -95,12 +96,11 @@ def fill_gaps(
     at_low, at_high = pick(known, low), pick(known, high)
     if method == "linear":
         span = jnp.where(low == high, 1, from_low + to_high)
-        filled = at_low + (at_high - at_low) * (from_low / span)
+        filled = blend(at_low, at_high, from_low / span, to_high / span)
     else:
         filled = jnp.where(from_low > to_high if method == "nearest" else trailing, at_high, at_low)
 
-    if not (isinstance(fill_value, str) and fill_value == "extrapolate"):
-        ends = np.broadcast_to(np.nan if fill_value is None else fill_value, 2).tolist()
+    if ends is not None:
         filled = jnp.where(leading, ends[0], jnp.where(trailing, ends[1], filled))
     allowed = valid.sum(axis, keepdims=True) >= 2
     if limit is not None:

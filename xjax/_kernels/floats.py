@@ -5,7 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.typing import ArrayLike, DTypeLike
 
 
 def is_inexact(values: Any) -> bool:
@@ -23,10 +25,20 @@ def float_dtype(values: Any) -> Any:
     return values.dtype if is_inexact(values) else jnp.result_type(float)
 
 
+def cast(values: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """`values.astype(dtype)`, in a form that keeps NaN * False from becoming 0.
+
+    XLA rewrites a product with a converted boolean as a selection.
+    """
+    if values.dtype == bool and jnp.issubdtype(dtype, jnp.inexact):
+        return jnp.where(values, np.ones((), dtype), np.zeros((), dtype))
+    return values.astype(dtype)
+
+
 def widened(values: jax.Array) -> jax.Array:
     """`values` as floats of 32 bits or more."""
     dtype = jnp.float32 if is_half(values.dtype) else float_dtype(values)
-    return values if values.dtype == dtype else values.astype(dtype)
+    return values if values.dtype == dtype else cast(values, dtype)
 
 
 def is_valid(values: jax.Array) -> jax.Array:
@@ -34,12 +46,27 @@ def is_valid(values: jax.Array) -> jax.Array:
     return ~jnp.isnan(values) if is_inexact(values) else jnp.ones(values.shape, bool)
 
 
-def full_precision() -> lax.Precision | None:
-    """The precision for a matrix product: exact, unless the user has chosen another.
+def larger(left: ArrayLike, right: ArrayLike) -> jax.Array:
+    """As `numpy.maximum`. For complex numbers, JAX's has no gradient and overlooks NaN."""
+    if not (jnp.iscomplexobj(left) or jnp.iscomplexobj(right)):
+        return jnp.maximum(left, right)
+    return jnp.where(
+        jnp.isnan(left) | (~jnp.isnan(right) & jnp.greater_equal(left, right)), left, right
+    )
 
-    By default GPUs and TPUs round float32 operands to about three digits.
-    """
-    return None if jax.config.jax_default_matmul_precision else lax.Precision.HIGHEST
+
+def smaller(left: ArrayLike, right: ArrayLike) -> jax.Array:
+    """As `numpy.minimum`, and as `larger` for complex numbers."""
+    if not (jnp.iscomplexobj(left) or jnp.iscomplexobj(right)):
+        return jnp.minimum(left, right)
+    return jnp.where(
+        jnp.isnan(left) | (~jnp.isnan(right) & jnp.less_equal(left, right)), left, right
+    )
+
+
+def no_gradient_where(condition: jax.Array, values: jax.Array) -> jax.Array:
+    """`values`, through which nothing flows back where `condition` holds, not even a NaN."""
+    return jnp.where(condition, lax.stop_gradient(values), values)
 
 
 @jax.custom_jvp
@@ -51,7 +78,7 @@ def safe_sqrt(values: jax.Array) -> jax.Array:
 @safe_sqrt.defjvp
 def _safe_sqrt_jvp(primals: tuple[Any], tangents: tuple[Any]) -> tuple[jax.Array, jax.Array]:
     (values,), (tangent,) = primals, tangents
-    positive = values > 0
+    positive = (values != 0) & (values == values) if jnp.iscomplexobj(values) else values > 0
     slope = jnp.where(positive, 0.5 * lax.rsqrt(jnp.where(positive, values, 1)), 0)
     return safe_sqrt(values), slope * tangent
 
@@ -61,8 +88,25 @@ def skipping_nan(operation: Callable[..., jax.Array], *operands: Any) -> jax.Arr
 
     Otherwise a later reduction that skips such a cell sends back 0 * NaN.
     """
-    missing = jnp.isnan(plain := operation(*operands))
-    if not is_inexact(plain):
+    plain = operation(*operands)
+    if not (is_inexact(plain) and isinstance(plain, jax.core.Tracer)):
         return plain
+    missing = jnp.isnan(plain)
     cleaned = (x if isinstance(x, int | float) else jnp.where(missing, 1, x) for x in operands)
     return jnp.where(missing, jnp.nan, operation(*cleaned))
+
+
+@jax.jit
+def blend(low: jax.Array, high: jax.Array, weight: jax.Array, complement: jax.Array) -> jax.Array:
+    """`low * complement + high * weight`, where the two weights add up to 1.
+
+    It steps from the nearer end. That is exact at the ends and between equal values, and keeps
+    a small value beside a huge one. A result that is not finite passes no gradient back.
+    """
+    operands = low, high, weight, complement
+    plain = lax.stop_gradient(low * complement + high * weight)
+    finite = jnp.isfinite(plain) & jnp.isfinite(high - low)
+    low, high, weight, complement = (jnp.where(finite, x, 0) for x in operands)
+    step = high - low
+    stepped = jnp.where(weight < 0.5, low + step * weight, high - step * complement)
+    return jnp.where(finite, stepped, plain)

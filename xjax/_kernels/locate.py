@@ -1,50 +1,131 @@
-"""Finding positions on a 1-D grid. Static work stays on the host, in float64."""
+"""Finding positions on a 1-D grid of labels, which may be finer than float32.
 
-from typing import Any, NamedTuple
+Static targets are located on the host, in float64. Traced integers are compared as integers, and
+their distance from a label is taken in two parts, so Unix seconds lose nothing. Traced floats
+have been rounded already, so `blurs` tells the caller when that matters.
+"""
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
+
+Values = jax.Array | np.ndarray
 
 
 class Bracket(NamedTuple):
     """The grid points on either side of each target."""
 
-    low: Any
-    high: Any
+    low: Values
+    high: Values
     # How far the target lies from `low` to `high`. Outside the grid it leaves [0, 1].
-    weight: Any
-    below: Any
-    above: Any
+    weight: Values
+    # 1 - weight, worked out apart, since it may be too small for that subtraction.
+    complement: Values
+    below: Values
+    above: Values
 
 
-def bracket(grid: Any, targets: Any, side: str) -> Bracket:
+def blurs(dtype: np.dtype, labels: np.ndarray, steps: float) -> np.ndarray:
+    """For each two neighbouring labels, whether `dtype` has fewer than `steps` between them."""
+    distinct = np.unique(labels[np.isfinite(labels)]).astype(np.float64)
+    if dtype.kind in "biu" or (labels.dtype.kind == "f" and labels.itemsize <= dtype.itemsize):
+        return np.zeros(max(len(distinct) - 1, 0), bool)
+    sizes = np.maximum(abs(distinct[1:]), abs(distinct[:-1]))
+    spacing = np.ldexp(float(jnp.finfo(dtype).eps), np.frexp(sizes)[1] - 1)
+    return np.diff(distinct) < steps * spacing
+
+
+def count_before(grid: np.ndarray, targets: jax.Array, side: str) -> jax.Array:
+    """`np.searchsorted` for traced targets."""
+    targets = _widened(targets)
+    if targets.dtype.kind not in "iu":
+        return jnp.searchsorted(jnp.asarray(grid, targets.dtype), targets, side=side)
+    # For an integer t, g <= t is ceil(g) <= t, and g < t is floor(g) < t.
+    whole = (
+        grid if grid.dtype.kind in "iu" else np.ceil(grid) if side == "right" else np.floor(grid)
+    )
+    limits = np.iinfo(targets.dtype)
+    inside = whole[(whole >= limits.min) & (whole <= limits.max)].astype(targets.dtype)
+    return int((whole < limits.min).sum()) + jnp.searchsorted(inside, targets, side=side)
+
+
+def _past(grid: np.ndarray, positions: jax.Array, targets: jax.Array) -> jax.Array:
+    """How far each traced target lies past the label at its position."""
+    if targets.dtype.kind not in "iu":
+        return targets - jnp.asarray(grid, targets.dtype)[positions]
+    coarse = grid.astype(jnp.result_type(float))
+    fine = jnp.asarray(grid.astype(np.float64) - coarse, float)
+    last_byte = targets & 255
+    rest = (targets - last_byte).astype(float)
+    return (rest - jnp.asarray(coarse)[positions]) + (last_byte - fine[positions])
+
+
+def _widened(targets: ArrayLike) -> jax.Array:
+    array = jnp.asarray(targets)
+    return array if array.dtype.itemsize >= 4 else array.astype(float)
+
+
+def bracket(grid: Values, targets: Values, side: str) -> Bracket:
     """Bracket `targets` on an ascending grid. `side` decides for a target on a grid point."""
-    xp: Any = np if isinstance(grid, np.ndarray) and isinstance(targets, np.ndarray) else jnp
-    grid, targets = xp.asarray(grid, float), xp.asarray(targets, float)
-    high = xp.minimum(xp.maximum(xp.searchsorted(grid, targets, side=side), 1), len(grid) - 1)
+    xp = np if isinstance(grid, np.ndarray) and isinstance(targets, np.ndarray) else jnp
+    if xp is jnp and isinstance(grid, np.ndarray):
+        labels, wanted = grid, _widened(targets)
+        before = count_before(labels, wanted, side)
+
+        def past(positions: Values) -> Values:
+            return _past(labels, jnp.asarray(positions), wanted)
+
+    else:
+        if xp is jnp and grid.dtype.kind == "i" and targets.dtype.kind == "i":
+            grid, targets = grid - grid[0], targets - grid[0]  # before floats can blur them
+        points, floats = xp.asarray(grid, float), xp.asarray(targets, float)
+        before = xp.searchsorted(points, floats, side=side)
+
+        def past(positions: Values) -> Values:
+            return floats - points[positions]
+
+    high = xp.minimum(xp.maximum(before, 1), len(grid) - 1)
     low = xp.maximum(high - 1, 0)
-    span = grid[high] - grid[low]
-    weight = (targets - grid[low]) / xp.where(span == 0, 1, span)
-    return Bracket(low, high, weight, targets < grid[0], targets > grid[-1])
+    from_low, to_high = past(low), -past(high)
+    # Rounded floats are as far apart as their rounded labels, and integers as their exact ones.
+    is_exact = isinstance(grid, np.ndarray) and (xp is np or targets.dtype.kind in "iu")
+    gaps = (
+        xp.asarray(np.diff(grid.astype(float), append=0))
+        if is_exact
+        else jnp.diff(jnp.asarray(grid, float), append=0)
+    )
+    span = xp.where((low == high) | (gaps[low] == 0), 1, gaps[low])
+    complement = xp.where(low == high, 1, to_high / span)
+    below, above = (low == 0) & (from_low < 0), (high == len(grid) - 1) & (to_high < 0)
+    return Bracket(low, high, from_low / span, complement, below, above)
 
 
-def look_up(labels: np.ndarray, wanted: Any, method: str | None, tolerance: Any = None) -> Any:
+def look_up(
+    labels: np.ndarray, wanted: ArrayLike, method: str | None, tolerance: ArrayLike | None = None
+) -> jax.Array:
     """The position in `labels` of each of `wanted`, as pandas' `get_indexer` finds it.
 
     A label that is not found gets `len(labels)`, which is out of range.
     """
     size, order = len(labels), np.argsort(labels, kind="stable")
-    dtype = jnp.result_type(labels.dtype.type(0).item(), wanted)
-    ordered = jnp.asarray(labels[order], jnp.promote_types(dtype, jnp.int32))
-    under = jnp.searchsorted(ordered, wanted, side="right") - 1
-    over = jnp.searchsorted(ordered, wanted, side="left")
+    ordered, targets = labels[order], _widened(wanted)
+    if not size:
+        return jnp.zeros(targets.shape, int)
+    under = count_before(ordered, targets, "right") - 1
+    over = count_before(ordered, targets, "left")
     if method == "nearest":
         under, over = jnp.maximum(under, 0), jnp.minimum(over, size - 1)
-        found = jnp.where(abs(wanted - ordered[under]) < abs(ordered[over] - wanted), under, over)
+        distances = (abs(_past(ordered, each, targets)) for each in (under, over))
+        found = jnp.where(jnp.less(*distances), under, over)
     else:
         # "Forward" follows the labels' own order.
         found = under if (method in ("pad", "ffill")) == (labels[0] <= labels[-1]) else over
-    hit = (found >= 0) & (found < size) & (wanted == wanted)
-    if method is None or tolerance is not None:
-        hit &= abs(ordered[found] - wanted) <= (0 if method is None else jnp.asarray(tolerance))
+    hit = (found >= 0) & (found < size) & (targets == targets)
+    if method is None:
+        hit &= under >= over
+    elif tolerance is not None:
+        hit &= abs(_past(ordered, found, targets)) <= jnp.asarray(tolerance)
     return jnp.where(hit, jnp.asarray(order)[found], size)

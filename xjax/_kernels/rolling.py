@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xjax._kernels.floats import float_dtype, is_valid, safe_sqrt, widened
+from xjax._kernels.floats import float_dtype, is_valid, larger, safe_sqrt, smaller, widened
+from xjax._kernels.modes import numpy_rules
+from xjax._kernels.reductions import Axis
 
 State = tuple[jax.Array, ...]
 
@@ -86,7 +88,8 @@ def _stream(values: jax.Array, fold: _Fold, window: Window, finish: Callable[...
     """The same method for one axis, a row at a time, which keeps a CPU's work in its cache."""
     rows = jnp.moveaxis(values, window.axis, 0)
     length, ahead, size = _reach(window, len(rows))
-    start = tuple(jnp.full_like(rows[0], fill) for fill in fold.empty)
+    lifted = fold.lift(rows)
+    start = tuple(jnp.full_like(x[0], fill) for x, fill in zip(lifted, fold.empty, strict=True))
 
     def chosen(condition: Any, state: State) -> State:
         return tuple(
@@ -107,9 +110,7 @@ def _stream(values: jax.Array, fold: _Fold, window: Window, finish: Callable[...
         ends = tuple(put(x, row, t + size - ahead) for x, row in zip(carry[1], end, strict=True))
         return fold.merge(fold.lift(row_at(t)), end), ends
 
-    _, ends = lax.fori_loop(
-        0, length, backward, (start, tuple(jnp.zeros_like(rows) for _ in start))
-    )
+    _, ends = lax.fori_loop(0, length, backward, (start, tuple(map(jnp.zeros_like, lifted))))
 
     def advance(t: Any, carry: Any) -> tuple[State, jax.Array]:
         row = jnp.where(t < length, row_at(t), jnp.nan)
@@ -133,11 +134,16 @@ def _plain_fold(empty: float, combine: Callable[..., jax.Array]) -> _Fold:
     )
 
 
+def _abs_squared(values: jax.Array) -> jax.Array:
+    """The square of the absolute value, which is real for complex numbers too."""
+    return (values * jnp.conj(values)).real
+
+
 def _lift_moments(values: jax.Array) -> State:
     valid = is_valid(values)
     known = jnp.where(valid, values, 0)
     # known * 0 is NaN at an infinity, as the variance then is.
-    return valid.astype(values.dtype), known, jnp.zeros_like(known), known * 0
+    return valid.astype(values.real.dtype), known, jnp.zeros_like(known), _abs_squared(known * 0)
 
 
 def _merge_moments(left: State, right: State) -> State:
@@ -150,7 +156,7 @@ def _merge_moments(left: State, right: State) -> State:
         count,
         jnp.where(n_left > 0, base_left, base),
         jnp.where(n_left > 0, offset_left + step * share, offset),
-        m_left + m_right + step * step * (n_left * share),
+        m_left + m_right + _abs_squared(step) * (n_left * share),
     )
 
 
@@ -160,8 +166,8 @@ _FOLDS = {
     "sum": _SUM,
     "mean": _SUM,
     "prod": _plain_fold(1, jnp.multiply),
-    "min": _plain_fold(np.inf, jnp.minimum),
-    "max": _plain_fold(-np.inf, jnp.maximum),
+    "min": _plain_fold(np.inf, smaller),
+    "max": _plain_fold(-np.inf, larger),
     "var": _MOMENTS,
     "std": _MOMENTS,
 }
@@ -187,6 +193,8 @@ def moving(
         result = safe_sqrt(result) if name == "std" else result
         return jnp.where((count >= min_periods) & (divisor > 0), result, jnp.nan)
 
+    # JAX calls this as the rule for the derivative, long after `moving` has returned.
+    @numpy_rules()
     def by_blocks(wide: jax.Array) -> jax.Array:
         state = _slide_all(fold.lift(wide), fold, windows)
         return finish(state, moving_count(is_valid(wide), windows))
@@ -199,13 +207,15 @@ def moving(
     # The gradient of reading one row at a time would take quadratic time.
     fastest.defjvp(functools.partial(jax.jvp, by_blocks))
     result = (fastest if len(windows) == 1 else by_blocks)(widened(values))
-    return result.astype(float_dtype(values))
+    return result.astype(float_dtype(values.real if fold is _MOMENTS else values))
 
 
-def window_view(values: jax.Array, window_shape: Any, axis: Any = None, **_: Any) -> jax.Array:
+def window_view(x: jax.Array, window_shape: int | Sequence[int], axis: Axis = None) -> jax.Array:
     """As NumPy's `sliding_window_view`, but a copy."""
-    axes = range(values.ndim) if axis is None else np.atleast_1d(axis) % values.ndim
+    axes = range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim
     for each, size in zip(axes, np.atleast_1d(window_shape), strict=True):
-        cells = jnp.arange(values.shape[each] - size + 1)[:, None] + jnp.arange(size)
-        values = jnp.moveaxis(jnp.take(values, cells, int(each), mode="clip"), int(each) + 1, -1)
-    return values
+        if size > x.shape[each]:
+            raise ValueError("window shape cannot be larger than input array shape")
+        cells = jnp.arange(x.shape[each] - size + 1)[:, None] + jnp.arange(size)
+        x = jnp.moveaxis(jnp.take(x, cells, int(each), mode="clip"), int(each) + 1, -1)
+    return x

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._kernels import order, reductions
+from xjax._kernels import quantiles, reductions
 from xjax._kernels.floats import is_inexact, is_valid
 
 # Groups are padded to one size unless that takes this many times the memory of the data.
@@ -23,7 +23,7 @@ _MASKED = {
     "mean": reductions.mean,
     "var": reductions.variance,
     "std": reductions.deviation,
-    "median": order.median,
+    "median": quantiles.median,
 }
 # Padding repeats a group's last cell, which these do not notice.
 _UNMASKED = {"min": reductions.minimum, "max": reductions.maximum}
@@ -33,7 +33,7 @@ REDUCTIONS = frozenset({*_MASKED, *_UNMASKED, "count", "any", "all", "first", "l
 def _reduce(
     name: str, cells: jax.Array, axes: tuple[int, ...], mask: Any, skipna: Any, **options: Any
 ) -> jax.Array:
-    skipna = is_inexact(cells) and (skipna or skipna is None)
+    skipna = is_inexact(cells) if skipna is None else skipna
     if name == "count":
         return is_valid(cells).sum(axes, where=mask)
     if name in ("any", "all"):
@@ -43,7 +43,7 @@ def _reduce(
     if name in _UNMASKED:
         return _UNMASKED[name](cells, axes, skipna=skipna)
     if name == "quantile":
-        return order.quantile(cells, axis=axes, skipna=skipna, where=mask, **options)
+        return quantiles.quantile(cells, axis=axes, skipna=skipna, where=mask, **options)
     min_count = options.pop("min_count", None)
     result = _MASKED[name](cells, axes, skipna=skipna, where=mask, **options)
     if min_count is None or not skipna:

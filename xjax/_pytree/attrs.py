@@ -1,15 +1,18 @@
 """Snapshots of attrs that compare with a plain `==`.
 
 Text is kept as it is. Any other value becomes a tuple that starts with its type, so
-that 1, 1.0 and True differ, NaN equals NaN, and arrays compare as a whole.
+that 1, 1.0 and True differ, as do 0.0 and -0.0, NaN equals NaN, and arrays compare as a whole.
 """
 
 import copy
+import re
 from collections.abc import Hashable
 from itertools import chain
 from typing import Any
 
+import jax
 import numpy as np
+import xarray as xr
 
 from xjax._arrays import is_jax, is_tracer
 from xjax._errors import UnsupportedError
@@ -17,7 +20,13 @@ from xjax._errors import UnsupportedError
 Attrs = dict[Hashable, Any]
 
 _ONLY_TEXT = frozenset({str})
-_NAN = "nan"
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+
+
+def _appearance(value: object) -> tuple[object, ...]:
+    """What tells equal values apart, such as one instant in two zones, or 1 km and 1000 m."""
+    hidden = (getattr(value, name, None) for name in ("unit", "fold") if hasattr(type(value), name))
+    return _ADDRESS.sub("", repr(value)), *map(str, hidden)
 
 
 class _Opaque:
@@ -31,7 +40,9 @@ class _Opaque:
             return False
         if self.value is other.value:
             return True
-        if hasattr(self.value, "equals"):  # pandas and xarray objects
+        if _appearance(self.value) != _appearance(other.value):
+            return False
+        if hasattr(self.value, "equals"):  # pandas' objects
             return bool(self.value.equals(other.value))
         return bool(np.all(self.value == other.value))
 
@@ -52,11 +63,18 @@ def freeze_value(value: Any) -> Any:
     if cls is int or cls is bool or cls is bytes or value is None:
         return cls, value
     if cls is float or isinstance(value, np.floating | np.integer | np.bool_):
-        return cls, value if value == value else _NAN
+        # Text stands for the values that `==` gets wrong.
+        is_odd = value != value or (value == 0 and np.signbit(value))
+        return cls, str(float(value)) if is_odd else value
     if cls is list or cls is tuple:
         return cls, tuple(map(freeze_value, value))
     if cls is dict:
-        return cls, tuple((key, freeze_value(item)) for key, item in value.items())
+        return cls, tuple(map(freeze_value, value.items()))
+    if cls is set or cls is frozenset:
+        return cls, frozenset(map(freeze_value, value))
+    if isinstance(value, xr.Variable | xr.DataArray | xr.Dataset):
+        leaves, treedef = jax.tree.flatten(value)
+        return xr.Dataset, (treedef, freeze_value(leaves))
     if is_tracer(value):
         raise UnsupportedError(
             "An attr holds a traced value, but attrs are static and cannot cross a transform.\n"
@@ -74,10 +92,10 @@ def thaw_value(frozen: Any) -> Any:
     if type(frozen) is str:
         return frozen
     cls, content = frozen
-    if cls is list or cls is tuple:
+    if cls in (list, tuple, dict, set, frozenset):
         return cls(map(thaw_value, content))
-    if cls is dict:
-        return {key: thaw_value(item) for key, item in content}
+    if cls is xr.Dataset:
+        return content[0].unflatten(thaw_value(content[1]))
     if cls is _Opaque:
         return _copied(content.value)
     if cls is np.ndarray:

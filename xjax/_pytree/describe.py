@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xjax._pytree.attrs import Attrs, thaw, thaw_value
@@ -116,7 +117,11 @@ def contrast(left: Any, right: Any) -> str:
         return f"{text} (dtype {left.dtype} against {right.dtype})"
     if left.shape != right.shape:
         return f"{text} (shape {left.shape} against {right.shape})"
-    if brief(left) == brief(right):
+    if (steps := [getattr(x, "freqstr", None) for x in (left, right)])[0] != steps[1]:
+        text += f" (freq {steps[0]} against {steps[1]})"
+    elif isinstance(left, pd.MultiIndex) and left.equals(right):
+        text += " (the levels are in another order, or have unused labels)"
+    elif brief(left) == brief(right):
         for i, (a, b) in enumerate(zip(np.ravel(left), np.ravel(right), strict=True)):
             if repr(a) != repr(b):
                 return f"{text} (at position {i}, {a!r} against {b!r})"

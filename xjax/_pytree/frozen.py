@@ -99,16 +99,16 @@ def freeze_array(values: np.ndarray) -> Frozen:
 
 
 def _index_key(index: pd.Index) -> Hashable:
-    """What an index holds. Its class and `freq` are left out: they follow from the values."""
+    """What an index holds. Its class is left out: a range has the labels of the equal array."""
     if isinstance(index, pd.MultiIndex):
-        levels = (index.get_level_values(level) for level in range(index.nlevels))
-        return tuple(index.names), *map(_index_key, levels)
+        codes = np.array(index.codes, np.int64).tobytes()
+        return tuple(index.names), codes, *map(_index_key, index.levels)
     if isinstance(index, pd.CategoricalIndex):
         return _index_key(index.categories), index.dtype.ordered, index.codes.tobytes()
     if isinstance(index.dtype, pd.DatetimeTZDtype):
-        return str(index.dtype), index.tz_convert(None).values.tobytes()
+        return str(index.dtype), _index_key(index.tz_convert(None)), index.freq
     if isinstance(index.dtype, np.dtype) and index.dtype != object:
-        return index.dtype, index.values.tobytes()
+        return index.dtype, index.values.tobytes(), getattr(index, "freq", None)
     is_text = index.dtype == object or isinstance(index.dtype, pd.StringDtype)
     return "O" if is_text else str(index.dtype), *map(_item_key, index.tolist())
 
@@ -129,7 +129,7 @@ def freeze_index(index: pd.Index) -> Frozen:
     if not is_small and (known := _by_identity.get(id(index))):
         return known[1]
     content = _index_key(index) if values is None else (index.dtype, values.tobytes())
-    lookup = cls, content, cls in _REGULAR and type(index.freq)
+    lookup = cls, content, cls in _REGULAR and index.freq
     frozen = _by_content.get(lookup)
     if frozen is None:
         kept = index.copy(deep=True)

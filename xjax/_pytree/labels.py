@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ from jax.tree_util import DictKey, GetAttrKey
 from xarray.core.indexing import ExplicitlyIndexed
 from xarray.indexes import PandasMultiIndex
 
-from xjax._arrays import JAX_TYPES, holdable, is_numeric, native
+from xjax._arrays import JAX_TYPES, holdable, is_lazy, is_numeric
 from xjax._pytree.attrs import freeze_all, thaw
-from xjax._pytree.parts import DATA, TRACED, Parts, assemble, is_traced_coord
+from xjax._pytree.loading import leaf_values
+from xjax._pytree.parts import DATA, TRACED, Parts, as_transformed, assemble, is_traced_coord
 from xjax._pytree.placeholder import Placeholder, has_rank
 from xjax._pytree.statics import Rebuilt, Snapshot, rebuild, snapshot
 
 _STATIC = object()
+_PLAIN_NAMES = frozenset({str, np.str_, type(None), type(DATA)})
 
 
 class Hole(tuple[Any, ...]):
@@ -33,13 +36,16 @@ Filler = Callable[[Hashable, tuple[Hashable, ...], Hole], Rebuilt]
 class Labels:
     """Everything about an xarray object but its leaves: the static part of its treedef."""
 
-    __slots__ = ("_by_name", "_fitted", "_plan", "leaf_names", "only_text", "record")
+    __slots__ = ("_by_name", "_fitted", "_plan", "dim_order", "leaf_names", "only_text", "record")
 
-    def __init__(self, record: tuple[Any, ...], leaf_names: tuple, only_text: bool) -> None:
+    def __init__(
+        self, record: tuple[Any, ...], leaf_names: tuple, only_text: bool, dim_order: tuple = ()
+    ) -> None:
         # kind, name, variable names, coord names, dims, attrs (the object's own last), statics
         self.record = record
         self.leaf_names = leaf_names
         self.only_text = only_text
+        self.dim_order = dim_order
         self._by_name: tuple[Any, ...] | None = None
         self._plan: _Plan | None = None
         self._fitted: tuple[Any, dict[Hashable, int]] = (None, {})
@@ -62,13 +68,22 @@ class Labels:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Labels):
             return NotImplemented
-        return self.record == other.record or self.by_name() == other.by_name()
+        if self.record != other.record and self.by_name() != other.by_name():
+            return False
+        return self._odd_names() == other._odd_names()
+
+    def _odd_names(self) -> set[tuple[Hashable, type]] | None:
+        """The names that are not text, with their types, since the names 1 and 1.0 are equal."""
+        names = (self.record[1], *self.record[2])
+        if _PLAIN_NAMES.issuperset(map(type, names)):
+            return None
+        return {(name, type(name)) for name in names if type(name) not in _PLAIN_NAMES}
 
     def __hash__(self) -> int:
         return hash((self.record[0], self.leaf_names))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Labels, (self.record, self.leaf_names, self.only_text)
+        return Labels, (self.record, self.leaf_names, self.only_text, self.dim_order)
 
     def __repr__(self) -> str:
         from xjax._pytree.describe import summary
@@ -125,7 +140,7 @@ class _Plan:
         position = {name: i for i, name in enumerate(labels.leaf_names)}
         self.leaf_dims = [all_dims[names.index(name)] for name in labels.leaf_names]
         self.traced_coords = [name for name in labels.leaf_names if name in coord_names]
-        self.dim_order = list(dict.fromkeys(dim for dims in all_dims for dim in dims))
+        self.dim_order = list(dict.fromkeys(chain(labels.dim_order, *all_dims)))
         self.rows: list[tuple[Any, ...]] = []
         self.holes: list[tuple[int, Hole]] = []
         self.static_data: list[Any] = []
@@ -208,10 +223,10 @@ def _host_leaf(variable: xr.Variable) -> Any:
         return data.leaf
     if not is_numeric(data.dtype):
         return _STATIC
-    if isinstance(data, np.ndarray | ExplicitlyIndexed) or variable.chunks is not None:
-        values = native(np.asarray(data))
+    if isinstance(data, np.ndarray | ExplicitlyIndexed) or is_lazy(data):
+        values = leaf_values(variable)
         # JAX would wrap large integers round. As static values they stay right.
-        return values if holdable(values) else _STATIC
+        return values if not isinstance(values, np.ndarray) or holdable(values) else _STATIC
     return data
 
 
@@ -226,7 +241,7 @@ def _leaf_order(names: tuple, static_names: tuple, coord_names: frozenset) -> tu
 
 def split(parts: Parts, punch: Puncher | None = None) -> tuple[list[Any], Labels]:
     """The leaves and labels of an object. `punch` may put holes in place of static variables."""
-    kind, own_name, own_attrs, variables, coord_names, indexes = parts
+    kind, own_name, own_attrs, variables, coord_names, indexes, dim_order = as_transformed(parts)
     data = {name: variable._data for name, variable in variables.items()}
     statics: dict[Hashable, Snapshot] = {}
     for name in [name for name, values in data.items() if not JAX_TYPES[type(values)]]:
@@ -246,7 +261,9 @@ def split(parts: Parts, punch: Puncher | None = None) -> tuple[list[Any], Labels
     dims = [variable._dims for variable in variables.values()]
     attrs, only_text = freeze_all([*[v._attrs for v in variables.values()], own_attrs])
     record = kind, own_name, names, coord_names, dims, attrs, statics
-    return [data[name] for name in leaf_names], Labels(record, leaf_names, only_text)
+    return [data[name] for name in leaf_names], Labels(
+        record, leaf_names, only_text, tuple(dim_order)
+    )
 
 
 def leaf_key(name: Hashable) -> Any:

@@ -7,7 +7,17 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import canonical, is_float, is_jax, is_numeric, is_tracer, to_device, to_host
+from xjax._arrays import (
+    OTHER_DUCK_TYPES,
+    canonical,
+    is_float,
+    is_jax,
+    is_numeric,
+    is_tracer,
+    seen_as,
+    to_device,
+    to_host,
+)
 from xjax._errors import UnsupportedError
 from xjax._pytree.datatree import DATATREE
 from xjax._pytree.frozen import LARGE, freeze_array
@@ -62,6 +72,10 @@ def to_jax(obj: T, dtype: Any = None) -> T:
 
     def change(parts: Parts, name: Hashable) -> xr.Variable | None:
         variable = parts.variables[name]
+        if OTHER_DUCK_TYPES[type(variable._data)] and not jax.tree_util.all_leaves(
+            [variable._data]
+        ):
+            return with_data(variable, to_jax(variable._data, dtype))  # a pytree, such as unxt's
         if carries_numbers(parts, name):
             values = variable.data if is_jax(stored(variable)) else host_values(variable)
             return with_data(
@@ -91,14 +105,18 @@ def _fetch(values: Any) -> Any:
 def to_numpy(obj: T) -> T:
     """Copy the JAX data of an xarray object, or of any pytree, into NumPy arrays.
 
-    Traced coords become ordinary ones, with an index if they are named after their dim.
+    Traced coords become ordinary ones, with an index if they are named after their dim. In xarray
+    objects bfloat16 becomes float32, which holds it exactly, since NumPy computes badly with it.
     """
 
     def change(parts: Parts, name: Hashable) -> xr.Variable | None:
         variable = parts.variables[name]
         if not carries_numbers(parts, name):
             return None
-        moved = with_data(variable, _fetch(variable._data))
+        values = _fetch(variable._data)
+        if isinstance(values, np.ndarray):
+            values = values.astype(seen_as(values.dtype), copy=False)
+        moved = with_data(variable, values)
         moved.encoding.pop(TRACED, None)
         return moved
 

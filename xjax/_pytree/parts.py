@@ -1,13 +1,14 @@
 """One view of Variable, DataArray and Dataset: named variables, some of them coords."""
 
+import dataclasses
 import enum
-from collections.abc import Hashable, Iterator, Mapping, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_jax, is_numeric
+from xjax._arrays import as_host, is_jax, is_numeric
 from xjax._pytree.placeholder import Placeholder
 
 
@@ -23,8 +24,19 @@ DATA = _Own.DATA
 
 # Marks a coord that is a leaf though it now holds NumPy data, as after `jax.device_get`.
 TRACED = "xjax_traced"
-# Attrs that do the same. They survive more operations than encoding does, but users see them.
-TRACED_ATTRS: set[str] = set()
+
+
+@dataclasses.dataclass
+class Emulation:
+    """What `xjax.compat` asks of the core, for the whole process."""
+
+    # Attrs that mark a coord as TRACED does. They survive more operations, but users see them.
+    traced_attrs: frozenset[str] = frozenset()
+    # Whether a Dataset's variables are sorted by name as it enters or leaves a transform.
+    sorts_variables: bool = False
+
+
+EMULATION = Emulation()
 
 LABELLED = (xr.DataArray, xr.Dataset, xr.Variable)
 
@@ -38,6 +50,8 @@ class Parts(NamedTuple):
     variables: dict[Hashable, xr.Variable]
     coord_names: Set[Hashable]
     indexes: Mapping[Hashable, xr.Index]
+    # A Dataset's dims in its own order, which need not be that of its variables.
+    dim_order: Iterable[Hashable] = ()
 
     def data_vars(self) -> Iterator[tuple[Hashable, xr.Variable]]:
         """The variables that are not coords."""
@@ -65,20 +79,39 @@ class Parts(NamedTuple):
 def disassemble(obj: Any) -> Parts:
     """The parts of a Variable, DataArray or Dataset."""
     if isinstance(obj, xr.Dataset):
-        return Parts(xr.Dataset, None, obj._attrs, obj._variables, obj._coord_names, obj._indexes)
+        return Parts(
+            xr.Dataset, None, obj._attrs, obj._variables, obj._coord_names, obj._indexes, obj._dims
+        )
     if isinstance(obj, xr.DataArray):
         variables = {DATA: obj._variable, **obj._coords}
         return Parts(xr.DataArray, obj._name, None, variables, obj._coords.keys(), obj._indexes)
     return Parts(xr.Variable, None, None, {DATA: obj}, frozenset(), {})
 
 
+def as_transformed(parts: Parts) -> Parts:
+    """`parts` in the order that a transform gives them, which is their own unless emulating."""
+    if not EMULATION.sorts_variables or parts.kind is not xr.Dataset:
+        return parts
+    data = sorted(parts.data_vars(), key=lambda item: _name_order(item[0]))
+    return parts._replace(variables=dict(data) | dict(parts.coords()), dim_order=())
+
+
+def _name_order(name: Hashable) -> tuple[int, float | str]:
+    """A key that sorts names of any types: numbers by value, then the rest as text."""
+    return (0, name) if isinstance(name, int | float) else (1, str(name))
+
+
 def assemble(parts: Parts, sizes: dict[Hashable, int] | None = None) -> Any:
     """The object made of `parts`, built without xarray's slow validating constructors."""
-    kind, name, attrs, variables, coord_names, indexes = parts
+    kind, name, attrs, variables, coord_names, indexes, dim_order = parts
     if kind is xr.Dataset:
-        return xr.Dataset._construct_direct(
+        dataset = xr.Dataset._construct_direct(
             variables, set(coord_names), sizes, attrs and dict(attrs), dict(indexes)
         )
+        if dim_order:
+            found = dataset._dims
+            dataset._dims = {dim: found[dim] for dim in dim_order if dim in found} | found
+        return dataset
     if kind is xr.DataArray:
         coords = dict(variables)
         return xr.DataArray._construct_direct(coords.pop(DATA), coords, name, dict(indexes))
@@ -105,7 +138,7 @@ def is_traced_coord(variable: xr.Variable) -> bool:
         is_jax(variable._data)
         or isinstance(variable._data, Placeholder)
         or bool(variable._encoding and variable._encoding.get(TRACED))
-        or bool(variable._attrs and not TRACED_ATTRS.isdisjoint(variable._attrs))
+        or bool(variable._attrs and not EMULATION.traced_attrs.isdisjoint(variable._attrs))
     )
 
 
@@ -119,4 +152,4 @@ def carries_numbers(parts: Parts, name: Hashable) -> bool:
 
 def host_values(variable: xr.Variable) -> np.ndarray:
     """The values of a variable as an array, read from its file or computed if need be."""
-    return np.asarray(variable._data)
+    return as_host(variable._data, "a variable")

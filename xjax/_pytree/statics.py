@@ -9,8 +9,9 @@ import xarray as xr
 from xarray.core.indexing import PandasIndexingAdapter, PandasMultiIndexingAdapter
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
-from xjax._arrays import native
+from xjax._pytree.attrs import freeze_value
 from xjax._pytree.frozen import Frozen, freeze_array, freeze_index
+from xjax._pytree.loading import loaded
 
 
 class _Kept:
@@ -28,7 +29,7 @@ class _Kept:
         try:
             return bool(self.value.equals(other.value))
         except NotImplementedError:
-            return True
+            return freeze_value(vars(self.value)) == freeze_value(vars(other.value))
 
     def __hash__(self) -> int:
         return hash(type(self.value))
@@ -68,7 +69,7 @@ def snapshot(variable: xr.Variable, index: xr.Index | None) -> Snapshot:
                 _Kept(type(variable)),
                 _Kept(type(data)),
             )
-    return _plain, freeze_array(native(np.asarray(data)))
+    return _plain, freeze_array(loaded(data))
 
 
 def rebuild(record: Snapshot, name: Hashable, dims: tuple[Hashable, ...]) -> Rebuilt:

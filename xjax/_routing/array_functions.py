@@ -3,17 +3,17 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import canonical, is_jax, to_device
-from xjax._errors import unsupported
+from xjax._arrays import is_jax, to_device
 from xjax._kernels import calculus, fill, fit
+from xjax._kernels.locate import count_before
 from xjax._pytree.tokens import refuse_tokens
-from xjax._routing import numpy_api
 from xjax._routing.duck import on_raw_arrays
 from xjax._routing.intercept import any_operand
+from xjax._routing.numpy_api import adapters, call_function
+from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
 
 Function = Callable[..., Any]
 
@@ -22,7 +22,7 @@ Function = Callable[..., Any]
 def einsum(original: Function, *args: Any, **options: Any) -> Any:
     """`dot`, and the sums of `weighted`."""
     refuse_tokens(args)
-    return numpy_api.einsum(*args, **options)
+    return adapters.einsum(*args, **options)
 
 
 @on_raw_arrays
@@ -57,10 +57,12 @@ def searchsorted(
     original: Function, array: Any, v: Any, side: str = "left", sorter: Any = None
 ) -> Any:
     """`searchsorted`, which gives a raw array."""
-    wanted = to_device(v.data if isinstance(v, xr.DataArray | xr.Variable) else v)
-    return jnp.searchsorted(
-        to_device(array.data), wanted, side, None if sorter is None else to_device(sorter)
-    )
+    wanted = v.data if isinstance(v, xr.DataArray | xr.Variable) else v
+    labels = array.data
+    if is_jax(wanted) and not is_jax(labels) and sorter is None and labels.dtype.kind in "iuf":
+        check_targets("searchsorted", array.dims[0], labels, wanted, STEPS_TO_PICK)
+        return count_before(labels, wanted, side)
+    return call_function(np.searchsorted, [to_device(labels), wanted, side, sorter], {})
 
 
 def polyfit(
@@ -73,15 +75,5 @@ def polyfit(
     **options: Any,
 ) -> Any:
     """`polyfit`, which by default would look for NaNs to decide whether to skip them."""
-    labels = dataset[dim].variable
-    if not is_jax(labels._data) and canonical(float).itemsize < 8:
-        # xarray fits against nanoseconds since 1970.
-        largest = 2e18 if labels.dtype.kind in "MO" else np.abs(labels.values.astype(float)).max()
-        if deg * np.log10(max(largest, 1)) > 30:
-            raise unsupported(
-                f"polyfit({dim!r}, deg={deg})",
-                f"powers of {dim!r} are too large for float32",
-                f"Fit against smaller numbers, such as obj.assign_coords({dim}=(obj.{dim} - "
-                f"obj.{dim}[0]) / step), or turn on jax_enable_x64.",
-            )
+    check_powers(dataset, dim, deg)
     return original(dataset, dim, deg, skipna is not False, *args, **options)

@@ -2,27 +2,20 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._arrays import is_jax, is_numeric, to_host
+from xjax._arrays import is_jax, is_numeric, seen_as, to_host
+from xjax._kernels.floats import cast
+from xjax._kernels.modes import numpy_rules
 from xjax._pytree.parts import LABELLED, assemble, disassemble
-from xjax._routing.numpy_api import call_function, call_ufunc, jax_dtype, operand
-
-_FLOAT32 = np.dtype(np.float32)
-
-
-def seen_as(dtype: Any) -> Any:
-    """xarray asks NumPy what a float is, so bfloat16 and its kin are shown as float32."""
-    if isinstance(dtype, np.dtype) and dtype.kind == "V" and jnp.issubdtype(dtype, jnp.floating):
-        return _FLOAT32
-    return dtype
+from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype, operand
+from xjax._routing.numpy_api.operands import weak_type
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -47,11 +40,13 @@ class Duck(NDArrayOperatorsMixin):
 
     all, any, clip, round = map(_method, (np.all, np.any, np.clip, np.round))
     max, min, mean, sum = map(_method, (np.max, np.min, np.mean, np.sum))
-    conj, ravel, squeeze = map(_method, (np.conjugate, np.ravel, np.squeeze))
+    argsort, ravel, squeeze = map(_method, (np.argsort, np.ravel, np.squeeze))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or any(isinstance(each, LABELLED) for each in inputs):
+        if any(isinstance(each, LABELLED) for each in inputs):
             return NotImplemented
+        if method != "__call__":
+            return lend(call_ufunc_method(ufunc, method, take_back(inputs), take_back(options)))
         return lend(call_ufunc(ufunc, take_back(inputs), options))
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -63,11 +58,16 @@ class Duck(NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> "Duck":
         return Duck(self.array[take_back(key)])
 
+    @numpy_rules()
     def __setitem__(self, key: Any, value: Any) -> None:
         self.array = self.array.at[take_back(key)].set(operand(take_back(value)))
 
     def __len__(self) -> int:
         return len(self.array)
+
+    def __iter__(self) -> Iterator["Duck"]:
+        # Without this Python would index until an IndexError, which JAX never raises.
+        return map(Duck, self.array)
 
     def __bool__(self) -> bool:
         return bool(self.array)
@@ -82,7 +82,16 @@ class Duck(NDArrayOperatorsMixin):
         """A cast that xarray makes for itself. One to text or dates is left to the next step."""
         if dtype == self.dtype or not (is_numeric(np.dtype(dtype)) or np.dtype(dtype) == object):
             return self
-        return Duck(self.array.astype(jax_dtype(dtype)))
+        if dtype == np.float32 and weak_type(self.array) is int:
+            # xarray may have seen bfloat16 as float32, and a weak float does not widen that.
+            return Duck(self.array + 0.0)
+        return Duck(cast(self.array, jax_dtype(dtype)))
+
+    def conjugate(self) -> "Duck":
+        """As `numpy.ndarray.conjugate`, which leaves booleans as they are."""
+        return Duck(self.array.conj()) if self.dtype.kind == "c" else self
+
+    conj = conjugate
 
     def transpose(self, *axes: Any) -> "Duck":
         """As `numpy.ndarray.transpose`."""
@@ -159,4 +168,4 @@ def without_ducks(function: Callable[..., Any], /, *args: Any, **options: Any) -
 
 def on_raw_arrays(handler: Callable[..., Any]) -> Callable[..., Any]:
     """Decorate a handler that works on JAX arrays, so that it can be reached from a lent call."""
-    return functools.wraps(handler)(functools.partial(without_ducks, handler))
+    return functools.wraps(handler)(functools.partial(without_ducks, numpy_rules()(handler)))

@@ -17,10 +17,11 @@ import xarray as xr
 from xjax._arrays import is_jax, is_tracer, to_host
 from xjax._errors import untraceable
 from xjax._kernels import segments
+from xjax._kernels.modes import numpy_rules
 from xjax._pytree.moving import map_variables, with_data
 from xjax._pytree.parts import DATA, Parts, assemble, disassemble
 from xjax._routing.duck import holds
-from xjax._routing.lending import origin
+from xjax._routing.neighbours import origin
 from xjax._routing.selection import subject
 
 Function = Callable[..., Any]
@@ -78,8 +79,14 @@ def _stand_in(parts: Parts, name: Hashable) -> xr.Variable | None:
     return with_data(variable, np.broadcast_to(np.int8(0), variable.shape))
 
 
+@numpy_rules()
 def _reduce_all(
-    grouped: Any, dim: Any, name: str, operation: Function, options: dict[str, Any]
+    grouped: Any,
+    dim: Any,
+    name: str,
+    operation: Function,
+    options: dict[str, Any],
+    shortcut: bool = False,
 ) -> Any:
     """`grouped.map(operation)` through the kernel `name`, or None if that does not apply."""
     members, group_dim, source = _members(grouped), grouped._group_dim, disassemble(grouped._obj)
@@ -121,6 +128,8 @@ def _reduce_all(
             variables[key] = xr.Variable(
                 (new_dim, *variable.dims), stacked(key, new_dim), variable.attrs
             )
+        if shortcut:  # xarray's quick way for a DataArray keeps other coords than its concat does
+            return grouped._concat_shortcut([variables[DATA]], new_dim)
         return assemble(parts._replace(variables=variables))
 
     twin = copy.copy(grouped)
@@ -133,7 +142,7 @@ def _reduce_all(
 
 
 def reduce(
-    original: Function, grouped: Any, func: Function, dim: Any = None, **options: Any
+    original: Function, grouped: Any, /, func: Function, dim: Any = None, **options: Any
 ) -> Any:
     """`GroupBy.reduce`. A function that has no kernel is applied group by group."""
     name, source = getattr(func, "__name__", "").removeprefix("array_"), origin(func)
@@ -153,8 +162,9 @@ def reduce(
         and options.get("axis") is None
         and not options.get("keepdims")
     ):
+        shortcut = isinstance(grouped._obj, xr.DataArray) and options.get("shortcut", True)
         result = _reduce_all(
-            grouped, dim, name, lambda x, dims: x.reduce(func, dims, **rest), for_kernel
+            grouped, dim, name, lambda x, dims: x.reduce(func, dims, **rest), for_kernel, shortcut
         )
     return original(grouped, func, dim, **options) if result is None else result
 

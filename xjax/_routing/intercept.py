@@ -12,6 +12,7 @@ import xarray as xr
 from xjax._arrays import JAX_TYPES
 from xjax._errors import CONCRETIZATION_ERRORS, XjaxError, unsupported
 from xjax._routing.duck import Duck, holds
+from xjax._routing.neighbours import leave_to_others, other_ducks
 
 Handler = Callable[..., Any]
 Condition = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -118,9 +119,11 @@ def _routed(original: Any, row: Row) -> Any:
     handler, when = row.handler, row.when
 
     def routed(*args: Any, **options: Any) -> Any:
-        if when(args, options):
-            return handler(original, *args, **options)
-        return original(*args, **options)
+        if not when(args, options):
+            return original(*args, **options)
+        if others := other_ducks((*args, *options.values())):
+            return leave_to_others(others, handler, original, args, options)
+        return handler(original, *args, **options)
 
     def rescued(*args: Any, **options: Any) -> Any:
         try:
@@ -144,16 +147,23 @@ def _routed(original: Any, row: Row) -> Any:
 
 def _replace(owner: Any, name: str, row: Row) -> None:
     original = inspect.getattr_static(owner, name)
+    routed = _routed(getattr(original, "fget", getattr(original, "__func__", original)), row)
+    # pickle finds a function by these, and the original's may be those of a base class.
+    is_method = isinstance(owner, type)
+    routed.__module__ = owner.__module__ if is_method else owner.__name__
+    routed.__name__, routed.__qualname__ = (
+        name,
+        f"{owner.__qualname__}.{name}" if is_method else name,
+    )
     if isinstance(original, property):
-        setattr(owner, name, original.getter(_routed(original.fget, row)))
+        setattr(owner, name, original.getter(routed))
     elif isinstance(original, classmethod):
-        setattr(owner, name, classmethod(_routed(original.__func__, row)))
-    elif isinstance(owner, type) or row.local:
-        setattr(owner, name, _routed(original, row))
+        setattr(owner, name, classmethod(routed))
+    elif is_method or row.local:
+        setattr(owner, name, routed)
     else:
-        routed = _routed(original, row)
         for module_name, module in list(sys.modules.items()):
-            if module_name.startswith("xarray.") and vars(module).get(name) is original:
+            if module_name.partition(".")[0] == "xarray" and vars(module).get(name) is original:
                 setattr(module, name, routed)
 
 

@@ -1,31 +1,45 @@
-"""`interp` and `interpolate_na`, without SciPy."""
+"""`interp`, without SciPy."""
 
-import functools
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Set
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
+from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, is_tracer, to_device
-from xjax._errors import ON_THE_HOST, unsupported
-from xjax._kernels.fill import fill_gaps
-from xjax._kernels.floats import float_dtype, widened
-from xjax._kernels.locate import Bracket, bracket
+from xjax._errors import ON_THE_HOST, suggestion, unsupported
+from xjax._kernels.floats import blend, float_dtype, widened
+from xjax._kernels.locate import bracket
 from xjax._pytree.parts import assemble, disassemble
 from xjax._pytree.tokens import OPEN_LEDGERS, refuse_tokens
 from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
 from xjax._routing.intercept import any_operand, private
 from xjax._routing.keys import is_traced, settled
+from xjax._routing.precision import STEPS_TO_INTERPOLATE, STEPS_TO_PICK, check_targets
 from xjax._routing.selection import ready_for
 
 Function = Callable[..., Any]
 Axes = Mapping[Hashable, tuple[xr.Variable, xr.Variable]]
 
+# What SciPy's interp1d takes through xarray. The last three change nothing for these methods.
+SCIPY_OPTIONS = frozenset({"fill_value", "bounds_error", "assume_sorted", "copy", "order"})
 
-def _unknown_method(operation: str, method: str) -> Exception:
+
+class _Bracket(NamedTuple):
+    """A `Bracket` whose arrays have the dims of the targets."""
+
+    low: xr.Variable
+    high: xr.Variable
+    weight: xr.Variable
+    complement: xr.Variable
+    below: xr.Variable
+    above: xr.Variable
+
+
+def unknown_method(operation: str, method: str) -> Exception:
     return unsupported(
         f"{operation}(method={method!r})",
         "xjax has only the methods 'linear' and 'nearest'",
@@ -33,17 +47,54 @@ def _unknown_method(operation: str, method: str) -> Exception:
     )
 
 
+def check_options(operation: str, options: Mapping[str, object], known: Set[str]) -> None:
+    """Refuse an option that the interpolation would not honour."""
+    for name in sorted(options.keys() - known):
+        raise unsupported(
+            f"{operation}({name}=...)",
+            "xjax has no JAX form of this option",
+            suggestion(name, sorted(known)),
+        )
+
+
+def ends_of(operation: str, options: Mapping[str, Any]) -> tuple[ArrayLike, ArrayLike] | None:
+    """The values to give below and above the range, or None to extrapolate."""
+    fill = options.get("fill_value")
+    if isinstance(fill, str) and fill == "extrapolate":
+        if options.get("bounds_error"):
+            raise ValueError("Cannot extrapolate and raise at the same time.")
+        return None
+    is_pair = isinstance(fill, tuple) or (isinstance(fill, list) and operation != "interp")
+    ends = tuple(fill or ()) if is_pair else (np.nan if fill is None else fill,) * 2
+    if len(ends) != 2 or any(isinstance(end, str) or np.size(end) != 1 for end in ends):
+        raise unsupported(
+            f"{operation}(fill_value={fill!r})",
+            "xjax has no JAX form of this option",
+            "Give a number, a tuple of two numbers, or 'extrapolate'. For an array, use fillna.",
+        )
+    below, above = (np.reshape(end, ()) if np.ndim(end) else end for end in ends)
+    return below, above
+
+
+def has_extra_float(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether a DataArray holds bfloat16 or its kin, which xarray does not take for numbers."""
+    return is_jax(args[0].variable._data) and args[0].dtype.kind == "V"
+
+
 def jax_or_dynamic(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Whether a call may involve JAX data or dynamic labels."""
     return bool(OPEN_LEDGERS) or any_operand(args, options)
 
 
-def interp_dataset(
-    original: Function, dataset: xr.Dataset, coords: Any = None, *args: Any, **options: Any
-) -> Any:
+@on_raw_arrays
+def interp_dataset(original: Function, dataset: xr.Dataset, /, *args: Any, **options: Any) -> Any:
     """`Dataset.interp`. Traced targets become traced coords."""
-    named = {dim: options.pop(dim) for dim in list(options) if dim in dataset.dims}
-    targets = {**(coords or {}), **named}
+    options = dict(inspect.signature(original).bind(dataset, *args, **options).arguments)
+    del options["self"]
+    coords, named = options.pop("coords", None), options.pop("coords_kwargs", None)
+    if coords is not None and named:
+        raise ValueError("cannot specify both keyword and positional arguments to .interp")
+    targets = dict(coords or named or {})
     for variable in dataset.variables.values():
         if not targets.keys().isdisjoint(variable.dims):
             refuse_tokens(variable)
@@ -76,7 +127,7 @@ def interp_dataset(
     )
 
     # The targets stay raw: they are only passed on, and end up as coords.
-    result = with_ducks(lambda lent: original(lent, targets, *args, **options), dataset)
+    result = with_ducks(lambda lent: original(lent, targets, **options), dataset)
     parts = disassemble(result)
     variables = {
         name: xr.Variable([renamed.get(dim, dim) for dim in v.dims], v.data, v.attrs)
@@ -94,24 +145,32 @@ def traced_axes(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
 
 def keep_whole(original: Function, obj: Any, axes: Axes) -> tuple[Any, Axes]:
     """xarray trims the grid to the range of the targets, which needs their values."""
+    for dim, (grid, _) in axes.items():
+        if isinstance(grid, xr.IndexVariable) and not grid.to_index().is_unique:
+            raise pd.errors.InvalidIndexError(
+                f"To interpolate, the labels of {dim!r} must be unique."
+            )
     return obj, axes
 
 
-def _bracket(grid: xr.Variable, targets: xr.Variable, side: str) -> Bracket:
+def _bracket(
+    dim: Hashable, grid: xr.Variable, targets: xr.Variable, method: str, side: str
+) -> _Bracket:
     if grid.dtype.kind in "mMO":
         [grid], [targets] = private("missing:_floatize_x")([grid], [targets])
     points, wanted = (x.data if is_jax(x.data) else np.asarray(x.data) for x in (grid, targets))
+    if not points.size:
+        raise ValueError(f"There are no labels of {dim!r} to interpolate between.")
+    if is_jax(wanted) and not is_jax(points):
+        steps = STEPS_TO_PICK if method == "nearest" else STEPS_TO_INTERPOLATE
+        check_targets(f"interp({dim}=...) at traced targets", dim, points, wanted, steps)
     found = bracket(points, wanted, side)
-    return Bracket(*(xr.Variable(targets.dims, each) for each in found))
+    return _Bracket(*(xr.Variable(targets.dims, each) for each in found))
 
 
-def _blend(low: xr.Variable, high: xr.Variable, weight: xr.Variable) -> xr.Variable:
-    if not is_jax(weight.data) and weight.notnull().all():
-        return low + (high - low) * weight.astype(low.real.dtype)
-    # A NaN cell must send no gradient to the positions, which other cells share.
-    step = high - low
-    blended = low + step.fillna(0) * weight.fillna(0).astype(low.real.dtype)
-    return blended.where(step.notnull() & weight.notnull())
+def _blend(low: xr.Variable, high: xr.Variable, found: _Bracket) -> xr.Variable:
+    weights = (each.astype(low.real.dtype) for each in (found.weight, found.complement))
+    return xr.apply_ufunc(blend, low, high, *weights)
 
 
 def _interp_together(
@@ -119,30 +178,32 @@ def _interp_together(
 ) -> Any:
     """Interpolate along dims whose targets pair up, by SciPy's rules for one dim or several."""
     alone = len(axes) == 1
-    fill = options.get("fill_value", np.nan)
-    extrapolate = fill == "extrapolate" if isinstance(fill, str) else fill is None and not alone
+    check_options("interp", options, SCIPY_OPTIONS if alone else {"fill_value", "bounds_error"})
+    ends = (
+        None if not alone and options.get("fill_value", 0) is None else ends_of("interp", options)
+    )
+    extrapolate = ends is None
     # With one series SciPy calls np.interp, where a NaN neighbour spares an exact hit.
     spares_hits = alone and variable.ndim == 1 and not extrapolate
     side = "left" if alone and not spares_hits else "right"
-    brackets = {dim: _bracket(*axis, side) for dim, axis in axes.items()}
+    brackets = {dim: _bracket(dim, *axis, method, side) for dim, axis in axes.items()}
 
     def corners(chosen: dict[Hashable, xr.Variable]) -> xr.Variable:
         if len(chosen) == len(brackets):
             return variable.isel(chosen)
         dim = list(brackets)[len(chosen)]
-        low, high, weight, _, _ = brackets[dim]
+        low, high, weight, *_ = brackets[dim]
         if method == "nearest":
             return corners({**chosen, dim: low.where(weight <= 0.5, high)}).where(weight.notnull())
         at_low, at_high = corners({**chosen, dim: low}), corners({**chosen, dim: high})
-        blended = _blend(at_low, at_high, weight)
+        blended = _blend(at_low, at_high, brackets[dim])
         if spares_hits:
             blended = blended.fillna(at_low.where(weight == 0)).fillna(at_high.where(weight == 1))
         return blended
 
     result = corners({})
-    ends = fill if isinstance(fill, tuple) else (np.nan if fill is None else fill,) * 2
     for dim, found in {} if extrapolate else brackets.items():
-        for outside, value in zip((found.below, found.above), ends, strict=True):
+        for outside, value in zip((found.below, found.above), ends or (), strict=True):
             if is_jax(outside.data):
                 result = result.where(~outside, np.nan if options.get("bounds_error") else value)
             elif outside.any():
@@ -155,56 +216,15 @@ def _interp_together(
 
 @on_raw_arrays
 def interp(
-    original: Function, variable: xr.Variable, axes: Axes, method: str, **options: Any
+    original: Function, variable: xr.Variable, axes: Axes, /, method: str, **options: Any
 ) -> Any:
     """Interpolate one variable."""
     if not axes:
         return variable.copy(deep=False)
     if method not in ("linear", "nearest"):
-        raise _unknown_method("interp", method)
+        raise unknown_method("interp", method)
     data = to_device(variable._data)
     result = xr.Variable(variable.dims, widened(data))
     for together in private("missing:decompose_interp")(axes):
         result = _interp_together(result, together, method, options)
     return xr.Variable(result.dims, result.data.astype(float_dtype(data)), variable.attrs)
-
-
-def interpolate_na(
-    original: Function,
-    array: xr.DataArray,
-    dim: Hashable = None,
-    use_coordinate: Any = True,
-    method: str = "linear",
-    limit: int | None = None,
-    max_gap: Any = None,
-    keep_attrs: bool | None = None,
-    **options: Any,
-) -> xr.DataArray:
-    """`DataArray.interpolate_na`."""
-    if dim is None:
-        raise NotImplementedError("dim is a required argument")
-    if method not in ("linear", "slinear", "nearest", "zero") or options.get("period") is not None:
-        raise _unknown_method("interpolate_na", method if "period" not in options else "periodic")
-    if max_gap is not None:
-        if dim not in array.coords:
-            raise NotImplementedError("max_gap not implemented for unlabeled coordinates yet.")
-        if use_coordinate and isinstance(array.indexes.get(dim), pd.DatetimeIndex | xr.CFTimeIndex):
-            max_gap = private("duck_array_ops:timedelta_to_numeric")(max_gap)
-        max_gap = float(max_gap)
-    kernel = functools.partial(
-        fill_gaps,
-        x=private("missing:get_clean_interp_index")(array, dim, use_coordinate=use_coordinate),
-        method="linear" if method == "slinear" else method,
-        fill_value=options.get("fill_value"),
-        limit=limit,
-        max_gap=max_gap,
-    )
-    return xr.apply_ufunc(
-        lambda values: kernel(jnp.asarray(values)),
-        array,
-        input_core_dims=[[dim]],
-        output_core_dims=[[dim]],
-        keep_attrs=xr.get_options()["keep_attrs"] is not False
-        if keep_attrs is None
-        else keep_attrs,
-    ).transpose(*array.dims)

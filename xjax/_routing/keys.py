@@ -10,6 +10,7 @@ import xarray as xr
 
 from xjax._arrays import is_jax, is_numeric, is_tracer, to_device, to_host
 from xjax._errors import untraceable
+from xjax._kernels.modes import numpy_rules
 from xjax._pytree.tokens import refuse_tokens
 from xjax._routing.duck import holds, on_raw_arrays
 from xjax._routing.intercept import private
@@ -96,6 +97,11 @@ def _select(variable: xr.Variable, key: Any, *, writing: bool) -> _Selection:
         key = tuple(key.get(dim, slice(None)) for dim in variable.dims)
     key = private("indexing:expanded_indexer")(key, variable.ndim)
     key = [settled(each.data if isinstance(each, xr.DataArray) else each) for each in key]
+    # `sel` gives the slice of a repeated label in a 0-d array.
+    key = [
+        np.asarray(x).item() if getattr(x, "dtype", None) == np.dtype(object) and not x.ndim else x
+        for x in key
+    ]
     masked_dims = []
     for dim, each in zip(variable.dims, key, strict=True):
         if is_traced(each) and each.dtype == bool:
@@ -181,6 +187,7 @@ def _last_wins(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
     return (*key[:first], np.where(kept, key[first], shape[first]), *key[first + 1 :])
 
 
+@numpy_rules()
 def set_item(original: Callable[..., Any], variable: xr.Variable, key: Any, value: Any) -> None:
     """`variable[key] = value`. The variable gets a new array."""
     data = to_device(variable._data, "a variable that is assigned JAX data")

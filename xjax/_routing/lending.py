@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -10,9 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import JAX_TYPES, holdable, is_jax, is_numeric, is_tracer, to_device, to_host
+from xjax._arrays import (
+    JAX_TYPES,
+    holdable,
+    is_jax,
+    is_numeric,
+    is_tracer,
+    seen_as,
+    to_device,
+    to_host,
+)
 from xjax._errors import CONCRETIZATION_ERRORS, untraceable
-from xjax._kernels.order import weighted_quantile
+from xjax._kernels.floats import cast
+from xjax._kernels.quantiles import weighted_quantile
 from xjax._pytree.moving import with_data
 from xjax._pytree.objects import is_xarray
 from xjax._routing.duck import (
@@ -20,12 +30,12 @@ from xjax._routing.duck import (
     holds,
     is_duck,
     lend,
-    seen_as,
     take_back,
     with_ducks,
     without_ducks,
 )
 from xjax._routing.intercept import any_operand, is_jax_data
+from xjax._routing.neighbours import origin
 from xjax._routing.numpy_api import jax_dtype, operand
 
 Function = Callable[..., Any]
@@ -97,6 +107,11 @@ def binary_op(original: Function, variable: Any, other: Any, f: Function, **opti
     return original(*args, **options)
 
 
+def unary_op(original: Function, obj: Any, f: Function, /, *args: Any, **options: Any) -> Any:
+    """`-`, `abs`, `round`, `argsort` and their kin."""
+    return original(obj, functools.partial(with_ducks, f), *args, **options)
+
+
 def defers(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Whether the exponent is a marker of another library, such as Equinox's omega."""
     exponent = args[1]
@@ -136,14 +151,6 @@ def _unwrapped(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     return function, (), {}
 
 
-def origin(function: Any) -> str:
-    """The package that a function comes from. Every ufunc counts as NumPy's."""
-    if isinstance(function, np.ufunc):
-        return "numpy"
-    module = str(getattr(function, "__module__", ""))
-    return "user" if module.startswith("xarray.tests") else module.partition(".")[0]
-
-
 def _call_users(function: Function, /, *args: Any, **options: Any) -> Any:
     try:
         result = function(*args, **options)
@@ -171,7 +178,7 @@ def _cast(values: Any, dtype: Any, **options: Any) -> Any:
         if is_numeric(wanted):
             if not np.can_cast(values.dtype, wanted, options.get("casting", "unsafe")):
                 raise TypeError(f"Cannot cast {values.dtype} to {wanted} with {options}.")
-            return values.astype(jax_dtype(wanted))
+            return cast(values, jax_dtype(wanted))
     if is_tracer(values):
         raise untraceable(f"astype({dtype!r})", "JAX holds only numbers", "Cast outside jit.")
     return to_host(values).astype(dtype, **options)
@@ -192,13 +199,13 @@ def adapted(function: Function) -> Function:
     return functools.partial(without_ducks, _call_users, function)
 
 
-def reduce(original: Function, variable: Any, func: Function, *args: Any, **options: Any) -> Any:
+def reduce(original: Function, variable: Any, /, func: Function, *args: Any, **options: Any) -> Any:
     """`Variable.reduce`, which all of xarray's reductions pass through."""
     return original(variable, adapted(func), *args, **options)
 
 
 def coarsen(
-    original: Function, variable: Any, windows: Any, func: Any, *args: Any, **options: Any
+    original: Function, variable: Any, /, windows: Any, func: Any, *args: Any, **options: Any
 ) -> Any:
     """`Variable.coarsen`. A name is looked up by xarray, and gives one of its own functions."""
     function = func if isinstance(func, str) else adapted(func)
@@ -211,16 +218,28 @@ def ufunc_operands(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return any_operand(args[1:], function.keywords if type(function) is functools.partial else {})
 
 
+def _with_equal_loop_ranks(args: Sequence[object], cores: dict[int, str]) -> list[object]:
+    """`args` with leading axes of size 1 added, which jax_numpy_rank_promotion may demand."""
+    arrays = {i: operand(args[i]) for i in cores}
+    loops = {i: np.ndim(arrays[i]) - len(cores[i].replace(",", " ").split()) for i in cores}
+    for i, array in arrays.items():
+        if np.ndim(array):
+            arrays[i] = jnp.expand_dims(array, range(max(loops.values()) - loops[i]))
+    return [arrays.get(i, arg) for i, arg in enumerate(args)]
+
+
 def _vectorized(function: Function, signature: str, dtypes: Any) -> Function:
     """`function` mapped over its leading axes in one batched call, not in a Python loop."""
 
+    inputs, outputs = signature.split("->")
+    all_cores = inputs[1:-1].split("),(")
+
     def mapped(*args: Any) -> Any:
-        inputs, outputs = signature.split("->")
         fixed = {i for i, arg in enumerate(args) if not (is_jax(arg) or _is_numbers(arg))}
-        kept = [core for i, core in enumerate(inputs[1:-1].split("),(")) if i not in fixed]
-        arrays = [arg if i in fixed else operand(arg) for i, arg in enumerate(args)]
+        cores = {i: core for i, core in enumerate(all_cores) if i not in fixed}
+        arrays = _with_equal_loop_ranks(args, cores)
         try:
-            layout = f"({'),('.join(kept)})->{outputs}"
+            layout = f"({'),('.join(cores.values())})->{outputs}"
             result = jnp.vectorize(function, excluded=fixed, signature=layout)(*arrays)
         except CONCRETIZATION_ERRORS:
             if holds(args, is_tracer):
@@ -243,14 +262,14 @@ def _is_numbers(value: Any) -> bool:
     return is_numeric(np.asarray(value).dtype)
 
 
-def apply_ufunc(original: Function, func: Function, *args: Any, **options: Any) -> Any:
+def apply_ufunc(original: Function, func: Function, /, *args: Any, **options: Any) -> Any:
     """`apply_variable_ufunc`, which `apply_ufunc`, NumPy ufuncs and `where` pass through."""
     function, vectorize = adapted(func), options.get("vectorize")
     if isinstance(vectorize, tuple):  # a loop over named dims, which xarray writes itself
         return with_ducks(original, function, *args, **options)
     if vectorize:
         signature = options["signature"].to_gufunc_string(options.get("exclude_dims", frozenset()))
-        own_kernel = origin(_unwrapped(func)[0]) == "xarray"
+        own_kernel = origin(func) == "xarray"
         dtypes = None if own_kernel else options.get("output_dtypes")
         function, options["vectorize"] = _vectorized(function, signature, dtypes), False
     return original(function, *args, **options)

@@ -82,14 +82,14 @@ def _must_be_static(
 def needs_static(what: str) -> Function:
     """A handler that refuses a traced argument where `what` must be a Python value."""
 
-    def refuse(original: Function, obj: Any, *args: Any, **options: Any) -> Any:
+    def refuse(original: Function, obj: Any, /, *args: Any, **options: Any) -> Any:
         raise _must_be_static(original.__name__, obj, _traced_sizes(args, options), what)
 
     return refuse
 
 
 def traced_slice(
-    original: Function, obj: Any, indexers: Any = None, *_: Any, **options: Any
+    original: Function, obj: Any, /, indexers: Any = None, *_: Any, **options: Any
 ) -> Any:
     """Explain an `isel` or `sel` that failed on a slice with traced ends."""
     every = {**(indexers or {}), **options}.items()
@@ -103,7 +103,7 @@ def traced_slice(
 def noting(operation: str, fix: str) -> Function:
     """A handler that adds an explanation to the error that JAX raised, keeping its type."""
 
-    def annotate(original: Function, obj: Any, *args: Any, **options: Any) -> Any:
+    def annotate(original: Function, obj: Any, /, *args: Any, **options: Any) -> Any:
         error: Any = sys.exception()
         if isinstance(error, CONCRETIZATION_ERRORS):
             cause = "a traced array has no values yet"
@@ -133,7 +133,7 @@ index = noting(
 )
 
 
-def curvefit(original: Function, obj: Any, *args: Any, **options: Any) -> Any:
+def curvefit(original: Function, obj: Any, /, *args: Any, **options: Any) -> Any:
     """Refuse `curvefit`."""
     raise unsupported(
         f"curvefit on {subject(obj)}",

@@ -10,12 +10,14 @@ import xarray as xr
 from xjax._arrays import holdable, is_jax, is_numeric, is_tracer, to_device
 from xjax._errors import untraceable
 from xjax._kernels.locate import look_up
+from xjax._kernels.modes import numpy_rules
 from xjax._pytree.moving import with_data
 from xjax._pytree.parts import Parts, assemble, disassemble, host_values
 from xjax._pytree.tokens import OPEN_LEDGERS, refuse_mixing
 from xjax._routing.duck import holds, on_raw_arrays
 from xjax._routing.intercept import any_operand, is_jax_data, private
 from xjax._routing.keys import is_traced, mask_error, settled
+from xjax._routing.precision import STEPS_TO_PICK, as_labels, check_targets, survives_on_jax
 
 Function = Callable[..., Any]
 
@@ -53,7 +55,9 @@ def ready_for(
         may = name not in parts.coord_names and any(dim in on_device for dim in variable.dims)
         if is_jax_data(variable._data) or not (must or may):
             continue
-        if is_numeric(variable.dtype) and holdable(values := host_values(variable)):
+        is_number = is_numeric(variable.dtype) and holdable(values := host_values(variable))
+        is_label = name in parts.coord_names
+        if is_number and (not is_label or survives_on_jax(values, is_index=name in parts.indexes)):
             variables[name] = with_data(variable, to_device(values))
             indexes.pop(name, None)
         elif must:
@@ -94,6 +98,12 @@ def traced_key(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return type(args[1]) is not str and holds(args[1], is_tracer)
 
 
+def traced_key_or_number(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether an assignment to cells has a traced key, or a value that JAX made of a number."""
+    is_number = is_jax(args[2]) and not args[2].ndim
+    return traced_key(args, options) or (is_number and isinstance(args[1], Mapping))
+
+
 def assign_to_array(original: Function, array: xr.DataArray, key: Any, value: Any) -> None:
     """`array[key] = value` with a traced key, whose labels are not read and so may be anything."""
     key = {dim: settled(each) for dim, each in array._item_key_to_dict(key).items()}
@@ -108,7 +118,7 @@ def assign_to_array(original: Function, array: xr.DataArray, key: Any, value: An
 
 
 def assign_to_dataset(original: Function, dataset: xr.Dataset, key: Any, value: Any) -> None:
-    """`dataset[{dim: positions}] = value` with a traced key. It changes all variables or none."""
+    """`dataset[{dim: positions}] = value`, which changes all the variables or none."""
     if isinstance(value, xr.Dataset) and (extra := set(value.data_vars) - set(dataset.data_vars)):
         raise ValueError(
             f"Variables {sorted(extra, key=str)} in new values not available in the dataset"
@@ -131,6 +141,7 @@ def special_labels(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return bool(OPEN_LEDGERS)
 
 
+@numpy_rules()
 def sel(
     original: Function,
     index: Any,
@@ -140,8 +151,12 @@ def sel(
 ) -> Any:
     """`PandasIndex.sel`. A traced label that is not found gives NaN, where NumPy's raises."""
     ((name, label),) = labels.items()
-    label = settled(label)
+    is_rounded, label = holds(label, is_jax), settled(label)
     if not is_traced(label):
+        if is_rounded and not isinstance(label, list | tuple):
+            # JAX's 0.1 is not the label 0.1, but it stands for it, as it does under jit.
+            restored = as_labels(np.asarray(index.index), np.asarray(label))
+            label = label.copy(deep=False, data=restored) if hasattr(label, "dims") else restored
         if not isinstance(label, slice) and np.asarray(label).dtype != bool:
             refuse_mixing(index.index, label)
         return original(index, {name: label}, method=method, tolerance=tolerance)
@@ -163,16 +178,24 @@ def sel(
             f"To look up traced labels, {name!r} must be unique, and sorted for a method."
         )
     labelled = isinstance(label, xr.DataArray | xr.Variable)
-    found = look_up(known, label.data if labelled else label, method, tolerance)
+    if method is None and tolerance is not None:
+        raise ValueError("tolerance argument only valid if doing pad, backfill or nearest")
+    wanted = label.data if labelled else label
+    check_targets(f"sel({name}=...) at traced labels", name, known, wanted, STEPS_TO_PICK)
+    found = look_up(known, wanted, method, tolerance)
     return xr.IndexSelResult({index.dim: label.copy(deep=False, data=found) if labelled else found})
 
 
 @on_raw_arrays
 def sortby(original: Function, dataset: xr.Dataset, variables: Any, ascending: bool = True) -> Any:
-    """`sortby` with traced keys."""
+    """`sortby`, whose keys may be JAX data."""
     variables = variables(dataset) if callable(variables) else variables
     listed = variables if isinstance(variables, list) else [variables]
     arrays = [each if isinstance(each, xr.DataArray) else dataset[each] for each in listed]
+    if not any(is_jax(array.variable._data) for array in arrays):
+        return original(dataset, arrays, ascending)
+    if any(array.ndim != 1 for array in arrays):
+        raise ValueError("Input DataArray is not 1-D.")
     aligned, *keys = xr.align(dataset, *arrays, join="left", copy=False)
     order = {}
     for (dim,) in dict.fromkeys(key.dims for key in keys):

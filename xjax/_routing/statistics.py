@@ -4,14 +4,16 @@ import copy
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import canonical, holdable, is_jax, is_tracer, to_device, to_host
+from xjax._arrays import canonical, is_jax, is_tracer, to_device, to_host
 from xjax._errors import untraceable
-from xjax._kernels import order
 from xjax._kernels.floats import is_half, is_inexact
+from xjax._kernels.modes import numpy_rules
+from xjax._kernels.rank import rank
 from xjax._pytree.moving import map_variables, with_data
 from xjax._pytree.parts import Parts, assemble, disassemble
 from xjax._pytree.tokens import OPEN_LEDGERS, refuse_tokens
@@ -19,6 +21,7 @@ from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
 from xjax._routing.intercept import is_jax_data, private
 from xjax._routing.lending import on_jax
 from xjax._routing.numpy_api import guarded_gradients
+from xjax._routing.precision import survives_on_jax
 from xjax._routing.selection import subject
 
 Function = Callable[..., Any]
@@ -65,6 +68,7 @@ def _jax_dtypes(obj: Any) -> dict[Hashable, Any]:
     return {name: data.dtype for name, data in held.items() if is_jax(data)}
 
 
+@numpy_rules()
 def _in_float32(function: Function, obj: Any, *others: Any) -> Any:
     """Run a statistic with half floats widened, and with gradients guarded against NaN.
 
@@ -104,7 +108,15 @@ def weighted_reduction(original: Function, weighted: Any, *args: Any, **options:
     def reduce(obj: Any, weights: xr.DataArray) -> Any:
         twin = copy.copy(weighted)
         twin.obj, twin.weights = obj, weights
-        return original(twin, *args, **options)
+        if original.__name__ in ("mean", "var", "std", "sum_of_squares"):
+            # The result is a float anyway, and a sum of integers on the way could overflow.
+            whole = [name for name, dtype in _jax_dtypes(obj).items() if dtype.kind in "iu"]
+            twin.obj = _cast(obj, dict.fromkeys(whole, canonical(float)))
+        if options.get("skipna") is not False or not holds(weights, is_tracer):
+            return original(twin, *args, **options)
+        # A NaN in the data would reach the weights' gradient, unless it is skipped in the sums.
+        spoiled = jax.lax.stop_gradient(original(twin, *args, **options)).isnull()
+        return original(twin, *args, **options | {"skipna": True}).where(~spoiled)
 
     return _in_float32(reduce, weighted.obj, weighted.weights)
 
@@ -124,7 +136,7 @@ def rank_variable(
 ) -> Any:
     """`Variable.rank`, with or without bottleneck."""
     core = [[dim]]
-    ranks = xr.apply_ufunc(order.rank, variable, input_core_dims=core, output_core_dims=core)
+    ranks = xr.apply_ufunc(rank, variable, input_core_dims=core, output_core_dims=core)
     ranks = ranks.transpose(*variable.dims)
     if pct:
         ranks /= variable.notnull().sum(dim)
@@ -151,6 +163,7 @@ def rank_dataset(
     return assemble(parts._replace(variables=variables, attrs=attrs))
 
 
+@numpy_rules()
 def label_of_extreme(
     original: Function, *, array: xr.DataArray, func: Function, **options: Any
 ) -> Any:
@@ -163,6 +176,8 @@ def label_of_extreme(
         array.name,
         array.attrs,
     )
+    along_dims = {k: v.dims for k, v in array.coords.items() if k not in array.dims and v.ndim == 1}
+    cell = cell.assign_coords({name: (dims, [0.0]) for name, dims in along_dims.items()})
     sample = original(array=cell, func=func, **{**options, "fill_value": 0})
     samples = sample if isinstance(sample, dict) else {sample.name: sample}
 
@@ -172,11 +187,21 @@ def label_of_extreme(
     if skipna:
         array = array.where(array.notnull().any(list(samples)), 0)
     results = {}
-    for dim, positions in func(array, dim=list(samples), skipna=skipna, keep_attrs=False).items():
+    several = isinstance(sample, dict)
+    found = func(
+        array, dim=list(samples) if several else sample.name, skipna=skipna, keep_attrs=False
+    )
+    for dim, positions in (found if several else {sample.name: found}).items():
         labels = _labels_at(array, dim, positions.data, empty, options["fill_value"])
         results[dim] = positions.copy(deep=False, data=labels).rename(dim)
+        # Older xarray also gives the other coords of the dim, at the extreme.
+        for name in (
+            k for k, dims in along_dims.items() if dims == (dim,) and k in samples[dim].coords
+        ):
+            other = xr.Dataset(coords={name: array[name].variable}).isel({dim: positions.variable})
+            results[dim] = results[dim].assign_coords({name: other[name].variable})
         results[dim].attrs = samples[dim].attrs
-    return results if isinstance(sample, dict) else results[sample.name]
+    return results if several else results[sample.name]
 
 
 def _labels_at(array: xr.DataArray, dim: Hashable, positions: Any, empty: Any, fill: Any) -> Any:
@@ -186,7 +211,7 @@ def _labels_at(array: xr.DataArray, dim: Hashable, positions: Any, empty: Any, f
         # Newer xarray makes room for NaN only when some slice needs it.
         sample: Any = xr.DataArray([0.0], [("x", [0])]).idxmax()
         empty = None if sample.dtype.kind == "i" else empty
-    fits = is_jax(labels) or holdable(labels)
+    fits = is_jax(labels) or survives_on_jax(labels)
     if fits and empty is not None and not is_jax(labels) and labels.dtype.kind in "iu":
         as_floats = labels.astype(canonical(float))
         fits = isinstance(fill, int) or bool((as_floats.astype(labels.dtype) == labels).all())

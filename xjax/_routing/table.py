@@ -7,11 +7,13 @@ from typing import Any
 
 from xjax._routing import (
     array_functions,
+    gaps,
     groups,
     interpolation,
     keys,
     lending,
     output,
+    precision,
     refusals,
     selection,
     statistics,
@@ -31,7 +33,7 @@ def _each(targets: tuple[str, ...], *args: Any) -> Iterator[Row]:
     return (Row(target, *args) for target in targets)
 
 
-def _with_rolling_rows(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _with_rolling_rows(original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     # xarray's rolling module imports numba if it is there, so it is left until it is needed.
     for row in _install_rolling_rows():
         if row.serves:
@@ -58,6 +60,8 @@ ROWS = [
     # xarray's own code, on lent arrays.
     Row("Variable._binary_op", lending.binary_op, lending.either_operand, _ARITHMETIC),
     Row("Variable._inplace_binary_op", lending.inplace_op, lending.either_operand, _both("__iadd__", "__isub__", "__imul__", "__itruediv__")),
+    Row("Variable._unary_op", lending.unary_op, own_data),
+    Row("DataArray._unary_op", lending.unary_op, serves=_both("round", "argsort")),
     Row("Dataset._binary_op", lending.as_ufunc, lending.raw_array_on_left),
     *_each((*_both("__pow__"), "Variable.__pow__", "DataTree.__pow__"), lending.not_implemented, lending.defers),
     Row("Variable.reduce", lending.reduce, own_data, _both("reduce")),
@@ -84,9 +88,9 @@ ROWS = [
     Row("Variable.__setitem__", keys.set_item),
     Row("Dataset._isel_fancy", selection.isel, selection.other_operands, _both("isel")),
     Row("DataArray.__setitem__", selection.assign_to_array, selection.traced_key),
-    Row("Dataset.__setitem__", selection.assign_to_dataset, selection.traced_key),
+    Row("Dataset.__setitem__", selection.assign_to_dataset, selection.traced_key_or_number),
     Row("indexes:PandasIndex.sel", selection.sel, selection.special_labels, _both("sel")),
-    Row("Dataset.sortby", selection.sortby, on_failure),
+    Row("Dataset.sortby", selection.sortby),
 
     # Traced coords.
     Row("Variable.equals", traced_coords.equals, traced_coords.either_side),
@@ -105,10 +109,12 @@ ROWS = [
     *_each(("DataArray.clip", "Variable.clip"), array_functions.clip, array_functions.for_numpy),
     *_each(("DataArray.searchsorted", "Variable.searchsorted"), array_functions.searchsorted),
     Row("Dataset.polyfit", array_functions.polyfit),
+    Row("computation:polyval", precision.polyval),
+    *_each(("DataArray.interp", "DataArray.interp_like"), lent, interpolation.has_extra_float),
     Row("Dataset.interp", interpolation.interp_dataset, interpolation.jax_or_dynamic),
     Row("missing:interp", interpolation.interp, serves=_both("interp")),
     Row("missing:_localize", interpolation.keep_whole, interpolation.traced_axes),
-    Row("missing:interp_na", interpolation.interpolate_na, serves=_both("interpolate_na")),
+    Row("missing:interp_na", gaps.interpolate_na, serves=_both("interpolate_na")),
     Row("Variable.rank", statistics.rank_variable, own_data),
     Row("Dataset.rank", statistics.rank_dataset),
     Row("computation:_calc_idxminmax", statistics.label_of_extreme, serves=_both("idxmin", "idxmax")),

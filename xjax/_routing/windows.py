@@ -1,5 +1,6 @@
 """`rolling`, `cumulative` and `rolling_exp`."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping
@@ -7,14 +8,20 @@ from typing import Any
 
 import xarray as xr
 
-from xjax._arrays import is_jax, is_tracer
+from xjax._arrays import is_jax, is_tracer, seen_as
 from xjax._kernels import rolling
 from xjax._kernels.exponential import moving_exp
 from xjax._kernels.floats import is_valid
+from xjax._kernels.modes import numpy_rules
 from xjax._routing.duck import holds
 from xjax._routing.numpy_api import operand
 
 Function = Callable[..., Any]
+
+_PASSED_BY_XARRAY = frozenset(
+    {"array_agg_func", "bottleneck_move_func", "numbagg_move_func", "rolling_agg_func"}
+    | {"keep_attrs", "fillna", "sliding_window_view_kwargs"}
+)
 
 
 def rolls_jax(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
@@ -33,15 +40,24 @@ def _like(array: xr.DataArray, data: Any, keep_attrs: bool) -> xr.DataArray:
     return result
 
 
-def reduce(original: Function, roller: Any, **options: Any) -> Any:
+@numpy_rules()
+def reduce(original: Function, roller: Any, /, **options: Any) -> Any:
     """The named reductions of `rolling`."""
     name = getattr(options["array_agg_func"], "__name__", "mean")
     # xarray ignores skipna=False for the others, having filled the NaNs already.
     keeps_nan = options.get("skipna") is False and name in ("std", "var")
-    if name not in rolling.REDUCTIONS or keeps_nan or "dim" in options or not roller.obj.size:
-        return original(
-            roller, **{**options, "bottleneck_move_func": None, "numbagg_move_func": None}
-        )
+    known = _PASSED_BY_XARRAY | ({"skipna", "ddof"} if name in ("std", "var") else {"skipna"})
+    has_kernel = name in rolling.REDUCTIONS and options.keys() <= known
+    if not has_kernel or keeps_nan or not roller.obj.size:
+        options |= {"bottleneck_move_func": None, "numbagg_move_func": None}
+        dtype, gives_positions = roller.obj.dtype, name.startswith("arg")
+        if dtype == seen_as(dtype) and not (dtype.kind == "b" and gives_positions):
+            return original(roller, **options)
+        # xarray finds no infinity to pad bfloat16 with, and older versions none for booleans.
+        twin = copy.copy(roller)
+        twin.obj = roller.obj.astype("float32")
+        result = original(twin, **options)
+        return result if gives_positions else result.astype(dtype)
     data = rolling.moving(
         name,
         roller.obj.data,
@@ -52,6 +68,7 @@ def reduce(original: Function, roller: Any, **options: Any) -> Any:
     return _like(roller.obj, data, options["keep_attrs"])
 
 
+@numpy_rules()
 def counts(original: Function, roller: Any, keep_attrs: bool) -> xr.DataArray:
     """The number of valid cells in each window."""
     data = rolling.moving_count(is_valid(roller.obj.data), _windows(roller))
@@ -64,6 +81,7 @@ class ExponentialWindow:
     def __init__(self, obj: Any, dim: Hashable, alpha: Any) -> None:
         self.obj, self.dim, self.alpha = obj, dim, alpha
 
+    @numpy_rules()
     def _apply(self, name: str, *others: Any, keep_attrs: bool | None = True) -> Any:
         if keep_attrs is None:
             keep_attrs = xr.get_options()["keep_attrs"] is not False
@@ -109,12 +127,15 @@ _ALPHAS: dict[str, Function] = {
 def rolling_exp(
     original: Function,
     obj: Any,
+    /,
     window: Mapping[Any, Any] | None = None,
     window_type: str = "span",
     **windows: Any,
 ) -> ExponentialWindow:
     """`rolling_exp`. The window may be traced, so it can be learned."""
-    windows.pop("keep_attrs", None)
+    windows.pop("keep_attrs", None)  # older xarray warns that it has no effect here
+    if window is not None and windows:
+        raise ValueError("cannot specify both keyword and positional arguments to .rolling_exp")
     dim, size = next(iter((window or windows).items()))
     if window_type not in _ALPHAS:
         raise ValueError(f"window_type must be one of {list(_ALPHAS)}, not {window_type!r}.")

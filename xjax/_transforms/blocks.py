@@ -3,15 +3,21 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import xarray as xr
 
-from xjax._arrays import holdable, is_jax, native
+from xjax._arrays import as_host, holdable, is_jax, native
 from xjax._errors import XjaxError, suggestion
 from xjax._pytree.columns import Columns
 from xjax._pytree.describe import contrast
 from xjax._pytree.objects import Skeleton, is_xarray, take_objects
-from xjax._pytree.parts import Parts, assemble, carries_numbers, disassemble, new_variable
+from xjax._pytree.parts import (
+    Parts,
+    as_transformed,
+    assemble,
+    carries_numbers,
+    disassemble,
+    new_variable,
+)
 
 Dims = tuple[Hashable, ...]
 
@@ -30,7 +36,7 @@ def numbers_of(parts: Parts, name: Hashable) -> Any:
         return None
     if is_jax(variable.data):
         return variable.data
-    values = native(np.asarray(variable.data))
+    values = native(as_host(variable.data, parts.title(name)))
     return values if holdable(values) else None
 
 
@@ -81,7 +87,7 @@ class Blocks:
         self._items, self._skeleton = take_objects(tree)
         for i, item in enumerate(self._items):
             if is_xarray(item):
-                self._items[i] = self._cut(i, disassemble(item))
+                self._items[i] = self._cut(i, as_transformed(disassemble(item)))
             elif plain_too and hasattr(item, "shape"):
                 self.pieces.append(Piece(item, None))
                 self._places.append((i, None))
@@ -179,7 +185,7 @@ class Blocks:
                 pieces.append(Piece(item, None))
                 templates.append(None)
                 continue
-            parts, traced = disassemble(item), set[Hashable]()
+            parts, traced = as_transformed(disassemble(item)), set[Hashable]()
             if self.squeeze and not self.counts.keys().isdisjoint(item.dims):
                 raise XjaxError(
                     f"{self.operation}: a result already has the dim {next(iter(self.counts))!r}.\n"

@@ -7,10 +7,16 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import canonical, checked_for_jax, is_tracer, to_device
+from xjax._arrays import canonical, checked_for_jax, is_tracer, seen_as, to_device
 from xjax._errors import UnsupportedError, XjaxError
 from xjax._pytree.moving import to_numpy
 from xjax._transforms.matching import Template
+
+
+def _for_numpy(leaf: object) -> object:
+    if not isinstance(leaf, jax.Array | np.ndarray) or seen_as(leaf.dtype) == leaf.dtype:
+        return leaf
+    return np.asarray(leaf, seen_as(leaf.dtype))
 
 
 def callback(f: Callable[..., Any], *args: Any, like: Any) -> Any:
@@ -19,6 +25,7 @@ def callback(f: Callable[..., Any], *args: Any, like: Any) -> Any:
     `like` has the structure, labels, shapes and dtypes of the result; its values are ignored.
     What `f` returns is matched to it by name. As with `jax.pure_callback`, `f` must have no
     side effects, and under vmap it is called once for each slice. It has no gradient.
+    `f` gets bfloat16 as float32.
 
     >>> field = xr.DataArray([3.0, 1.0, 2.0], dims="x")
     >>> jax.jit(lambda a: callback(np.sort, a, like=a))(field).data
@@ -41,7 +48,7 @@ def callback(f: Callable[..., Any], *args: Any, like: Any) -> Any:
 
     def on_host(arrays: dict[int, Any]) -> dict[str, np.ndarray]:
         filled = [arrays.get(i, leaf) for i, leaf in enumerate(fixed)]
-        result = f(*to_numpy(jax.tree.unflatten(treedef, filled)))
+        result = f(*to_numpy(jax.tree.unflatten(treedef, map(_for_numpy, filled))))
         if dims is not None and isinstance(result, np.ndarray | np.generic | float):
             result = xr.DataArray(result, dims=dims)
         found = checker.match(result, {}, check_tokens=False)

@@ -1,15 +1,17 @@
 """`jax.jit` that compiles once for all the values of some labels."""
 
+import contextlib
 import contextvars
 import functools
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, overload
 
 import jax
 
 from xjax._errors import XjaxError
 from xjax._pytree.dynamic import CallLabels, Comparisons, as_prefix, restore, strip, strip_result
+from xjax._pytree.loading import Reads, current_reads
 from xjax._pytree.recipes import Source
 from xjax._pytree.tokens import Ledger
 from xjax._transforms.diagnose import Diagnosis
@@ -32,6 +34,25 @@ def _stripped(dynamic: frozenset, args: Any, kwargs: Any) -> tuple[CallLabels, A
     call = CallLabels(dynamic)
     args = [strip(arg, call.take) for arg in args]
     return call, args, kwargs and {name: strip(kwargs[name], call.take) for name in sorted(kwargs)}
+
+
+@contextlib.contextmanager
+def _without_reading() -> Iterator[None]:
+    """Within this, lazy data is flattened to its shape and dtype."""
+    token = current_reads.set(Reads({}, is_abstract=True))
+    try:
+        yield
+    finally:
+        current_reads.reset(token)
+
+
+def _reading_afresh(fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call the user's function, which may flatten lazy objects of its own and need their values."""
+    token = current_reads.set(None)
+    try:
+        return fun(*args, **kwargs)
+    finally:
+        current_reads.reset(token)
 
 
 class _Family:
@@ -63,7 +84,7 @@ class Jitted:
         @functools.wraps(fun)
         def watched(*args: Any, **kwargs: Any) -> Any:
             self._diagnosis.note_trace(args, kwargs)
-            return fun(*args, **kwargs)
+            return _reading_afresh(fun, args, kwargs)
 
         self._plain: Any = jax.jit(watched, **options)
 
@@ -78,7 +99,7 @@ class Jitted:
                 kwargs = {name: restore(arg, tokens) for name, arg in kwargs.items()}
                 self._diagnosis.check_dynamic(self._dynamic, (args, kwargs))
                 try:
-                    result = strip_result(self._fun(*args, **kwargs), ledger)
+                    result = strip_result(_reading_afresh(self._fun, args, kwargs), ledger)
                 except (AttributeError, KeyError, TypeError) as error:
                     if ledger.names and not isinstance(error, XjaxError):
                         error.add_note(
@@ -107,6 +128,7 @@ class Jitted:
             _current_call.reset(token)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        token = current_reads.set(Reads({}, False))
         try:
             if not self._dynamic:
                 return self._plain(*args, **kwargs)
@@ -114,11 +136,14 @@ class Jitted:
         except TypeError:
             self._diagnosis.check_arrays(args, kwargs)
             raise
+        finally:
+            current_reads.reset(token)
         return restore(result, call.labels)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    @_without_reading()
     def lower(self, *args: Any, **kwargs: Any) -> Any:
         """As `jax.jit(f).lower`. Once compiled, it too takes any values of the dynamic labels."""
         if not self._dynamic:
@@ -126,6 +151,7 @@ class Jitted:
         lowered, call = self._run("lower", args, kwargs)
         return _Stage(lowered, self._dynamic, self._families[tuple(call.layout)], call)
 
+    @_without_reading()
     def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
         """As `jax.jit(f).eval_shape`."""
         if not self._dynamic:

@@ -10,7 +10,15 @@ from xjax._errors import XjaxError
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.parts import Parts, assemble, carries_numbers, disassemble, new_variable, stored
+from xjax._pytree.parts import (
+    Parts,
+    as_transformed,
+    assemble,
+    carries_numbers,
+    disassemble,
+    new_variable,
+    stored,
+)
 from xjax._pytree.tokens import Token
 
 
@@ -26,7 +34,9 @@ class Template:
 
     def __init__(self, tree: Any, what: str, other: str) -> None:
         items, self._skeleton = take_objects(tree)
-        self._items = [disassemble(item) if is_xarray(item) else item for item in items]
+        self._items = [
+            as_transformed(disassemble(item)) if is_xarray(item) else item for item in items
+        ]
         self._what, self._other = what, other
         # Keyed by path, so that JAX's own errors name the variable.
         self.arrays: dict[str, Any] = {
@@ -69,7 +79,7 @@ class Template:
             if not isinstance(item, Parts):
                 built.append(arrays[path])
                 continue
-            parts = item if other is None else disassemble(other)
+            parts = item if other is None else as_transformed(disassemble(other))
             variables = {
                 k: v.copy(deep=False)
                 for k, v in parts.variables.items()

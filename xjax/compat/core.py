@@ -1,7 +1,7 @@
 """xarray_jax's constructors, jax coords and unwrapping."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,13 +9,14 @@ import xarray as xr
 from xarray import Variable, apply_ufunc
 
 from xjax._arrays import is_jax
-from xjax._pytree.parts import TRACED_ATTRS, assemble, carries_numbers, disassemble
+from xjax._pytree.parts import EMULATION, assemble, carries_numbers, disassemble
 from xjax._pytree.placeholder import Placeholder as NonArrayLeafWrapper
 
 __all__ = [
     "JAX_COORD_ATTR_NAME",
     "DataArray",
     "Dataset",
+    "DatasetOrDataArray",
     "NonArrayLeafWrapper",
     "Variable",
     "apply_ufunc",
@@ -32,8 +33,9 @@ __all__ = [
 ]
 
 JAX_COORD_ATTR_NAME = "_jax_coord"
-TRACED_ATTRS.add(JAX_COORD_ATTR_NAME)
+EMULATION.traced_attrs = frozenset({JAX_COORD_ATTR_NAME})
 
+DatasetOrDataArray = TypeVar("DatasetOrDataArray", xr.Dataset, xr.DataArray)
 Coords = Mapping[Any, Any] | None
 
 

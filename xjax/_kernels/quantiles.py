@@ -1,0 +1,204 @@
+"""Medians and quantiles, by all of NumPy's methods."""
+
+import functools
+from collections.abc import Callable
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from xjax._kernels.floats import float_dtype, is_inexact, is_valid, skipping_nan, widened
+from xjax._kernels.reductions import Axis, merge_axes
+
+Offset = Callable[[jax.Array, np.ndarray], jax.Array]
+
+
+def _plotting_position(alpha: float, beta: float) -> Offset:
+    """One of Hyndman and Fan's continuous methods."""
+    return lambda product, q: product + (alpha + q * (1 - alpha - beta) - 1)
+
+
+# Where each method puts a quantile among n sorted samples, as a function of (n - 1) * q ...
+_FROM_GAPS: dict[str, Offset] = {
+    "linear": lambda product, q: product,
+    "lower": lambda product, q: jnp.floor(product),
+    "higher": lambda product, q: jnp.ceil(product),
+    "nearest": lambda product, q: jnp.round(product),
+    "midpoint": lambda product, q: (jnp.floor(product) + jnp.ceil(product)) / 2,
+}
+# ... or of n * q.
+_FROM_SAMPLES: dict[str, Offset] = {
+    "inverted_cdf": lambda product, q: jnp.ceil(product) - 1,
+    "averaged_inverted_cdf": lambda product, q: (jnp.ceil(product) + jnp.floor(product) - 1) / 2,
+    "closest_observation": lambda product, q: jnp.round(product) - 1,
+    "interpolated_inverted_cdf": _plotting_position(0, 1),
+    "hazen": _plotting_position(0.5, 0.5),
+    "weibull": _plotting_position(0, 0),
+    "median_unbiased": _plotting_position(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting_position(3 / 8, 3 / 8),
+}
+# These give one of the samples, so integers stay integers.
+_PICKING = frozenset({"lower", "higher", "nearest", "inverted_cdf", "closest_observation"})
+
+
+def _product(count: jax.Array, q: np.ndarray) -> tuple[jax.Array, jax.Array]:
+    """`count * q` as an even integer and a small rest, which rounds as it would in float64.
+
+    In float32, 10000 * 0.09 may fall on the other side of 900, and that picks another sample.
+    So `q` is taken as a small fraction, whose multiples are exact in integers, plus a residue.
+    """
+    fractions = [Fraction(each).limit_denominator(2**15) for each in q.tolist()]
+    tops, bottoms = (
+        np.array([each.as_integer_ratio() for each in fractions], np.int32).reshape(-1, 2).T
+    )
+    residues = np.array(
+        [float(Fraction(x) - y) for x, y in zip(q.tolist(), fractions, strict=True)]
+    )
+    whole, rest = jnp.divmod(count % bottoms * tops, bottoms)
+    whole += count // bottoms * tops
+    part, drift = rest.astype(float) / bottoms, count.astype(float) * residues
+    part = jnp.where(2 * rest == bottoms, 0.5, part)
+    # A drift that float64 would round away is none. Any other must survive the addition.
+    half_ulp = jnp.ldexp(1.0, jnp.frexp(whole + part)[1] - 54)
+    visible = jnp.sign(drift) * jnp.maximum(abs(drift), 2 * jnp.finfo(part.dtype).eps)
+    return whole - whole % 2, whole % 2 + part + jnp.where(abs(drift) > half_ulp, visible, 0)
+
+
+def _sorted(
+    values: jax.Array, axis: Axis, where: jax.Array | None
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each slice in order along a last axis, how many samples it has, and whether it has NaN."""
+    rows, _ = merge_axes(values, axis)
+    chosen = (
+        jnp.ones(rows.shape, bool)
+        if where is None
+        else merge_axes(jnp.broadcast_to(where, values.shape), axis)[0]
+    )
+    valid = chosen & is_valid(rows)
+    # What is not a sample becomes a value that sorts last.
+    largest = np.iinfo(rows.dtype).max if rows.dtype.kind in "iu" else np.nan
+    last = np.asarray(largest, rows.dtype)
+    ordered = jnp.sort(jnp.where(valid, rows, last), axis=-1)
+    if not rows.shape[-1]:
+        ordered = jnp.full((*rows.shape[:-1], 1), last)
+    return ordered, valid.sum(-1, keepdims=True), (valid != chosen).any(-1, keepdims=True)
+
+
+def _between(low: jax.Array, high: jax.Array, weight: jax.Array) -> jax.Array:
+    # NumPy's own formula, which also gives NaN beside an infinity.
+    step = high - low
+    return jnp.where(weight < 0.5, low + step * weight, high - step * (1 - weight))
+
+
+@functools.partial(jax.jit, static_argnames=("q", "axis", "method", "skipna"))
+def _quantiles(
+    values: jax.Array,
+    where: jax.Array | None,
+    q: tuple[float, ...],
+    axis: tuple[int, ...],
+    method: str,
+    skipna: bool,
+) -> jax.Array:
+    """The quantiles along a last axis. The method "median" is the mean of the middle samples."""
+    ordered, count, has_nan = _sorted(values, axis, where)
+    last = jnp.maximum(count - 1, 0)
+    if method == "median":
+        low, high = last // 2, count // 2
+    else:
+        whole, part = _product(last if method in _FROM_GAPS else count, np.array(q))
+        offset = (_FROM_GAPS | _FROM_SAMPLES)[method](part, np.array(q))
+        low = whole + jnp.floor(offset).astype(int)
+        weight = offset % 1
+        if method == "averaged_inverted_cdf":  # NumPy comes to a sample from the one below it
+            low, weight = low - (weight == 0), jnp.where(weight == 0, 1, weight)
+        low, high = jnp.clip(low, 0, last), jnp.clip(low + 1, 0, last)
+    result = jnp.take_along_axis(ordered, low, -1)
+    if method not in _PICKING:
+        ends = widened(result), widened(jnp.take_along_axis(ordered, high, -1))
+        if method == "median":
+            result = ends[0] / 2 + ends[1] / 2
+        else:
+            result = skipping_nan(_between, *ends, weight.astype(ends[0].real.dtype))
+        result = jnp.where(count > 0, result, jnp.nan).astype(float_dtype(values))
+    return result if skipna or not is_inexact(values) else jnp.where(has_nan, jnp.nan, result)
+
+
+def _reduce(
+    values: jax.Array,
+    q: np.ndarray,
+    axis: Axis,
+    method: str,
+    skipna: bool,
+    where: jax.Array | None,
+    keepdims: bool,
+) -> jax.Array:
+    listed = range(values.ndim) if axis is None else np.atleast_1d(axis).tolist()
+    axes = tuple(range(values.ndim)[each] for each in listed)
+    if not is_inexact(values) and not all(values.shape[each] for each in axes):
+        values = values.astype(float)
+    found = _quantiles(values, where, tuple(q.ravel().tolist()), axes, method, skipna)
+    result = jnp.moveaxis(found, -1, 0)
+    if keepdims:
+        result = jnp.expand_dims(result, [each + 1 for each in axes])
+    return result.reshape(q.shape + result.shape[1:])
+
+
+def quantile(
+    a: jax.Array,
+    q: ArrayLike,
+    axis: Axis = None,
+    *,
+    skipna: bool,
+    method: str = "linear",
+    where: jax.Array | None = None,
+    keepdims: bool = False,
+) -> jax.Array:
+    """As `numpy.quantile`. `q` is static."""
+    q = np.asarray(q, np.float64)
+    if not np.all((q >= 0) & (q <= 1)):
+        raise ValueError("Quantiles must be in the range [0, 1]")
+    if method not in _FROM_GAPS and method not in _FROM_SAMPLES:
+        raise ValueError(f"{method!r} is not a valid method of quantile; see numpy.quantile.")
+    if jnp.iscomplexobj(a):
+        raise TypeError("A quantile needs real numbers.")
+    return _reduce(a, q, axis, method, skipna, where, keepdims)
+
+
+def median(
+    a: jax.Array,
+    axis: Axis = None,
+    *,
+    skipna: bool,
+    where: jax.Array | None = None,
+    keepdims: bool = False,
+) -> jax.Array:
+    """As `numpy.median`."""
+    return _reduce(a, np.array(0.5), axis, "median", skipna, where, keepdims)
+
+
+def weighted_quantile(
+    values: ArrayLike, weights: ArrayLike, q: np.ndarray, skipna: bool
+) -> jax.Array:
+    """Quantiles of all of `values`, by Akinshin's weighted form of the linear method."""
+    values = jnp.ravel(values)
+    samples = widened(values)
+    if not samples.size:
+        return jnp.full(q.shape, jnp.nan, float_dtype(values))
+    valid = is_valid(samples)
+    masses = jnp.where(valid, jnp.ravel(weights).astype(samples.real.dtype), 0)
+    used = masses != 0
+    order = jnp.argsort(jnp.where(used, samples, jnp.nan))
+    samples, masses = jnp.where(used, samples, 0)[order], masses[order]
+    empty = ~used.any()
+    shares = jnp.where(empty, 1, masses / jnp.where(empty, 1, masses.sum()))
+    effective_size = 1 / (shares**2).sum()
+    edges = jnp.concatenate([jnp.zeros(1, shares.dtype), shares.cumsum()])
+    # Each quantile is the mean of the samples under a window one effective sample wide.
+    start = (effective_size - 1) * jnp.asarray(q, shares.dtype)[:, None]
+    covered = jnp.clip(edges * effective_size - start, 0, 1)
+    portions = jnp.diff(covered, axis=-1)
+    result = (samples * portions).sum(-1) / portions.sum(-1)
+    spoiled = empty if skipna else empty | ~valid.all()
+    return jnp.where(spoiled, jnp.nan, result).astype(float_dtype(values))

@@ -1,0 +1,261 @@
+"""NumPy's and SciPy's ufuncs.
+
+NumPy is asked which loop it would run for the operands' dtypes. That settles what is an error
+(subtracting booleans) and which integers are used (a Python int takes the array's dtype), all by
+NumPy 2's rules. Only the width of floats is left to JAX, so that bfloat16 stays bfloat16.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from xjax._arrays import canonical, checked_for_jax, is_jax, is_tracer, native, seen_as, to_host
+from xjax._errors import ON_THE_HOST, unsupported
+from xjax._kernels import integers
+from xjax._kernels.floats import cast, is_half, is_inexact, larger, safe_sqrt, skipping_nan, smaller
+from xjax._kernels.modes import numpy_rules
+from xjax._routing.numpy_api.guard import is_guarded
+from xjax._routing.numpy_api.operands import (
+    Operand,
+    check_signs,
+    is_python_number,
+    is_text_or_date,
+    jax_dtype,
+    run_on_host,
+    weak_type,
+)
+
+Result = jax.Array | tuple[jax.Array, ...]
+
+_NAMESAKES = """
+    absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count
+    bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh deg2rad degrees divide equal exp
+    exp2 expm1 fabs float_power floor fmax fmin frexp gcd greater greater_equal heaviside hypot
+    invert isfinite isinf isnan lcm ldexp left_shift less less_equal log log10 log1p log2
+    logaddexp logaddexp2 logical_and logical_not logical_or logical_xor matmul matvec modf
+    multiply negative nextafter not_equal positive rad2deg radians reciprocal right_shift rint
+    sign signbit sin sinh spacing sqrt square subtract tan tanh trunc vecdot vecmat
+"""
+# Those of scipy.special that jax.scipy.special has, in some version, with the same meaning.
+SPECIAL_FUNCTIONS = """
+    beta betainc betaln boxcox boxcox1p dawsn digamma entr erf erfc erfcinv erfcx erfinv exp1 expi
+    expit expn fresnel gamma gammainc gammaincc gammainccinv gammaincinv gammaln gammasgn hyp1f1
+    hyp2f1 i0 i0e i1 i1e kl_div log_ndtr loggamma logit ndtr ndtri ndtri_exp owens_t poch rel_entr
+    sici spence wofz xlog1py xlogy
+""".split()
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_NONLINEAR = {np.multiply, np.divide, np.power, np.square}
+# Options about memory layout, which XLA chooses for itself.
+_LAYOUT_OPTIONS = frozenset({"order", "subok"})
+
+
+def _power(base: jax.Array, exponent: jax.Array | int | float) -> jax.Array:
+    if jnp.issubdtype(jnp.result_type(base, exponent), jnp.inexact):
+        # NumPy takes the same short cut, which shows at minus infinity.
+        is_root = type(exponent) is float and exponent == 0.5
+        return jnp.sqrt(base) if is_root else jnp.power(base, exponent)
+    if not jnp.size(base):
+        return base * exponent
+    if not is_tracer(exponent) and (to_host(exponent) < 0).any():
+        raise ValueError("Integers to negative integer powers are not allowed.")
+    return jnp.power(base, exponent) if type(exponent) is int else integers.power(base, exponent)
+
+
+def _fmod(left: jax.Array, right: jax.Array) -> jax.Array:
+    is_signed = jnp.issubdtype(jnp.result_type(left, right), jnp.signedinteger)
+    return jnp.fmod(left, jnp.where(right == -1, 1, right) if is_signed else right)
+
+
+UFUNCS: dict[np.ufunc, Callable[..., Result]] = {
+    getattr(np, name): getattr(jnp, name)
+    for name in _NAMESAKES.split()
+    if hasattr(np, name) and hasattr(jnp, name)
+} | {
+    np.divmod: lambda a, b: (integers.floor_divide(a, b), integers.remainder(a, b)),
+    np.floor_divide: integers.floor_divide,
+    np.fmod: _fmod,
+    np.maximum: larger,
+    np.minimum: smaller,
+    np.power: _power,
+    np.remainder: integers.remainder,
+}
+
+
+def _jax_form(ufunc: np.ufunc) -> Callable[..., Result]:
+    if ufunc in UFUNCS:
+        return UFUNCS[ufunc]
+    # SciPy is an optional package, and whoever holds one of its ufuncs has imported it.
+    theirs = sys.modules.get("scipy.special")
+    for name in SPECIAL_FUNCTIONS:
+        if getattr(theirs, name, None) is ufunc:
+            import jax.scipy.special
+
+            if hasattr(jax.scipy.special, name):
+                return getattr(jax.scipy.special, name)
+    raise unsupported(f"The ufunc {ufunc.__name__}", "xjax has no JAX form of it", ON_THE_HOST)
+
+
+def _dtype_for_numpy(value: Operand) -> np.dtype | type:
+    python_type = weak_type(value)
+    if python_type is not None:
+        return np.dtype(bool) if python_type is bool else python_type
+    dtype = np.result_type(value) if not is_jax(value) else value.dtype
+    if dtype.kind != "V" and dtype.isbuiltin != 2:
+        return dtype
+    return np.dtype(np.float32 if jnp.issubdtype(dtype, jnp.floating) else np.int8)
+
+
+@functools.cache
+def _loop(
+    ufunc: np.ufunc, dtypes: tuple[np.dtype | type, ...], dtype: np.dtype | None, casting: str
+) -> tuple[np.dtype, ...]:
+    """The dtypes of the inputs, then the outputs, of the loop that NumPy would run."""
+    unknown = (None,) * ufunc.nout
+    asked = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    return ufunc.resolve_dtypes(dtypes + unknown, casting=casting, **asked)  # type: ignore[arg-type]
+
+
+def _for_promotion(value: Operand) -> Operand | np.dtype:
+    """What stands for `value` in `jnp.result_type`, which must not see a large int."""
+    if is_python_number(value):
+        return type(value)(0)
+    return value if is_jax(value) else canonical(value.dtype)
+
+
+def _float_width(values: Sequence[Operand]) -> np.dtype:
+    """The float or complex dtype that JAX gives these operands."""
+    if not any(weak_type(x) is None and is_inexact(x) for x in values):
+        return canonical(complex if any(map(jnp.iscomplexobj, values)) else float)
+    return np.dtype(jnp.result_type(*map(_for_promotion, values)))
+
+
+def _as_float(value: Operand, dtype: np.dtype) -> Operand:
+    if type(value) is int and abs(value) >= 2**31:
+        return float(value)
+    if is_python_number(value) or value.dtype == dtype or weak_type(value) in (float, complex):
+        return value
+    return cast(value, dtype) if is_jax(value) else value.astype(dtype)
+
+
+def _as_integer(value: Operand, dtype: np.dtype) -> Operand:
+    """`value` for a loop of integers or booleans. A Python int must fit the loop's dtype."""
+    if weak_type(value) is int and dtype.kind != "b" and not is_tracer(value):
+        number, limits = int(value), np.iinfo(dtype)  # type: ignore[arg-type]
+        if not limits.min <= number <= limits.max:
+            raise OverflowError(f"Python integer {number} out of bounds for {dtype}")
+        value = np.asarray(number, dtype)
+    array = value if is_jax(value) else np.asarray(value, dtype)
+    return array.astype(canonical(dtype)) if is_jax(array) else checked_for_jax(array)
+
+
+def _integer_range(value: Operand) -> tuple[int, int] | None:
+    """The least and the most that an operand of integers may be."""
+    if is_python_number(value):
+        return (value, value) if isinstance(value, int) else None
+    if value.dtype.kind not in "biu":
+        return None
+    if not is_jax(value):
+        return int(value.min(initial=0)), int(value.max(initial=0))
+    return (
+        (0, 1) if value.dtype == bool else (jnp.iinfo(value.dtype).min, jnp.iinfo(value.dtype).max)
+    )
+
+
+def _needs_exact_comparison(left: Operand, right: Operand) -> bool:
+    """Whether JAX integers are compared with numbers that their common dtype would distort."""
+    pair = left, right
+    arrays = [x for x in pair if is_jax(x) and x.dtype.kind in "biu"]
+    if not arrays or any(map(jnp.iscomplexobj, pair)):
+        return False
+    ranges = list(filter(None, map(_integer_range, pair)))
+    low, high = min(each[0] for each in ranges), max(each[1] for each in ranges)
+    if len(ranges) == 1:
+        # NumPy too makes a float of a Python int that meets floats.
+        floats = jnp.finfo(canonical(float))
+        return not weak_type(arrays[0]) and max(-low, high) > 2**floats.nmant
+    common = jnp.result_type(*map(_for_promotion, pair))
+    if common.kind not in "iu":
+        return common.kind != "b"
+    return low < jnp.iinfo(common).min or high > jnp.iinfo(common).max
+
+
+def _checked_options(ufunc: np.ufunc, options: Mapping[str, object]) -> tuple[np.dtype | None, str]:
+    """The dtype and the casting rule that were asked for."""
+    name = ufunc.__name__
+    if options.get("out") is not None:
+        raise unsupported(
+            f"{name}(out=...)", "JAX arrays cannot be written to", "Assign the result instead."
+        )
+    unknown = options.keys() - _LAYOUT_OPTIONS - {"out", "dtype", "casting"}
+    if options.get("where") is True:
+        unknown -= {"where"}
+    if unknown:
+        raise unsupported(
+            f"{name}({', '.join(sorted(unknown))}=...)",
+            "xjax has no JAX form of this option",
+            f"In place of where=, use xr.where(mask, np.{name}(x), other).",
+        )
+    dtype = options.get("dtype")
+    return None if dtype is None else jnp.dtype(dtype), str(options.get("casting", "same_kind"))  # type: ignore[call-overload]
+
+
+def call_ufunc(
+    ufunc: np.ufunc, inputs: Sequence[object], options: Mapping[str, object] | None = None
+) -> Result:
+    """Call the JAX form of a NumPy or SciPy ufunc."""
+    if any(map(is_text_or_date, inputs)) or any(each is None for each in inputs):
+        return run_on_host(ufunc, inputs, options or {})  # type: ignore[return-value]
+    function = _jax_form(ufunc)
+    dtype, casting = _checked_options(ufunc, options) if options else (None, "same_kind")
+    values = [x if is_jax(x) or is_python_number(x) else native(np.asarray(x)) for x in inputs]
+    # The user's own arithmetic comes this way, so jax_debug_nans stays as it is.
+    with numpy_rules(allow_nan=is_guarded.get()):
+        if ufunc in _COMPARISONS and _needs_exact_comparison(*values):
+            return integers.compare(function, *values)  # type: ignore[arg-type]
+        loop = _loop(ufunc, tuple(map(_dtype_for_numpy, values)), seen_as(dtype), casting)
+        return _run_loop(ufunc, function, values, loop, dtype)
+
+
+def _run_loop(
+    ufunc: np.ufunc,
+    function: Callable[..., Result],
+    values: Sequence[Operand],
+    loop: tuple[np.dtype, ...],
+    asked: np.dtype | None,
+) -> Result:
+    inputs, outputs = loop[: ufunc.nin], loop[ufunc.nin :]
+    if all(each.kind in "biu" for each in inputs):
+        if inputs[0].kind != "b":
+            check_signs(ufunc.__name__, values)
+        exponent = values[-1] if ufunc is np.power and type(values[-1]) is int else None
+        operands = list(map(_as_integer, values, inputs))
+        result = (
+            function(*operands)
+            if exponent is None
+            else function(jnp.asarray(operands[0]), exponent)
+        )
+        return result if isinstance(result, tuple) else result.astype(canonical(outputs[0]))
+
+    width = _float_width(values) if asked is None or asked.kind == "b" else jax_dtype(asked)
+    # A half float may not hold an integer operand, and some special functions do not take one.
+    arrays = (x for x in values if not is_python_number(x) and not weak_type(x))
+    has_wide_integers = any(x.dtype.kind in "iu" and x.dtype.itemsize > 1 for x in arrays)
+    is_widened = is_half(width) and (has_wide_integers or ufunc not in UFUNCS)
+    working = np.dtype(np.float32) if is_widened else width
+    operands = [
+        _as_integer(value, each) if each.kind in "biu" else _as_float(value, working)
+        for value, each in zip(values, inputs, strict=True)
+    ]
+    if is_guarded.get() and ufunc is np.sqrt:
+        result = safe_sqrt(*operands)
+    elif is_guarded.get() and ufunc in _NONLINEAR:
+        result = skipping_nan(function, *operands)  # type: ignore[arg-type]
+    else:
+        result = function(*operands)
+    if not is_widened:
+        return result
+    return jax.tree.map(lambda x: x.astype(width) if is_inexact(x) else x, result)
