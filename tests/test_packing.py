@@ -41,3 +41,32 @@ def test_mistakes_are_named():
         xjax.pack(DATA, KEEP)[1](np.ones((10, 6, 4, 10)))
     with pytest.raises(ValueError, match="no numeric"):
         xjax.pack(xr.Dataset({"id": ("x", ["a"])}), "x")
+
+
+def test_a_template_gives_the_order_of_the_channels_and_the_rows():
+    data, keep = weather(), ("time", "lat", "lon")
+    want, _ = xjax.pack(data, keep)
+    later = data.assign_coords(time=data.time + np.timedelta64(1, "D"))
+    shuffled = later.isel(level=[2, 0, 1], lat=slice(None, None, -1))
+    assert not np.allclose(xjax.pack(shuffled, keep)[0], want, equal_nan=True)
+    for like in (data, data.coords.to_dataset()):
+        got, unpack = xjax.pack(shuffled, keep, like=like)
+        np.testing.assert_array_equal(got, want)
+        xr.testing.assert_allclose(xjax.to_numpy(unpack(got)), later)
+    packed = xjax.jit(lambda d: xjax.pack(d, keep, like=data)[0], dynamic="time")
+    np.testing.assert_array_equal(packed(shuffled), want)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda d: d.assign_coords(level=[200, 500, 700]), "Only in the template: \\[850\\]"),
+        (lambda d: d.drop_vars("level"), "has none"),
+        (lambda d: d.drop_vars("wind"), "'wind'"),
+        (lambda d: d.assign(rain=d.wind), "'rain'"),
+        (lambda d: d.assign(wind=d.wind.isel(level=0, drop=True)), "channels would differ"),
+    ],
+)
+def test_other_channels_than_the_templates_are_refused(change, words):
+    with pytest.raises(ValueError, match=words):
+        xjax.pack(change(weather()), ("time", "lat", "lon"), like=weather())

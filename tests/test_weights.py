@@ -67,3 +67,73 @@ def test_level_weights_are_pressure_over_its_mean():
         xr.Dataset(coords={"p": ("p", [1000, 500, 300], {"units": "hPa"})})
     )
     np.testing.assert_allclose(weights.sel(p=[300, 1000]), [0.5, 1000 / 600])
+
+
+def extratropics(step=5.0, dropped=lambda lat: abs(lat) < 30):
+    lat = np.arange(-90 + step / 2, 90, step)
+    lat = lat[~dropped(lat)]
+    bounds = np.c_[lat - step / 2, lat + step / 2]
+    areas = np.diff(np.sin(np.deg2rad(bounds)))[:, 0]
+    coords = {"lat": ("lat", lat, {"bounds": "lat_bnds"})}
+    return xr.Dataset({"lat_bnds": (("lat", "nv"), bounds)}, coords), areas / areas.mean()
+
+
+@pytest.mark.parametrize(
+    "dropped",
+    [
+        lambda lat: abs(lat) < 30,
+        lambda lat: lat == 12.5,
+        lambda lat: (lat > 0) & (lat < 85),
+        lambda lat: abs(abs(lat) - 45) > 10,
+    ],
+)
+def test_cells_do_not_stretch_across_a_gap(dropped):
+    grid, want = extratropics(dropped=dropped)
+    np.testing.assert_allclose(xjax.weights.latitude(grid.drop_vars("lat_bnds")), want)
+
+
+SPELLINGS = {
+    "plain": lambda grid: grid,
+    "descending": lambda grid: grid.isel(lat=slice(None, None, -1), nv=[1, 0]).sortby("lat"),
+    "transposed": lambda grid: grid.transpose("nv", "lat"),
+    "as_a_coord": lambda grid: grid.set_coords("lat_bnds"),
+    "joined_along_time": lambda grid: xr.concat([grid, grid], "time", data_vars="all"),
+    "decoded": lambda grid: xr.decode_cf(grid, decode_coords="all"),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_bounds_give_the_cells_however_they_are_stored(name):
+    edges = np.array([-90.0, -80, 0, 10])
+    coords = {"lat": ("lat", [-85.0, -10, 5], {"bounds": "lat_bnds"})}
+    grid = SPELLINGS[name](
+        xr.Dataset({"lat_bnds": (("lat", "nv"), np.c_[edges[:-1], edges[1:]])}, coords)
+    )
+    areas = np.diff(np.sin(np.deg2rad(edges)))
+    for weights in (xjax.weights.latitude, jax.jit(xjax.weights.latitude)):
+        np.testing.assert_allclose(weights(grid), areas / areas.mean(), rtol=1e-5)
+
+
+def test_bounds_that_do_not_enclose_the_points_are_passed_over():
+    grid, want = extratropics()
+    np.testing.assert_allclose(
+        xjax.weights.latitude(grid.assign(lat_bnds=grid.lat_bnds + 20)), want
+    )
+
+
+def test_scattered_points_are_refused():
+    stations = xr.Dataset(coords={"lat": ("station", [10, 50]), "lon": ("station", [3, 4])})
+    with pytest.raises(ValueError, match=r"(?s)scattered points.*cell areas"):
+        xjax.weights.latitude(stations)
+
+
+def test_pressure_is_found_by_its_units_before_its_name_and_is_not_in_metres():
+    heights = xr.Dataset(coords={"level": ("level", [10.0, 30], {"units": "m"})})
+    with pytest.raises(ValueError, match="dim='level'"):
+        xjax.weights.level(heights)
+    np.testing.assert_allclose(xjax.weights.level(heights, dim="level"), [0.5, 1.5])
+    numbered = xr.Dataset(coords={"level": [1, 2], "p0": ((), 1e5, {"units": "Pa"})})
+    np.testing.assert_allclose(xjax.weights.level(numbered), [2 / 3, 4 / 3])
+    for grid in (heights, numbered):
+        grid = grid.assign_coords(p=("level", [1000.0, 500], {"units": "hPa"}))
+        np.testing.assert_allclose(xjax.weights.level(grid), [4 / 3, 2 / 3])

@@ -6,31 +6,89 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xjax._arrays import canonical, is_float, to_device
 from xjax._errors import XjaxError, suggestion
-from xjax._losses.pairing import fields
+from xjax._grid import bounds_and_mappings
+from xjax._kernels.modes import numpy_rules
+from xjax._losses.pairing import Field, aligned, check_names, fields
 from xjax._pytree.parts import assemble, disassemble, new_variable
+from xjax._pytree.tokens import tokens_in
 from xjax._transforms.names import Names, as_names
 
 
+def _packed_fields(ds: xr.Dataset) -> dict[Hashable, Field]:
+    # Cell measures are packed, though losses skip them: checkpoints rely on these channels.
+    return fields(ds, "Dataset", bounds_and_mappings(disassemble(ds)))
+
+
+def _in_order_of(like: xr.Dataset, ds: xr.Dataset, keep: tuple[Hashable, ...]) -> xr.Dataset:
+    """`ds` with the channels that `like` has, or an error."""
+    if not isinstance(like, xr.Dataset):
+        raise TypeError(f"like must be a Dataset, not a {type(like).__name__}.")
+    ours, theirs, roles = _packed_fields(ds), _packed_fields(like), ("Dataset", "template")
+    if theirs:
+        check_names(ours, theirs, roles)
+        check_names(theirs, ours, roles[::-1])
+    for name, field in theirs.items():
+        if set(field.variable.dims) - set(keep) != set(ours[name].variable.dims) - set(keep):
+            raise XjaxError(
+                f"{name!r} has dims {ours[name].variable.dims} in the Dataset and "
+                f"{field.variable.dims} in the template, so its channels would differ."
+            )
+    order = {}
+    for dim in {dim for field in ours.values() for dim in field.variable.dims} & set(like.dims):
+        mine, other = (
+            Field(xr.Variable([dim], np.arange(x.sizes[dim])), disassemble(x)) for x in (ds, like)
+        )
+        if dim in keep and not _have_same_labels(mine.labels(dim), other.labels(dim)):
+            continue  # batches and dates change from call to call, and make no channels
+        if other.labels(dim) is not None and mine.labels(dim) is None:
+            raise XjaxError(
+                f"The template has labels along {dim!r} and the Dataset has none, so their order "
+                f"is unknown.\nGive it its labels, with ds.assign_coords({dim}=...)."
+            )
+        order[dim] = aligned(mine, [other], roles).values
+    return ds.isel(order)
+
+
+def _have_same_labels(left: pd.Index | None, right: pd.Index | None) -> bool:
+    if left is None or right is None or any(True for _ in tokens_in([left, right])):
+        return False
+    return len(left) == len(right) and left.is_unique and bool(left.isin(right).all())
+
+
+@numpy_rules(allow_nan=False)
 def pack(
-    ds: xr.Dataset, keep: Names = ("batch", "lat", "lon")
+    ds: xr.Dataset, keep: Names = ("batch", "lat", "lon"), *, like: xr.Dataset | None = None
 ) -> tuple[jax.Array, Callable[[Any], xr.Dataset]]:
     """One array with the axes `(*keep, channel)`, and a function that turns such an array back.
 
     Channels run through the variables in the order of their names, and within a variable
-    through its other dims in the order of theirs. A variable that lacks a kept dim is
-    broadcast; on the way back it takes the first cell along that dim. Text, dates and bounds
-    are not packed, and come back unchanged.
+    through its other dims in the order of theirs. Along each of those dims they follow the
+    Dataset's own labels, or those of `like`.
 
-    >>> ds = xr.Dataset({"t": (("x", "level"), [[1.0, 2.0]]), "orog": ((), 9.0)})
-    >>> array, unpack = pack(ds, keep="x")
-    >>> array
-    Array([[9., 1., 2.]], dtype=float32)
-    >>> unpack(array * 2).t.data
-    Array([[2., 4.]], dtype=float32)
+    Args:
+        ds: What to pack. Text, dates and bounds are not packed, and come back unchanged.
+        keep: The dims that stay axes. A variable that lacks one is broadcast; on the way back it
+            takes the first cell along that dim.
+        like: A template, such as the training data or only its coords. Labels are put in its
+            order, and variables or labels that would give other channels are refused. Along a
+            kept dim, labels that are not the template's are left as they are.
+
+    Returns:
+        The array, and a function that makes a Dataset of such an array, labelled as packed.
+
+    Example:
+        >>> ds = xr.Dataset({"t": (("x", "level"), [[1.0, 2.0]]), "orog": ((), 9.0)})
+        >>> array, unpack = pack(ds, keep="x")
+        >>> array
+        Array([[9., 1., 2.]], dtype=float32)
+        >>> unpack(array * 2).t.data
+        Array([[2., 4.]], dtype=float32)
     """
     if not isinstance(ds, xr.Dataset):
         raise TypeError(f"pack takes a Dataset, not a {type(ds).__name__}. Use array.to_dataset().")
@@ -40,7 +98,8 @@ def pack(
             raise XjaxError(
                 f"keep has {dim!r}, which is not a dim of the Dataset. {suggestion(dim, ds.dims)}"
             )
-    numeric = {name: field.variable for name, field in fields(ds, "Dataset").items()}
+    ds = ds if like is None else _in_order_of(like, ds, keep)
+    numeric = {name: field.variable for name, field in _packed_fields(ds).items()}
     if not numeric:
         raise XjaxError("The Dataset has no numeric variables to pack.")
     kept, parts = {dim: ds.sizes[dim] for dim in keep}, disassemble(ds.copy(deep=False))
@@ -67,18 +126,16 @@ def pack(
             )
         variables, start = {k: v.copy(deep=False) for k, v in parts.variables.items()}, 0
         for name, sizes in folded.items():
-            like, stop = parts.variables[name], start + math.prod(sizes.values())
+            own, stop = parts.variables[name], start + math.prod(sizes.values())
             block = new_variable(
                 (*kept, *sizes),
                 array[..., start:stop].reshape(*kept.values(), *sizes.values()),
-                like.attrs,
+                own.attrs,
             )
-            block = block.isel({dim: 0 for dim in kept if dim not in like.dims}).transpose(
-                *like.dims
-            )
+            block = block.isel({dim: 0 for dim in kept if dim not in own.dims}).transpose(*own.dims)
             # Floats get their own dtype back. Integers do not: a model's output would be truncated.
-            if is_float(like.dtype) and array.dtype == packed_dtype:
-                block.data = block.data.astype(canonical(like.dtype))
+            if is_float(own.dtype) and array.dtype == packed_dtype:
+                block.data = block.data.astype(canonical(own.dtype))
             variables[name], start = block, stop
         unpacked: xr.Dataset = assemble(parts._replace(variables=variables))
         return unpacked

@@ -17,7 +17,8 @@ import xarray as xr
 
 from xjax._errors import XjaxError
 from xjax._kernels.floats import safe_sqrt
-from xjax._losses.aggregation import Loss, Score, Weights, aggregate
+from xjax._losses.aggregation import Loss, Score, aggregate
+from xjax._losses.weighting import Weights
 from xjax._transforms.names import Names
 
 __all__ = ["Loss", "acc", "bias", "crps", "huber", "mae", "mse", "rmse", "spread_skill", "weighted"]

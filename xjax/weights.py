@@ -1,115 +1,157 @@
 """Weights for averaging over a grid."""
 
 from collections.abc import Hashable
-from typing import Any
+from types import ModuleType
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_numeric, is_tracer, to_host
-from xjax._errors import XjaxError, suggestion
-from xjax._pytree.tokens import refuse_tokens
+from xjax._arrays import as_host, is_jax, is_tracer, to_host
+from xjax._errors import XjaxError
+from xjax._grid import LONGITUDE, bounds_of, latitude_of, pressure_of, recognised, units_of
+from xjax._kernels.floats import is_half
+from xjax._kernels.modes import numpy_rules
 
 __all__ = ["latitude", "level"]
 
-# Names, then units, then standard names, each in lower case.
-_LATITUDE = (
-    {"lat", "latitude"},
-    {"degrees_north", "degree_north", "degrees_n", "degree_n", "degreesn", "degreen"},
-    {"latitude"},
-)
-_PRESSURE = (
-    {"level", "lev", "plev", "pressure", "pressure_level", "isobaricinhpa"},
-    {"pa", "hpa", "mb", "mbar", "millibar", "millibars"},
-    {"air_pressure"},
-)
+_Values = jax.Array | np.ndarray
 
 
-def _find(obj: Any, dim: Hashable | None, what: str, signs: tuple[set[str], ...]) -> xr.DataArray:
-    coords = obj.coords
-    if dim is None:
-        clues = {
-            k: (k, v.attrs.get("units"), v.attrs.get("standard_name")) for k, v in coords.items()
-        }
-        ranked = (
-            [k for k in coords if str(clues[k][i]).lower() in sign] for i, sign in enumerate(signs)
-        )
-        found = next(filter(None, ranked), [])
-        if len(found) != 1:
-            raise XjaxError(
-                f"Found {'several' if found else 'no'} {what} coords among "
-                f"{found or list(coords)}. "
-                "Name the one to use with dim=."
-            )
-        dim = found[0]
-    if dim not in coords:
-        raise XjaxError(f"There is no coord {dim!r} to take {what} from. {suggestion(dim, coords)}")
-    coord: xr.DataArray = coords[dim]
-    refuse_tokens(coord)
-    if coord.ndim > 1 or not is_numeric(coord.dtype):
-        raise XjaxError(
-            f"The {what} coord {dim!r} must be numeric and 1-D, but it is {coord.dtype} along "
-            f"{coord.dims}. On a curvilinear grid, use the file's cell areas as weights."
-        )
-    return coord
+def _floats(data: _Values) -> _Values:
+    """In float64 on the host, unless they are traced."""
+    if is_tracer(data):
+        return data.astype(float)
+    return (to_host(data) if is_jax(data) else as_host(data, "a coord")).astype(np.float64)
 
 
-def _numbers(coord: xr.DataArray) -> tuple[Any, Any]:
-    """The module to compute with, and the coord's values: in float64 unless they are traced."""
-    if is_tracer(coord.data):
-        return jnp, coord.data.astype(float).ravel()
-    return np, to_host(coord.data).astype(np.float64).ravel()
+def _module_for(*arrays: _Values) -> ModuleType:
+    return jnp if any(map(is_tracer, arrays)) else np
 
 
-def _normalised(coord: xr.DataArray, values: Any) -> xr.DataArray:
+def _normalised(coord: xr.DataArray, values: _Values) -> xr.DataArray:
     labels = coord.drop_vars(
         [name for name in coord.coords if name != coord.name and name not in coord.dims]
     )
-    weights = labels.copy(deep=False, data=(values / values.mean()).reshape(coord.shape))
-    weights.name, weights.attrs, weights.encoding = None, {}, {}
-    return weights
+    return xr.DataArray(
+        xr.Variable(coord.dims, (values / values.mean()).reshape(coord.shape)), labels.coords
+    )
 
 
-def latitude(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> xr.DataArray:
-    """The area of each row of grid cells, scaled to a mean of 1.
+def _band_areas(south: _Values, north: _Values) -> _Values:
+    xp = _module_for(south, north)
+    south, north = (xp.clip(edge, -np.pi / 2, np.pi / 2) for edge in (south, north))
+    # This is sin(north) - sin(south), without the subtraction that loses digits near a pole.
+    areas: _Values = 2 * xp.cos((north + south) / 2) * xp.sin((north - south) / 2)
+    return areas
 
-    Cell edges lie midway between points and are clipped at the poles, so any spacing, direction
-    and region will do. The coord is `dim`, or is found by its name or its CF units.
 
-    >>> latitude(xr.Dataset(coords={"lat": [-90, 0, 90]})).values.round(3)
-    array([0.439, 2.121, 0.439])
+def _are_gaps(steps: _Values) -> _Values:
+    """Which steps between rows skip rows that were left out, and are not just uneven.
+
+    A step is a gap if it is five times as long as those on both sides of it. Where the grid is
+    even on both sides, one missing row is enough.
     """
-    coord = _find(obj, dim, "latitude", _LATITUDE)
-    xp, points = _numbers(coord)
-    if not str(coord.attrs.get("units", "")).lower().startswith("rad"):
-        points = xp.deg2rad(points)
-    if xp is np and not (np.abs(points) <= np.pi / 2 + 1e-6).all():
+    xp = _module_for(steps)
+    padded = xp.pad(steps, 2)
+    far_south, south, _, north, far_north = (padded[i : i + len(steps)] for i in range(5))
+
+    def alike(near: _Values, far: _Values) -> _Values:
+        return (near == 0) | (far == 0) | (abs(near - far) < 0.1 * near)
+
+    has_witness = (xp.minimum(south, north) > 0) | (xp.maximum(far_south, far_north) > 0)
+    is_even = has_witness & alike(south, far_south) & alike(north, far_north) & alike(south, north)
+    beside: _Values = xp.maximum(south, north)
+    return (beside > 0) & (xp.greater(steps, xp.where(is_even, 1.75, 5) * beside))
+
+
+def _areas_between_points(points: _Values) -> _Values:
+    """Cells reach halfway to the next row. At an end or a gap, they mirror their other side."""
+    xp = _module_for(points)
+    if len(points) < 2:
+        return xp.ones_like(points)
+    order = xp.argsort(points)
+    rows = points[order]
+    steps = xp.diff(rows)
+    reach = xp.pad(xp.where(_are_gaps(steps), 0, steps / 2), 1)
+    # A row that has a gap on one side and nothing on the other is as wide as the narrowest.
+    mirrored = xp.maximum(xp.maximum(reach[:-1], reach[1:]), steps.min() / 2)
+    south, north = (xp.where(side > 0, side, mirrored) for side in (reach[:-1], reach[1:]))
+    return _band_areas(rows - south, rows + north)[xp.argsort(order)]
+
+
+def _check_rows(obj: xr.DataArray | xr.Dataset, coord: xr.DataArray, points: _Values) -> None:
+    for name in recognised(obj, LONGITUDE):
+        if name != coord.name and coord.size > 1 and obj[name].dims == coord.dims:
+            raise XjaxError(
+                f"{coord.name!r} and {name!r} both lie along {coord.dims[0]!r}, so these are "
+                "scattered points and not the rows of a grid.\nUse the file's cell areas as "
+                "weights, or compute the weights before stacking."
+            )
+    if is_tracer(points):
+        return
+    if not (np.abs(points) <= np.pi / 2 + 1e-6).all():
         raise XjaxError(f"The latitudes in {coord.name!r} must lie between -90 and 90 degrees.")
-    if xp is np and len(np.unique(points)) < len(points):
+    if len(np.unique(points)) < len(points):
         raise XjaxError(
             f"The latitudes in {coord.name!r} repeat, so they are not the rows of a grid. "
             "Compute the weights before stacking, or use the file's cell areas."
         )
-    if len(points) == 1:
-        return _normalised(coord, xp.ones(1))
-    order = xp.argsort(points)
-    rows = points[order]
-    beyond = xp.concatenate([2 * rows[:1] - rows[1:2], rows, 2 * rows[-1:] - rows[-2:-1]])
-    edges = xp.clip((beyond[:-1] + beyond[1:]) / 2, -np.pi / 2, np.pi / 2)
-    return _normalised(coord, xp.diff(xp.sin(edges))[xp.argsort(order)])
 
 
-def level(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> xr.DataArray:
-    """Each level's pressure over the mean pressure.
+@numpy_rules()
+def latitude(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> xr.DataArray:
+    """The area of each row of grid cells, scaled to a mean of 1.
 
-    The coord is `dim`, or is found by its name or its units.
+    Cell edges come from the coord's CF bounds, if `obj` has them and they enclose its points.
+    Otherwise they lie midway between points, but do not reach across a gap or past a pole.
 
-    >>> level(xr.Dataset(coords={"level": [250, 750]})).values
-    array([0.5, 1.5])
+    Args:
+        obj: Anything with a latitude coord. Scattered points are refused.
+        dim: That coord's name. By default it is found by its name, and then by its CF attrs.
+
+    Returns:
+        Each row's area over the mean area, along the coord's dim.
+
+    Example:
+        >>> latitude(xr.Dataset(coords={"lat": [-90, 0, 90]})).values.round(3)
+        array([0.439, 2.121, 0.439])
     """
-    coord = _find(obj, dim, "pressure", _PRESSURE)
-    xp, pressure = _numbers(coord)
-    if xp is np and not ((pressure >= 0).all() and pressure.any()):
+    coord = latitude_of(obj, dim)
+    to_radians = 1 if units_of(coord).startswith("rad") else np.pi / 180
+    points = _floats(coord.data).ravel() * to_radians
+    _check_rows(obj, coord, points)
+    areas, bounds = _areas_between_points(points), bounds_of(obj, coord)
+    # `to_jax(dtype="bfloat16")` leaves too few digits in the bounds.
+    if bounds is not None and not is_half(bounds.dtype):
+        edges = jax.lax.stop_gradient(bounds.data) if is_tracer(bounds.data) else bounds.data
+        edges = _floats(edges).reshape(-1, 2) * to_radians
+        south, north = edges.min(1), edges.max(1)
+        # Regridding leaves the old bounds behind, or interpolates them.
+        are_current = ((south - 1e-6 <= points) & (points <= north + 1e-6) & (south < north)).all()
+        areas = _module_for(edges, points).where(are_current, _band_areas(south, north), areas)
+    return _normalised(coord, areas)
+
+
+@numpy_rules()
+def level(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> xr.DataArray:
+    """Weights that grow with pressure, so that dense air counts for more.
+
+    Args:
+        obj: Anything with a pressure coord.
+        dim: That coord's name. By default it is found by its units, and then by its name.
+            A coord in metres is refused unless it is named here.
+
+    Returns:
+        Each level's pressure over the mean pressure, along the coord's dim.
+
+    Example:
+        >>> level(xr.Dataset(coords={"level": [250, 750]})).values
+        array([0.5, 1.5])
+    """
+    coord = pressure_of(obj, dim)
+    pressure = _floats(coord.data).ravel()
+    if not is_tracer(pressure) and not ((pressure >= 0).all() and pressure.any()):
         raise XjaxError(f"The pressures in {coord.name!r} must be positive.")
     return _normalised(coord, pressure)

@@ -1,7 +1,7 @@
 """The aggregation that all scores share: masking, weighting and summing over variables."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,15 +11,15 @@ import xarray as xr
 
 from xjax._arrays import canonical, checked_for_jax, is_jax
 from xjax._errors import XjaxError, suggestion
+from xjax._grid import describes_grid
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
-from xjax._losses.pairing import Field, aligned, check_names, fields
+from xjax._kernels.modes import numpy_rules
+from xjax._losses.pairing import Field, aligned, check_names, fields, warn_of_other_coords
+from xjax._losses.weighting import Dims, Weights, added_dims, fits, warn_of_skipped, weight_fields
 from xjax._pytree.merging import dataset_of
-from xjax._pytree.parts import DATA, Parts, assemble, new_variable
+from xjax._pytree.parts import DATA, Parts, assemble, disassemble, new_variable
 from xjax._transforms.names import Names, as_names
-
-Weights = xr.DataArray | Iterable[xr.DataArray]
-Dims = tuple[Hashable, ...]
 
 
 class Loss(NamedTuple):
@@ -66,8 +66,13 @@ def _evaluate(
     ]
     if valid is not None:
         values = [jnp.where(valid, x, 0) for x in values]
-    means, has_data = weighted_means(values, valid, weights, axes)
-    return jnp.where(has_data, score.finish(*means), 0), has_data
+    # The dims that the weights add are their first axes, and the last ones of the result.
+    added = weights[0].ndim - len(shape) if weights else 0
+    values, valid = jax.tree.map(lambda x: x[(None,) * added], (values, valid))
+    means, has_data = weighted_means(values, valid, weights, tuple(x + added for x in axes))
+    results = jnp.where(has_data, score.finish(*means), 0), has_data
+    value, has_data = (jnp.moveaxis(x, range(added), range(-added, 0)) for x in results)
+    return value, has_data
 
 
 # Variables of one shape share a trace.
@@ -78,17 +83,6 @@ def _raw(variable: xr.Variable, dims: Dims) -> Any:
     """The variable's array with an axis for each of `dims`, of size 1 where it lacks one."""
     data = (variable if variable.dims == dims else variable.set_dims(dims)).data
     return data if is_jax(data) else checked_for_jax(data)
-
-
-def _weight_fields(weights: Weights) -> list[Field]:
-    listed = [weights] if isinstance(weights, xr.DataArray) else list(weights or ())
-    if not all(isinstance(each, xr.DataArray) for each in listed):
-        raise TypeError(
-            "weights must be a DataArray or several, such as xjax.weights.latitude(target)."
-        )
-    if any(not is_jax(each.data) and np.isnan(each.data).any() for each in listed):
-        raise XjaxError("The weights hold NaN. Use weights.fillna(0) to leave those cells out.")
-    return [fields(each, "weights")[DATA] for each in listed]
 
 
 def _labelled(data: Any, dims: Dims, name: Hashable, sources: list[Field]) -> xr.DataArray:
@@ -127,6 +121,7 @@ def _dims_of(name: Hashable, prediction: Field, target: Field, member_dim: Hasha
     return theirs if set(mine) <= set(theirs) else mine
 
 
+@numpy_rules(allow_nan=False)
 def aggregate(
     score: Score | Callable[[Callable[[Any], xr.DataArray]], Score],
     prediction: Any,
@@ -144,22 +139,24 @@ def aggregate(
 
     `score` may be a function that makes one, given a way to label a variable's raw arrays.
     """
-    predictions, targets = fields(prediction, "prediction"), fields(target, "target")
+    # Arithmetic may have cost one side the attrs that tell which variables describe the grid.
+    datasets = [
+        disassemble(x) for x in (prediction, target, climatology) if isinstance(x, xr.Dataset)
+    ]
+    grid = set[Hashable]().union(*map(describes_grid, datasets))
+    predictions, targets = fields(prediction, "prediction", grid), fields(target, "target", grid)
     check_names(targets, predictions, ("target", "prediction"))
     check_names(predictions, targets, ("prediction", "target"))
-    normals = {} if climatology is None else fields(climatology, "climatology")
+    normals = {} if climatology is None else fields(climatology, "climatology", grid)
     if climatology is not None:
         check_names(targets, normals, ("target", "climatology"))
     if not targets:
         raise XjaxError("There are no numeric variables to score.")
-    all_weights, keep = _weight_fields(weights), as_names(keep)
+    all_weights, keep = weight_fields(weights), as_names(keep)
     all_dims = {k: _dims_of(k, predictions[k], field, member_dim) for k, field in targets.items()}
-    for dim in keep:
-        if not any(dim in dims for dims in all_dims.values()):
-            known = dict.fromkeys(each for dims in all_dims.values() for each in dims)
-            raise XjaxError(
-                f"keep has {dim!r}, which is not a dim to score. {suggestion(dim, known)}"
-            )
+    added = added_dims(keep, all_weights, all_dims.values())
+    adding = [each for each in all_weights if set(each.variable.dims) & set(added)]
+    warn_of_skipped(all_weights, {targets[k].owner.title(k): x for k, x in all_dims.items()}, added)
 
     results = {}
     for name, predicted in predictions.items():
@@ -175,8 +172,12 @@ def aggregate(
                     "the target's times first, as in climatology.sel(month=target.time.dt.month)."
                 )
             references.append(_raw(aligned(normals[name], pair, ("climatology", "target")), dims))
-        applying = [each for each in all_weights if set(each.variable.dims) <= set(dims)]
-        factors = [_raw(aligned(each, pair, ("weights", "data")), dims) for each in applying]
+        applying = [each for each in all_weights if fits(each, dims, added)]
+        own_added = tuple(dim for dim in added if any(dim in x.variable.dims for x in applying))
+        factors = [
+            _raw(aligned(each, pair + adding, ("weights", "data")), own_added + dims)
+            for each in applying
+        ]
         axes = tuple(i for i, dim in enumerate(dims) if dim not in keep)
         title = observed.owner.name if name is DATA else name
         if isinstance(score, Score):
@@ -196,10 +197,10 @@ def aggregate(
                 score(label), axes, skipna, ours, references, factors, parameters
             )
         dtype = jnp.result_type(canonical(ours.dtype), canonical(references[0].dtype), 1.0)
-        results[name] = _Result(
-            value, has_data, dtype, tuple(dim for dim in dims if dim in keep), title, pair
-        )
-    return _summed(results, variable_weights or {})
+        kept = (*(dim for dim in dims if dim in keep), *own_added)
+        results[name] = _Result(value, has_data, dtype, kept, title, pair + adding)
+    warn_of_other_coords((predictions[name], targets[name]) for name in targets)
+    return _summed(results, {k: v for k, v in (variable_weights or {}).items() if k not in grid})
 
 
 class _Result(NamedTuple):

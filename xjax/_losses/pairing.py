@@ -1,15 +1,16 @@
 """Pairing a prediction with its target by name and label, with nothing dropped silently."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_numeric
-from xjax._errors import XjaxError, suggestion
+from xjax._arrays import is_jax, is_numeric, is_tracer, to_host
+from xjax._errors import XjaxError, suggestion, warn
 from xjax._pytree.describe import brief, contrast
 from xjax._pytree.parts import DATA, Parts, disassemble
+from xjax._pytree.tokens import Token
 
 
 class Field(NamedTuple):
@@ -23,22 +24,13 @@ class Field(NamedTuple):
         return self.owner.indexes[dim].to_pandas_index() if dim in self.owner.indexes else None
 
 
-def describes_grid(parts: Parts) -> set[Hashable]:
-    """The names of the CF bounds and grid-mapping variables, which are not data."""
-    return {
-        str(source[key])
-        for variable in parts.variables.values()
-        for source in (variable.attrs, variable.encoding)
-        for key in ("bounds", "climatology", "grid_mapping")
-        if key in source
-    }
+def fields(obj: object, role: str, skipped: Set[Hashable] = frozenset()) -> dict[Hashable, Field]:
+    """The numeric data of a Dataset, DataArray or dict of DataArrays, by name.
 
-
-def fields(obj: Any, role: str) -> dict[Hashable, Field]:
-    """The numeric data of a Dataset, DataArray or dict of DataArrays, by name."""
+    `skipped` names variables of a Dataset that are not data.
+    """
     if isinstance(obj, xr.Dataset):
         parts = disassemble(obj)
-        skipped = describes_grid(parts)
         return {
             k: Field(v, parts)
             for k, v in parts.data_vars()
@@ -97,3 +89,50 @@ def _permutation(dim: Hashable, mine: Any, theirs: Any, roles: tuple[str, str]) 
         f"{contrast(mine, theirs)}.{only}\nSelect the same labels from both, as with "
         f"xr.align(a, b), or relabel one with a.assign_coords({{{dim!r}: b[{dim!r}]}})."
     )
+
+
+def _known_to_differ(left: np.ndarray, right: np.ndarray) -> bool:
+    if left.dtype.kind == right.dtype.kind == "f":
+        # One side may have been through float32.
+        rtol = 0 if left.dtype == right.dtype else 1e-6
+        return not np.allclose(left, right, rtol, 0, equal_nan=True)
+    kinds = {type(item) for x in (left, right) if x.dtype == object for item in x.flat}
+    # Dynamic labels can be compared only with each other.
+    is_mixed = len(kinds) > 1 or left.dtype != right.dtype
+    if is_mixed and any(issubclass(kind, Token) for kind in kinds):
+        return False
+    return not xr.DataArray(left).equals(xr.DataArray(right))
+
+
+def unindexed_differences(prediction: Field, target: Field) -> Iterator[str]:
+    """How the coords that take no part in the pairing differ, once the cells are paired."""
+    ours = dict(prediction.owner.coords())
+    for name, theirs in target.owner.coords():
+        mine = ours.get(name)
+        if mine is None or mine._data is theirs._data or set(mine.dims) != set(theirs.dims):
+            continue
+        is_paired = name in prediction.owner.indexes and name in target.owner.indexes
+        if (is_paired and name in theirs.dims) or not set(theirs.dims) <= set(target.variable.dims):
+            continue
+        if is_tracer(mine._data) or is_tracer(theirs._data):
+            continue
+        mine = aligned(Field(mine, prediction.owner), [target], ("prediction", "target"))
+        left, right = (
+            to_host(x.data) if is_jax(x._data) else x.values
+            for x in (mine.transpose(*theirs.dims), theirs)
+        )
+        if _known_to_differ(left, right):
+            yield f"{name!r} is {contrast(left, right)}"
+
+
+def warn_of_other_coords(pairs: Iterable[tuple[Field, Field]]) -> None:
+    """Warn if the cells that are compared have other valid times, station names and the like."""
+    distinct = {(id(p.owner), id(t.owner), t.variable.dims): (p, t) for p, t in pairs}
+    found = dict.fromkeys(x for pair in distinct.values() for x in unindexed_differences(*pair))
+    if found:
+        warn(
+            "The prediction and the target differ in coords that have no index: "
+            f"{'; '.join(found)}.\nThey are compared by position. If that is meant, drop those "
+            "coords from one. To pair by a coord, make it the index of both, with "
+            "obj.swap_dims({dim: name})."
+        )

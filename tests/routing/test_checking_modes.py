@@ -1,0 +1,85 @@
+"""JAX's checking modes are for the user's own jax.numpy, and accept all of xjax's."""
+
+import contextlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+
+import xjax
+from tests.routing.expressions import EVERYDAY, FURTHER
+from tests.samples import series, weather
+
+
+def scores(d):
+    target, weights = d[["temp", "height"]], [xjax.weights.latitude(d), xjax.weights.level(d)]
+    ensemble = xr.concat([target + 1, target * 2], "member")
+    return [
+        *(
+            getattr(xjax.losses, x)(target + 1, target, weights=weights)
+            for x in ("mse", "rmse", "mae", "huber")
+        ),
+        *(getattr(xjax.losses, x)(ensemble, target, keep="lat") for x in ("crps", "spread_skill")),
+        xjax.losses.acc(target * 2, target, climatology=target.mean("lon")),
+    ]
+
+
+def packed(d):
+    array, unpack = xjax.pack(d.assign(land=d.height > 1.5), keep="lat")
+    return unpack(array * 2)
+
+
+def transformed(d):
+    summed = xjax.scan(lambda c, x: (c + x, c), d.temp[0].drop_vars("time"), d.temp, dim="time")
+    return summed, xjax.vmap(lambda a: a.std(), "lat")(d.temp)
+
+
+EXPRESSIONS = EVERYDAY | FURTHER | {"scores": scores, "pack": packed, "transforms": transformed}
+if not hasattr(xr.DataArray, "cumulative"):  # which came with weights in `cov`
+    EXPRESSIONS = {k: v for k, v in EXPRESSIONS.items() if k not in ("cumulative", "cov_weighted")}
+
+
+@contextlib.contextmanager
+def strictly():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        yield
+
+
+def finite_total(result):
+    floats = [x for x in jax.tree.leaves(result) if x.dtype.kind == "f"]
+    return sum((jnp.where(jnp.isfinite(x), x, 0).sum() for x in floats), jnp.zeros(()))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", EXPRESSIONS)
+def test_strict_promotion_accepts_the_expression_and_its_gradient(name):
+    data = xjax.to_jax(weather())
+    total = jax.jit(lambda d: finite_total(EXPRESSIONS[name](d)))
+    with strictly():
+        assert jax.eval_shape(jax.grad(total), data).temp.shape == data.temp.shape
+
+
+WITHOUT_NAN = [
+    *"mean std max median quantiles idxmax cumprod rank ffill bfill_limit interpolate_na".split(),
+    *"rolling_max_2d rolling_exp_mean coarsen_pad groupby_anomaly groupby_quantile interp".split(),
+    *"weighted_std weighted_quantile corr polyfit differentiate scores pack".split(),
+]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", WITHOUT_NAN)
+def test_debug_nans_accepts_data_without_nan_eagerly_and_under_grad(name):
+    data = weather()
+    data = xjax.to_jax(data.assign(sst=data.temp * 2))
+    with jax.debug_nans(True), strictly():
+        gradient = jax.grad(lambda d: finite_total(EXPRESSIONS[name](d)))(data)
+    assert np.isfinite(gradient.sst).all()
+
+
+def test_the_modes_still_check_the_users_own_code():
+    with jax.debug_nans(True), pytest.raises(FloatingPointError):
+        np.log(-series())
+    with strictly(), pytest.raises(ValueError, match="promotion"):
+        xr.apply_ufunc(lambda x: x + jnp.arange(3), series())

@@ -1,0 +1,85 @@
+"""Weights, coords and grid variables that a loss could otherwise pass over in silence."""
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+
+import xjax
+from tests.samples import assert_same, dated, line, weather
+from xjax.losses import crps, mse
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+TARGET = weather()[["temp", "sst", "height"]]
+PREDICTION = weather(1)[["temp", "sst", "height"]].fillna(0)
+REGIONS = xr.DataArray(
+    [[1, 1, 0, 0], [0, 0, 1, 1]], {"region": ["north", "south"], "lat": TARGET.lat}
+)
+
+
+def test_a_weight_that_fits_no_variable_is_reported_at_the_callers_line():
+    with pytest.warns(UserWarning, match=r"\('latitude',\) fits no variable.*'lat'") as caught:
+        mse(PREDICTION, TARGET, weights=xr.DataArray(np.ones(4), dims="latitude"))
+    assert caught[0].filename == __file__
+
+
+def test_a_weight_that_is_skipped_whole_is_reported_and_its_factors_are_not():
+    factors = [xjax.weights.latitude(TARGET), xjax.weights.level(TARGET)]
+    with pytest.warns(UserWarning, match=r"\('lat', 'level'\) is skipped whole for 'height'"):
+        whole = mse(PREDICTION, TARGET, weights=factors[0] * factors[1])
+    assert_same(mse(PREDICTION, TARGET, weights=factors).per_variable.temp, whole.per_variable.temp)
+
+
+@pytest.mark.parametrize("skipna", [True, False])
+def test_a_dim_of_the_weights_that_is_kept_comes_out_in_the_result(skipna):
+    area, target = xjax.weights.latitude(TARGET), TARGET if skipna else TARGET.fillna(1)
+    reordered = REGIONS.isel(region=[1, 0]).mean("lat") * 0 + 1
+
+    def score(p, t):
+        return mse(p, t, weights=[area, REGIONS, reordered], keep=("time", "region"), skipna=skipna)
+
+    got = jax.jit(score)(PREDICTION, target)
+    errors = (PREDICTION - target) ** 2
+    want = errors.map(lambda e: e.weighted(area * REGIONS).mean(set(e.dims) - {"time"}))
+    xr.testing.assert_allclose(
+        xjax.to_numpy(got.per_variable), want.transpose(..., "region"), rtol=1e-4
+    )
+    xr.testing.assert_allclose(
+        xjax.to_numpy(got.total), sum(want.values()).transpose(..., "region"), rtol=1e-4
+    )
+
+
+def test_an_ensemble_is_scored_by_region():
+    members = xr.concat([PREDICTION, PREDICTION * 2], "member")
+    got = crps(members, TARGET, weights=REGIONS, keep="region").total.sel(region="south", drop=True)
+    assert_same(got, crps(members.isel(lat=[2, 3]), TARGET.isel(lat=[2, 3])).total)
+
+
+def test_other_stations_are_reported_but_not_stations_that_the_index_pairs():
+    stations = line([1, 2, 3], name=list("ABC"))
+    with pytest.warns(UserWarning, match=r"'name' is \[C, B, A\] against \[A, B, C\]"):
+        assert float(mse(stations[::-1], stations).total) == pytest.approx(8 / 3)
+    indexed = stations.assign_coords(x=[0, 1, 2])
+    assert float(mse(indexed[::-1], indexed).total) == 0
+
+
+def test_other_valid_times_are_reported_when_they_are_dynamic_too():
+    def valid(start):
+        return dated(start).rename(time="valid").swap_dims(valid="lead")
+
+    loss = xjax.jit(lambda p, t: mse(p, t).total, dynamic="valid")
+    loss(valid("2020"), valid("2020"))
+    with pytest.warns(UserWarning, match="'valid'"):
+        loss(valid("2020"), valid("2021"))
+    fixed = valid("2020")
+    assert float(xjax.jit(lambda p: mse(p, fixed).total, dynamic="valid")(fixed)) == 0
+
+
+def test_variables_that_describe_the_grid_are_not_scored_but_are_still_packed():
+    attrs = {"grid_mapping": "crs: x other:x", "cell_measures": "area: cells volume: boxes"}
+    grid = {"crs": ((), 0), "other": ((), 0), "cells": ("x", [1.0, 2]), "boxes": ("x", [1.0, 2])}
+    target = xr.Dataset({"t": ("x", [1.0, 2], attrs), **grid})
+    without_attrs = target.map(lambda a: xr.DataArray(a.data + 1, dims=a.dims), keep_attrs=False)
+    assert list(mse(without_attrs, target, variable_weights={"cells": 0}).per_variable) == ["t"]
+    assert xjax.pack(target, keep="x")[0].shape == (2, 5)

@@ -1,0 +1,68 @@
+"""Which weights apply to which variable."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+
+import numpy as np
+import xarray as xr
+
+from xjax._arrays import is_jax
+from xjax._errors import XjaxError, suggestion, warn
+from xjax._losses.pairing import Field, fields
+from xjax._pytree.parts import DATA
+
+Weights = xr.DataArray | Iterable[xr.DataArray]
+Dims = tuple[Hashable, ...]
+
+
+def weight_fields(weights: Weights) -> list[Field]:
+    """One weight or several, checked."""
+    listed = [weights] if isinstance(weights, xr.DataArray) else list(weights or ())
+    if not all(isinstance(each, xr.DataArray) for each in listed):
+        raise TypeError(
+            "weights must be a DataArray or several, such as xjax.weights.latitude(target)."
+        )
+    if any(not is_jax(each.data) and np.isnan(each.data).any() for each in listed):
+        raise XjaxError("The weights hold NaN. Use weights.fillna(0) to leave those cells out.")
+    return [fields(each, "weights")[DATA] for each in listed]
+
+
+def added_dims(keep: Dims, weights: list[Field], scored: Collection[Dims]) -> Dims:
+    """The dims of `keep` that only weights have, such as that of a set of regional masks."""
+    of_data = dict.fromkeys(dim for dims in scored for dim in dims)
+    of_weights = dict.fromkeys(dim for each in weights for dim in each.variable.dims)
+    for dim in keep:
+        if dim not in of_data | of_weights:
+            raise XjaxError(
+                f"keep has {dim!r}, which is not a dim to score. "
+                + suggestion(dim, of_data | of_weights)
+            )
+    return tuple(dim for dim in keep if dim not in of_data)
+
+
+def fits(weight: Field, dims: Dims, added: Dims) -> bool:
+    """Whether a weight applies to a variable with these dims."""
+    return set(weight.variable.dims) <= {*dims, *added}
+
+
+def warn_of_skipped(weights: list[Field], scored: Mapping[str, Dims], added: Dims) -> None:
+    """Warn of a weight that is skipped for every variable, or for one that has some of its dims."""
+    known = dict.fromkeys(dim for dims in scored.values() for dim in dims)
+    for weight in weights:
+        own = weight.variable.dims
+        skipped = {title: dims for title, dims in scored.items() if not fits(weight, dims, added)}
+        in_part = {title: dims for title, dims in skipped.items() if set(own) & set(dims)}
+        if unknown := [dim for dim in own if dim not in known and dim not in added]:
+            warn(
+                f"A weight with dims {own} fits no variable and is ignored: none has {unknown}. "
+                f"{suggestion(unknown[0], known)}\nRename the dim, or to score along it, name it "
+                "in keep=."
+            )
+        elif in_part or len(skipped) == len(scored):
+            listed = ", ".join(
+                f"{title} with dims {dims}" for title, dims in (in_part or skipped).items()
+            )
+            warn(
+                f"A weight with dims {own} is skipped whole for {listed}.\nPass its factors "
+                "apart, as in weights=[by_latitude, by_level], or score those variables in a call "
+                "of their own."
+            )
