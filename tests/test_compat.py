@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import xjax
-from tests.samples import assert_same, counting
+from tests.samples import assert_same, counting, run_python
 
 xjax.compat.install()
 xj = importlib.import_module("xarray_jax")
@@ -196,3 +196,32 @@ def test_a_rollout_on_flat_leaves_trains():
     assert float(loss) == pytest.approx(float(want), rel=0.01) and np.isfinite(
         gradient["~"]["rate"]
     )
+
+
+def test_exact_sorts_variables_in_and_after_every_transform_and_plain_does_not():
+    printed = run_python("""
+        import jax, xarray as xr, xjax
+        ds = xr.Dataset({"v": ("x", [1.0, 2.0]), "u": ("x", [3.0, 4.0])})
+        seen = []
+
+        def note(d):
+            seen.append("".join(d))
+            return d[["v", "u"]]
+
+        for options in ({}, {"exact": True}):
+            xjax.compat.install(**options)
+            import xarray_jax
+            results = [
+                jax.jit(lambda d: note(d))(ds),
+                xjax.jit(note, dynamic="x")(ds),
+                xarray_jax.vmap(note, "x")(ds),
+                *xarray_jax.scan(lambda c, x: (note(c), note(x)), ds.sum(), "x", ds),
+                jax.grad(lambda d: note(d).u.data.sum())(ds),
+            ]
+            print(*set(seen), *{"".join(each) for each in results})
+            seen.clear()
+        print(float(jax.tree.map(lambda a, b: a - b, ds, ds[["u", "v"]]).u.sum()))
+        print(xr.get_options().get("arithmetic_compat", "override"))
+        print(xarray_jax.pytree.unwrap is xarray_jax.unwrap, xarray_jax.core.DatasetOrDataArray)
+    """)
+    assert printed.splitlines() == ["vu vu", "uv uv", "0.0", "override", "True ~DatasetOrDataArray"]

@@ -11,12 +11,28 @@ from xjax._pytree.new_dims import DimsChange, dims_change
 from xjax._pytree.objects import map_objects
 from xjax._pytree.parts import assemble, carries_numbers, disassemble
 from xjax._pytree.placeholder import Placeholder as NonArrayLeafWrapper
+from xjax.compat.core import (
+    jax_data,
+    jax_vars,
+    unwrap,
+    unwrap_coords,
+    unwrap_data,
+    unwrap_vars,
+    wrap,
+)
 
 __all__ = [
     "NonArrayLeafWrapper",
     "dims_change_on_unflatten",
+    "jax_data",
+    "jax_vars",
     "tree_map_variables",
     "tree_map_with_dims",
+    "unwrap",
+    "unwrap_coords",
+    "unwrap_data",
+    "unwrap_vars",
+    "wrap",
 ]
 
 
@@ -45,9 +61,10 @@ def _map_variables(func: Callable[[xr.Variable], xr.Variable], obj: Any) -> Any:
         for name, variable in parts.variables.items()
         if name in mapped or gone.isdisjoint(variable.dims)
     }
-    xr.Dataset(
-        {i: v.to_base_variable() for i, v in enumerate(variables.values())}
-    )  # checks the sizes
+    sizes: dict[Hashable, int] = {}
+    for dim, size in (item for variable in variables.values() for item in variable.sizes.items()):
+        if sizes.setdefault(dim, size) != size:
+            raise ValueError(f"conflicting sizes for dimension {dim!r}: {sizes[dim]} and {size}")
     return assemble(parts.having(variables))
 
 
