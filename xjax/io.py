@@ -49,7 +49,7 @@ def from_json(
             f"from_json takes text or bytes, not a {type(text).__name__}. For a file, use "
             "path.read_bytes()."
         )
-    budget = Budget(len(text), *limits)
+    budget = Budget(len(text) if isinstance(text, str) else memoryview(text).nbytes, *limits)
     tree = json_format.parse(text if isinstance(text, str) else bytes(text), budget)
     return json_format.from_tree(tree, budget, from_text=True)
 
@@ -73,4 +73,6 @@ def from_protobuf(
     data = data.SerializeToString() if hasattr(data, "SerializeToString") else data
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"from_protobuf takes bytes or a message, not a {type(data).__name__}.")
-    return protobuf_format.read(bytes(data), Budget(len(data), max_bytes, max_depth, max_expansion))
+    return protobuf_format.read(
+        bytes(data), Budget(memoryview(data).nbytes, max_bytes, max_depth, max_expansion)
+    )

@@ -1,12 +1,15 @@
 """The JSON format."""
 
 import json
+import math
+import sys
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from xjax._arrays import is_jax, to_device
+from xjax._arrays import canonical, is_jax, to_device
 from xjax._errors import import_extra
 from xjax._formats.document import (
     VERSION,
@@ -16,13 +19,11 @@ from xjax._formats.document import (
     on_jax_if_exact,
     to_document,
 )
-from xjax._formats.lists import from_lists, infer_array, to_lists
-from xjax._formats.reading import Budget, fault, located
+from xjax._formats.lists import NON_FINITE, from_lists, infer_array, narrowed, to_lists
+from xjax._formats.reading import Budget, fault, inside, located, named
 from xjax._formats.values import is_plain
 from xjax._formats.xarray_dict import from_xarray_dict
 from xjax._pytree.parts import LABELLED, disassemble
-
-_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{}')
 
 
 def orjson() -> Any:
@@ -66,12 +67,9 @@ def with_arrays(tree: Any, budget: Budget, where: str = "", depth: int = 0) -> A
         return tree
     if tree.keys() == {"$array"}:
         return from_lists(tree["$array"], budget, where)
-    if type(tree.get("name")) is str and depth == 2:
-        where += f" ({tree['name'][:40]!r})"
-    dot = f"{where}." if where else ""
+    where = named(where, tree.get("name")) if depth == 2 else where
     return {
-        str(key): with_arrays(item, budget, dot + str(key)[:40], depth + 1)
-        for key, item in tree.items()
+        str(k): with_arrays(item, budget, inside(where, k), depth + 1) for k, item in tree.items()
     }
 
 
@@ -94,6 +92,8 @@ def from_tree(tree: Any, budget: Budget, *, from_text: bool) -> Any:
     if not isinstance(tree, Mapping):
         values = infer_array(tree, budget, "data", numbers_only=True)
         with located("data"):
+            if values.dtype.kind == "f":
+                values = narrowed(values, canonical(values.dtype), "data")
             return to_device(values, "the lists")
     if "xjax" in tree:
         check_version(tree["xjax"], "JSON")
@@ -108,31 +108,46 @@ def from_tree(tree: Any, budget: Budget, *, from_text: bool) -> Any:
     )
 
 
-def _check_depth(text: bytes, budget: Budget) -> None:
-    marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    codes = np.frombuffer(marks, np.uint8)
-    outside = codes[~np.logical_xor.accumulate(codes == ord('"'))]
-    steps = np.isin(outside, list(b"[{")).astype(np.int8) - np.isin(outside, list(b"]}"))
-    budget.check_depth(int(steps.cumsum(dtype=np.int32).max(initial=0)), "")
+class _Decoder(json.JSONDecoder):
+    def decode(self, s: str, *args: Any, **kwargs: Any) -> Any:
+        # Some Windows tools end a file with Ctrl-Z, or add a byte order mark to one that has one.
+        return super().decode(s.lstrip("\ufeff").rstrip("\x1a"), *args, **kwargs)
+
+
+def _check_limits(tree: object, budget: Budget) -> None:
+    """Refuse deep nesting, and a number that became infinite because no float holds it."""
+    spelled = set(map(id, NON_FINITE.values()))
+    level, depth = [tree], 0
+    while level:
+        has_infinity = math.inf in level or -math.inf in level
+        if has_infinity and any(x in (math.inf, -math.inf) and id(x) not in spelled for x in level):
+            raise fault("", 'a number is too large for a float. Write "Infinity" if that is meant.')
+        if {list, dict}.isdisjoint(map(type, level)):
+            return
+        depth += 1
+        budget.check_depth(depth, "")
+        inner = (x.values() if type(x) is dict else x for x in level if isinstance(x, list | dict))
+        level = list(chain.from_iterable(inner))
 
 
 def parse(text: str | bytes, budget: Budget) -> Any:
     """Parse JSON text in any Unicode encoding, with or without a byte order mark."""
-    library = orjson()
-    with located("the encoding"):
-        decoded = text if isinstance(text, str) else text.decode(json.detect_encoding(text))
-        # Some Windows tools end a file with Ctrl-Z.
-        utf8 = decoded.lstrip("\ufeff").rstrip("\x1a").encode()
-    _check_depth(utf8, budget)
     try:
-        try:
-            return library.loads(utf8)
-        except library.JSONDecodeError:
-            # Python's own writer gives NaN and Infinity bare, which strict JSON does not have.
-            return json.loads(utf8.decode())
+        # Python's own writer gives NaN and Infinity bare, though strict JSON does not have them.
+        tree = json.loads(
+            text.lstrip("\ufeff") if isinstance(text, str) else text,
+            cls=_Decoder,
+            parse_constant=NON_FINITE.__getitem__,
+        )
     except json.JSONDecodeError as error:
-        raise fault(
-            f"line {error.lineno}, column {error.colno}", f"this is not JSON: {error.msg}."
-        ) from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise fault(place, f"this is not JSON: {error.msg}.") from None
+    except UnicodeError as error:
+        raise fault("the encoding", f"this is not UTF-8, UTF-16 or UTF-32: {error}") from None
+    except ValueError as error:  # an integer of more digits than Python will convert
+        raise fault("", str(error)) from None
     except RecursionError:
+        budget.check_depth(sys.getrecursionlimit(), "")
         raise fault("", "the nesting is too deep to parse.") from None
+    _check_limits(tree, budget)
+    return tree

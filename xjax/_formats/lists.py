@@ -8,13 +8,21 @@ from typing import Any
 import numpy as np
 
 from xjax._arrays import is_float
-from xjax._formats.reading import Budget, dtype_name, expect, fault, located, parse_dtype
+from xjax._formats.reading import Budget, dtype_name, expect, fault, inside, located, parse_dtype
 
 NON_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
+_OFFSET = r"([Zz]|(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(:?(?P<minutes>[0-5]\d))?)"
+_ZONE = re.compile(rf":\d\d(?:\.\d+)?{_OFFSET}$", re.ASCII)
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?", re.ASCII)
-_DATE = re.compile(
-    r"NaT|-?\d{1,12}(-\d\d(-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d{1,18})?)?)?)?)?)?", re.ASCII
+_ZONED_TIMESTAMP = re.compile(
+    rf"\d{{4}}-\d\d-\d\d[Tt ]\d\d:\d\d(:\d\d(\.\d{{1,9}})?)?{_OFFSET}", re.ASCII
 )
+_DATE = re.compile(
+    r"NaT|-?\d{1,12}(-\d\d(-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d{1,18})?)?)?)?)?)?|"
+    + _ZONED_TIMESTAMP.pattern,
+    re.ASCII,
+)
+_NANOSECONDS = re.compile(r"\.\d{7}", re.ASCII)
 
 
 def _spelled(floats: np.ndarray) -> np.ndarray:
@@ -88,12 +96,35 @@ def _floats(items: list[Any], dtype: np.dtype, shape: tuple[int, ...], where: st
             np.nan if x is None else NON_FINITE.get(x, x) if type(x) is str else x for x in items
         ]
         _check_items(items, lambda x: type(x) in (int, float), "a number", shape, where)
-    wide = np.array(items, np.float64)
+    return narrowed(np.array(items, np.float64).reshape(shape), dtype, where).ravel()
+
+
+def narrowed(wide: np.ndarray, dtype: np.dtype, where: str) -> np.ndarray:
+    """Floats cast to `dtype`, unless one of them would overflow."""
     with np.errstate(over="ignore"):
         narrow = wide.astype(dtype)
     for position in np.flatnonzero(np.isfinite(wide) & ~np.isfinite(narrow))[:1]:
-        raise fault(_place(where, position, shape), f"{wide[position]} does not fit {dtype}.")
+        place = _place(where, position, wide.shape)
+        raise fault(place, f"{wide.flat[position]} does not fit {dtype}.")
     return narrow
+
+
+def _dates(texts: list[str], dtype: np.dtype | str) -> np.ndarray:
+    """ISO 8601 dates. Those that end in Z or an offset are given in UTC."""
+    found = [_ZONE.search(text) for text in texts]
+    if not any(found):
+        return np.array(texts, dtype)
+    local = [
+        x[: zone.start(1)].upper() if zone else x for x, zone in zip(texts, found, strict=True)
+    ]
+    minutes = [
+        int(f"{zone['sign']}{60 * int(zone['hours']) + int(zone['minutes'] or 0)}")
+        if zone and zone["sign"]
+        else 0
+        for zone in found
+    ]
+    finest = np.promote_types(dtype, "M8[m]")
+    return (np.array(local, finest) - np.array(minutes, "m8[m]")).astype(dtype)
 
 
 def _convert(items: list[Any], dtype: np.dtype, shape: tuple[int, ...], where: str) -> np.ndarray:
@@ -118,9 +149,9 @@ def _convert(items: list[Any], dtype: np.dtype, shape: tuple[int, ...], where: s
         _check_items(
             items, lambda x: type(x) is str and _DATE.fullmatch(x), "an ISO 8601 date", shape, where
         )
-        dates = np.array(items, dtype)
+        dates = _dates(items, dtype)
         # NumPy wraps a date that is out of range round without a word.
-        if not np.array_equal(dates.astype("M8[Y]"), np.array(items, "M8[Y]"), equal_nan=True):
+        if not np.array_equal(dates.astype("M8[Y]"), _dates(items, "M8[Y]"), equal_nan=True):
             raise fault(where, f"a date is out of the range of {dtype}.")
         return dates
     else:
@@ -139,9 +170,11 @@ def _convert(items: list[Any], dtype: np.dtype, shape: tuple[int, ...], where: s
 def from_lists(fields: Any, budget: Budget, where: str) -> np.ndarray:
     """The array that `to_lists` described."""
     expect(fields, dict, where)
-    dot = f"{where}." if where else ""
-    dtype = parse_dtype(fields.get("dtype"), dot + "dtype")
-    shape, where = budget.reserve(fields.get("shape"), dtype, dot + "shape"), dot + "data"
+    dtype = parse_dtype(fields.get("dtype"), inside(where, "dtype"))
+    shape, where = (
+        budget.reserve(fields.get("shape"), dtype, inside(where, "shape")),
+        inside(where, "data"),
+    )
     if "data" not in fields:
         raise fault(where, "it is missing.")
     with located(where):
@@ -181,6 +214,8 @@ def infer_array(
     items = _python_scalars(_flattened(data, shape, where))
     kinds = set(map(type, items))
     with located(where):
+        if not numbers_only and _needs_python_ints(items, kinds):
+            return np.array([np.nan if x is None else x for x in items], object).reshape(shape)
         if kinds in ({bool}, {int}):
             dtype = bool if kinds == {bool} else np.uint64 if max(items) >= 2**63 else np.int64
             return _convert(items, np.dtype(dtype), shape, where).reshape(shape)
@@ -189,6 +224,14 @@ def infer_array(
         if numbers_only or any(map(_is_number, items)) or not any(map(_is_label, items)):
             return _floats(items, np.dtype(np.float64), shape, where).reshape(shape)
         return _labels(items, budget, where, dates_from_text).reshape(shape)
+
+
+def _needs_python_ints(items: list[Any], kinds: set[type]) -> bool:
+    """Whether these are integers, perhaps with gaps, that no dtype of NumPy's holds exactly."""
+    if kinds == {int}:
+        low, high = min(items), max(items)
+        return not (low >= -(2**63) and high < 2**63) and not (low >= 0 and high < 2**64)
+    return kinds == {int, type(None)} and any(abs(item or 0) > 2**53 for item in items)
 
 
 def _is_number(item: Any) -> bool:
@@ -203,12 +246,12 @@ def _is_label(item: Any) -> bool:
 def _labels(items: list[Any], budget: Budget, where: str, dates_from_text: bool) -> np.ndarray:
     present = [item for item in items if item is not None and item == item]
     kinds = set(map(type, present))
-    if dates_from_text and kinds == {str} and all(map(_TIMESTAMP.fullmatch, present)):
-        # Only a full timestamp counts, as JSON writers give for a datetime.
+    # Only full timestamps count, as JSON writers give for a datetime; all with a zone, or none.
+    forms = (_TIMESTAMP, _ZONED_TIMESTAMP) if dates_from_text and kinds == {str} else ()
+    if any(all(map(form.fullmatch, present)) for form in forms):
         texts = [item if type(item) is str else "NaT" for item in items]
-        return _in_nanoseconds(
-            np.array(texts, "M8[ns]" if max(map(len, present)) > 26 else "M8[us]")
-        )
+        dtype = np.dtype("M8[ns]" if any(map(_NANOSECONDS.search, present)) else "M8[us]")
+        return _in_nanoseconds(_convert(texts, dtype, (len(texts),), where))
     if kinds and kinds <= {datetime.datetime, datetime.date}:
         return _in_nanoseconds(np.array(items, "M8[us]"))
     if kinds == {datetime.timedelta}:

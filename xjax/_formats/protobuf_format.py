@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from xjax._arrays import native
@@ -14,12 +15,24 @@ from xjax._formats.document import (
     to_document,
 )
 from xjax._formats.json_format import plain_array
-from xjax._formats.reading import Budget, dtype_name, fault, located, parse_dtype
+from xjax._formats.reading import Budget, dtype_name, fault, located, named, parse_dtype
 from xjax._formats.schema import object_class, protobuf
 from xjax._pytree.parts import LABELLED, disassemble
 
 _SCALAR_FIELDS = {bool: "flag", int: "integer", float: "number", str: "text"}
+_LARGEST_MESSAGE = 2**31 - 1
 _VALUE_FIELDS = ("name", "dims", "attrs", "values")
+
+
+def _check_size(tree: object) -> None:
+    """Refuse, before any copy is made, arrays that cannot fit in one message."""
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves(tree) if isinstance(leaf, np.ndarray))
+    if size > _LARGEST_MESSAGE:
+        raise fault(
+            "",
+            f"the arrays have {size} bytes, and a protobuf message holds less than 2 GiB. "
+            "Write them in slices, or to Zarr or NetCDF.",
+        )
 
 
 def _dense(array: np.ndarray) -> dict[str, Any]:
@@ -49,12 +62,19 @@ def _with_values(fields: dict[str, Any]) -> dict[str, Any]:
 def write(obj: Any) -> bytes:
     """The message for an array or labelled object."""
     cls = object_class()
-    if not isinstance(obj, LABELLED):
-        return bytes(cls(dense=_dense(plain_array(obj))).SerializeToString())
-    document = _with_values(to_document(disassemble(obj)))
-    document["variables"] = list(map(_with_values, document["variables"]))
-    with located(""):
-        return bytes(cls(version=VERSION, **document).SerializeToString())
+    tree = to_document(disassemble(obj)) if isinstance(obj, LABELLED) else plain_array(obj)
+    _check_size(tree)
+    fields: dict[str, object]
+    if isinstance(tree, np.ndarray):
+        fields = {"dense": _dense(tree)}
+    else:
+        variables = list(map(_with_values, tree["variables"]))
+        fields = _with_values(tree) | {"version": VERSION, "variables": variables}
+    try:
+        with located(""):
+            return bytes(cls(**fields).SerializeToString())
+    except protobuf("message").EncodeError as error:
+        raise fault("", f"protobuf cannot write this, which may be past 2 GiB: {error}") from error
 
 
 def _array(dense: Any, budget: Budget, where: str) -> np.ndarray:
@@ -106,7 +126,7 @@ def read(data: bytes, budget: Budget) -> Any:
     document = {key: _tree(getattr(message, key), budget, key) for key in ("name", "attrs")}
     document["kind"], document["variables"] = message.kind, []
     for i, entry in enumerate(message.variables):
-        where = f"variables[{i}]" + (f" ({entry.name.text[:40]!r})" if entry.name.text else "")
+        where = named(f"variables[{i}]", entry.name.text)
         fields = {
             key: _tree(getattr(entry, key), budget, f"{where}.{key}") for key in _VALUE_FIELDS
         }

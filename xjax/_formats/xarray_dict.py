@@ -9,19 +9,18 @@ import xarray as xr
 from xjax._arrays import is_jax
 from xjax._formats.document import on_jax_if_exact
 from xjax._formats.lists import infer_array
-from xjax._formats.reading import Budget, expect, fault, located
+from xjax._formats.reading import Budget, expect, fault, inside, located
 
 
 def _variable(
     fields: Any, budget: Budget, where: str, from_text: bool, is_coord: bool
 ) -> xr.Variable:
-    dot = f"{where}." if where else ""
     if not isinstance(fields, Mapping) or "data" not in fields or "dims" not in fields:
         raise fault(where, "expected an object with 'dims' and 'data'.")
     data = fields["data"]
     if not (isinstance(data, np.ndarray) or is_jax(data)):
         data = infer_array(
-            data, budget, dot + "data", numbers_only=False, dates_from_text=from_text
+            data, budget, inside(where, "data"), numbers_only=False, dates_from_text=from_text
         )
     dims = [fields["dims"]] if isinstance(fields["dims"], str) else fields["dims"]
     if (
@@ -30,12 +29,13 @@ def _variable(
         or (len(dims) > data.ndim and data.size)
     ):
         raise fault(
-            dot + "dims", f"expected a list of {data.ndim} names for data of shape {data.shape}."
+            inside(where, "dims"),
+            f"expected a list of {data.ndim} names for data of shape {data.shape}.",
         )
     with located(where):
         # Empty lists cannot show the axes after the empty one.
         data = data.reshape(data.shape + (0,) * (len(dims) - data.ndim))
-        attrs = expect(fields.get("attrs") or {}, dict, dot + "attrs")
+        attrs = expect(fields.get("attrs") or {}, dict, inside(where, "attrs"))
         return xr.Variable(
             tuple(dims), data if is_coord or is_jax(data) else on_jax_if_exact(data), attrs
         )

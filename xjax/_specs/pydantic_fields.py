@@ -12,7 +12,7 @@ from xjax._errors import import_extra
 from xjax._formats import json_format
 from xjax._formats.document import VERSION
 from xjax._formats.lists import NON_FINITE, infer_array
-from xjax._formats.reading import Budget
+from xjax._formats.reading import MOST_AXES, Budget
 from xjax._pytree.parts import LABELLED
 
 
@@ -54,7 +54,7 @@ def _coerced(value: Any) -> tuple[Any, bool]:
 
 
 def _has_rows(lists: Any) -> bool:
-    for _ in range(32):
+    for _ in range(MOST_AXES):
         if not isinstance(lists, list | tuple) or not lists:
             break
         lists = lists[0]

@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
@@ -127,11 +128,23 @@ class Spec:
             if is_numeric(dtype) and is_numeric(wanted):
                 # A 64-bit array will be 32-bit by the time that JAX computes on it.
                 if canonical(dtype) == canonical(wanted):
+                    if cast:
+                        _check_range(data, who)
                     return to_device(data, who)
                 if cast and (converted := _cast_if_safe(np.asarray(data), wanted)) is not None:
                     return to_device(converted, who)
         name = getattr(wanted, "__name__", wanted)
         raise SpecError(f"{who} must have dtype {name}, not {dtype}. Cast it with .astype.")
+
+
+def _check_range(data: jax.Array | np.ndarray, who: str) -> None:
+    """Refuse host floats that would become infinite in JAX's narrower dtype."""
+    if isinstance(data, np.ndarray) and data.dtype.kind in "fc":
+        narrow = canonical(data.dtype)
+        if narrow != data.dtype and _cast_if_safe(data, narrow) is None:
+            raise SpecError(
+                f"{who} has a number that does not fit {narrow}. Turn on jax_enable_x64."
+            )
 
 
 def _cast_if_safe(values: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
@@ -156,9 +169,10 @@ def check_array(spec: Spec, value: Any, sizes: Sizes, who: str, *, cast: bool = 
     if isinstance(value, np.ma.MaskedArray):
         raise SpecError(f"{who} is a masked array, and JAX has no masks. Use .filled(np.nan).")
     cast = cast or isinstance(value, int | float | complex)
-    array = to_device(
-        spec.with_dtype(value if is_jax(value) else np.asarray(value), who, cast=cast), who
-    )
+    values = spec.with_dtype(value if is_jax(value) else np.asarray(value), who, cast=cast)
+    if cast:
+        _check_range(values, who)
+    array = to_device(values, who)
     fixed = spec.fixed_shape
     same_size = fixed is not None and math.prod(fixed) == array.size
     if spec.options.reshape and same_size and array.shape != fixed:
