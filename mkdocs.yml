@@ -18,6 +18,7 @@ nav:
   - Getting started: index.md
   - How it works: how-it-works.md
   - Operations: operations.md
+  - Differences and refusals: differences.md
   - Transforms and sharding: transforms.md
   - Losses: losses.md
   - Validation: validation.md

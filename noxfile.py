@@ -57,6 +57,13 @@ def matrix(session: nox.Session, cell: str) -> None:
     session.run("pytest", "-q", "-n", "auto", *NOT_IN_MATRIX, *selection, *session.posargs)
 
 
+@nox.session(python=NEWEST_PYTHON)
+def fuzz(session: nox.Session) -> None:
+    """Many generated chains of operations, against xarray on NumPy."""
+    install(session, ".", "pytest", "hypothesis", "scipy", "cftime", "bottleneck", "numbagg")
+    session.run("python", "-m", "tests.generated.long_run", *session.posargs)
+
+
 def outcomes(report: Path) -> dict[str, str]:
     cases = ElementTree.parse(report).iter("testcase")
     return {f"{x.get('classname')}::{x.get('name')}": "".join(y.tag for y in x) for x in cases}

@@ -26,3 +26,14 @@ jobs:
             3.11
             3.13
       - run: bash .ci/run
+
+  fuzz:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: pip install nox uv && nox -s fuzz -- --seed "$GITHUB_RUN_NUMBER"

@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -9,8 +8,6 @@ import xarray as xr
 import xjax
 from tests.samples import needs, run_python, series, weather
 from xjax._setup import MISSING_ROWS
-
-OPERATIONS = Path(__file__).parents[2] / "docs" / "operations.md"
 
 
 def test_this_xarray_has_every_name_that_is_not_known_to_be_recent():
@@ -105,34 +102,6 @@ def test_numpy_and_dask_objects_are_left_alone():
     host = weather().temp
     assert type((np.sqrt(host**2).rolling(time=2).mean() + 1).data) is np.ndarray
     assert host.chunk(time=5).groupby("time.month").mean().chunks is not None
-
-
-def public_methods():
-    data = weather()
-    objects = [xr.Variable, xr.DataArray, xr.Dataset, getattr(xr, "DataTree", xr.Dataset)]
-    for obj in (data, data.temp):
-        helpers = obj.groupby("time.month"), obj.resample(time="MS"), obj.rolling(time=2)
-        objects += map(type, (*helpers, obj.coarsen(time=2), obj.weighted(data.height)))
-    methods = {name for cls in objects for name in dir(cls) if callable(getattr(cls, name))}
-    functions = {
-        name for name in xr.__all__ if callable(getattr(xr, name, None)) and name.islower()
-    }
-    # Accessors that other packages register are classes, and not xarray's own.
-    accessors = {
-        name for cls in objects for name in dir(cls) if isinstance(getattr(cls, name), type)
-    }
-    return {name for name in (methods - accessors) | functions if not name.startswith("_")}
-
-
-def test_the_manual_classifies_every_public_method_of_xarray():
-    rows = [
-        line.split("|")
-        for line in OPERATIONS.read_text("utf-8").splitlines()
-        if line.startswith("| `")
-    ]
-    assert {row[2].strip() for row in rows} == {"works", "works eagerly only", "refused"}
-    classified = {name for row in rows for name in re.findall(r"`(?:\w+\.)?(\w+)`", row[1])}
-    assert sorted(public_methods() - classified) == []
 
 
 @pytest.mark.thorough

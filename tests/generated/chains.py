@@ -1,0 +1,160 @@
+"""Drawing a chain, running it eagerly and under each transform, and judging every step."""
+
+import collections
+import contextlib
+import re
+
+import jax
+import numpy as np
+import xarray as xr
+from hypothesis import strategies as st
+
+import xjax
+from tests.generated import objects
+from tests.generated.operations import NUMPY_1, TEMPLATES, draw_step
+from tests.generated.oracle import (
+    Inputs,
+    evaluate,
+    is_inexact,
+    judge,
+    judge_tangent,
+    map_data,
+    on_host,
+    variables_of,
+)
+
+TRANSFORMS = ("jit", "vmap", "jvp")
+MODES = ("eager", *TRANSFORMS)
+
+
+def picker(data):
+    """A function that has Hypothesis choose one of some options."""
+    return lambda options: data.draw(st.sampled_from(options))
+
+
+def can_go_on(outcome):
+    """Whether the next step starts from this outcome. If not, it starts where this one did."""
+    if not isinstance(outcome, xr.DataArray | xr.Dataset):
+        return False
+    held = [variable.data for variable in variables_of(outcome).values()]
+    return bool(held) and all(isinstance(x, jax.Array) and x.size <= 100 for x in held)
+
+
+class Chain:
+    """An object and some steps. Drawing them also runs them eagerly."""
+
+    def __init__(self, pick, templates=TEMPLATES, lengths=(1, 2, 3, 4), **fixed):
+        self.description = objects.draw_description(pick) | fixed
+        self.spare = (self.description["seed"], 7, pick(objects.DTYPES), pick(objects.FLOAT_VALUES))
+        n = pick([2, 0] if NUMPY_1 else [2, 0, -1, 300])
+        self.inputs = Inputs(objects.make(**self.description), objects.values(*self.spare), n, 0.5)
+        self.tally = collections.Counter()
+        self.steps, self.eager, current = [], [], xjax.to_jax(self.inputs.a)
+        for _ in range(pick(lengths)):
+            self.steps.append(draw_step(pick, current, templates))
+            self.eager.append(evaluate(self.steps[-1].source, self.inputs._replace(a=current)))
+            if self.steps[-1].ends_chain:
+                break
+            current = self.eager[-1] if can_go_on(self.eager[-1]) else current
+
+    def __repr__(self):
+        lines = [f"a = make(**{self.description})", f"spare = values{self.spare}"]
+        return "\n".join([*lines, f"n = {self.inputs.n}", *(step.source for step in self.steps)])
+
+    def traceable(self):
+        """The chain as a function that gives each step's result, and a list for what is not one."""
+        errors, went_on = [], []
+
+        def run(a, spare, n, s):
+            results = []
+            for step in self.steps:
+                outcome = evaluate(step.source, Inputs(a, spare, n, s))
+                errors.append(outcome if isinstance(outcome, Exception) else None)
+                results.append(None if errors[-1] else outcome)
+                went_on.append(can_go_on(outcome))
+                a = outcome if went_on[-1] else a
+            return results
+
+        return run, errors, went_on
+
+    @contextlib.contextmanager
+    def blaming(self, mode, step, inputs):
+        try:
+            yield
+        except AssertionError as error:
+            given = {name: x.values for name, x in variables_of(inputs.a).items()}
+            error.add_note(f"{mode}, in {step.source}\non {given}\nof the chain\n{self}")
+            raise
+
+    def judge(self, mode, start, outcomes, went_on, tangents=None):
+        inputs, tangent = self.inputs._replace(a=start), tangents and tangents[0]
+        for i, (step, outcome) in enumerate(zip(self.steps, map(on_host, outcomes), strict=True)):
+            with self.blaming(mode, step, inputs):
+                verdict = judge(step, inputs, outcome, is_traced=mode != "eager")
+                if tangents and verdict == "agrees":
+                    judge_tangent(step, inputs, tangent, outcome, tangents[i + 1])
+            self.tally[verdict] += 1
+            if went_on[i]:
+                inputs, tangent = inputs._replace(a=outcome), tangents and tangents[i + 1]
+
+    def check(self, mode):
+        getattr(self, f"check_{mode}")()
+
+    def check_eager(self):
+        self.judge("eager", self.inputs.a, self.eager, list(map(can_go_on, self.eager)))
+        for step, outcome in zip(self.steps, self.eager, strict=True):
+            # Labels may stay on the host, and so may the fill value of an empty array.
+            if isinstance(outcome, Exception) or re.search(
+                "idxm|reindex|align|resample|combine", step.source
+            ):
+                continue
+            held = [variable.data for variable in variables_of(outcome).values()]
+            assert any(isinstance(x, jax.Array) for x in held), f"{step.source} left JAX in\n{self}"
+
+    def check_jit(self):
+        run, errors, went_on = self.traceable()
+        results = jax.jit(run)(*self.inputs)
+        self.judge("jit", self.inputs.a, merged(errors, results), went_on)
+
+    def check_vmap(self):
+        other = objects.make(**self.description | {"seed": self.description["seed"] + 1000})
+        members = [self.inputs.a, other]
+        batch = xr.concat(members, "member", data_vars="all", coords="minimal", compat="override")
+        run, errors, went_on = self.traceable()
+        results = jax.device_get(jax.jit(xjax.vmap(run, "member"))(batch, *self.inputs[1:]))
+        for i, member in enumerate(members):
+            own = [x if x is None else x.isel(member=i, missing_dims="ignore") for x in results]
+            self.judge("vmap", member, merged(errors, own), went_on)
+
+    def check_jvp(self):
+        start, rng = self.inputs.a, np.random.default_rng(0)
+        if not any(map(is_inexact, variables_of(start).values())):
+            return self.check_jit()  # integers have no derivative
+        direction = map_data(lambda x: rng.normal(size=x.shape).astype(x.dtype), start)
+        run, errors, went_on = self.traceable()
+
+        @jax.jit
+        def differentiate(a, direction, *rest):
+            tangent = jax.tree.map(without_integers, direction)
+            results, tangents = jax.jvp(lambda a: run(a, *rest), (a,), (tangent,))
+            return results, [tangents_only(*pair) for pair in zip(results, tangents, strict=True)]
+
+        results, tangents = differentiate(start, direction, *self.inputs[1:])
+        tangents = [direction, *map(on_host, tangents)]
+        self.judge("jvp", start, merged(errors, results), went_on, tangents)
+
+
+def merged(errors, results):
+    return [error or result for error, result in zip(errors, results, strict=True)]
+
+
+def without_integers(leaf):
+    return leaf if is_inexact(leaf) else np.zeros(leaf.shape, jax.dtypes.float0)
+
+
+def tangents_only(result, tangent):
+    """`tangent`, with the result's own values where JAX has no tangent."""
+    if result is None:
+        return None
+    rest = iter(variables_of(tangent).values())
+    return map_data(lambda x: [x, next(rest).data][int(x.dtype.kind in "fcV")], result)

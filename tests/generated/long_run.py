@@ -1,0 +1,67 @@
+"""The long run: `python -m tests.generated.long_run --chains 20000 --seed 1`."""
+
+import argparse
+import collections
+import concurrent.futures
+import multiprocessing
+import sys
+import traceback
+import warnings
+
+import hypothesis
+from hypothesis import strategies as st
+
+from tests import conftest  # noqa: F401  (it sets XLA's flags, so it comes before JAX's first use)
+from tests.generated.chains import TRANSFORMS, Chain, picker
+
+# A process keeps all that it has compiled, and the system limits how much code it may map.
+CHAINS_IN_A_BATCH = 700
+
+
+def run_batch(seed):
+    warnings.simplefilter("ignore")
+    tally, seen, failures = collections.Counter(), set(), []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=CHAINS_IN_A_BATCH, derandomize=False, phases=[hypothesis.Phase.generate]
+    )
+    @hypothesis.given(st.data())
+    def run(data):
+        chain = Chain(picker(data))
+        # Compiling takes most of the time, so each chain gets one of the transforms.
+        transform = TRANSFORMS[len(seen) % len(TRANSFORMS)]
+        if repr(chain) in seen:
+            return
+        seen.add(repr(chain))
+        try:
+            for mode in "eager", transform:
+                chain.check(mode)
+        except Exception:
+            failures.append(f"{traceback.format_exc(-4)}{chain}\nin batch {seed}")
+        tally.update(chain.tally)
+
+    run()
+    return tally, seen, failures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--chains", type=int, default=20000, help="how many different chains")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
+    options = parser.parse_args()
+    total, chains, failed, seed = collections.Counter(), set(), 0, options.seed * 10**6
+    with concurrent.futures.ProcessPoolExecutor(options.jobs, max_tasks_per_child=1) as pool:
+        while len(chains) < options.chains:
+            batches = -(-(options.chains - len(chains)) // CHAINS_IN_A_BATCH)
+            for tally, seen, failures in pool.map(run_batch, range(seed, seed + batches)):
+                total, chains, failed = total + tally, chains | seen, failed + len(failures)
+                print(*(f"FAILED\n{each}\n" for each in failures), sep="", end="")
+                print(f"{len(chains)} chains, {failed} failed. Steps: {dict(total)}", flush=True)
+            seed += batches
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()

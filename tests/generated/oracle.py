@@ -1,0 +1,301 @@
+"""Judging one step of a chain by xarray's own code on NumPy.
+
+Each step is judged alone: NumPy gets the very input that JAX had. Otherwise a rounding error in
+one step would rightly flip a comparison in the next, and no tolerance could allow for that.
+
+A rounded value is right if it is close to NumPy's, in the same dtype or in 64 bits. "Close" is
+measured for each cell, by how far NumPy's own answer moves when the inputs change in their last
+digits. So a cancelling sum is forgiven, but a tiny value that is lost beside a huge one is not.
+"""
+
+import functools
+import re
+import warnings
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+import xjax
+from tests.generated.operations import HELPERS
+from tests.manual import listed_refusals
+from xjax._errors import XjaxError
+
+# NumPy's errors that depend on the values. The manual says what a trace gives in their place.
+CHECKS_ON_VALUES = re.compile(
+    "All-NaN slice|negative integer powers|out of bounds for|cannot contain missing values"
+    "|not all values found|interpolation range"
+)
+# Where NumPy-backed xarray trips over an empty array or a boolean, JAX data may give the answer.
+NUMPY_CANNOT = re.compile(
+    "on size 0 inputs|out of bounds for axis . with size 0|boolean subtract|from an empty axes"
+    "|only integer scalar arrays|float division by zero|unsupported in linalg"
+    "|out of bounds for array of dimension 0"
+)
+# Beyond these, a square leaves the range of float32.
+SMALLEST, LARGEST = 1e-18, 1e18
+
+
+class Inputs(NamedTuple):
+    """What a step computes on. `spare` holds the values that `b` is made from."""
+
+    a: object
+    spare: object
+    n: object
+    s: object
+
+
+def variables_of(obj):
+    if isinstance(obj, xr.Dataset):
+        return {name: obj.variables[name] for name in obj.data_vars}
+    return {None: obj.variable}
+
+
+def map_data(change, obj):
+    changed = {name: change(variable.data) for name, variable in variables_of(obj).items()}
+    return obj.copy(data=changed if isinstance(obj, xr.Dataset) else changed[None])
+
+
+def evaluate(source, inputs):
+    """The result of one step, or the error that it raised."""
+
+    def resized(like):
+        values = inputs.spare[np.arange(like.size).reshape(like.shape) % len(inputs.spare)]
+        return jax.device_put(values) if isinstance(like, jax.Array) else values
+
+    names = HELPERS | inputs._asdict()
+    if re.search(r"\bb\b", source):
+        names["b"] = map_data(resized, inputs.a)
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            return eval(source, names)
+    except Exception as error:
+        return error
+
+
+def is_inexact(array):
+    return jnp.issubdtype(array.dtype, jnp.inexact)
+
+
+def as_numpy_has_it(array):
+    return array.astype("float32") if array.dtype == jnp.bfloat16 else array
+
+
+def in_64_bits(array):
+    return (
+        array.astype(np.result_type(as_numpy_has_it(array), "f8")) if is_inexact(array) else array
+    )
+
+
+def on_numpy(source, inputs, change=as_numpy_has_it):
+    # The accelerators disagree with xarray's own code in corners, and xjax follows the latter.
+    needs_bottleneck = bool(re.search(r"\.(rank|[fb]fill)\(['\"]|max_gap", source))
+    with xr.set_options(use_flox=False, use_numbagg=False, use_bottleneck=needs_bottleneck):
+        changed = inputs._replace(a=map_data(change, inputs.a), spare=change(inputs.spare))
+        return evaluate(source, changed)
+
+
+def is_listed_refusal(error):
+    text = "\n".join([str(error), *getattr(error, "__notes__", ())])
+    is_ours = isinstance(error, XjaxError) or hasattr(error, "__notes__")
+    return is_ours and any(phrase in text for phrase in listed_refusals())
+
+
+def assert_same_labels(got, want, has_traced_coords):
+    assert type(got) is type(want), f"a {type(got).__name__}, not a {type(want).__name__}"
+    assert getattr(got, "name", None) == getattr(want, "name", None), "the name differs"
+    assert got.attrs == want.attrs, f"attrs {got.attrs}, not {want.attrs}"
+    assert list(variables_of(got)) == list(variables_of(want)), "the variables differ"
+    assert dict(got.sizes) == dict(want.sizes), f"sizes {got.sizes}, not {want.sizes}"
+    assert set(got.coords) == set(want.coords), f"coords {[*got.coords]}, not {[*want.coords]}"
+    for mine, theirs in zip(variables_of(got).values(), variables_of(want).values(), strict=True):
+        layouts = [(each.dims, each.shape, each.attrs) for each in (mine, theirs)]
+        assert layouts[0] == layouts[1], f"{layouts[0]}, not {layouts[1]}"
+    for name, coord in want.coords.variables.items():
+        mine = got.coords.variables[name]
+        if has_traced_coords and mine.dtype != coord.dtype:
+            assert (mine.dims, mine.attrs) == (coord.dims, coord.attrs), f"coord {name!r} differs"
+            np.testing.assert_allclose(mine, coord, rtol=1e-6, err_msg=f"coord {name!r}")
+        else:
+            assert mine.identical(coord), f"coord {name!r} is {mine}, not {coord}"
+            assert mine.dtype == coord.dtype, f"coord {name!r} is {mine.dtype}, not {coord.dtype}"
+            assert has_traced_coords or (name in got.xindexes) == (name in want.xindexes), name
+
+
+def resolution(*arrays):
+    return max(float(jnp.finfo(x.dtype if is_inexact(x) else "float32").eps) for x in arrays)
+
+
+def input_arrays(source, inputs):
+    spare = [inputs.spare] if re.search(r"\bb\b", source) else []
+    return [variable.data for variable in variables_of(inputs.a).values()] + spare
+
+
+def is_within_float32(source, inputs):
+    """Whether intermediate values can be expected to stay in range, as the manual requires."""
+    for array in map(in_64_bits, filter(is_inexact, input_arrays(source, inputs))):
+        sizes = abs(array[np.isfinite(array) & (array != 0)])
+        if ((sizes < SMALLEST) | (sizes > LARGEST)).any():
+            return False
+        if array.dtype.kind == "c" and np.isinf(array).any():
+            return False
+    return True
+
+
+def matches(got, want, allowance):
+    """For each cell, whether `got` is `want` as its dtype would store it, or close enough."""
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        stored = in_64_bits(want.astype(got.dtype))
+        got = in_64_bits(got)
+        same = (got == stored) | (np.isnan(got) & np.isnan(stored))
+        if got.dtype.kind == "c":
+            same |= ~np.isfinite(got) & ~np.isfinite(stored)
+        return same | (np.isfinite(want) & (abs(got - want) <= allowance))
+
+
+def sensitivity(source, inputs, name, want, size):
+    """How far each cell of NumPy's answer moves when the inputs change by a relative `size`."""
+    rng, moved = np.random.default_rng(0), np.zeros(want.shape)
+
+    def nudged(array):
+        if array.dtype == bool:
+            return array
+        real, imaginary = rng.uniform(-size, size, (2, *array.shape))
+        change = real + 1j * imaginary if np.iscomplexobj(array) else real
+        return np.where(np.isfinite(array), in_64_bits(array) * (1 + change), in_64_bits(array))
+
+    for _ in range(6):
+        with np.errstate(all="ignore"):
+            other = on_numpy(source, inputs, nudged)
+            if not isinstance(other, Exception):
+                other = variables_of(other)[name].values.astype(want.dtype)
+                moved = np.fmax(moved, abs(other - want))
+    return moved
+
+
+def assert_same_values(step, inputs, name, got, want):
+    if want.dtype == object and got.dtype.kind in "biufcV":
+        want = want.astype(complex if got.dtype.kind == "c" else float)  # booleans with gaps
+    if not is_inexact(got):
+        # NumPy's 64-bit integers are JAX's 32-bit ones, wrapped round in the same way.
+        narrow = jax.dtypes.canonicalize_dtype(want.dtype) if want.dtype.kind in "iu" else None
+        want = want if narrow is None or got.dtype == want.dtype else want.astype(narrow)
+        assert got.dtype == want.dtype, f"the dtype is {got.dtype}, not {want.dtype}"
+        if "round(-1)" in step.source:  # past the dtype's range, NumPy's cast is undefined
+            fits = (
+                abs(in_64_bits(variables_of(inputs.a)[name].values * 1.0))
+                < np.iinfo(got.dtype).max - 5
+            )
+            got, want = got[fits], want[fits]
+        assert xr.DataArray(got).equals(xr.DataArray(want)), f"{got}, not {want}"
+        return
+    is_complex = want.dtype.kind == "c" or (got.dtype.kind == "c" and np.isnan(want).all())
+    assert (got.dtype.kind == "c") == is_complex, f"{got.dtype}, not {want.dtype}"
+    assert want.dtype != bool, f"the dtype is {got.dtype}, not bool"
+    eps = resolution(got, want, *input_arrays(step.source, inputs))
+    want = in_64_bits(want if is_inexact(want) else want.astype(float))
+    relative, floor = (eps * (2 if eps > 1e-4 else 16), float(jnp.finfo(got.dtype).tiny))
+    right = matches(got, want, 0 if step.is_exact else relative * abs(want) + floor)
+    if right.all() or (not step.is_exact and not is_within_float32(step.source, inputs)):
+        return
+    if "polyval" in step.source:  # the manual's bound on the rounding of the coefficients
+        right |= matches(got, want, 2e-3 * np.nanmax(abs(want)))
+    if "polyfit" in step.source:  # a fit is accurate as a whole, and not term by term
+        right |= matches(got, want, relative * np.nanmax(abs(want)))
+    if "differentiate" in step.source:  # NumPy's own rounding, where the slope is 0
+        right |= matches(got, want, 1e-15 * np.nanmax(abs(want)))
+    precise = on_numpy(step.source, inputs, lambda x: in_64_bits(x) * 1.0 if x.dtype != bool else x)
+    if not step.is_exact and not isinstance(precise, Exception):
+        precise = variables_of(precise)[name].values.astype(want.dtype)
+        moved = sensitivity(step.source, inputs, name, precise, eps)
+        right |= matches(got, precise, relative * abs(precise) + 16 * moved + floor)
+    assert right.all(), f"\n{got}\nnot\n{want}"
+
+
+def is_listed_difference(source, inputs):
+    """Whether the manual says that the values differ here, because NumPy's are spoiled."""
+    arrays = list(map(in_64_bits, input_arrays(source, inputs)))
+    has_complex, has_infinity = (
+        any(np.any(f(x)) for x in arrays) for f in (np.iscomplexobj, np.isinf)
+    )
+    if "polyfit" in source:
+        return has_complex or has_infinity
+    if re.search(r"(rolling|cumulative)\(.*(min|max)\(\)", source):
+        return has_complex
+    return ".interp(" in source and 1 in inputs.a.sizes.values()
+
+
+def judge(step, inputs, got, *, is_traced):
+    """Check a step's outcome, and say what it was. `inputs` and `got` are on the host."""
+    want = on_numpy(step.source, inputs)
+    if isinstance(got, Exception):
+        if isinstance(want, Exception):
+            return "raises"
+        if is_listed_refusal(got):
+            return "refused"
+        raise AssertionError(f"NumPy gives a result, but JAX data raises {got!r}") from got
+    if isinstance(want, Exception):
+        if NUMPY_CANNOT.search(str(want)) and re.search(
+            "quantile|percentile|interp|differentiate|rolling|polyfit", step.source
+        ):
+            return "beyond NumPy"
+        if is_traced and CHECKS_ON_VALUES.search(str(want)):
+            return "unchecked"
+        raise AssertionError(f"NumPy raises {want!r}, but JAX data gives a result") from want
+    assert_same_labels(got, want, step.ends_chain or ".idx" in step.source)
+    if is_listed_difference(step.source, inputs):
+        return "listed difference"
+    for name, variable in variables_of(got).items():
+        assert_same_values(step, inputs, name, variable.values, variables_of(want)[name].values)
+    return "agrees"
+
+
+def judge_tangent(step, inputs, tangents, got, got_tangent):
+    """Compare a derivative with finite differences, in the cells where both sides of it agree."""
+    arrays = list(map(in_64_bits, input_arrays(step.source, inputs)))
+    if any(np.isinf(x).any() or (abs(x[x == x]) > 1e6).any() for x in arrays):
+        return
+    is_rounded = re.search("'float32'|'complex64'", step.source)
+    if is_rounded and any((abs(x) > 100).any() for x in arrays):
+        return
+    size = 1e-3 if is_rounded else 1e-7
+
+    def shifted(by):
+        def move(array, tangent):
+            return in_64_bits(array) + by * in_64_bits(tangent) if is_inexact(array) else array
+
+        rest = iter(variables_of(tangents).values())
+        moved = inputs._replace(a=map_data(lambda x: move(x, next(rest).data), inputs.a))
+        return on_numpy(step.source, moved, in_64_bits)
+
+    results = list(map(shifted, (-size, 0, size)))
+    if any(isinstance(x, Exception) or x.sizes != got.sizes for x in results):
+        return
+    given = [in_64_bits(x.data) for x in variables_of(tangents).values() if is_inexact(x)]
+    scale = functools.reduce(np.fmax, (abs(x).max(initial=0) for x in given), 0)
+    for name, variable in variables_of(got).items():
+        if not is_inexact(variable):
+            continue
+        found = in_64_bits(variables_of(got_tangent)[name].values)
+        low, mid, high = (variables_of(x)[name].values.astype(found.dtype) for x in results)
+        eps = resolution(variable.data, *input_arrays(step.source, inputs))
+        with np.errstate(all="ignore"):
+            left, right = (mid - low) / size, (high - mid) / size
+            smooth = np.isfinite(in_64_bits(variable.data)) & np.isfinite(left + right)
+            smooth &= abs(left - right) <= 1e-3 * abs(left + right) + 1e-6
+            smooth &= abs(right) < 1e4 * scale  # or it is a jump with the value in its middle
+            smooth &= abs(right) < float(jnp.finfo(variable.dtype).max) ** 0.5
+            largest = max(abs(right[smooth]).max(initial=0), scale)
+            allowance = max(0.02, 16 * eps) * largest + 1e-7 * abs(mid)
+            wrong = smooth & ~(abs(found - right) <= allowance)
+        assert not wrong.any(), f"the tangent is\n{found}\nnot\n{right}"
+
+
+def on_host(outcome):
+    """An outcome with NumPy data of the very same dtype, which `xjax.to_numpy` would widen."""
+    if not isinstance(outcome, xr.DataArray | xr.Dataset):
+        return outcome
+    dtypes = (variable.dtype for variable in variables_of(outcome).values())
+    return map_data(lambda x: x.astype(next(dtypes)), xjax.to_numpy(outcome))

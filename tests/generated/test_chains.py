@@ -1,0 +1,97 @@
+# ruff: noqa: E501
+"""Generated chains of operations, against xarray's own code on NumPy. `nox -s fuzz` runs many more."""
+
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from tests.generated import operations
+from tests.generated.chains import MODES, Chain, picker
+from tests.generated.oracle import Inputs, evaluate, is_inexact, judge, variables_of
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_a_chain_gives_numpys_answer_eagerly_and_under_each_transform(batch):
+    @seed(batch)
+    @settings(max_examples=15, derandomize=False)
+    @given(st.data())
+    def run(data):
+        chain = Chain(picker(data))
+        for mode in MODES:
+            chain.check(mode)
+
+    run()
+
+
+def first_that_runs(template, **fixed):
+    """A seeded chain of this one operation, with options for which it gives a result."""
+    for attempt in range(200):
+        chain = Chain(random.Random(attempt).choice, [template], [1], **fixed)
+        if not isinstance(chain.eager[0], Exception):
+            return chain
+    raise AssertionError(f"{template} never gives a result")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("template", operations.TEMPLATES, ids=range(len(operations.TEMPLATES)))
+def test_each_operation_is_reached_and_agrees(template):
+    chain = first_that_runs(template)
+    chain.check("eager")
+    assert chain.tally
+
+
+WITH_GAPS = {"shape": (6, 2), "dims": ("x", "y"), "labels": ("uneven", "uneven"), "kind": "gaps"}
+KEEPING_NAN = [
+    *(f"a.{name}('x', skipna=False)" for name in "sum prod mean std var min max median cumsum cumprod".split()),
+    *(f"a.rolling(x=2).{name}(skipna=False)" for name in "std var median max".split()),
+    *(f"a.coarsen(x=2).{name}(skipna=False)" for name in "std prod min".split()),
+    *(f"a.groupby(a.x > 2.7).{name}(skipna=False)" for name in "std prod max".split()),
+    *(f"a.weighted(abs(a.fillna(1))).{name}('x', skipna=False)" for name in "mean std sum".split()),
+    "a.quantile(0.3, 'x', skipna=False)",
+    "a.interp(x=[0.5, 2.7, 5])",
+    "a.differentiate('x')",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("source", KEEPING_NAN)
+def test_a_nan_result_that_is_skipped_later_spoils_no_gradient(source):
+    start = Chain(
+        random.Random(0).choice, ["a"], [1], dtypes=["float32"], seed=3, **WITH_GAPS
+    ).inputs.a
+
+    def total(values, xp):
+        return xp.nansum(evaluate(source, Inputs(start.copy(data=values), None, 0, 0)).data)
+
+    values = start.values.astype(float)
+    assert np.isnan(evaluate(source, Inputs(start, None, 0, 0))).any()
+    gradient = jax.jit(jax.grad(lambda x: total(x, jnp)))(values)
+    for cell in zip(*np.nonzero(~np.isnan(values)), strict=True):
+        step = np.zeros_like(values)
+        step[cell] = 1e-6
+        slope = (total(values + step, np) - total(values - step, np)) / 2e-6
+        assert gradient[cell] == pytest.approx(slope, rel=1e-3, abs=1e-3)
+
+
+WRONG = {
+    "value": lambda a: a.copy(data=a.data * np.float32([1, 1, 1, 1, 1, 1.001])),
+    "label": lambda a: a.assign_coords(height=a.height + 1),
+    "attr": lambda a: a.assign_attrs(units="m"),
+    "dtype": lambda a: a.astype("int32"),
+    "raw_error": lambda a: TypeError("lt does not accept this dtype"),
+}
+
+
+@pytest.mark.parametrize("fault", WRONG)
+def test_the_oracle_notices(fault):
+    fixed = {"shape": (6,), "dims": ("x",), "labels": ("uneven",), "kind": "huge_beside_tiny"}
+    chain = Chain(random.Random(0).choice, ["a.shift(x=0) * 2"], [1], dtypes=["float32"], **fixed)
+    right = evaluate(chain.steps[0].source, chain.inputs)
+    assert is_inexact(variables_of(right)[None])
+    assert judge(chain.steps[0], chain.inputs, right, is_traced=False) == "agrees"
+    with pytest.raises(AssertionError):
+        judge(chain.steps[0], chain.inputs, WRONG[fault](right), is_traced=False)
