@@ -6,9 +6,9 @@ from typing import NamedTuple
 import xarray as xr
 
 from xjax._arrays import is_numeric
+from xjax._dynamic.stand_ins import refuse_tokens
 from xjax._errors import XjaxError, suggestion
-from xjax._pytree.parts import Parts
-from xjax._pytree.tokens import refuse_tokens
+from xjax._xarray.parts import Parts
 
 Gridded = xr.DataArray | xr.Dataset
 

@@ -11,13 +11,13 @@ import pandas as pd
 import xarray as xr
 
 from xjax._arrays import canonical, is_float, to_device
+from xjax._dynamic.stand_ins import tokens_in
 from xjax._errors import XjaxError, suggestion
 from xjax._grid import bounds_and_mappings
 from xjax._kernels.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields
-from xjax._pytree.parts import assemble, disassemble, new_variable
-from xjax._pytree.tokens import tokens_in
 from xjax._transforms.names import Names, as_names
+from xjax._xarray.parts import assemble, disassemble, new_variable
 
 
 def _packed_fields(ds: xr.Dataset) -> dict[Hashable, Field]:

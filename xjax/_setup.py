@@ -4,10 +4,10 @@ import importlib
 from types import ModuleType
 from typing import Any
 
-from xjax._pytree.datatree import DATATREE
 from xjax._pytree.register import object_classes, register
-from xjax._routing.intercept import install
+from xjax._routing.patch import install
 from xjax._routing.table import ROWS
+from xjax._xarray.datatree import DATATREE
 
 
 def _export_codec(name: str) -> Any:

@@ -12,7 +12,7 @@ import xarray as xr
 from xjax._arrays import is_float, is_jax, is_numeric
 from xjax._pytree.moving import map_variables, to_jax, to_numpy, with_data
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
-from xjax._pytree.parts import Parts, carries_numbers, disassemble
+from xjax._xarray.parts import Parts, carries_numbers, disassemble
 
 __all__ = ["assert_traceable"]
 

@@ -10,9 +10,9 @@ import xarray as xr
 from xjax._arrays import is_numeric
 from xjax._errors import XjaxError, suggestion
 from xjax._pytree.compare import findings
-from xjax._pytree.datatree import DATATREE, checked_tree, nodes
 from xjax._pytree.merging import dataset_of
 from xjax._pytree.objects import is_xarray, take_objects
+from xjax._xarray.datatree import DATATREE, checked_tree, nodes
 
 __all__ = ["diff", "leaves", "map", "reduce", "weighted_sum"]
 

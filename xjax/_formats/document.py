@@ -9,12 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from xjax._arrays import canonical, is_jax, is_numeric, is_tracer, native, to_device, to_host
+from xjax._dynamic.origins import Source
 from xjax._formats.reading import Budget, expect, fault, located, named
 from xjax._formats.values import decode, encode, encode_array, is_plain
-from xjax._pytree.parts import DATA, TRACED, Parts, assemble, carries_numbers, new_variable
 from xjax._pytree.placeholder import Placeholder
-from xjax._pytree.recipes import Source
 from xjax._pytree.statics import to_variable, with_index, with_multiindex
+from xjax._xarray.parts import DATA, TRACED, Parts, assemble, carries_numbers, new_variable
 
 VERSION = 1
 _KINDS = {cls.__name__: cls for cls in (xr.Variable, xr.DataArray, xr.Dataset)}

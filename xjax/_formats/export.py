@@ -5,10 +5,10 @@ import json
 from xjax._formats.document import VERSION, check_version, parts_of, to_document
 from xjax._formats.json_format import with_arrays, with_lists
 from xjax._formats.reading import Budget, FormatError
-from xjax._pytree.datatree import Outline
 from xjax._pytree.labels import Labels, split
-from xjax._pytree.parts import disassemble
 from xjax._pytree.register import TreeLabels
+from xjax._xarray.datatree import Outline
+from xjax._xarray.parts import disassemble
 
 
 def _document(labels: Labels) -> dict[str, object]:

@@ -23,7 +23,7 @@ from xjax._formats.lists import NON_FINITE, from_lists, infer_array, narrowed, t
 from xjax._formats.reading import Budget, fault, inside, located, named
 from xjax._formats.values import is_plain
 from xjax._formats.xarray_dict import from_xarray_dict
-from xjax._pytree.parts import LABELLED, disassemble
+from xjax._xarray.parts import LABELLED, disassemble
 
 
 def orjson() -> Any:

@@ -17,7 +17,7 @@ from xjax._formats.document import (
 from xjax._formats.json_format import plain_array
 from xjax._formats.reading import Budget, dtype_name, fault, located, named, parse_dtype
 from xjax._formats.schema import object_class, protobuf
-from xjax._pytree.parts import LABELLED, disassemble
+from xjax._xarray.parts import LABELLED, disassemble
 
 _SCALAR_FIELDS = {bool: "flag", int: "integer", float: "number", str: "text"}
 _LARGEST_MESSAGE = 2**31 - 1

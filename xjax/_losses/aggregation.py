@@ -18,8 +18,8 @@ from xjax._kernels.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields, warn_of_other_coords
 from xjax._losses.weighting import Dims, Weights, added_dims, fits, warn_of_skipped, weight_fields
 from xjax._pytree.merging import dataset_of
-from xjax._pytree.parts import DATA, Parts, assemble, disassemble, new_variable
 from xjax._transforms.names import Names, as_names
+from xjax._xarray.parts import DATA, Parts, assemble, disassemble, new_variable
 
 
 class Loss(NamedTuple):

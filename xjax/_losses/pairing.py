@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_jax, is_numeric, is_tracer, to_host
+from xjax._dynamic.stand_ins import Token
 from xjax._errors import XjaxError, suggestion, warn
 from xjax._pytree.describe import brief, contrast
-from xjax._pytree.parts import DATA, Parts, disassemble
-from xjax._pytree.tokens import Token
+from xjax._xarray.parts import DATA, Parts, disassemble
 
 
 class Field(NamedTuple):

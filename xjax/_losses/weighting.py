@@ -8,7 +8,7 @@ import xarray as xr
 from xjax._arrays import is_jax
 from xjax._errors import XjaxError, suggestion, warn
 from xjax._losses.pairing import Field, fields
-from xjax._pytree.parts import DATA
+from xjax._xarray.parts import DATA
 
 Weights = xr.DataArray | Iterable[xr.DataArray]
 Dims = tuple[Hashable, ...]

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from xjax._pytree.datatree import Outline
+from xjax._dynamic.calls import Stripped, is_stripped, strip
 from xjax._pytree.describe import Difference, differences
-from xjax._pytree.dynamic import Stripped, is_stripped, strip
 from xjax._pytree.labels import leaf_key
+from xjax._xarray.datatree import Outline
 
 
 class Finding(NamedTuple):

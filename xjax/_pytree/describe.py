@@ -10,7 +10,7 @@ import xarray as xr
 
 from xjax._pytree.attrs import Attrs, thaw, thaw_value
 from xjax._pytree.labels import Hole, Labels
-from xjax._pytree.parts import DATA
+from xjax._xarray.parts import DATA
 
 _MOST_SHOWN = 6
 

@@ -14,9 +14,9 @@ from xarray.indexes import PandasMultiIndex
 from xjax._arrays import JAX_TYPES, holdable, is_lazy, is_numeric
 from xjax._pytree.attrs import freeze_all, thaw
 from xjax._pytree.loading import leaf_values
-from xjax._pytree.parts import DATA, TRACED, Parts, as_transformed, assemble, is_traced_coord
 from xjax._pytree.placeholder import Placeholder, has_rank
 from xjax._pytree.statics import Rebuilt, Snapshot, rebuild, snapshot
+from xjax._xarray.parts import DATA, TRACED, Parts, as_transformed, assemble, is_traced_coord
 
 _STATIC = object()
 _PLAIN_NAMES = frozenset({str, np.str_, type(None), type(DATA)})

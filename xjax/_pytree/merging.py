@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from xjax._errors import XjaxError
-from xjax._pytree.parts import Parts, assemble, disassemble
+from xjax._xarray.parts import Parts, assemble, disassemble
 
 
 def _agree(left: xr.Variable, right: xr.Variable) -> bool:

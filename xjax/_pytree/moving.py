@@ -19,10 +19,10 @@ from xjax._arrays import (
     to_host,
 )
 from xjax._errors import UnsupportedError
-from xjax._pytree.datatree import DATATREE
 from xjax._pytree.frozen import LARGE, freeze_array
 from xjax._pytree.objects import is_xarray, map_objects
-from xjax._pytree.parts import (
+from xjax._xarray.datatree import DATATREE
+from xjax._xarray.parts import (
     TRACED,
     Parts,
     assemble,

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from xjax._pytree.datatree import DATATREE, Outline, checked_tree, nodes
-from xjax._pytree.parts import LABELLED
+from xjax._xarray.datatree import DATATREE, Outline, checked_tree, nodes
+from xjax._xarray.parts import LABELLED
 
 _XARRAY = (*LABELLED, *DATATREE)
 

@@ -8,10 +8,10 @@ import jax
 import xarray as xr
 from jax.tree_util import DictKey
 
-from xjax._pytree.datatree import DATATREE, Outline, direct_tree, nodes
 from xjax._pytree.labels import Labels, leaf_key, split
 from xjax._pytree.new_dims import dims_change, with_dims
-from xjax._pytree.parts import disassemble
+from xjax._xarray.datatree import DATATREE, Outline, direct_tree, nodes
+from xjax._xarray.parts import disassemble
 
 TreeLabels = tuple[Outline, tuple[Labels, ...]]
 

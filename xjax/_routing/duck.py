@@ -13,9 +13,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from xjax._arrays import is_jax, is_numeric, seen_as, to_host
 from xjax._kernels.floats import cast
 from xjax._kernels.modes import numpy_rules
-from xjax._pytree.parts import LABELLED, assemble, disassemble
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype, operand
 from xjax._routing.numpy_api.operands import weak_type
+from xjax._xarray.parts import LABELLED, assemble, disassemble
 
 
 def _method(function: Any) -> Callable[..., Any]:

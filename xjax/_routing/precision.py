@@ -10,7 +10,7 @@ import xarray as xr
 from xjax._arrays import canonical, holdable, is_float, is_jax, is_tracer, to_host
 from xjax._errors import unsupported
 from xjax._kernels.locate import blurs
-from xjax._pytree.parts import disassemble
+from xjax._xarray.parts import disassemble
 
 # How many floats there must be from one label to the next: to pick one, and to interpolate.
 STEPS_TO_PICK, STEPS_TO_INTERPOLATE = 2, 100

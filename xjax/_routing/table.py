@@ -5,24 +5,23 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from xjax._routing import (
+from xjax._routing import explain, precision
+from xjax._routing.explain import labels_are_dynamic, needs_static, traced_size
+from xjax._routing.ops import (
     array_functions,
+    coords,
     gaps,
-    groups,
-    interpolation,
-    keys,
+    groupby,
+    indexing,
+    interp,
     lending,
     output,
-    precision,
-    refusals,
+    rolling,
     selection,
     statistics,
-    traced_coords,
-    windows,
 )
-from xjax._routing.intercept import Row, data_or_key, install, lacking, on_failure, own_data
-from xjax._routing.lending import lent, lent_variable
-from xjax._routing.refusals import labels_are_dynamic, needs_static, traced_size
+from xjax._routing.ops.lending import lent, lent_variable
+from xjax._routing.patch import Row, data_or_key, install, lacking, on_failure, own_data
 
 
 def _both(*methods: str) -> tuple[str, ...]:
@@ -52,8 +51,8 @@ _WEIGHTED = ("sum_of_weights", "sum_of_squares", "sum", "mean", "var", "std", "q
 
 # fmt: off
 ROLLING_ROWS = [
-    Row("rolling:DataArrayRolling._array_reduce", windows.reduce, windows.rolls_jax, _both("rolling", "cumulative")),
-    Row("rolling:DataArrayRolling._counts", windows.counts, windows.rolls_jax),
+    Row("rolling:DataArrayRolling._array_reduce", rolling.reduce, rolling.rolls_jax, _both("rolling", "cumulative")),
+    Row("rolling:DataArrayRolling._counts", rolling.counts, rolling.rolls_jax),
 ]
 
 ROWS = [
@@ -84,8 +83,8 @@ ROWS = [
     Row("Dataset.reduce", statistics.reduce_dataset, statistics.unusual_variables),
 
     # Indexing.
-    Row("Variable.__getitem__", keys.get_item, data_or_key),
-    Row("Variable.__setitem__", keys.set_item),
+    Row("Variable.__getitem__", indexing.get_item, data_or_key),
+    Row("Variable.__setitem__", indexing.set_item),
     Row("Dataset._isel_fancy", selection.isel, selection.other_operands, _both("isel")),
     Row("DataArray.__setitem__", selection.assign_to_array, selection.traced_key),
     Row("Dataset.__setitem__", selection.assign_to_dataset, selection.traced_key_or_number),
@@ -93,13 +92,13 @@ ROWS = [
     Row("Dataset.sortby", selection.sortby),
 
     # Traced coords.
-    Row("Variable.equals", traced_coords.equals, traced_coords.either_side),
-    Row("Variable.to_index_variable", traced_coords.to_index_variable, own_data),
-    Row("merge:unique_variable", traced_coords.assuming(equal=True), on_failure),
-    Row("coordinates:assert_coordinate_consistent", traced_coords.assuming(equal=True), on_failure),
-    Row("concat:_calc_concat_over", traced_coords.assuming(equal=False), on_failure),
-    Row("coordinates:create_coords_with_default_indexes", traced_coords.default_indexes, on_failure),
-    Row("merge:collect_variables_and_indexes", traced_coords.collect, on_failure),
+    Row("Variable.equals", coords.equals, coords.either_side),
+    Row("Variable.to_index_variable", coords.to_index_variable, own_data),
+    Row("merge:unique_variable", coords.assuming(equal=True), on_failure),
+    Row("coordinates:assert_coordinate_consistent", coords.assuming(equal=True), on_failure),
+    Row("concat:_calc_concat_over", coords.assuming(equal=False), on_failure),
+    Row("coordinates:create_coords_with_default_indexes", coords.default_indexes, on_failure),
+    Row("merge:collect_variables_and_indexes", coords.collect, on_failure),
 
     # Kernels, in place of SciPy, bottleneck, numbagg, flox and Python loops.
     Row("duck_array_ops:einsum", array_functions.einsum, serves=("DataArray.dot", *_both("weighted"))),
@@ -110,10 +109,10 @@ ROWS = [
     *_each(("DataArray.searchsorted", "Variable.searchsorted"), array_functions.searchsorted),
     Row("Dataset.polyfit", array_functions.polyfit),
     Row("computation:polyval", precision.polyval),
-    *_each(("DataArray.interp", "DataArray.interp_like"), lent, interpolation.has_extra_float),
-    Row("Dataset.interp", interpolation.interp_dataset, interpolation.jax_or_dynamic),
-    Row("missing:interp", interpolation.interp, serves=_both("interp")),
-    Row("missing:_localize", interpolation.keep_whole, interpolation.traced_axes),
+    *_each(("DataArray.interp", "DataArray.interp_like"), lent, interp.has_extra_float),
+    Row("Dataset.interp", interp.interp_dataset, interp.jax_or_dynamic),
+    Row("missing:interp", interp.interp, serves=_both("interp")),
+    Row("missing:_localize", interp.keep_whole, interp.traced_axes),
     Row("missing:interp_na", gaps.interpolate_na, serves=_both("interpolate_na")),
     Row("Variable.rank", statistics.rank_variable, own_data),
     Row("Dataset.rank", statistics.rank_dataset),
@@ -121,13 +120,13 @@ ROWS = [
     Row("computation:_cov_corr", statistics.covariance),
     Row("weighted:Weighted.__init__", statistics.start_weighted, serves=_both("weighted")),
     *_each(tuple(f"weighted:Weighted.{name}" for name in _WEIGHTED), statistics.weighted_reduction, statistics.weighted_operands),
-    Row("groupby:_resolve_group", groups.resolve_group),
-    Row("groupby:concat", groups.concat, groups.awaits_concat, _GROUPS, local=True),
-    Row("groupby:DataArrayGroupByBase.reduce", groups.reduce, groups.groups_jax, _GROUPS),
-    Row("groupby:DatasetGroupByBase.reduce", groups.reduce, groups.groups_jax, _GROUPS),
-    Row("groupby:GroupBy.quantile", groups.quantile, groups.groups_jax),
+    Row("groupby:_resolve_group", groupby.resolve_group),
+    Row("groupby:concat", groupby.concat, groupby.awaits_concat, _GROUPS, local=True),
+    Row("groupby:DataArrayGroupByBase.reduce", groupby.reduce, groupby.groups_jax, _GROUPS),
+    Row("groupby:DatasetGroupByBase.reduce", groupby.reduce, groupby.groups_jax, _GROUPS),
+    Row("groupby:GroupBy.quantile", groupby.quantile, groupby.groups_jax),
     *_each(_both("rolling", "cumulative"), _with_rolling_rows),
-    *_each(_both("rolling_exp"), windows.rolling_exp),
+    *_each(_both("rolling_exp"), rolling.rolling_exp),
 
     # Results that leave xarray.
     *_each((*_both("to_netcdf", "to_zarr", "to_dataframe", "to_pandas"), "DataArray.to_series", "DataArray.to_masked_array", "DataTree.to_netcdf", "DataTree.to_zarr"), output.export, output.exports_jax),
@@ -136,23 +135,23 @@ ROWS = [
     Row("formatting:inline_variable_array_repr", output.inline_repr, own_data),
 
     # Errors that name the cause and the fix.
-    *_each(_both("dropna"), refusals.dropna, on_failure),
-    *_each(_both("where"), refusals.where, on_failure),
-    *_each(_both("curvefit"), refusals.curvefit),
+    *_each(_both("dropna"), explain.dropna, on_failure),
+    *_each(_both("where"), explain.where, on_failure),
+    *_each(_both("curvefit"), explain.curvefit),
     *_each((*_both("pad"), "Variable.pad"), needs_static("the pad width"), traced_size),
     *_each(_both("rolling", "coarsen"), needs_static("the window size"), traced_size),
     *_each(_both("shift", "roll"), needs_static("the shift"), traced_size),
     *_each(_both("diff", "head", "tail", "thin", "ffill", "bfill"), needs_static("the count"), traced_size),
     *_each(_both("quantile"), needs_static("q"), traced_size),
-    *_each(_both("isel", "sel"), refusals.traced_slice, on_failure),
-    *_each(("DataArray.values", "Variable.values", "Variable.to_numpy", "DataArray.to_numpy", "DataArray.item"), refusals.values, on_failure),
-    *_each(("DataArray.__bool__", "Variable.__bool__"), refusals.truth, on_failure),
-    Row("indexes:safe_cast_to_index", refusals.index, on_failure),
+    *_each(_both("isel", "sel"), explain.traced_slice, on_failure),
+    *_each(("DataArray.values", "Variable.values", "Variable.to_numpy", "DataArray.to_numpy", "DataArray.item"), explain.values, on_failure),
+    *_each(("DataArray.__bool__", "Variable.__bool__"), explain.truth, on_failure),
+    Row("indexes:safe_cast_to_index", explain.index, on_failure),
 
     # Dynamic labels, whose values must not be read.
-    *_each(("indexes:PandasIndex.join", "indexes:PandasIndex.reindex_like"), refusals.unmixed, labels_are_dynamic),
-    Row("common:_contains_datetime_like_objects", refusals.readable, labels_are_dynamic),
-    *_each(("DataArray.isnull", "DataArray.notnull", "DataArray.fillna"), refusals.readable, labels_are_dynamic),
+    *_each(("indexes:PandasIndex.join", "indexes:PandasIndex.reindex_like"), explain.unmixed, labels_are_dynamic),
+    Row("common:_contains_datetime_like_objects", explain.readable, labels_are_dynamic),
+    *_each(("DataArray.isnull", "DataArray.notnull", "DataArray.fillna"), explain.readable, labels_are_dynamic),
     Row("formatting:format_item", output.format_item, labels_are_dynamic),
 ]
 # fmt: on

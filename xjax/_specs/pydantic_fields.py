@@ -13,7 +13,7 @@ from xjax._formats import json_format
 from xjax._formats.document import VERSION
 from xjax._formats.lists import NON_FINITE, infer_array
 from xjax._formats.reading import MOST_AXES, Budget
-from xjax._pytree.parts import LABELLED
+from xjax._xarray.parts import LABELLED
 
 
 def _from_dlpack(value: Any) -> Any:

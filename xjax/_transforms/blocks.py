@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from xjax._arrays import as_host, holdable, is_jax, native
+from xjax._dynamic.blocks import Columns
 from xjax._errors import XjaxError, suggestion
-from xjax._pytree.columns import Columns
 from xjax._pytree.describe import contrast
 from xjax._pytree.objects import Skeleton, is_xarray, take_objects
-from xjax._pytree.parts import (
+from xjax._xarray.parts import (
     Parts,
     as_transformed,
     assemble,

@@ -11,8 +11,8 @@ from xjax._arrays import is_jax, is_numeric
 from xjax._errors import suggestion
 from xjax._pytree.compare import findings
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.parts import disassemble
 from xjax._transforms.names import as_names
+from xjax._xarray.parts import disassemble
 
 _RECOMPILES_BEFORE_WARNING = 3
 

@@ -8,7 +8,7 @@ import jax
 import xarray as xr
 
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
-from xjax._pytree.parts import assemble, carries_numbers, disassemble
+from xjax._xarray.parts import assemble, carries_numbers, disassemble
 
 
 def _scalar(value: Any) -> Any:

@@ -9,11 +9,11 @@ from typing import Any, overload
 
 import jax
 
+from xjax._dynamic.calls import CallLabels, Comparisons, as_prefix, restore, strip, strip_result
+from xjax._dynamic.origins import Source
+from xjax._dynamic.stand_ins import Ledger
 from xjax._errors import XjaxError
-from xjax._pytree.dynamic import CallLabels, Comparisons, as_prefix, restore, strip, strip_result
 from xjax._pytree.loading import Reads, current_reads
-from xjax._pytree.recipes import Source
-from xjax._pytree.tokens import Ledger
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.names import Names, as_names
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xjax._dynamic.stand_ins import Token
 from xjax._errors import XjaxError
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.parts import (
+from xjax._xarray.parts import (
     Parts,
     as_transformed,
     assemble,
@@ -19,7 +20,6 @@ from xjax._pytree.parts import (
     new_variable,
     stored,
 )
-from xjax._pytree.tokens import Token
 
 
 def _has_tokens(variable: xr.Variable) -> bool:

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from xjax._arrays import to_device
 from xjax._errors import XjaxError
 from xjax._pytree.objects import is_xarray, map_objects
-from xjax._pytree.parts import assemble, disassemble
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.matching import Template
+from xjax._xarray.parts import assemble, disassemble
 
 Function = Callable[..., Any]
 

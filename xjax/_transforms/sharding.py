@@ -16,9 +16,9 @@ from xjax._arrays import canonical, checked_for_jax, is_jax, is_numeric, is_trac
 from xjax._errors import XjaxError, suggestion
 from xjax._pytree.moving import map_variables, with_data
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
-from xjax._pytree.parts import Parts, carries_numbers, stored
 from xjax._transforms.blocks import Blocks, size_along
 from xjax._transforms.names import as_names
+from xjax._xarray.parts import Parts, carries_numbers, stored
 
 T = TypeVar("T")
 Partition = Mapping[Hashable, str | tuple[str, ...] | None]

@@ -5,7 +5,7 @@ from types import ModuleType
 
 import xarray as xr
 
-from xjax._pytree.parts import EMULATION
+from xjax._xarray.parts import EMULATION
 from xjax.compat import core, jax_transforms, pytree
 
 __all__ = ["install"]

@@ -9,8 +9,8 @@ import xarray as xr
 from xjax._pytree.labels import split
 from xjax._pytree.new_dims import DimsChange, dims_change
 from xjax._pytree.objects import map_objects
-from xjax._pytree.parts import assemble, carries_numbers, disassemble
 from xjax._pytree.placeholder import Placeholder as NonArrayLeafWrapper
+from xjax._xarray.parts import assemble, carries_numbers, disassemble
 from xjax.compat.core import (
     jax_data,
     jax_vars,

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from xjax._arrays import checked_for_jax, is_jax, is_tracer, seen_as, to_host
+from xjax._dynamic.stand_ins import refuse_tokens
 from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, XjaxError, unsupported, untraceable
 from xjax._kernels.modes import numpy_rules
-from xjax._pytree.tokens import refuse_tokens
 from xjax._routing.numpy_api.adapters import ADAPTERS
 from xjax._routing.numpy_api.operands import (
     check_signs,

@@ -17,9 +17,9 @@ from xjax._arrays import (
     overflows,
     to_host,
 )
+from xjax._dynamic.stand_ins import refuse_tokens
 from xjax._errors import unsupported, untraceable
 from xjax._kernels.floats import is_half
-from xjax._pytree.tokens import refuse_tokens
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs

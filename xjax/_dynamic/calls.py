@@ -10,14 +10,14 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
+from xjax._dynamic.origins import Recipe, Source, StackedRecipe, as_variable
+from xjax._dynamic.stand_ins import Ledger, tokens_in
 from xjax._errors import XjaxError
-from xjax._pytree.datatree import DATATREE, Outline, direct_tree, nodes
 from xjax._pytree.labels import Filler, Hole, Labels, Puncher, leaf_key, split
 from xjax._pytree.objects import is_xarray
-from xjax._pytree.parts import LABELLED, disassemble
-from xjax._pytree.recipes import Recipe, Source, StackedRecipe, as_variable
 from xjax._pytree.statics import Rebuilt
-from xjax._pytree.tokens import Ledger, tokens_in
+from xjax._xarray.datatree import DATATREE, Outline, direct_tree, nodes
+from xjax._xarray.parts import LABELLED, disassemble
 
 
 class Stripped:

@@ -34,9 +34,9 @@ from xjax._routing.duck import (
     with_ducks,
     without_ducks,
 )
-from xjax._routing.intercept import any_operand, is_jax_data
 from xjax._routing.neighbours import origin
 from xjax._routing.numpy_api import jax_dtype, operand
+from xjax._routing.patch import any_operand, is_jax_data
 
 Function = Callable[..., Any]
 

@@ -10,19 +10,19 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import canonical, is_jax, is_tracer, to_device, to_host
+from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_tokens
 from xjax._errors import untraceable
 from xjax._kernels.floats import is_half, is_inexact
 from xjax._kernels.modes import numpy_rules
 from xjax._kernels.rank import rank
 from xjax._pytree.moving import map_variables, with_data
-from xjax._pytree.parts import Parts, assemble, disassemble
-from xjax._pytree.tokens import OPEN_LEDGERS, refuse_tokens
 from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
-from xjax._routing.intercept import is_jax_data, private
-from xjax._routing.lending import on_jax
 from xjax._routing.numpy_api import guarded_gradients
+from xjax._routing.ops.lending import on_jax
+from xjax._routing.ops.selection import subject
+from xjax._routing.patch import is_jax_data, private
 from xjax._routing.precision import survives_on_jax
-from xjax._routing.selection import subject
+from xjax._xarray.parts import Parts, assemble, disassemble
 
 Function = Callable[..., Any]
 

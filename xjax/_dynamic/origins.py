@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
-from xjax._pytree.parts import host_values
+from xjax._dynamic.stand_ins import Ledger, TokenIndex
 from xjax._pytree.statics import Rebuilt, with_index, with_multiindex
-from xjax._pytree.tokens import Ledger, TokenIndex
+from xjax._xarray.parts import host_values
 
 
 class Source(NamedTuple):

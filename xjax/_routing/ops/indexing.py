@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_jax, is_numeric, is_tracer, to_device, to_host
+from xjax._dynamic.stand_ins import refuse_tokens
 from xjax._errors import untraceable
 from xjax._kernels.modes import numpy_rules
-from xjax._pytree.tokens import refuse_tokens
 from xjax._routing.duck import holds, on_raw_arrays
-from xjax._routing.intercept import private
 from xjax._routing.numpy_api import operand
+from xjax._routing.patch import private
 
 
 def settled(indexer: Any) -> Any:

@@ -7,12 +7,12 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_jax, to_device
+from xjax._dynamic.stand_ins import refuse_tokens
 from xjax._kernels import calculus, fill, fit
 from xjax._kernels.locate import count_before
-from xjax._pytree.tokens import refuse_tokens
 from xjax._routing.duck import on_raw_arrays
-from xjax._routing.intercept import any_operand
 from xjax._routing.numpy_api import adapters, call_function
+from xjax._routing.patch import any_operand
 from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
 
 Function = Callable[..., Any]

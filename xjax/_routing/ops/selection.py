@@ -8,16 +8,16 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import holdable, is_jax, is_numeric, is_tracer, to_device
+from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_mixing
 from xjax._errors import untraceable
 from xjax._kernels.locate import look_up
 from xjax._kernels.modes import numpy_rules
 from xjax._pytree.moving import with_data
-from xjax._pytree.parts import Parts, assemble, disassemble, host_values
-from xjax._pytree.tokens import OPEN_LEDGERS, refuse_mixing
 from xjax._routing.duck import holds, on_raw_arrays
-from xjax._routing.intercept import any_operand, is_jax_data, private
-from xjax._routing.keys import is_traced, mask_error, settled
+from xjax._routing.ops.indexing import is_traced, mask_error, settled
+from xjax._routing.patch import any_operand, is_jax_data, private
 from xjax._routing.precision import STEPS_TO_PICK, as_labels, check_targets, survives_on_jax
+from xjax._xarray.parts import Parts, assemble, disassemble, host_values
 
 Function = Callable[..., Any]
 

@@ -7,9 +7,9 @@ from typing import Any
 import xarray as xr
 
 from xjax._arrays import is_tracer
+from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_mixing, refuse_tokens
 from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, unsupported, untraceable
-from xjax._pytree.tokens import OPEN_LEDGERS, refuse_mixing, refuse_tokens
-from xjax._routing.selection import subject
+from xjax._routing.ops.selection import subject
 
 Function = Callable[..., Any]
 

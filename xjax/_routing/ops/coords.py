@@ -9,7 +9,7 @@ import xarray as xr
 from xjax._arrays import is_tracer
 from xjax._errors import CONCRETIZATION_ERRORS, XjaxError
 from xjax._routing.duck import holds, lend, take_back
-from xjax._routing.intercept import any_operand, private
+from xjax._routing.patch import any_operand, private
 
 Function = Callable[..., Any]
 

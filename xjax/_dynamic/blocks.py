@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xjax._dynamic.origins import Recipe, Source, as_variable
+from xjax._dynamic.stand_ins import Ledger
 from xjax._pytree.frozen import freeze_array
-from xjax._pytree.recipes import Recipe, Source, as_variable
 from xjax._pytree.statics import to_variable
-from xjax._pytree.tokens import Ledger
 
 
 class Columns:

@@ -7,11 +7,11 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_jax, is_tracer, seen_as, to_host
+from xjax._dynamic.stand_ins import Token
 from xjax._pytree.moving import map_variables, with_data
 from xjax._pytree.objects import map_objects, take_objects
-from xjax._pytree.parts import LABELLED, Parts
-from xjax._pytree.tokens import Token
 from xjax._routing.duck import holds
+from xjax._xarray.parts import LABELLED, Parts
 
 Function = Callable[..., Any]
 

@@ -10,16 +10,16 @@ import xarray as xr
 from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, is_tracer, to_device
+from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_tokens
 from xjax._errors import ON_THE_HOST, suggestion, unsupported
 from xjax._kernels.floats import blend, float_dtype, widened
 from xjax._kernels.locate import bracket
-from xjax._pytree.parts import assemble, disassemble
-from xjax._pytree.tokens import OPEN_LEDGERS, refuse_tokens
 from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
-from xjax._routing.intercept import any_operand, private
-from xjax._routing.keys import is_traced, settled
+from xjax._routing.ops.indexing import is_traced, settled
+from xjax._routing.ops.selection import ready_for
+from xjax._routing.patch import any_operand, private
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, STEPS_TO_PICK, check_targets
-from xjax._routing.selection import ready_for
+from xjax._xarray.parts import assemble, disassemble
 
 Function = Callable[..., Any]
 Axes = Mapping[Hashable, tuple[xr.Variable, xr.Variable]]

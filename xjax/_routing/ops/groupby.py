@@ -19,10 +19,10 @@ from xjax._errors import untraceable
 from xjax._kernels import segments
 from xjax._kernels.modes import numpy_rules
 from xjax._pytree.moving import map_variables, with_data
-from xjax._pytree.parts import DATA, Parts, assemble, disassemble
 from xjax._routing.duck import holds
 from xjax._routing.neighbours import origin
-from xjax._routing.selection import subject
+from xjax._routing.ops.selection import subject
+from xjax._xarray.parts import DATA, Parts, assemble, disassemble
 
 Function = Callable[..., Any]
 

@@ -1,0 +1,1 @@
+"""Labels that change between calls, or between slices, while one trace serves them all."""
