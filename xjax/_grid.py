@@ -6,7 +6,7 @@ from typing import NamedTuple
 import xarray as xr
 
 from xjax._arrays import is_numeric
-from xjax._dynamic.stand_ins import refuse_tokens
+from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._errors import XjaxError, suggestion
 from xjax._xarray.parts import Parts
 
@@ -93,7 +93,7 @@ def _coord(obj: Gridded, name: Hashable, quantity: Quantity) -> xr.DataArray:
             + suggestion(name, obj.coords)
         )
     coord: xr.DataArray = obj.coords[name]
-    refuse_tokens(coord)
+    refuse_stand_ins(coord)
     if coord.ndim > 1 or not is_numeric(coord.dtype):
         raise XjaxError(
             f"The {quantity.title} coord {name!r} must be numeric and 1-D, but it is {coord.dtype} "

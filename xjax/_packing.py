@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from xjax._arrays import canonical, is_float, to_device
-from xjax._dynamic.stand_ins import tokens_in
+from xjax._dynamic.stand_ins import stand_ins_in
 from xjax._errors import XjaxError, suggestion
 from xjax._grid import bounds_and_mappings
 from xjax._kernels.modes import numpy_rules
@@ -56,7 +56,7 @@ def _in_order_of(like: xr.Dataset, ds: xr.Dataset, keep: tuple[Hashable, ...]) -
 
 
 def _have_same_labels(left: pd.Index | None, right: pd.Index | None) -> bool:
-    if left is None or right is None or any(True for _ in tokens_in([left, right])):
+    if left is None or right is None or any(True for _ in stand_ins_in([left, right])):
         return False
     return len(left) == len(right) and left.is_unique and bool(left.isin(right).all())
 

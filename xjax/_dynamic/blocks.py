@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xjax._dynamic.origins import Recipe, Source, as_variable
-from xjax._dynamic.stand_ins import Ledger
+from xjax._dynamic.origins import Origins, Source, as_variable
+from xjax._dynamic.stand_ins import LabelTrace
 from xjax._pytree.frozen import freeze_array
 from xjax._pytree.statics import to_variable
 
 
-class Columns:
+class BlockLabels:
     """Cuts static variables into blocks. A token stands for one position in every block.
 
     `counts` gives the number of blocks along each dim that is cut. With `squeeze`, each block
@@ -23,7 +23,7 @@ class Columns:
         self, counts: Mapping[Hashable, int], explain: Callable[[Hashable], str], *, squeeze: bool
     ) -> None:
         self.counts, self.squeeze = counts, squeeze
-        self.ledger = Ledger(explain, ordered=False)
+        self.ledger = LabelTrace(explain, ordered=False)
         self._sources: list[Source] = []
         # For each source, its flat positions, with an axis for each cut dim and one for the rest.
         self._tables: list[np.ndarray] = []
@@ -59,7 +59,7 @@ class Columns:
 
         There is none if the labels differ along a cut dim that the variable has lost.
         """
-        recipe = Recipe.of(variable.values, self.ledger)
+        recipe = Origins.of(variable.values, self.ledger)
         blocks = np.broadcast_shapes(*(self._tables[slot].shape[:-1] for slot in recipe.used))
         positions = np.zeros(blocks + variable.shape, int)
         for slot in recipe.used:
@@ -83,6 +83,6 @@ class Columns:
             return array
 
         dims = (*self.counts, *variable.dims) if self.squeeze else variable.dims
-        whole = Recipe(*map(joined, (recipe.slots, positions, recipe.fixed)))
+        whole = Origins(*map(joined, (recipe.slots, positions, recipe.fixed)))
         rebuilt = whole.variable(name, dims, self._sources, indexed and len(dims) == 1)
         return to_variable(rebuilt, dims, variable.attrs), rebuilt.xindex

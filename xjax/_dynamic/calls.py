@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
-from xjax._dynamic.origins import Recipe, Source, StackedRecipe, as_variable
-from xjax._dynamic.stand_ins import Ledger, tokens_in
+from xjax._dynamic.origins import Origins, Source, StackedOrigins, as_variable
+from xjax._dynamic.stand_ins import LabelTrace, stand_ins_in
 from xjax._errors import XjaxError
-from xjax._pytree.labels import Filler, Hole, Labels, Puncher, leaf_key, split
+from xjax._pytree.labels import Defer, Deferred, Labels, Supply, leaf_key, split
 from xjax._pytree.objects import is_xarray
 from xjax._pytree.statics import Rebuilt
 from xjax._xarray.datatree import DATATREE, Outline, direct_tree, nodes
@@ -37,24 +37,24 @@ def _keyed(stripped: Stripped) -> tuple[list[tuple[Any, Any]], Any]:
 jax.tree_util.register_pytree_with_keys(Stripped, _keyed, Stripped, lambda s: (s.leaves, s.labels))
 
 
-def _strip_one(punch: Puncher | None, obj: Any) -> Any:
+def _strip_one(defer: Defer | None, obj: Any) -> Any:
     if isinstance(obj, LABELLED):
-        leaves, labels = split(disassemble(obj), punch)
+        leaves, labels = split(disassemble(obj), defer)
         return Stripped(labels, leaves)
     if isinstance(obj, DATATREE):
         outline, datasets = nodes(obj, inherit=False)
-        return Stripped(outline, [_strip_one(punch, dataset) for dataset in datasets])
+        return Stripped(outline, [_strip_one(defer, dataset) for dataset in datasets])
     return obj
 
 
-def strip(tree: Any, punch: Puncher | None) -> Any:
+def strip(tree: Any, defer: Defer | None) -> Any:
     """`tree` with each xarray object stripped. A tree that has none is returned as it is."""
     if is_xarray(tree):
-        return _strip_one(punch, tree)
+        return _strip_one(defer, tree)
     items, treedef = jax.tree.flatten(tree, is_leaf=is_xarray)
     if not any(map(is_xarray, items)):
         return tree
-    return jax.tree.unflatten(treedef, [_strip_one(punch, item) for item in items])
+    return jax.tree.unflatten(treedef, [_strip_one(defer, item) for item in items])
 
 
 def is_stripped(value: Any) -> bool:
@@ -62,7 +62,7 @@ def is_stripped(value: Any) -> bool:
     return type(value) is Stripped
 
 
-def restore(tree: Any, fill: Filler) -> Any:
+def restore(tree: Any, fill: Supply) -> Any:
     """`tree` with each stripped object made whole."""
     if type(tree) is Stripped:
         if isinstance(tree.labels, Outline):
@@ -105,9 +105,11 @@ class CallLabels:
     def __init__(self, dynamic: Set[Hashable]) -> None:
         self.dynamic = dynamic
         self.sources: list[Source] = []
-        self.layout: list[Hole] = []
+        self.layout: list[Deferred] = []
 
-    def take(self, name: Hashable, variable: xr.Variable, index: xr.Index | None) -> Hole | None:
+    def take(
+        self, name: Hashable, variable: xr.Variable, index: xr.Index | None
+    ) -> Deferred | None:
         """Set a static variable's values aside if they are dynamic."""
         if name not in self.dynamic and self.dynamic.isdisjoint(variable._dims):
             return None
@@ -118,12 +120,12 @@ class CallLabels:
         # NaN and NaT are unequal to themselves, which a token cannot show. They stay static.
         if not labels.size or (labels.hasnans if index is not None else pd.isna(labels).any()):
             return None
-        hole = Hole((labels.shape, len(self.sources), source.dtype, index is not None))
+        hole = Deferred((labels.shape, len(self.sources), source.dtype, index is not None))
         self.sources.append(source)
         self.layout.append(hole)
         return hole
 
-    def tokens(self, ledger: Ledger) -> Filler:
+    def tokens(self, ledger: LabelTrace) -> Supply:
         """Fills the holes of the arguments with tokens."""
         issued: dict[int, np.ndarray] = {}
         for slot, source in enumerate(self.sources):
@@ -131,35 +133,37 @@ class CallLabels:
             lookup = pd.Index(source.flat()).__getitem__
             issued[slot] = ledger.issue(None, source.labels.shape, lookup)
 
-        def fill(name: Hashable, dims: tuple[Hashable, ...], hole: Hole) -> Rebuilt:
+        def fill(name: Hashable, dims: tuple[Hashable, ...], hole: Deferred) -> Rebuilt:
             _, slot, _, indexed = hole
             ledger.names[slot] = name
             return as_variable(name, dims, issued[slot], indexed)
 
         return fill
 
-    def labels(self, name: Hashable, dims: tuple[Hashable, ...], hole: Hole) -> Rebuilt:
+    def labels(self, name: Hashable, dims: tuple[Hashable, ...], hole: Deferred) -> Rebuilt:
         """Fills the holes of the results with this call's labels."""
         _, recipe, indexed = hole
         rebuilt: Rebuilt = recipe.variable(name, dims, self.sources, indexed)
         return rebuilt
 
 
-def recipe_for(ledger: Ledger, name: Hashable, variable: xr.Variable, index: Any) -> Hole | None:
+def recipe_for(
+    ledger: LabelTrace, name: Hashable, variable: xr.Variable, index: Any
+) -> Deferred | None:
     """Note where the labels of a result come from, if they are tokens."""
     if not variable.size and variable.dtype == object and name in ledger.names:
         # With no token left to say where they came from, the name gives the dtype.
-        recipe = Recipe.of(variable.values, ledger)
+        recipe = Origins.of(variable.values, ledger)
         recipe.used = [ledger.names.index(name)]
-        return Hole((variable.shape, recipe, index is not None))
+        return Deferred((variable.shape, recipe, index is not None))
     if not ledger.owns(variable):
         return None
     if isinstance(index, PandasMultiIndex):
-        return Hole((variable.shape, StackedRecipe(variable, index, ledger), True))
-    return Hole((variable.shape, Recipe.of(variable.values, ledger), index is not None))
+        return Deferred((variable.shape, StackedOrigins(variable, index, ledger), True))
+    return Deferred((variable.shape, Origins.of(variable.values, ledger), index is not None))
 
 
-def strip_result(tree: Any, ledger: Ledger) -> Any:
+def strip_result(tree: Any, ledger: LabelTrace) -> Any:
     """A traced result with recipes in place of its tokens."""
     for item in jax.tree.leaves(tree, is_leaf=is_xarray):
         held = [item]
@@ -168,7 +172,7 @@ def strip_result(tree: Any, ledger: Ledger) -> Any:
             every = [parts.attrs, *(variable._attrs for variable in parts.variables.values())]
             held = [parts.name, *(value for attrs in every if attrs for value in attrs.values())]
         if not isinstance(item, DATATREE) and any(
-            type(t) is ledger.token_type for t in tokens_in(held)
+            type(t) is ledger.stand_in_type for t in stand_ins_in(held)
         ):
             raise XjaxError(
                 "A dynamic label can leave xjax.jit only as a coord or a variable, not bare or in "
@@ -177,7 +181,7 @@ def strip_result(tree: Any, ledger: Ledger) -> Any:
     return strip(tree, functools.partial(recipe_for, ledger))
 
 
-class Comparisons:
+class Questions:
     """The comparisons of labels that traces have depended on."""
 
     def __init__(self) -> None:
@@ -185,7 +189,7 @@ class Comparisons:
         self._hashed: set[int] = set()
         self._checks: list[tuple[Any, ...]] = []
 
-    def learn(self, ledger: Ledger) -> bool:
+    def learn(self, ledger: LabelTrace) -> bool:
         """Add what one more trace has asked, and say whether any of it is new."""
         is_new = not ledger.hashed <= self._hashed
         self._hashed |= ledger.hashed

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
-from xjax._dynamic.stand_ins import Ledger, TokenIndex
+from xjax._dynamic.stand_ins import LabelTrace, StandInIndex
 from xjax._pytree.statics import Rebuilt, with_index, with_multiindex
 from xjax._xarray.parts import host_values
 
@@ -46,11 +46,11 @@ class Source(NamedTuple):
 def as_variable(name: Hashable, dims: tuple[Hashable, ...], tokens: Any, indexed: bool) -> Rebuilt:
     """A static variable that holds `tokens`."""
     if indexed:
-        return with_index(name, dims[0], TokenIndex.of(tokens, name), tokens.dtype)
+        return with_index(name, dims[0], StandInIndex.of(tokens, name), tokens.dtype)
     return Rebuilt(xr.Variable, tokens, None)
 
 
-class Recipe:
+class Origins:
     """Where each label of an array comes from: a position in a source, or a fixed value."""
 
     def __init__(self, slots: np.ndarray, positions: np.ndarray, fixed: np.ndarray) -> None:
@@ -61,12 +61,12 @@ class Recipe:
         self.in_order = np.array_equal(positions.ravel(), np.arange(positions.size))
 
     @classmethod
-    def of(cls, labels: Any, ledger: Ledger) -> "Recipe":
+    def of(cls, labels: Any, ledger: LabelTrace) -> "Origins":
         """The recipe for an array that holds tokens of `ledger`."""
         fixed = np.array(labels, object)
         slots, positions = np.full(fixed.shape, -1), np.zeros(fixed.shape, int)
         for i, item in enumerate(fixed.ravel().tolist()):
-            if type(item) is ledger.token_type:
+            if type(item) is ledger.stand_in_type:
                 slots.flat[i], positions.flat[i], fixed.flat[i] = item.slot, item.position, None
         return cls(slots, positions, fixed)
 
@@ -121,14 +121,14 @@ class Recipe:
         return Rebuilt(xr.Variable, self.array(sources), None)
 
 
-class StackedRecipe:
+class StackedOrigins:
     """A recipe for one of the coords of a MultiIndex that has tokens in some levels."""
 
-    def __init__(self, variable: xr.Variable, index: PandasMultiIndex, ledger: Ledger) -> None:
+    def __init__(self, variable: xr.Variable, index: PandasMultiIndex, ledger: LabelTrace) -> None:
         self.labels, self.level = index.index, getattr(variable._data, "level", None)
         self.dtypes = dict(index.level_coords_dtype)
         self.columns = {name: self.labels.get_level_values(name) for name in self.labels.names}
-        recipes = {name: Recipe.of(column, ledger) for name, column in self.columns.items()}
+        recipes = {name: Origins.of(column, ledger) for name, column in self.columns.items()}
         self.recipes = {name: recipe for name, recipe in recipes.items() if recipe.used}
 
     def variable(

@@ -15,14 +15,14 @@ import pandas as pd
 from xjax._errors import XjaxError
 
 # The ledgers in use. While there are none, no array holds tokens.
-OPEN_LEDGERS: list["Ledger"] = []
+OPEN_LEDGERS: list["LabelTrace"] = []
 
 
-class Token:
+class StandIn:
     """The label at one position of one array. Each ledger has its own subclass."""
 
     __slots__ = ("position", "slot")
-    ledger: ClassVar["Ledger"]
+    ledger: ClassVar["LabelTrace"]
 
     def __init__(self, slot: int, position: int) -> None:
         self.slot, self.position = slot, position
@@ -60,7 +60,7 @@ class Token:
     def __repr__(self) -> str:
         return f"<{self.ledger.names[self.slot]} {self.position}>"
 
-    def __deepcopy__(self, memo: Any) -> "Token":
+    def __deepcopy__(self, memo: Any) -> "StandIn":
         return self
 
     @property
@@ -81,7 +81,7 @@ class Token:
 class _Key:
     """A token inside a treedef, where one from another trace is merely unequal."""
 
-    def __init__(self, token: Token) -> None:
+    def __init__(self, token: StandIn) -> None:
         self.token = token
 
     def __eq__(self, other: object) -> bool:
@@ -96,12 +96,14 @@ class _Key:
         return hash(type(self.token))
 
 
-class Ledger:
+class LabelTrace:
     """Issues tokens, and records what is asked of them. Use it as a context manager."""
 
     def __init__(self, explain: Callable[[Hashable], str], *, ordered: bool) -> None:
         self.explain, self.ordered = explain, ordered
-        self.token_type: type[Token] = type("Token", (Token,), {"__slots__": (), "ledger": self})
+        self.stand_in_type: type[StandIn] = type(
+            "StandIn", (StandIn,), {"__slots__": (), "ledger": self}
+        )
         self.names: list[Hashable] = []
         self.lookups: list[Callable[[int], Any]] = []
         # (relation, left slot, right slot) -> the pairs of positions that were compared
@@ -109,7 +111,7 @@ class Ledger:
         self.hashed: set[int] = set()
         self.refusal: Exception | None = None
 
-    def __enter__(self) -> "Ledger":
+    def __enter__(self) -> "LabelTrace":
         OPEN_LEDGERS.append(self)
         return self
 
@@ -124,20 +126,20 @@ class Ledger:
         slot, size = len(self.names), int(np.prod(shape))
         self.names.append(name)
         self.lookups.append(lookup)
-        tokens = (self.token_type(slot, position) for position in range(size))
+        tokens = (self.stand_in_type(slot, position) for position in range(size))
         return np.fromiter(tokens, object, size).reshape(shape)
 
-    def value(self, token: Token) -> Any:
+    def value(self, token: StandIn) -> Any:
         """The label that `token` stands for in the call being traced."""
         return self.lookups[token.slot](token.position)
 
     def owns(self, variable: Any) -> bool:
         """Whether a Variable holds any of this ledger's tokens."""
         index = getattr(variable._data, "array", None)
-        found = tokens_in(index if isinstance(index, pd.MultiIndex) else variable)
-        return any(type(token) is self.token_type for token in found)
+        found = stand_ins_in(index if isinstance(index, pd.MultiIndex) else variable)
+        return any(type(token) is self.stand_in_type for token in found)
 
-    def compare(self, relation: Callable[[Any, Any], Any], left: Token, right: Token) -> bool:
+    def compare(self, relation: Callable[[Any, Any], Any], left: StandIn, right: StandIn) -> bool:
         """Compare two labels, and record that the trace depends on the outcome."""
         if (left.slot, left.position) == (right.slot, right.position):
             return bool(relation(0, 0))
@@ -148,26 +150,26 @@ class Ledger:
         return bool(relation(self.value(left), self.value(right)))
 
 
-def tokens_in(values: Any) -> Iterator[Token]:
+def stand_ins_in(values: Any) -> Iterator[StandIn]:
     """The tokens in a label, a slice of labels, or an array or index of them."""
     if not OPEN_LEDGERS:
         return
-    if isinstance(values, Token):
+    if isinstance(values, StandIn):
         yield values
     elif isinstance(values, pd.MultiIndex):
-        yield from tokens_in(list(values.levels))
+        yield from stand_ins_in(list(values.levels))
     elif isinstance(values, slice):
-        yield from tokens_in([values.start, values.stop])
+        yield from stand_ins_in([values.start, values.stop])
     elif isinstance(values, list | tuple):
         for item in values:
-            yield from tokens_in(item)
+            yield from stand_ins_in(item)
     elif getattr(values, "dtype", None) == np.dtype(object):
-        yield from tokens_in(np.asarray(values).ravel().tolist())
+        yield from stand_ins_in(np.asarray(values).ravel().tolist())
 
 
-def refuse_tokens(values: Any) -> None:
+def refuse_stand_ins(values: Any) -> None:
     """Raise if `values` holds tokens."""
-    for token in tokens_in(values):
+    for token in stand_ins_in(values):
         token.refuse()
 
 
@@ -176,9 +178,9 @@ def refuse_mixing(left: Any, right: Any) -> None:
 
     A hash table would find no match and ask the tokens nothing.
     """
-    found = [next(tokens_in(side), None) for side in (left, right)]
+    found = [next(stand_ins_in(side), None) for side in (left, right)]
     if type(found[0]) is not type(found[1]) and all(np.size(side) for side in (left, right)):
-        refuse_tokens(found)
+        refuse_stand_ins(found)
 
 
 def _checked(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -189,7 +191,7 @@ def _checked(method: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-class TokenIndex(pd.Index):
+class StandInIndex(pd.Index):
     """A pandas index of tokens, for code that reaches past xarray to `obj.indexes`."""
 
     get_loc = _checked(pd.Index.get_loc)
@@ -198,6 +200,6 @@ class TokenIndex(pd.Index):
     __contains__ = _checked(pd.Index.__contains__)
 
     @classmethod
-    def of(cls, tokens: np.ndarray, name: Hashable) -> "TokenIndex":
+    def of(cls, tokens: np.ndarray, name: Hashable) -> "StandInIndex":
         """The index of a 1-D array of tokens."""
         return cls._simple_new(tokens, name)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_jax, is_numeric, is_tracer, to_host
-from xjax._dynamic.stand_ins import Token
+from xjax._dynamic.stand_ins import StandIn
 from xjax._errors import XjaxError, suggestion, warn
 from xjax._pytree.describe import brief, contrast
 from xjax._xarray.parts import DATA, Parts, disassemble
@@ -99,7 +99,7 @@ def _known_to_differ(left: np.ndarray, right: np.ndarray) -> bool:
     kinds = {type(item) for x in (left, right) if x.dtype == object for item in x.flat}
     # Dynamic labels can be compared only with each other.
     is_mixed = len(kinds) > 1 or left.dtype != right.dtype
-    if is_mixed and any(issubclass(kind, Token) for kind in kinds):
+    if is_mixed and any(issubclass(kind, StandIn) for kind in kinds):
         return False
     return not xr.DataArray(left).equals(xr.DataArray(right))
 

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from xjax._pytree.attrs import Attrs, thaw, thaw_value
-from xjax._pytree.labels import Hole, Labels
+from xjax._pytree.labels import Deferred, Labels
 from xjax._xarray.parts import DATA
 
 _MOST_SHOWN = 6
@@ -43,7 +43,7 @@ def _listed(items: list[str]) -> str:
 
 
 def _values(static: Any) -> str:
-    return "<dynamic>" if isinstance(static, Hole) else brief(static[1].value)
+    return "<dynamic>" if isinstance(static, Deferred) else brief(static[1].value)
 
 
 def summary(labels: Labels) -> str:
@@ -62,7 +62,7 @@ def summary(labels: Labels) -> str:
     for key in sorted(variables, key=repr):
         _, dims, own, static = variables[key]
         checksum = zlib.crc32(repr((key, dims, thaw(own))).encode(), checksum)
-        if static is not None and not isinstance(static, Hole):
+        if static is not None and not isinstance(static, Deferred):
             raw = static[1].key[-1]
             checksum = zlib.crc32(raw if type(raw) is bytes else _values(static).encode(), checksum)
     return "; ".join(filter(None, [_listed(data), _listed(coords), f"#{checksum:08x}"]))
@@ -100,7 +100,7 @@ def _variable_differences(key: Hashable, what: str, left: Any, right: Any) -> It
         return
     if static is None or other is None:
         yield Difference(f"{what} is traced in one and static in the other")
-    elif isinstance(static, Hole) or isinstance(other, Hole):
+    elif isinstance(static, Deferred) or isinstance(other, Deferred):
         yield Difference(f"the dynamic labels of {what} differ in kind, size or dtype")
     elif static[1] == other[1] or static[0] is not other[0]:
         yield Difference(f"{what} differs in its index or dtype")

@@ -22,15 +22,15 @@ _STATIC = object()
 _PLAIN_NAMES = frozenset({str, np.str_, type(None), type(DATA)})
 
 
-class Hole(tuple[Any, ...]):
+class Deferred(tuple[Any, ...]):
     """Stands for a static variable whose values are given on each `Labels.build`.
 
     Its first item is the variable's shape.
     """
 
 
-Puncher = Callable[[Hashable, xr.Variable, xr.Index | None], Hole | None]
-Filler = Callable[[Hashable, tuple[Hashable, ...], Hole], Rebuilt]
+Defer = Callable[[Hashable, xr.Variable, xr.Index | None], Deferred | None]
+Supply = Callable[[Hashable, tuple[Hashable, ...], Deferred], Rebuilt]
 
 
 class Labels:
@@ -93,7 +93,7 @@ class Labels:
     def build(
         self,
         leaves: Sequence[Any],
-        fill: Filler | None = None,
+        fill: Supply | None = None,
         inherited: Mapping[Hashable, int] | None = None,
     ) -> Any:
         """A new object with these labels and `leaves`. `inherited` gives more sizes to fit."""
@@ -142,14 +142,14 @@ class _Plan:
         self.traced_coords = [name for name in labels.leaf_names if name in coord_names]
         self.dim_order = list(dict.fromkeys(chain(labels.dim_order, *all_dims)))
         self.rows: list[tuple[Any, ...]] = []
-        self.holes: list[tuple[int, Hole]] = []
+        self.holes: list[tuple[int, Deferred]] = []
         self.static_data: list[Any] = []
         self.indexes: dict[Hashable, xr.Index] = {}
         self.sizes: dict[Hashable, int] = {}
         for name, dims, attrs in zip(names, all_dims, all_attrs, strict=False):
             cls: type = xr.Variable
             record = statics.get(name)
-            if isinstance(record, Hole):
+            if isinstance(record, Deferred):
                 self.holes.append((len(self.rows), record))
                 self.sizes.update(zip(dims, record[0], strict=True))
             elif record is not None:
@@ -239,8 +239,8 @@ def _leaf_order(names: tuple, static_names: tuple, coord_names: frozenset) -> tu
         return tuple(sorted(leaves, key=lambda name: (name in coord_names, repr(name))))
 
 
-def split(parts: Parts, punch: Puncher | None = None) -> tuple[list[Any], Labels]:
-    """The leaves and labels of an object. `punch` may put holes in place of static variables."""
+def split(parts: Parts, defer: Defer | None = None) -> tuple[list[Any], Labels]:
+    """The leaves and labels of an object. `defer` may put holes in place of static variables."""
     kind, own_name, own_attrs, variables, coord_names, indexes, dim_order = as_transformed(parts)
     data = {name: variable._data for name, variable in variables.items()}
     statics: dict[Hashable, Snapshot] = {}
@@ -254,7 +254,7 @@ def split(parts: Parts, punch: Puncher | None = None) -> tuple[list[Any], Labels
             data[name] = _host_leaf(variable)
             if data[name] is not _STATIC:
                 continue
-        statics[name] = (punch and punch(name, variable, index)) or snapshot(variable, index)
+        statics[name] = (defer and defer(name, variable, index)) or snapshot(variable, index)
 
     names, coord_names = tuple(variables), frozenset(coord_names)
     leaf_names = _leaf_order(names, tuple(statics), coord_names)

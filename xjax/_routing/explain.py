@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from xjax._arrays import is_tracer
-from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_mixing, refuse_tokens
+from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_mixing, refuse_stand_ins
 from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, unsupported, untraceable
 from xjax._routing.ops.selection import subject
 
@@ -147,7 +147,9 @@ def labels_are_dynamic(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return bool(OPEN_LEDGERS)
 
 
-def unmixed(original: Function, index: Any, other: Any, *args: Any, **options: Any) -> Any:
+def refuse_fixed_labels(
+    original: Function, index: Any, other: Any, *args: Any, **options: Any
+) -> Any:
     """Refuse to align dynamic labels with fixed ones."""
     refuse_mixing(index.index, other.index)
     return original(index, other, *args, **options)
@@ -155,5 +157,5 @@ def unmixed(original: Function, index: Any, other: Any, *args: Any, **options: A
 
 def readable(original: Function, array: Any, *args: Any, **options: Any) -> Any:
     """Refuse to ask whether dynamic labels are dates or missing, which their dtype would hide."""
-    refuse_tokens(array)
+    refuse_stand_ins(array)
     return original(array, *args, **options)

@@ -78,7 +78,7 @@ class Row(NamedTuple):
     handler: Handler
     when: Condition = any_operand
     # The public methods that must refuse JAX data if some xarray lacks the target.
-    serves: tuple[str, ...] = ()
+    needed_by: tuple[str, ...] = ()
     # Whether to leave alone the other modules that have imported the function by name.
     local: bool = False
 
@@ -181,7 +181,7 @@ def install(rows: Iterable[Row]) -> list[Row]:
         found = _locate(row.target)
         if found is None:
             missing.append(row)
-            install(Row(method, _refusing(method, row.target)) for method in row.serves)
+            install(Row(method, _refusing(method, row.target)) for method in row.needed_by)
         else:
             _replace(*found, row)
     return missing

@@ -35,7 +35,7 @@ def _each(targets: tuple[str, ...], *args: Any) -> Iterator[Row]:
 def _with_rolling_rows(original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     # xarray's rolling module imports numba if it is there, so it is left until it is needed.
     for row in _install_rolling_rows():
-        if row.serves:
+        if row.needed_by:
             raise lacking(original.__name__, row.target)
     return original(*args, **options)
 
@@ -60,9 +60,9 @@ ROWS = [
     Row("Variable._binary_op", lending.binary_op, lending.either_operand, _ARITHMETIC),
     Row("Variable._inplace_binary_op", lending.inplace_op, lending.either_operand, _both("__iadd__", "__isub__", "__imul__", "__itruediv__")),
     Row("Variable._unary_op", lending.unary_op, own_data),
-    Row("DataArray._unary_op", lending.unary_op, serves=_both("round", "argsort")),
+    Row("DataArray._unary_op", lending.unary_op, needed_by=_both("round", "argsort")),
     Row("Dataset._binary_op", lending.as_ufunc, lending.raw_array_on_left),
-    *_each((*_both("__pow__"), "Variable.__pow__", "DataTree.__pow__"), lending.not_implemented, lending.defers),
+    *_each((*_both("__pow__"), "Variable.__pow__", "DataTree.__pow__"), lending.not_implemented, lending.exponent_is_marker),
     Row("Variable.reduce", lending.reduce, own_data, _both("reduce")),
     Row("Variable.coarsen", lending.coarsen, own_data, _both("coarsen")),
     Row("Variable.concat", lending.concat, lambda args, options: True),
@@ -70,17 +70,17 @@ ROWS = [
     Row("Variable.roll", lent, own_data, _both("roll")),
     Row("Variable.quantile", lent, own_data, _both("quantile")),
     Row("Variable._unravel_argminmax", lent, own_data, _both("argmin", "argmax")),
-    Row("Variable.shift", lent_variable, serves=_both("shift")),
-    Row("Variable.pad", lent_variable, serves=_both("pad")),
-    Row("Variable.rolling_window", lent_variable, serves=_both("rolling")),
-    Row("Variable._getitem_with_mask", lent_variable, serves=_both("reindex", "reindex_like")),
+    Row("Variable.shift", lent_variable, needed_by=_both("shift")),
+    Row("Variable.pad", lent_variable, needed_by=_both("pad")),
+    Row("Variable.rolling_window", lent_variable, needed_by=_both("rolling")),
+    Row("Variable._getitem_with_mask", lent_variable, needed_by=_both("reindex", "reindex_like")),
     Row("variable:_as_shared_dtype", lent),
     Row("common:_full_like_variable", lending.full_like),
     Row("apply_ufunc:apply_variable_ufunc", lending.apply_ufunc, lending.ufunc_operands, _both("__array_ufunc__", "where", "fillna", "astype")),
     Row("Dataset.to_dataarray", lent),
-    Row("Dataset._integrate_one", lent, serves=_both("integrate", "cumulative_integrate")),
-    Row("Dataset.quantile", lent, statistics.unusual_variables),
-    Row("Dataset.reduce", statistics.reduce_dataset, statistics.unusual_variables),
+    Row("Dataset._integrate_one", lent, needed_by=_both("integrate", "cumulative_integrate")),
+    Row("Dataset.quantile", lent, statistics.may_hide_numbers),
+    Row("Dataset.reduce", statistics.reduce_dataset, statistics.may_hide_numbers),
 
     # Indexing.
     Row("Variable.__getitem__", indexing.get_item, data_or_key),
@@ -101,24 +101,24 @@ ROWS = [
     Row("merge:collect_variables_and_indexes", coords.collect, on_failure),
 
     # Kernels, in place of SciPy, bottleneck, numbagg, flox and Python loops.
-    Row("duck_array_ops:einsum", array_functions.einsum, serves=("DataArray.dot", *_both("weighted"))),
-    Row("duck_array_ops:push", array_functions.push, serves=_both("ffill", "bfill")),
-    Row("duck_array_ops:gradient", array_functions.gradient, serves=_both("differentiate"), local=True),
-    Row("duck_array_ops:least_squares", array_functions.least_squares, serves=_both("polyfit")),
+    Row("duck_array_ops:einsum", array_functions.einsum, needed_by=("DataArray.dot", *_both("weighted"))),
+    Row("duck_array_ops:push", array_functions.push, needed_by=_both("ffill", "bfill")),
+    Row("duck_array_ops:gradient", array_functions.gradient, needed_by=_both("differentiate"), local=True),
+    Row("duck_array_ops:least_squares", array_functions.least_squares, needed_by=_both("polyfit")),
     *_each(("DataArray.clip", "Variable.clip"), array_functions.clip, array_functions.for_numpy),
     *_each(("DataArray.searchsorted", "Variable.searchsorted"), array_functions.searchsorted),
     Row("Dataset.polyfit", array_functions.polyfit),
     Row("computation:polyval", precision.polyval),
     *_each(("DataArray.interp", "DataArray.interp_like"), lent, interp.has_extra_float),
     Row("Dataset.interp", interp.interp_dataset, interp.jax_or_dynamic),
-    Row("missing:interp", interp.interp, serves=_both("interp")),
+    Row("missing:interp", interp.interp, needed_by=_both("interp")),
     Row("missing:_localize", interp.keep_whole, interp.traced_axes),
-    Row("missing:interp_na", gaps.interpolate_na, serves=_both("interpolate_na")),
+    Row("missing:interp_na", gaps.interpolate_na, needed_by=_both("interpolate_na")),
     Row("Variable.rank", statistics.rank_variable, own_data),
     Row("Dataset.rank", statistics.rank_dataset),
-    Row("computation:_calc_idxminmax", statistics.label_of_extreme, serves=_both("idxmin", "idxmax")),
+    Row("computation:_calc_idxminmax", statistics.label_of_extreme, needed_by=_both("idxmin", "idxmax")),
     Row("computation:_cov_corr", statistics.covariance),
-    Row("weighted:Weighted.__init__", statistics.start_weighted, serves=_both("weighted")),
+    Row("weighted:Weighted.__init__", statistics.start_weighted, needed_by=_both("weighted")),
     *_each(tuple(f"weighted:Weighted.{name}" for name in _WEIGHTED), statistics.weighted_reduction, statistics.weighted_operands),
     Row("groupby:_resolve_group", groupby.resolve_group),
     Row("groupby:concat", groupby.concat, groupby.awaits_concat, _GROUPS, local=True),
@@ -149,7 +149,7 @@ ROWS = [
     Row("indexes:safe_cast_to_index", explain.index, on_failure),
 
     # Dynamic labels, whose values must not be read.
-    *_each(("indexes:PandasIndex.join", "indexes:PandasIndex.reindex_like"), explain.unmixed, labels_are_dynamic),
+    *_each(("indexes:PandasIndex.join", "indexes:PandasIndex.reindex_like"), explain.refuse_fixed_labels, labels_are_dynamic),
     Row("common:_contains_datetime_like_objects", explain.readable, labels_are_dynamic),
     *_each(("DataArray.isnull", "DataArray.notnull", "DataArray.fillna"), explain.readable, labels_are_dynamic),
     Row("formatting:format_item", output.format_item, labels_are_dynamic),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from xjax._arrays import as_host, holdable, is_jax, native
-from xjax._dynamic.blocks import Columns
+from xjax._dynamic.blocks import BlockLabels
 from xjax._errors import XjaxError, suggestion
 from xjax._pytree.describe import contrast
 from xjax._pytree.objects import Skeleton, is_xarray, take_objects
@@ -76,7 +76,7 @@ class Blocks:
         plain_too: bool = False,
     ) -> None:
         self.counts, self.operation, self.squeeze = counts, operation, squeeze
-        self.columns = Columns(counts, self._explain, squeeze=squeeze)
+        self.columns = BlockLabels(counts, self._explain, squeeze=squeeze)
         # The arrays to cut, and for each, the item and variable name that it belongs to.
         self.pieces: list[Piece] = []
         self._places: list[tuple[int, Hashable]] = []

@@ -51,7 +51,7 @@ def callback(f: Callable[..., Any], *args: Any, like: Any) -> Any:
         result = f(*to_numpy(jax.tree.unflatten(treedef, map(_for_numpy, filled))))
         if dims is not None and isinstance(result, np.ndarray | np.generic | float):
             result = xr.DataArray(result, dims=dims)
-        found = checker.match(result, {}, check_tokens=False)
+        found = checker.match(result, {}, check_stand_ins=False)
         for key, shape in shapes.items():
             if np.shape(found[key]) != shape.shape:
                 raise XjaxError(

@@ -9,9 +9,9 @@ from typing import Any, overload
 
 import jax
 
-from xjax._dynamic.calls import CallLabels, Comparisons, as_prefix, restore, strip, strip_result
+from xjax._dynamic.calls import CallLabels, Questions, as_prefix, restore, strip, strip_result
 from xjax._dynamic.origins import Source
-from xjax._dynamic.stand_ins import Ledger
+from xjax._dynamic.stand_ins import LabelTrace
 from xjax._errors import XjaxError
 from xjax._pytree.loading import Reads, current_reads
 from xjax._transforms.diagnose import Diagnosis
@@ -55,15 +55,15 @@ def _reading_afresh(fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         current_reads.reset(token)
 
 
-class _Family:
+class TraceCache:
     """The compiled functions for dynamic labels of one set of shapes and dtypes."""
 
     def __init__(self) -> None:
-        self.comparisons = Comparisons()
+        self.comparisons = Questions()
         self.by_outcome: dict[tuple[bytes, ...], Any] = {}
         self._examples: dict[Any, list[Source]] = {}
 
-    def learn(self, jitted: Any, call: CallLabels, ledger: Ledger) -> None:
+    def learn(self, jitted: Any, call: CallLabels, ledger: LabelTrace) -> None:
         """Take in a new trace. If it asked more of the labels, every outcome has to be redone."""
         self._examples[jitted] = [Source(each.flat().copy(), each.dtype) for each in call.sources]
         if self.comparisons.learn(ledger):
@@ -79,7 +79,7 @@ class Jitted:
         self._fun, self._options = fun, options
         self._dynamic = frozenset(as_names(dynamic))
         self._diagnosis = Diagnosis(fun, options)
-        self._families: dict[tuple[Any, ...], _Family] = {}
+        self._families: dict[tuple[Any, ...], TraceCache] = {}
 
         @functools.wraps(fun)
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -88,12 +88,12 @@ class Jitted:
 
         self._plain: Any = jax.jit(watched, **options)
 
-    def _compile_for(self, family: _Family) -> Any:
+    def _compile_for(self, family: TraceCache) -> Any:
         @functools.wraps(self._fun)
         def traced(*args: Any, **kwargs: Any) -> Any:
             call = _current_call.get()
             self._diagnosis.note_trace(args, kwargs)
-            with Ledger(_explain, ordered=True) as ledger:
+            with LabelTrace(_explain, ordered=True) as ledger:
                 tokens = call.tokens(ledger)
                 args = tuple(restore(arg, tokens) for arg in args)
                 kwargs = {name: restore(arg, tokens) for name, arg in kwargs.items()}
@@ -116,7 +116,7 @@ class Jitted:
     def _run(self, method: str, args: Any, kwargs: Any) -> tuple[Any, CallLabels]:
         call, args, kwargs = _stripped(self._dynamic, args, kwargs)
         layout = tuple(call.layout)
-        family = self._families.get(layout) or self._families.setdefault(layout, _Family())
+        family = self._families.get(layout) or self._families.setdefault(layout, TraceCache())
         outcome = family.comparisons.outcome(call.sources)
         jitted = family.by_outcome.get(outcome)
         if jitted is None:
@@ -169,7 +169,7 @@ class _Stage:
     """One of JAX's lowered or compiled functions, with dynamic labels."""
 
     def __init__(
-        self, stage: Any, dynamic: frozenset, family: _Family, example: CallLabels
+        self, stage: Any, dynamic: frozenset, family: TraceCache, example: CallLabels
     ) -> None:
         self._stage, self._context = stage, (dynamic, family, example)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xjax._dynamic.stand_ins import Token
+from xjax._dynamic.stand_ins import StandIn
 from xjax._errors import XjaxError
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
@@ -22,8 +22,8 @@ from xjax._xarray.parts import (
 )
 
 
-def _has_tokens(variable: xr.Variable) -> bool:
-    return variable.dtype == object and any(isinstance(x, Token) for x in variable.values.flat)
+def _has_stand_ins(variable: xr.Variable) -> bool:
+    return variable.dtype == object and any(isinstance(x, StandIn) for x in variable.values.flat)
 
 
 class Template:
@@ -110,7 +110,7 @@ class Template:
         return [by_path[path] for path in self._skeleton.paths]
 
     def match(
-        self, tree: Any, current: dict[str, Any], *, check_tokens: bool = True
+        self, tree: Any, current: dict[str, Any], *, check_stand_ins: bool = True
     ) -> dict[str, Any]:
         """The arrays of `tree`, laid out as the template's. Missing coords are from `current`."""
         arrays = {}
@@ -129,7 +129,7 @@ class Template:
                     path, f"it is a {type(other).__name__}, not a {item.kind.__name__}."
                 )
             parts = disassemble(other)
-            self._check_labels(path, item, parts, check_tokens)
+            self._check_labels(path, item, parts, check_stand_ins)
             for key, name in self._slots(path, item):
                 like, found = item.variables[name], parts.variables.get(name)
                 if found is not None and dict(found.sizes) != dict(like.sizes):
@@ -141,7 +141,7 @@ class Template:
                 arrays[key] = current[key] if found is None else found.transpose(*like.dims).data
         return arrays
 
-    def _check_labels(self, path: str, like: Parts, parts: Parts, check_tokens: bool) -> None:
+    def _check_labels(self, path: str, like: Parts, parts: Parts, check_stand_ins: bool) -> None:
         mine, theirs = (dict(each.data_vars()) for each in (like, parts))
         if mine.keys() != theirs.keys():
             raise self._mismatch(path, f"its variables are {list(theirs)}, not {list(mine)}.")
@@ -150,7 +150,7 @@ class Template:
             if (
                 found is None
                 or carries_numbers(like, name)
-                or (_has_tokens(variable) and not check_tokens)
+                or (_has_stand_ins(variable) and not check_stand_ins)
             ):
                 continue
             if carries_numbers(parts, name):

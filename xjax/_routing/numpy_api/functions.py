@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xjax._arrays import checked_for_jax, is_jax, is_tracer, seen_as, to_host
-from xjax._dynamic.stand_ins import refuse_tokens
+from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, XjaxError, unsupported, untraceable
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.numpy_api.adapters import ADAPTERS
@@ -126,7 +126,7 @@ def _translated(name: str, value: object) -> object:
             return [_translated("", each) for each in value]
         return jnp.asarray(value) if _holds_jax(value) else checked_for_jax(value)
     if isinstance(value, np.ndarray):
-        refuse_tokens(value)
+        refuse_stand_ins(value)
         return checked_for_jax(value)
     return value
 

@@ -17,7 +17,7 @@ from xjax._arrays import (
     overflows,
     to_host,
 )
-from xjax._dynamic.stand_ins import refuse_tokens
+from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._errors import unsupported, untraceable
 from xjax._kernels.floats import is_half
 
@@ -76,7 +76,7 @@ def run_on_host(
 ) -> object:
     """Run one of NumPy's functions on JAX data and text or dates, which only NumPy can combine."""
     odd = next(filter(is_text_or_date, flattened(args)))
-    refuse_tokens(odd)
+    refuse_stand_ins(odd)
     if any(map(is_tracer, flattened(args))):
         raise untraceable(
             f"{function.__name__} of a traced array and {np.asarray(odd).dtype} values",

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_jax, to_device
-from xjax._dynamic.stand_ins import refuse_tokens
+from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._kernels import calculus, fill, fit
 from xjax._kernels.locate import count_before
 from xjax._routing.duck import on_raw_arrays
@@ -21,7 +21,7 @@ Function = Callable[..., Any]
 @on_raw_arrays
 def einsum(original: Function, *args: Any, **options: Any) -> Any:
     """`dot`, and the sums of `weighted`."""
-    refuse_tokens(args)
+    refuse_stand_ins(args)
     return adapters.einsum(*args, **options)
 
 

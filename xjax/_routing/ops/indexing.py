@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_jax, is_numeric, is_tracer, to_device, to_host
-from xjax._dynamic.stand_ins import refuse_tokens
+from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._errors import untraceable
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.duck import holds, on_raw_arrays
@@ -17,11 +17,11 @@ from xjax._routing.numpy_api import operand
 from xjax._routing.patch import private
 
 
-def settled(indexer: Any) -> Any:
+def on_host_if_known(indexer: Any) -> Any:
     """An indexer on the host if its values are known, else as one traced array."""
     if isinstance(indexer, xr.DataArray | xr.Variable):
         data = getattr(indexer, "variable", indexer)._data
-        return indexer.copy(deep=False, data=settled(data)) if is_jax(data) else indexer
+        return indexer.copy(deep=False, data=on_host_if_known(data)) if is_jax(data) else indexer
     if isinstance(indexer, list) and holds(indexer, is_tracer):
         return jnp.asarray(indexer)
     return to_host(indexer) if is_jax(indexer) and not is_tracer(indexer) else indexer
@@ -96,7 +96,7 @@ def _select(variable: xr.Variable, key: Any, *, writing: bool) -> _Selection:
     if isinstance(key, Mapping):
         key = tuple(key.get(dim, slice(None)) for dim in variable.dims)
     key = private("indexing:expanded_indexer")(key, variable.ndim)
-    key = [settled(each.data if isinstance(each, xr.DataArray) else each) for each in key]
+    key = [on_host_if_known(each.data if isinstance(each, xr.DataArray) else each) for each in key]
     # `sel` gives the slice of a repeated label in a 0-d array.
     key = [
         np.asarray(x).item() if getattr(x, "dtype", None) == np.dtype(object) and not x.ndim else x
@@ -152,7 +152,7 @@ def get_item(original: Callable[..., Any], variable: xr.Variable, key: Any) -> x
     """`variable[key]`. A traced position out of range gives NaN."""
     holds_labels = isinstance(variable, xr.IndexVariable) or not is_numeric(variable.dtype)
     if holds_labels and not is_jax(variable._data) and not holds(key, is_tracer):
-        return original(variable, _map_key(settled, key))
+        return original(variable, _map_key(on_host_if_known, key))
     data = to_device(variable._data, "a variable that is indexed by traced positions")
     key, raw_dims, dims, _ = _select(variable, key, writing=False)
     traced = any(map(is_tracer, key))
@@ -210,7 +210,7 @@ def set_item(original: Callable[..., Any], variable: xr.Variable, key: Any, valu
                 "Use xr.where(mask, value, obj), with a value as long as the whole dim.",
             )
     values = value.set_dims(dims).data
-    refuse_tokens(values)
+    refuse_stand_ins(values)
     values = values if is_jax(values) or data.dtype.kind in "iu" else np.asarray(values, data.dtype)
     values = _reordered(operand(values), dims, selection.raw_dims).astype(data.dtype)
     variable._data = data.at[_last_wins(selection.key, data.shape)].set(values, mode="drop")

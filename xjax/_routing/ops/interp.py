@@ -10,13 +10,13 @@ import xarray as xr
 from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, is_tracer, to_device
-from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_tokens
+from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_stand_ins
 from xjax._errors import ON_THE_HOST, suggestion, unsupported
 from xjax._kernels.floats import blend, float_dtype, widened
 from xjax._kernels.locate import bracket
 from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
-from xjax._routing.ops.indexing import is_traced, settled
-from xjax._routing.ops.selection import ready_for
+from xjax._routing.ops.indexing import is_traced, on_host_if_known
+from xjax._routing.ops.selection import moved_for_picking
 from xjax._routing.patch import any_operand, private
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, STEPS_TO_PICK, check_targets
 from xjax._xarray.parts import assemble, disassemble
@@ -97,9 +97,9 @@ def interp_dataset(original: Function, dataset: xr.Dataset, /, *args: Any, **opt
     targets = dict(coords or named or {})
     for variable in dataset.variables.values():
         if not targets.keys().isdisjoint(variable.dims):
-            refuse_tokens(variable)
+            refuse_stand_ins(variable)
     on_device = [dim for dim, each in targets.items() if holds(each, is_jax)]
-    targets = {dim: settled(each) for dim, each in targets.items()}
+    targets = {dim: on_host_if_known(each) for dim, each in targets.items()}
     traced = [dim for dim, each in targets.items() if is_traced(each)]
     renamed: dict[Hashable, Hashable] = {}
     for dim in traced:
@@ -119,7 +119,7 @@ def interp_dataset(original: Function, dataset: xr.Dataset, /, *args: Any, **opt
     # The grid itself stays on the host, as its index does.
     grid = [dim for dim in targets if dim in dataset.coords]
     operation = f"interp({', '.join(f'{dim}=...' for dim in traced)})"
-    ready = disassemble(ready_for(operation, dataset.drop_vars(grid), on_device, traced))
+    ready = disassemble(moved_for_picking(operation, dataset.drop_vars(grid), on_device, traced))
     parts = disassemble(dataset)
     indexes = {k: v for k, v in parts.indexes.items() if k in grid or k in ready.indexes}
     dataset = assemble(

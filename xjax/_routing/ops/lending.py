@@ -112,7 +112,7 @@ def unary_op(original: Function, obj: Any, f: Function, /, *args: Any, **options
     return original(obj, functools.partial(with_ducks, f), *args, **options)
 
 
-def defers(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def exponent_is_marker(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Whether the exponent is a marker of another library, such as Equinox's omega."""
     exponent = args[1]
     if hasattr(exponent, "shape") or isinstance(exponent, int | float | complex):

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_jax, is_tracer, seen_as, to_host
-from xjax._dynamic.stand_ins import Token
+from xjax._dynamic.stand_ins import StandIn
 from xjax._pytree.moving import map_variables, with_data
 from xjax._pytree.objects import map_objects, take_objects
 from xjax._routing.duck import holds
@@ -49,7 +49,7 @@ def inline_repr(original: Function, variable: xr.Variable, max_width: int) -> st
 
 def format_item(original: Function, item: Any, *args: Any, **options: Any) -> Any:
     """A dynamic label prints as its position."""
-    return repr(item) if isinstance(item, Token) else original(item, *args, **options)
+    return repr(item) if isinstance(item, StandIn) else original(item, *args, **options)
 
 
 def _on_host(variable: xr.Variable) -> xr.Variable:

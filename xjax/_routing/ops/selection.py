@@ -14,7 +14,7 @@ from xjax._kernels.locate import look_up
 from xjax._kernels.modes import numpy_rules
 from xjax._pytree.moving import with_data
 from xjax._routing.duck import holds, on_raw_arrays
-from xjax._routing.ops.indexing import is_traced, mask_error, settled
+from xjax._routing.ops.indexing import is_traced, mask_error, on_host_if_known
 from xjax._routing.patch import any_operand, is_jax_data, private
 from xjax._routing.precision import STEPS_TO_PICK, as_labels, check_targets, survives_on_jax
 from xjax._xarray.parts import Parts, assemble, disassemble, host_values
@@ -41,7 +41,7 @@ def _unholdable(operation: str, parts: Parts, name: Hashable) -> Exception:
     )
 
 
-def ready_for(
+def moved_for_picking(
     operation: str,
     dataset: xr.Dataset,
     on_device: Collection[Hashable],
@@ -76,7 +76,7 @@ def isel(
 ) -> Any:
     """`isel` with JAX indexers. The labels that traced ones pick become traced coords."""
     on_device = [dim for dim, each in indexers.items() if holds(each, is_jax)]
-    indexers = {dim: settled(each) for dim, each in indexers.items()}
+    indexers = {dim: on_host_if_known(each) for dim, each in indexers.items()}
     traced = [dim for dim, each in indexers.items() if is_traced(each)]
     for dim in traced:
         if indexers[dim].dtype == bool:
@@ -90,7 +90,7 @@ def isel(
         ]
         dataset = dataset.drop_vars(gone)
     operation = f"isel({', '.join(f'{dim}=...' for dim in traced)})"
-    return original(ready_for(operation, dataset, on_device, traced), indexers, **options)
+    return original(moved_for_picking(operation, dataset, on_device, traced), indexers, **options)
 
 
 def traced_key(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
@@ -106,7 +106,7 @@ def traced_key_or_number(args: tuple[Any, ...], options: dict[str, Any]) -> bool
 
 def assign_to_array(original: Function, array: xr.DataArray, key: Any, value: Any) -> None:
     """`array[key] = value` with a traced key, whose labels are not read and so may be anything."""
-    key = {dim: settled(each) for dim, each in array._item_key_to_dict(key).items()}
+    key = {dim: on_host_if_known(each) for dim, each in array._item_key_to_dict(key).items()}
     traced = [dim for dim, each in key.items() if is_traced(each)]
     if isinstance(value, xr.DataArray):
         known = array.isel({dim: each for dim, each in key.items() if dim not in traced})
@@ -151,7 +151,7 @@ def sel(
 ) -> Any:
     """`PandasIndex.sel`. A traced label that is not found gives NaN, where NumPy's raises."""
     ((name, label),) = labels.items()
-    is_rounded, label = holds(label, is_jax), settled(label)
+    is_rounded, label = holds(label, is_jax), on_host_if_known(label)
     if not is_traced(label):
         if is_rounded and not isinstance(label, list | tuple):
             # JAX's 0.1 is not the label 0.1, but it stands for it, as it does under jit.

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import canonical, is_jax, is_tracer, to_device, to_host
-from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_tokens
+from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_stand_ins
 from xjax._errors import untraceable
 from xjax._kernels.floats import is_half, is_inexact
 from xjax._kernels.modes import numpy_rules
@@ -34,7 +34,7 @@ def keeps_attrs(keep_attrs: bool | None) -> bool:
     return bool(xr.Variable((), 0, {"kept": True}).sum().attrs)
 
 
-def unusual_variables(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def may_hide_numbers(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Whether a Dataset may have variables that xarray would skip as not numeric."""
     if OPEN_LEDGERS:
         return True
@@ -51,7 +51,7 @@ def reduce_dataset(
         dims = dataset.dims if dim is None or dim is ... else [dim] if isinstance(dim, str) else dim
         for _, variable in disassemble(dataset).data_vars():
             if any(each in dims for each in variable.dims):
-                refuse_tokens(variable)
+                refuse_stand_ins(variable)
     return with_ducks(original, dataset, func, dim, **options)
 
 
