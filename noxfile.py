@@ -28,7 +28,6 @@ NOT_IN_MATRIX = ["--ignore=tests/test_examples.py", "--ignore=tests/test_manual.
 # To keep CI short, these run in the oldest cell, and on the newest versions in the main test run.
 ONLY_AT_THE_ENDS = [
     *("-m", "not thorough"),
-    "--ignore=tests/kernels",
     "--ignore=tests/formats/test_bad_input.py",
 ]
 UPSTREAM = ["variable", "dataarray", "dataset", "groupby", "rolling", "weighted"]
@@ -109,7 +108,7 @@ def upstream(session: nox.Session) -> None:
 def ecosystem(session: nox.Session) -> None:
     """The heavy libraries that xjax works with, and the manual's recipes for them."""
     libraries = ["optax", "flax", "equinox", "diffrax", "orbax-checkpoint", "flatbuffers"]
-    peers = ["docarray", "grpcio-tools", "mypy"]
+    peers = ["docarray", "grpcio-tools", "mypy", "unxt"]
     install(session, ".[haiku,pydantic,protobuf]", *PYTEST, *libraries, *peers)
     session.run("pytest", "-q", "-n", "auto", "tests/ecosystem", *session.posargs)
 

@@ -2,7 +2,7 @@ import pytest
 import xarray as xr
 
 from tests import manual
-from xjax._xarray.parts import EMULATION
+from xjax._pytree.variables import EMULATION
 
 PAGES = [page for page in manual.PAGES if page != manual.RECIPES and manual.code_of(page).strip()]
 

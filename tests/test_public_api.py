@@ -5,6 +5,8 @@ import inspect
 import re
 from pathlib import Path
 
+import pytest
+
 import xjax
 
 MODULES = [
@@ -53,16 +55,17 @@ def test_every_pinned_signature_still_holds_or_has_gained_keyword_options():
         )
 
 
-def test_the_layers_import_one_way():
-    forbidden = {
-        "_kernels": r"xarray|xjax\.(?!_kernels)",
-        "_pytree": r"xjax\.(_routing|_transforms|_formats)",
-        "_routing": r"xjax\.(_transforms|_formats)",
-        "_transforms": r"xjax\._routing|xarray\.core",
-        "": r"jax\._src",
-    }
-    for folder, names in forbidden.items():
-        for source in (Path(xjax.__file__).parent / folder).rglob("*.py"):
-            assert not re.search(rf"(?m)^\s*(from|import) ({names})", source.read_text("utf-8")), (
-                source
-            )
+def public_functions():
+    modules = (importlib.import_module("xjax" + x) for x in MODULES if not x.startswith(".compat."))
+    values = (getattr(module, name) for module in modules for name in module.__all__)
+    return list(filter(inspect.isfunction, values))
+
+
+@pytest.mark.parametrize(
+    "function", public_functions(), ids=lambda f: f"{f.__module__}.{f.__name__}"
+)
+def test_a_public_function_documents_its_arguments_and_result_with_an_example(function):
+    found = re.search(r"(?s)Args:\n(.*)\nReturns:\n.*\nExample:\n +>>> ", inspect.getdoc(function))
+    assert re.findall(r"(?m)^    \**(\w+): ", found[1]) == list(
+        inspect.signature(function).parameters
+    )

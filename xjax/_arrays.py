@@ -1,18 +1,18 @@
 """Which raw arrays are JAX's, which ones JAX can hold, and moving them across."""
 
 import functools
-from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from xjax._errors import UnsupportedError
+from xjax._types import T
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
-
-T = TypeVar("T")
 
 
 class _JaxTypes(dict[type, bool]):
@@ -69,7 +69,7 @@ def is_tracer(value: object) -> TypeGuard[jax.Array]:
 
 
 @functools.cache
-def is_numeric(dtype: Any) -> bool:
+def is_numeric(dtype: object) -> bool:
     """Whether JAX has this dtype, or a narrower one of its kind."""
     if not isinstance(dtype, np.dtype) or dtype.kind not in "biufcV":
         return False
@@ -78,9 +78,9 @@ def is_numeric(dtype: Any) -> bool:
     return dtype.itemsize <= (16 if dtype.kind == "c" else 8)
 
 
-def is_float(dtype: Any) -> bool:
+def is_float(dtype: object) -> bool:
     """Whether `dtype` is a real float. NumPy does not count bfloat16 as one."""
-    return is_numeric(dtype) and bool(jnp.issubdtype(dtype, jnp.floating))
+    return is_numeric(dtype) and bool(jnp.issubdtype(dtype, jnp.floating))  # type: ignore[arg-type]
 
 
 def seen_as(dtype: T) -> T | np.dtype:
@@ -89,7 +89,7 @@ def seen_as(dtype: T) -> T | np.dtype:
     return np.dtype(np.float32) if is_extra else dtype
 
 
-def canonical(dtype: Any) -> np.dtype:
+def canonical(dtype: DTypeLike) -> np.dtype:
     """The dtype that JAX uses for `dtype`: 32-bit unless x64 is on."""
     return np.dtype(jax.dtypes.canonicalize_dtype(np.dtype(dtype).newbyteorder("=")))
 
@@ -112,7 +112,7 @@ def holdable(values: np.ndarray) -> bool:
     return is_numeric(values.dtype) and not overflows(values)
 
 
-def checked_for_jax(values: Any, what: str = "an operand") -> np.ndarray:
+def checked_for_jax(values: object, what: str = "an operand") -> np.ndarray:
     """`values` as a host array that JAX accepts, or an error that names `what`."""
     host = native(as_host(values, what))
     if not is_numeric(host.dtype):
@@ -129,7 +129,7 @@ def checked_for_jax(values: Any, what: str = "an operand") -> np.ndarray:
     return host
 
 
-def to_device(values: Any, what: str = "an operand") -> jax.Array:
+def to_device(values: object, what: str = "an operand") -> jax.Array:
     """`values` as a JAX array. Integers that do not fit are refused."""
     if is_jax(values):
         return values
@@ -138,6 +138,6 @@ def to_device(values: Any, what: str = "an operand") -> jax.Array:
     return jnp.asarray(host) if host.size else jax.device_put(host)
 
 
-def to_host(values: Any) -> np.ndarray:
+def to_host(values: object) -> np.ndarray:
     """`values` as a NumPy array. The transfer is explicit, so `jax.transfer_guard` allows it."""
     return np.asarray(values if is_tracer(values) else jax.device_get(values))

@@ -32,6 +32,16 @@ class UnsupportedError(XjaxError, TypeError):
     """
 
 
+class DynamicSizeError(UnsupportedError):
+    """The size of a result would depend on traced values."""
+
+
+def dynamic_size(operation: str, fix: str) -> DynamicSizeError:
+    """The error for an operation whose result has no fixed size."""
+    cause = "the size of the result would depend on traced values"
+    return DynamicSizeError(*untraceable(operation, cause, fix).args)
+
+
 def untraceable(operation: str, cause: str, fix: str) -> UnsupportedError:
     """The error for an operation that needs values which a trace does not have."""
     return UnsupportedError(f"{operation} cannot run under jit: {cause}.\n{fix}")

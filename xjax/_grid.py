@@ -8,9 +8,8 @@ import xarray as xr
 from xjax._arrays import is_numeric
 from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._errors import XjaxError, suggestion
+from xjax._types import DataWithCoords
 from xjax._xarray.parts import Parts
-
-Gridded = xr.DataArray | xr.Dataset
 
 
 class Quantity(NamedTuple):
@@ -61,7 +60,7 @@ class _Signs(NamedTuple):
     by_standard_name: bool
 
 
-def recognised(obj: Gridded, quantity: Quantity) -> dict[Hashable, _Signs]:
+def recognised(obj: DataWithCoords, quantity: Quantity) -> dict[Hashable, _Signs]:
     """The coords that show any sign of being this quantity."""
     found = {
         name: _Signs(
@@ -75,7 +74,7 @@ def recognised(obj: Gridded, quantity: Quantity) -> dict[Hashable, _Signs]:
 
 
 def _likeliest(
-    obj: Gridded, quantity: Quantity, ranks: Mapping[Hashable, tuple[bool, ...]]
+    obj: DataWithCoords, quantity: Quantity, ranks: Mapping[Hashable, tuple[bool, ...]]
 ) -> Hashable:
     best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
     if len(best) != 1:
@@ -86,7 +85,7 @@ def _likeliest(
     return best[0]
 
 
-def _coord(obj: Gridded, name: Hashable, quantity: Quantity) -> xr.DataArray:
+def _coord(obj: DataWithCoords, name: Hashable, quantity: Quantity) -> xr.DataArray:
     if name not in obj.coords:
         raise XjaxError(
             f"There is no coord {name!r} to take {quantity.title} from. "
@@ -102,14 +101,14 @@ def _coord(obj: Gridded, name: Hashable, quantity: Quantity) -> xr.DataArray:
     return coord
 
 
-def latitude_of(obj: Gridded, name: Hashable | None) -> xr.DataArray:
+def latitude_of(obj: DataWithCoords, name: Hashable | None) -> xr.DataArray:
     """The coord `name`, or else the one that is latitude by its name, or else by its attrs."""
     if name is None:
         name = _likeliest(obj, LATITUDE, recognised(obj, LATITUDE))
     return _coord(obj, name, LATITUDE)
 
 
-def pressure_of(obj: Gridded, name: Hashable | None) -> xr.DataArray:
+def pressure_of(obj: DataWithCoords, name: Hashable | None) -> xr.DataArray:
     """The coord `name`, or else the one that is pressure by its units, or else by its name."""
     if name is not None:
         return _coord(obj, name, PRESSURE)
@@ -157,7 +156,7 @@ def describes_grid(parts: Parts) -> set[Hashable]:
     )
 
 
-def bounds_of(obj: Gridded, coord: xr.DataArray) -> xr.Variable | None:
+def bounds_of(obj: DataWithCoords, coord: xr.DataArray) -> xr.Variable | None:
     """The two ends of each cell of a 1-D coord, with the coord's dim first, if `obj` has them."""
     # `decode_coords="all"` moves the attribute to the encoding, which does not cross a transform.
     stated = coord.attrs.get("bounds", coord.encoding.get("bounds"))

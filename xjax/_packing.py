@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from xjax._errors import XjaxError, suggestion
 from xjax._grid import bounds_and_mappings
 from xjax._kernels.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields
-from xjax._transforms.names import Names, as_names
+from xjax._types import Names, Values, as_names
 from xjax._xarray.parts import assemble, disassemble, new_variable
 
 
@@ -64,7 +64,7 @@ def _have_same_labels(left: pd.Index | None, right: pd.Index | None) -> bool:
 @numpy_rules(allow_nan=False)
 def pack(
     ds: xr.Dataset, keep: Names = ("batch", "lat", "lon"), *, like: xr.Dataset | None = None
-) -> tuple[jax.Array, Callable[[Any], xr.Dataset]]:
+) -> tuple[jax.Array, Callable[[Values], xr.Dataset]]:
     """One array with the axes `(*keep, channel)`, and a function that turns such an array back.
 
     Channels run through the variables in the order of their names, and within a variable
@@ -117,7 +117,7 @@ def pack(
     packed = jnp.concatenate(columns, axis=-1)
     shape, packed_dtype = packed.shape, packed.dtype
 
-    def unpack(array: Any) -> xr.Dataset:
+    def unpack(array: Values) -> xr.Dataset:
         """The Dataset whose channels `array` holds."""
         if jnp.shape(array) != shape:
             raise XjaxError(
@@ -137,7 +137,6 @@ def pack(
             if is_float(own.dtype) and array.dtype == packed_dtype:
                 block.data = block.data.astype(canonical(own.dtype))
             variables[name], start = block, stop
-        unpacked: xr.Dataset = assemble(parts._replace(variables=variables))
-        return unpacked
+        return cast(xr.Dataset, assemble(parts._replace(variables=variables)))
 
     return packed, unpack

@@ -1,16 +1,19 @@
 """What happens on `import xjax`."""
 
 import importlib
+import warnings
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
 
 from xjax._pytree.register import object_classes, register
 from xjax._routing.patch import install
 from xjax._routing.table import ROWS
-from xjax._xarray.datatree import DATATREE
+from xjax._types import PyTree
+from xjax._xarray.features import DATATREE
+from xjax._xarray.internals import LAYOUT, fault_of, refusal
 
 
-def _export_codec(name: str) -> Any:
+def _export_codec(name: str) -> Callable[[PyTree], PyTree]:
     return lambda value: getattr(importlib.import_module("xjax._formats.export"), name)(value)
 
 
@@ -28,10 +31,19 @@ def _register_for_export() -> None:
         )
 
 
+def _route() -> None:
+    # Every row looks inside objects. If their layout has changed, rows would break NumPy data too.
+    fault = next(filter(None, map(fault_of, LAYOUT)), None)
+    if fault is None:
+        install(ROWS)
+    else:
+        warnings.warn(str(refusal("xarray code", fault)), stacklevel=2)
+
+
 # Registering comes first: if another library has got there, xarray is left untouched.
 register()
 _register_for_export()
-MISSING_ROWS = install(ROWS)
+_route()
 
 
 def submodule(name: str) -> ModuleType:

@@ -2,34 +2,58 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from types import ModuleType
 
 from xjax._errors import import_extra
-from xjax._transforms.names import Names
 from xjax._transforms.scan import scan_with
 from xjax._transforms.vmap import vmap_with
+from xjax._types import Carry, Names, P, PyTree, R, Y
 
 __all__ = ["scan", "vmap"]
 
 
-def _haiku() -> Any:
+def _haiku() -> ModuleType:
     return import_extra("haiku", extra="haiku", package="dm-haiku")
 
 
 def scan(
-    f: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
+    f: Callable[[Carry, PyTree], tuple[Carry, Y]],
+    init: Carry,
+    xs: PyTree = None,
     *,
     dim: Hashable,
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
     remat: bool = False,
-) -> tuple[Any, Any]:
+) -> tuple[Carry, Y]:
     """As `xjax.scan`, inside `hk.transform`. State and random keys pass from step to step.
 
-    As with `hk.scan`, create the modules outside `f`.
+    Args:
+        f: Takes the carry and one slice of `xs`, and returns the next carry and a result. As with
+            `hk.scan`, create the modules outside it.
+        init: The first carry.
+        xs: What to scan over. Variables without the dim are the same at each step, and plain arrays
+            are scanned along their first axis.
+        dim: The dim of `xs` to scan along, and of the stacked results.
+        length: The number of steps, if there is no `xs`.
+        reverse: Whether to go from the last slice to the first.
+        unroll: As in `lax.scan`.
+        remat: Whether to recompute each step in the backward pass, to save memory.
+
+    Returns:
+        The last carry, and the results stacked along `dim`.
+
+    Example:
+        >>> import haiku as hk, xarray as xr
+        >>> @hk.transform
+        ... def total(rain):
+        ...     rate = hk.get_parameter("rate", (), init=hk.initializers.Constant(2))
+        ...     start = xr.DataArray(0.0)
+        ...     return scan(lambda c, x: (c + x * rate, None), start, rain, dim="day")[0]
+        >>> rain = xr.DataArray([1.0, 2.0], dims="day")
+        >>> float(total.apply(total.init(None, rain), None, rain))
+        6.0
     """
     hk = _haiku()
     # There is no backward pass while parameters are made.
@@ -39,15 +63,30 @@ def scan(
     return scan_with(hk.scan, checkpoint, f, init, xs, dim, length, reverse=reverse, unroll=unroll)
 
 
-def vmap(f: Callable[..., Any], dim: Names, *, split_rng: bool = True) -> Callable[..., Any]:
+def vmap(f: Callable[P, R], dim: Names, *, split_rng: bool = True) -> Callable[P, R]:
     """As `xjax.vmap`, inside `hk.transform`. Parameters and state are shared by all slices.
 
-    By default each slice draws its own random numbers, except while parameters are made.
-    `split_rng=False` gives all slices the same ones.
+    Args:
+        f: The function.
+        dim: One dim or several.
+        split_rng: Whether each slice draws its own random numbers. While parameters are made, all
+            slices draw the same ones.
+
+    Returns:
+        The mapped function.
+
+    Example:
+        >>> import haiku as hk, jax, xarray as xr
+        >>> noisy = hk.transform(
+        ...     lambda a: vmap(lambda x: x + jax.random.normal(hk.next_rng_key()), "member")(a)
+        ... )
+        >>> drawn = noisy.apply({}, jax.random.key(0), xr.DataArray([0.0, 0.0], dims="member"))
+        >>> bool(drawn[0] == drawn[1])
+        False
     """
     hk = _haiku()
 
-    def transform(*args: Any, **options: Any) -> Any:
+    def transform(*args: object, **options: object) -> Callable[..., PyTree]:
         can_split = not hk.running_init() and hk.maybe_get_rng_sequence_state() is not None
         return hk.vmap(*args, split_rng=split_rng and can_split, **options)
 

@@ -7,20 +7,33 @@ before they allocate: `max_bytes` on the input and on its arrays, `max_depth` on
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from xjax._formats import json_format, protobuf_format
 from xjax._formats.reading import MAX_BYTES, MAX_DEPTH, MAX_EXPANSION, Budget, located
+from xjax._types import Labelled, PyTree, Values
 
 __all__ = ["from_json", "from_protobuf", "to_json", "to_protobuf"]
 
 
-def to_json(obj: Any) -> str:
+class _Message(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+def to_json(obj: Labelled | Values | np.generic) -> str:
     """Strict JSON for an array, Variable, DataArray or Dataset.
 
-    >>> import numpy as np
-    >>> to_json(np.array([1.5, np.nan], "float32"))
-    '{"xjax":1,"kind":"array","dtype":"float32","shape":[2],"data":[1.5,"NaN"]}'
+    Args:
+        obj: What to write. Its `encoding` is not kept.
+
+    Returns:
+        The text, which `from_json` reads back exactly.
+
+    Example:
+        >>> to_json(np.array([1.5, np.nan], "float32"))
+        '{"xjax":1,"kind":"array","dtype":"float32","shape":[2],"data":[1.5,"NaN"]}'
     """
     orjson, tree = json_format.orjson(), json_format.to_tree(obj)
     with located(""):
@@ -28,18 +41,26 @@ def to_json(obj: Any) -> str:
 
 
 def from_json(
-    text: str | bytes | Mapping[str, Any],
+    text: str | bytes | Mapping[str, Any] | list[Any],
     *,
     max_bytes: int = MAX_BYTES,
     max_depth: int = MAX_DEPTH,
     max_expansion: int = MAX_EXPANSION,
-) -> Any:
+) -> PyTree:
     """Read what `to_json` or xarray's `to_dict()` gave, or nested lists of numbers.
 
-    Bytes may be UTF-8, UTF-16 or UTF-32. A dict is taken as JSON that is already parsed.
+    Args:
+        text: Text, or bytes in UTF-8, UTF-16 or UTF-32. A dict or list is taken as parsed JSON.
+        max_bytes: The limit on the input, and on all its arrays together.
+        max_depth: The limit on nesting.
+        max_expansion: The limit on the arrays' bytes for each byte of input.
 
-    >>> from_json('{"dims": ["x"], "data": [1, 2], "name": "t"}').sizes
-    Frozen({'x': 2})
+    Returns:
+        The array, Variable, DataArray or Dataset.
+
+    Example:
+        >>> from_json('{"dims": ["x"], "data": [1, 2], "name": "t"}').sizes
+        Frozen({'x': 2})
     """
     limits = max_bytes, max_depth, max_expansion
     if isinstance(text, Mapping | list):
@@ -54,22 +75,44 @@ def from_json(
     return json_format.from_tree(tree, budget, from_text=True)
 
 
-def to_protobuf(obj: Any) -> bytes:
+def to_protobuf(obj: Labelled | Values | np.generic) -> bytes:
     """The serialised `xjax.Object` message for an array, Variable, DataArray or Dataset.
 
-    For a bare array it is also a serialised docarray `NdArrayProto`.
+    Args:
+        obj: What to write, in less than 2 GiB. Its `encoding` is not kept.
+
+    Returns:
+        The bytes. For a bare array they are also a serialised docarray `NdArrayProto`.
+
+    Example:
+        >>> len(to_protobuf(np.zeros(100, "float32")))
+        414
     """
     return protobuf_format.write(obj)
 
 
 def from_protobuf(
-    data: Any,
+    data: bytes | bytearray | memoryview | _Message,
     *,
     max_bytes: int = MAX_BYTES,
     max_depth: int = MAX_DEPTH,
     max_expansion: int = MAX_EXPANSION,
-) -> Any:
-    """Read what `to_protobuf` gave, or a docarray `NdArrayProto`, as bytes or as a message."""
+) -> PyTree:
+    """Read what `to_protobuf` gave, or a docarray `NdArrayProto`.
+
+    Args:
+        data: The bytes, or the message.
+        max_bytes: The limit on the input, and on all its arrays together.
+        max_depth: The limit on nesting.
+        max_expansion: The limit on the arrays' bytes for each byte of input.
+
+    Returns:
+        The array, Variable, DataArray or Dataset.
+
+    Example:
+        >>> from_protobuf(to_protobuf(np.ones(2, "float32")))
+        Array([1., 1.], dtype=float32)
+    """
     data = data.SerializeToString() if hasattr(data, "SerializeToString") else data
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"from_protobuf takes bytes or a message, not a {type(data).__name__}.")

@@ -14,16 +14,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import xarray as xr
+from jax import Array
+from jax.typing import ArrayLike
 
 from xjax._errors import XjaxError
 from xjax._kernels.floats import safe_sqrt
-from xjax._losses.aggregation import Loss, Score, aggregate
+from xjax._losses.aggregation import Loss, Score, VariableWeights, aggregate
 from xjax._losses.weighting import Weights
-from xjax._transforms.names import Names
+from xjax._types import Names
 
 __all__ = ["Loss", "acc", "bias", "crps", "huber", "mae", "mse", "rmse", "spread_skill", "weighted"]
 
-Array = jax.Array
 Data = xr.DataArray | xr.Dataset | Mapping[Any, xr.DataArray]
 
 
@@ -37,7 +38,7 @@ def _ratio(top: Array, bottom: Array) -> Array:
     return jnp.where(bottom == 0, undefined, top / jnp.where(bottom == 0, 1, bottom))
 
 
-def _huber(prediction: Array, target: Array, delta: Any) -> tuple[Array]:
+def _huber(prediction: Array, target: Array, delta: ArrayLike) -> tuple[Array]:
     error = abs(prediction - target)
     return (jnp.where(error <= delta, error**2 / 2, delta * (error - delta / 2)),)
 
@@ -84,15 +85,27 @@ def mse(
     target: Data,
     *,
     weights: Weights = (),
-    variable_weights: Mapping[Any, Any] | None = None,
+    variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
 ) -> Loss:
     """The mean squared error.
 
-    >>> target = xr.Dataset({"sst": ("x", [1.0, float("nan"), 3.0])})
-    >>> float(mse(target.fillna(0) + 2, target).total)
-    4.0
+    Args:
+        prediction: The forecast.
+        target: The truth, with the same variables and labels in any order.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Example:
+        >>> target = xr.Dataset({"sst": ("x", [1.0, float("nan"), 3.0])})
+        >>> float(mse(target.fillna(0) + 2, target).total)
+        4.0
     """
     return aggregate(
         _MSE,
@@ -110,11 +123,28 @@ def rmse(
     target: Data,
     *,
     weights: Weights = (),
-    variable_weights: Mapping[Any, Any] | None = None,
+    variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
 ) -> Loss:
-    """The root of the mean squared error. At zero error its gradient is zero."""
+    """The root of the mean squared error. At zero error its gradient is zero.
+
+    Args:
+        prediction: The forecast.
+        target: The truth, with the same variables and labels in any order.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Example:
+        >>> target = xr.DataArray([1.0, 3.0], dims="x")
+        >>> float(rmse(target + 2, target).total)
+        2.0
+    """
     return aggregate(
         _RMSE,
         prediction,
@@ -131,11 +161,28 @@ def mae(
     target: Data,
     *,
     weights: Weights = (),
-    variable_weights: Mapping[Any, Any] | None = None,
+    variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
 ) -> Loss:
-    """The mean absolute error."""
+    """The mean absolute error.
+
+    Args:
+        prediction: The forecast.
+        target: The truth, with the same variables and labels in any order.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Example:
+        >>> target = xr.DataArray([1.0, 3.0], dims="x")
+        >>> float(mae(target * 2, target).total)
+        2.0
+    """
     return aggregate(
         _MAE,
         prediction,
@@ -152,11 +199,28 @@ def bias(
     target: Data,
     *,
     weights: Weights = (),
-    variable_weights: Mapping[Any, Any] | None = None,
+    variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
 ) -> Loss:
-    """The mean of prediction minus target."""
+    """The mean of prediction minus target.
+
+    Args:
+        prediction: The forecast.
+        target: The truth, with the same variables and labels in any order.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Example:
+        >>> target = xr.DataArray([1.0, 3.0], dims="x")
+        >>> float(bias(target - 1, target).total)
+        -1.0
+    """
     return aggregate(
         _BIAS,
         prediction,
@@ -174,11 +238,29 @@ def huber(
     *,
     delta: float = 1.0,
     weights: Weights = (),
-    variable_weights: Mapping[Any, Any] | None = None,
+    variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
 ) -> Loss:
-    """The mean of half the squared error up to `delta`, growing linearly beyond it."""
+    """The mean of half the squared error up to `delta`, growing linearly beyond it.
+
+    Args:
+        prediction: The forecast.
+        target: The truth, with the same variables and labels in any order.
+        delta: The error at which the loss turns linear.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Example:
+        >>> target = xr.DataArray([1.0, 3.0], dims="x")
+        >>> float(huber(target + 3, target).total)
+        2.5
+    """
     if isinstance(delta, int | float) and not delta > 0:
         raise XjaxError(f"delta must be positive, not {delta}.")
     return aggregate(
@@ -199,14 +281,29 @@ def acc(
     *,
     climatology: Data,
     weights: Weights = (),
-    variable_weights: Mapping[Any, Any] | None = None,
+    variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
 ) -> Loss:
     """The anomaly correlation: the cosine between the two departures from `climatology`.
 
-    The anomalies are not centred again. `climatology` has the target's variables and some or
-    all of its dims. With `skipna`, its NaN cells are left out too.
+    Args:
+        prediction: The forecast.
+        target: The truth, with the same variables and labels in any order.
+        climatology: The normal values, with the target's variables and some or all of its dims. The
+            departures are not centred again. With `skipna`, its NaN cells are left out too.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Example:
+        >>> target = xr.DataArray([1.0, 3.0], dims="x")
+        >>> float(acc(4 - target, target, climatology=target.mean()).total)
+        -1.0
     """
     return aggregate(
         _ACC,
@@ -227,13 +324,30 @@ def crps(
     member_dim: Hashable = "member",
     fair: bool = True,
     weights: Weights = (),
-    variable_weights: Mapping[Any, Any] | None = None,
+    variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
 ) -> Loss:
-    """The continuous ranked probability score of an ensemble along `member_dim`.
+    """The continuous ranked probability score of an ensemble. Memory is linear in its size.
 
-    The `fair` form is unbiased for any number of members. Memory is linear in that number.
+    Args:
+        prediction: The ensemble.
+        target: The truth, with the same variables and labels in any order.
+        member_dim: The dim of the members, which the target lacks.
+        fair: Whether to use the form that is unbiased for any number of members.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Example:
+        >>> target = xr.DataArray([1.0, 3.0], dims="x")
+        >>> ensemble = target + xr.DataArray([-1.0, 3.0], dims="member")
+        >>> float(crps(ensemble, target, fair=False).total)
+        1.0
     """
     return aggregate(
         _FAIR_CRPS if fair else _CRPS,
@@ -253,13 +367,31 @@ def spread_skill(
     *,
     member_dim: Hashable = "member",
     weights: Weights = (),
-    variable_weights: Mapping[Any, Any] | None = None,
+    variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
 ) -> Loss:
     """The root of an ensemble's mean variance (ddof=1), over the RMSE of its mean.
 
     For a calibrated ensemble of M members it is about sqrt(M / (M + 1)).
+
+    Args:
+        prediction: The ensemble.
+        target: The truth, with the same variables and labels in any order.
+        member_dim: The dim of the members, which the target lacks.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Example:
+        >>> target = xr.DataArray([1.0, 3.0], dims="x")
+        >>> ensemble = target + xr.DataArray([-1.0, 3.0], dims="member")
+        >>> round(float(spread_skill(ensemble, target).total), 2)
+        2.83
     """
     return aggregate(
         _SPREAD_SKILL,
@@ -279,17 +411,32 @@ def weighted(
     target: Data,
     *,
     weights: Weights = (),
-    variable_weights: Mapping[Any, Any] | None = None,
+    variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
 ) -> Loss:
     """The mean of your own pointwise error, `fn(prediction, target)`.
 
-    `fn` gets two DataArrays of one shape for each variable, in float32 or wider. Cells that
-    will be left out hold 1 in both.
+    Args:
+        fn: Gets two DataArrays of one shape for each variable, in float32 or wider. Cells that will
+            be left out hold 1 in both.
+        prediction: The forecast.
+        target: The truth, with the same variables and labels in any order.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Example:
+        >>> target = xr.DataArray([1.0, 3.0], dims="x")
+        >>> float(weighted(lambda p, t: (p - t) ** 3, target + 2, target).total)
+        8.0
     """
 
-    def score(label: Callable[[Any], xr.DataArray]) -> Score:
+    def score(label: Callable[[Array], xr.DataArray]) -> Score:
         def statistics(predicted: Array, observed: Array) -> tuple[Array]:
             like = label(observed)
             error = fn(label(predicted), like)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,16 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_float, is_jax, is_numeric
-from xjax._pytree.moving import map_variables, to_jax, to_numpy, with_data
+from xjax._pytree.moving import to_jax, to_numpy
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
-from xjax._xarray.parts import Parts, carries_numbers, disassemble
+from xjax._pytree.variables import carries_numbers, map_variables
+from xjax._types import Labelled, PyTree, Values
+from xjax._xarray.parts import Parts, disassemble, with_data
 
 __all__ = ["assert_traceable"]
 
 
-def _map_floats(change: Callable[[Any], Any], tree: Any) -> Any:
+def _map_floats(change: Callable[[Values], object], tree: PyTree) -> PyTree:
     """Change each array of floats in `tree`, leaving coords alone."""
 
     def of_variable(parts: Parts, name: Hashable) -> xr.Variable | None:
@@ -26,24 +28,24 @@ def _map_floats(change: Callable[[Any], Any], tree: Any) -> Any:
             return None
         return with_data(variable, change(variable.data))
 
-    def of_leaf(leaf: Any) -> Any:
+    def of_leaf(leaf: PyTree) -> PyTree:
         return change(leaf) if is_float(getattr(leaf, "dtype", None)) else leaf
 
     return map_objects(lambda obj: map_variables(obj, of_variable), tree, of_leaf)
 
 
-def _floats(tree: Any) -> list[Any]:
-    found: list[Any] = []
+def _floats(tree: PyTree) -> list[PyTree]:
+    found: list[PyTree] = []
     _map_floats(lambda array: found.append(array) or array, tree)  # type: ignore[func-returns-value]
     return found
 
 
-def _with_floats(tree: Any, arrays: Any) -> Any:
+def _with_floats(tree: PyTree, arrays: PyTree) -> PyTree:
     remaining = iter(arrays)
     return _map_floats(lambda _: next(remaining), tree)
 
 
-def _resolution(*trees: Any) -> float:
+def _resolution(*trees: PyTree) -> float:
     return max((float(jnp.finfo(x.dtype).eps) for x in _floats(trees)), default=0.0)
 
 
@@ -55,12 +57,12 @@ def _stage(where: str) -> Iterator[None]:
         raise AssertionError(f"{where}: {error}") from None
 
 
-def _check(condition: Any, message: str) -> None:
+def _check(condition: object, message: str) -> None:
     if not condition:
         raise AssertionError(message)
 
 
-def _compare_values(got: Any, want: Any, rtol: float, atol: float | None) -> None:
+def _compare_values(got: PyTree, want: PyTree, rtol: float, atol: float | None) -> None:
     got, want = np.asarray(got), np.asarray(want)
     _check(got.shape == want.shape, f"the shape is {got.shape}, not {want.shape}")
     if not is_numeric(got.dtype):
@@ -73,7 +75,7 @@ def _compare_values(got: Any, want: Any, rtol: float, atol: float | None) -> Non
     )
 
 
-def _compare_objects(got: Any, want: Any, rtol: float, atol: float | None) -> None:
+def _compare_objects(got: Labelled, want: Labelled, rtol: float, atol: float | None) -> None:
     mine, theirs = disassemble(got), disassemble(want)
     _check(mine.kind is theirs.kind, f"it is a {mine.kind.__name__}, not a {theirs.kind.__name__}")
     _check(mine.name == theirs.name, f"the name is {mine.name!r}, not {theirs.name!r}")
@@ -94,7 +96,7 @@ def _compare_objects(got: Any, want: Any, rtol: float, atol: float | None) -> No
             _compare_values(variable.values, other.values, rtol, atol)
 
 
-def _compare(got: Any, want: Any, rtol: float, atol: float | None) -> None:
+def _compare(got: PyTree, want: PyTree, rtol: float, atol: float | None) -> None:
     (mine, skeleton), (theirs, other) = take_objects(to_numpy(got)), take_objects(want)
     _check(skeleton == other, f"the structure is {skeleton.treedef}, not {other.treedef}")
     for path, found, wanted in zip(skeleton.paths, mine, theirs, strict=True):
@@ -103,13 +105,13 @@ def _compare(got: Any, want: Any, rtol: float, atol: float | None) -> None:
             (_compare_objects if is_xarray(found) else _compare_values)(found, wanted, rtol, atol)
 
 
-def _has_left_jax(result: Any) -> bool:
+def _has_left_jax(result: PyTree) -> bool:
     parts = [disassemble(item) for item in take_objects(result)[0] if is_xarray(item)]
     held = [v.data for each in parts for k, v in each.data_vars() if carries_numbers(each, k)]
     return bool(held) and not any(map(is_jax, held))
 
 
-def _summary(result: Any, xp: Any) -> Any:
+def _summary(result: PyTree, xp: ModuleType) -> PyTree:
     """A scalar that depends unevenly on every finite float of `result`."""
     terms = (
         xp.where(xp.isfinite(x), x, 0).astype(float)
@@ -119,7 +121,9 @@ def _summary(result: Any, xp: Any) -> Any:
     return sum((term.sum() for term in terms), xp.zeros(()))
 
 
-def _compare_gradient(f: Callable[..., Any], args: Any, host: Any, want: Any, rtol: float) -> None:
+def _compare_gradient(
+    f: Callable[..., PyTree], args: PyTree, host: PyTree, want: PyTree, rtol: float
+) -> None:
     gradient = jax.jit(jax.grad(lambda x: _summary(f(*_with_floats(args, x)), jnp)))(_floats(args))
     rng, points = np.random.default_rng(0), _floats(host)
     steps = [np.where(np.isfinite(x), rng.normal(size=x.shape), 0) for x in points]
@@ -150,8 +154,8 @@ def _compare_gradient(f: Callable[..., Any], args: Any, host: Any, want: Any, rt
 
 
 def assert_traceable(
-    f: Callable[..., Any],
-    *args: Any,
+    f: Callable[..., PyTree],
+    *args: PyTree,
     rtol: float | None = None,
     atol: float | None = None,
     gradient: bool = True,
@@ -159,17 +163,26 @@ def assert_traceable(
     """Check that `f(*args)` gives on JAX data what it gives on NumPy data in float64.
 
     It runs `f` eagerly and under jit, and compares values, dims, coords, indexes, names, attrs
-    and variable order. It then compares the gradient with a finite difference, unless
-    `gradient` is false. By default `rtol` suits the dtype, and `atol` is `rtol` times the largest
-    value. A difference raises AssertionError; an error from `f` passes through.
+    and variable order. It then compares the gradient with a finite difference.
 
-    >>> assert_traceable(lambda a: np.sqrt(a).mean("x"), xr.DataArray([1.0, 4.0], dims="x"))
+    Args:
+        f: The function to check.
+        *args: Its arguments.
+        rtol: The relative tolerance. By default it suits the dtype.
+        atol: The absolute tolerance. By default it is `rtol` times the largest value.
+        gradient: Whether to check the gradient.
+
+    Returns:
+        Nothing. A difference raises AssertionError, and an error from `f` passes through.
+
+    Example:
+        >>> assert_traceable(lambda a: np.sqrt(a).mean("x"), xr.DataArray([1.0, 4.0], dims="x"))
     """
 
-    def on_jax() -> Any:
+    def on_jax() -> PyTree:
         return to_jax(args)  # afresh for each run, since f may assign to its arguments
 
-    def on_host() -> Any:
+    def on_host() -> PyTree:
         return _map_floats(lambda array: array.astype(np.float64), to_numpy(on_jax()))
 
     want, eager = to_numpy(f(*on_host())), f(*on_jax())

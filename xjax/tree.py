@@ -2,22 +2,28 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from types import EllipsisType
 from typing import Any
 
 import jax
 import xarray as xr
+from jax.typing import ArrayLike
 
 from xjax._arrays import is_numeric
 from xjax._errors import XjaxError, suggestion
 from xjax._pytree.compare import findings
 from xjax._pytree.merging import dataset_of
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._xarray.datatree import DATATREE, checked_tree, nodes
+from xjax._types import PyTree, T
+from xjax._xarray.datatree import checked_tree, nodes
+from xjax._xarray.features import DATATREE
 
 __all__ = ["diff", "leaves", "map", "reduce", "weighted_sum"]
 
 
-def _entries(first: Mapping[Any, Any], others: tuple[Any, ...]) -> dict[Hashable, list[Any]]:
+def _entries(
+    first: Mapping[Any, PyTree], others: tuple[PyTree, ...]
+) -> dict[Hashable, list[PyTree]]:
     for other in others:
         if not isinstance(other, Mapping):
             raise XjaxError(f"Cannot match a {type(first).__name__} with a {type(other).__name__}.")
@@ -30,7 +36,7 @@ def _entries(first: Mapping[Any, Any], others: tuple[Any, ...]) -> dict[Hashable
     return {name: [tree[name] for tree in (first, *others)] for name in first}
 
 
-def _map_dataset(f: Callable[..., Any], first: xr.Dataset, *others: Any) -> Any:
+def _map_dataset(f: Callable[..., PyTree], first: xr.Dataset, *others: PyTree) -> PyTree:
     results = {name: f(*arrays) for name, arrays in _entries(first, others).items()}
     results = {name: result for name, result in results.items() if result is not None}
     if not all(isinstance(result, xr.DataArray) for result in results.values()):
@@ -48,7 +54,7 @@ def _map_dataset(f: Callable[..., Any], first: xr.Dataset, *others: Any) -> Any:
     return results if dataset is None else dataset
 
 
-def _map_datatree(f: Callable[..., Any], *trees: Any) -> Any:
+def _map_datatree(f: Callable[..., PyTree], *trees: PyTree) -> PyTree:
     if not all(isinstance(tree, DATATREE) for tree in trees):
         raise XjaxError(f"Cannot match a DataTree with {[type(x).__name__ for x in trees[1:]]}.")
     opened = [nodes(tree, inherit=True) for tree in trees]
@@ -72,15 +78,23 @@ def _map_datatree(f: Callable[..., Any], *trees: Any) -> Any:
     return results
 
 
-def map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
+def map(f: Callable[..., PyTree], tree: PyTree, *others: PyTree) -> PyTree:
     """As `jax.tree.map`, but `f` gets whole DataArrays, and variables are matched by name.
 
-    For a Dataset, a result of None drops the variable. The results form a Dataset if they are
-    DataArrays whose labels agree, and a dict if not.
+    Args:
+        f: Takes a DataArray, or another leaf, from each tree. For a Dataset, a result of None drops
+            the variable.
+        tree: Any pytree.
+        *others: More trees with the same names, in any order.
 
-    >>> fields = xr.Dataset({"u": ("x", [1.0, 3.0]), "v": ("x", [2.0, 6.0])})
-    >>> map(lambda a: float(a.mean()), fields)
-    {'u': 2.0, 'v': 4.0}
+    Returns:
+        A tree of the results. Those of a Dataset form a Dataset if they are DataArrays whose labels
+        agree, and a dict if not.
+
+    Example:
+        >>> fields = xr.Dataset({"v": ("x", [2.0, 6.0]), "u": ("x", [1.0, 3.0])})
+        >>> map(lambda a: float(a.mean()), fields)
+        {'v': 4.0, 'u': 2.0}
     """
     if isinstance(tree, xr.Dataset):
         return _map_dataset(f, tree, *others)
@@ -93,7 +107,7 @@ def map(f: Callable[..., Any], tree: Any, *others: Any) -> Any:
     return jax.tree.map(functools.partial(map, f), tree, *others, is_leaf=lambda x: x is not tree)
 
 
-def _named_leaves(tree: Any) -> Iterator[tuple[Hashable, Any]]:
+def _named_leaves(tree: PyTree) -> Iterator[tuple[Hashable, PyTree]]:
     for keys, item in jax.tree_util.tree_flatten_with_path(tree, is_leaf=is_xarray)[0]:
         if isinstance(item, (xr.Dataset, *DATATREE)):
             datasets, skeleton = take_objects(item)
@@ -106,22 +120,56 @@ def _named_leaves(tree: Any) -> Iterator[tuple[Hashable, Any]]:
             yield getattr(item, "name", None) if key is None else key, item
 
 
-def leaves(tree: Any) -> list[Any]:
-    """The DataArrays and other leaves of a pytree. A Dataset's come in the order of their names."""
+def leaves(tree: PyTree) -> list[PyTree]:
+    """The DataArrays and other leaves of a pytree.
+
+    Args:
+        tree: Any pytree.
+
+    Returns:
+        A list. A Dataset's variables come in the order of their names.
+
+    Example:
+        >>> fields = xr.Dataset({"v": ("x", [2.0, 6.0]), "u": ("x", [1.0, 3.0])})
+        >>> [each.name for each in leaves(fields)]
+        ['u', 'v']
+    """
     return [leaf for _, leaf in _named_leaves(tree)]
 
 
-def reduce(f: Callable[[Any, Any], Any], tree: Any, initializer: Any = ...) -> Any:
-    """As `jax.tree.reduce`, over `leaves(tree)`."""
+def reduce(f: Callable[[T, PyTree], T], tree: PyTree, initializer: T | EllipsisType = ...) -> T:
+    """As `jax.tree.reduce`, over `leaves(tree)`.
+
+    Args:
+        f: Takes the result so far and the next leaf.
+        tree: Any pytree.
+        initializer: What to start from. By default it is the first leaf.
+
+    Returns:
+        The last result of `f`.
+
+    Example:
+        >>> fields = xr.Dataset({"v": ("x", [2.0, 6.0]), "u": ("x", [1.0, 3.0])})
+        >>> reduce(lambda count, a: count + a.size, fields, 0)
+        4
+    """
     start = () if initializer is ... else (initializer,)
     return functools.reduce(f, leaves(tree), *start)
 
 
-def weighted_sum(tree: Any, weights: Mapping[Any, Any]) -> Any:
-    """The sum of the numeric leaves, each times the weight under its name. The default is 1.
+def weighted_sum(tree: PyTree, weights: Mapping[Any, ArrayLike | xr.DataArray]) -> PyTree:
+    """The sum of the numeric leaves, each times the weight under its name.
 
-    >>> float(weighted_sum(xr.Dataset({"u": 1.0, "v": 10.0}), {"v": 0.5}))
-    6.0
+    Args:
+        tree: Any pytree, such as a Dataset of scores. The labels of its leaves must agree.
+        weights: A factor for some of the names. The default is 1, and an unknown name is an error.
+
+    Returns:
+        The sum, which is a DataArray if any leaf is one.
+
+    Example:
+        >>> float(weighted_sum(xr.Dataset({"u": 1.0, "v": 10.0}), {"v": 0.5}))
+        6.0
     """
     named = [(k, x) for k, x in _named_leaves(tree) if not is_xarray(x) or is_numeric(x.dtype)]
     known = dict.fromkeys(name for name, _ in named)
@@ -137,12 +185,19 @@ def weighted_sum(tree: Any, weights: Mapping[Any, Any]) -> Any:
     return sum(terms[1:], terms[0])
 
 
-def diff(a: Any, b: Any) -> str:
-    """How two pytrees differ in structure, labels, attrs, shapes and dtypes, one line for each.
+def diff(a: PyTree, b: PyTree) -> str:
+    """How two pytrees differ in structure, labels, attrs, shapes and dtypes.
 
-    It is empty if a jitted function would not recompile between them. Values are not compared.
+    Args:
+        a: Any pytree.
+        b: Another. Values are not compared.
 
-    >>> diff(xr.DataArray(1.0, attrs={"units": "K"}), xr.DataArray(1.0, attrs={"units": "degC"}))
-    "attr 'units' of the array differs: 'K' against 'degC'"
+    Returns:
+        One line for each difference. It is empty if a jitted function would not recompile
+        between the two.
+
+    Example:
+        >>> diff(xr.DataArray(1.0, attrs={"units": "K"}), xr.DataArray(1.0, attrs={"units": "C"}))
+        "attr 'units' of the array differs: 'K' against 'C'"
     """
     return "\n".join(str(finding) for finding in findings(a, b))

@@ -13,24 +13,23 @@ from xjax._errors import XjaxError
 from xjax._grid import LONGITUDE, bounds_of, latitude_of, pressure_of, recognised, units_of
 from xjax._kernels.floats import is_half
 from xjax._kernels.modes import numpy_rules
+from xjax._types import Values
 
 __all__ = ["latitude", "level"]
 
-_Values = jax.Array | np.ndarray
 
-
-def _floats(data: _Values) -> _Values:
+def _floats(data: Values) -> Values:
     """In float64 on the host, unless they are traced."""
     if is_tracer(data):
         return data.astype(float)
     return (to_host(data) if is_jax(data) else as_host(data, "a coord")).astype(np.float64)
 
 
-def _module_for(*arrays: _Values) -> ModuleType:
+def _module_for(*arrays: Values) -> ModuleType:
     return jnp if any(map(is_tracer, arrays)) else np
 
 
-def _normalised(coord: xr.DataArray, values: _Values) -> xr.DataArray:
+def _normalised(coord: xr.DataArray, values: Values) -> xr.DataArray:
     labels = coord.drop_vars(
         [name for name in coord.coords if name != coord.name and name not in coord.dims]
     )
@@ -39,15 +38,15 @@ def _normalised(coord: xr.DataArray, values: _Values) -> xr.DataArray:
     )
 
 
-def _band_areas(south: _Values, north: _Values) -> _Values:
+def _band_areas(south: Values, north: Values) -> Values:
     xp = _module_for(south, north)
     south, north = (xp.clip(edge, -np.pi / 2, np.pi / 2) for edge in (south, north))
     # This is sin(north) - sin(south), without the subtraction that loses digits near a pole.
-    areas: _Values = 2 * xp.cos((north + south) / 2) * xp.sin((north - south) / 2)
+    areas: Values = 2 * xp.cos((north + south) / 2) * xp.sin((north - south) / 2)
     return areas
 
 
-def _are_gaps(steps: _Values) -> _Values:
+def _are_gaps(steps: Values) -> Values:
     """Which steps between rows skip rows that were left out, and are not just uneven.
 
     A step is a gap if it is five times as long as those on both sides of it. Where the grid is
@@ -57,16 +56,16 @@ def _are_gaps(steps: _Values) -> _Values:
     padded = xp.pad(steps, 2)
     far_south, south, _, north, far_north = (padded[i : i + len(steps)] for i in range(5))
 
-    def alike(near: _Values, far: _Values) -> _Values:
-        return (near == 0) | (far == 0) | (abs(near - far) < 0.1 * near)
+    def alike(near: Values, far: Values) -> Values:
+        return (near == 0) | (far == 0) | xp.less(abs(near - far), 0.1 * near)
 
     has_witness = (xp.minimum(south, north) > 0) | (xp.maximum(far_south, far_north) > 0)
     is_even = has_witness & alike(south, far_south) & alike(north, far_north) & alike(south, north)
-    beside: _Values = xp.maximum(south, north)
+    beside: Values = xp.maximum(south, north)
     return (beside > 0) & (xp.greater(steps, xp.where(is_even, 1.75, 5) * beside))
 
 
-def _areas_between_points(points: _Values) -> _Values:
+def _areas_between_points(points: Values) -> Values:
     """Cells reach halfway to the next row. At an end or a gap, they mirror their other side."""
     xp = _module_for(points)
     if len(points) < 2:
@@ -81,7 +80,7 @@ def _areas_between_points(points: _Values) -> _Values:
     return _band_areas(rows - south, rows + north)[xp.argsort(order)]
 
 
-def _check_rows(obj: xr.DataArray | xr.Dataset, coord: xr.DataArray, points: _Values) -> None:
+def _check_rows(obj: xr.DataArray | xr.Dataset, coord: xr.DataArray, points: Values) -> None:
     for name in recognised(obj, LONGITUDE):
         if name != coord.name and coord.size > 1 and obj[name].dims == coord.dims:
             raise XjaxError(

@@ -130,3 +130,16 @@ def test_an_exported_function_keeps_its_labels_through_bytes(data):
     assert reloaded.call(data).identical(doubled(data))
     with pytest.raises(ValueError, match="pytree"):
         reloaded.call(series())
+
+
+def test_unxt_quantities_keep_their_units():
+    import unxt
+
+    length = xr.DataArray(unxt.Quantity(jnp.ones(2), "km"), dims="x")
+    plain = xr.DataArray(jnp.array([1.0, 2.0]), dims="x")
+    for result in (
+        plain * length,
+        length * plain,
+        jax.jit(lambda a: a * plain)(xjax.to_jax(length)),
+    ):
+        assert str(result.data.unit) == "km" and result.data.value.tolist() == [1, 2]

@@ -7,11 +7,9 @@ import numpy as np
 import pytest
 from docarray.proto import NdArrayProto
 from docarray.typing import NdArray
-from google.protobuf import descriptor_pb2
 from grpc_tools import protoc
 
 import xjax
-from xjax._formats.schema import file_descriptor
 
 
 @pytest.mark.parametrize(
@@ -39,14 +37,9 @@ def test_bfloat16_keeps_its_type_where_docarray_loses_it():
         xjax.io.from_protobuf(np.asarray(values).view(NdArray).to_protobuf())
 
 
-def test_the_shipped_proto_is_read_as_protoc_reads_it(tmp_path):
+def test_the_shipped_descriptor_is_what_protoc_makes_of_the_proto(tmp_path):
     folder, output = Path(xjax.__file__).parent, tmp_path / "descriptors"
     assert (
         protoc.main(["protoc", f"-I{folder}", f"--descriptor_set_out={output}", "xjax.proto"]) == 0
     )
-    (compiled,) = descriptor_pb2.FileDescriptorSet.FromString(output.read_bytes()).file
-    for message in compiled.message_type:
-        message.ClearField("reserved_range")
-        for field in message.field:
-            field.ClearField("json_name")
-    assert compiled == file_descriptor()
+    assert output.read_bytes() == (folder / "xjax.binpb").read_bytes()

@@ -103,13 +103,14 @@ class Chain:
     def check_eager(self):
         self.judge("eager", self.inputs.a, self.eager, list(map(can_go_on, self.eager)))
         for step, outcome in zip(self.steps, self.eager, strict=True):
-            # Labels may stay on the host, and so may the fill value of an empty array.
+            # Labels and dates may stay on the host, and so may the fill value of an empty array.
             if isinstance(outcome, Exception) or re.search(
-                "idxm|reindex|align|resample|combine", step.source
+                "idxm|reindex|align|resample|combine|interp\\(", step.source
             ):
                 continue
             held = [variable.data for variable in variables_of(outcome).values()]
-            assert any(isinstance(x, jax.Array) for x in held), f"{step.source} left JAX in\n{self}"
+            is_held = any(isinstance(x, jax.Array) or x.dtype.kind in "mMO" for x in held)
+            assert is_held, f"{step.source} left JAX in\n{self}"
 
     def check_jit(self):
         run, errors, went_on = self.traceable()

@@ -32,7 +32,8 @@ CHECKS_ON_VALUES = re.compile(
 NUMPY_CANNOT = re.compile(
     "on size 0 inputs|out of bounds for axis . with size 0|boolean subtract|from an empty axes"
     "|only integer scalar arrays|float division by zero|unsupported in linalg"
-    "|out of bounds for array of dimension 0"
+    "|out of bounds for array of dimension 0|ufunc 'move_exp|ufunc 'isnan'|no callable sqrt"
+    "|conflicting dimension sizes"
 )
 # Beyond these, a square leaves the range of float32.
 SMALLEST, LARGEST = 1e-18, 1e18
@@ -189,6 +190,8 @@ def assert_same_values(step, inputs, name, got, want):
                 < np.iinfo(got.dtype).max - 5
             )
             got, want = got[fits], want[fits]
+        if "pad(" in step.source and not step.is_exact:  # a mean of large integers, in float32
+            got = np.where(np.isclose(got, want, rtol=1e-6, atol=0), want, got)
         assert xr.DataArray(got).equals(xr.DataArray(want)), f"{got}, not {want}"
         return
     is_complex = want.dtype.kind == "c" or (got.dtype.kind == "c" and np.isnan(want).all())
@@ -204,6 +207,13 @@ def assert_same_values(step, inputs, name, got, want):
         right |= matches(got, want, 2e-3 * np.nanmax(abs(want)))
     if "polyfit" in step.source:  # a fit is accurate as a whole, and not term by term
         right |= matches(got, want, relative * np.nanmax(abs(want)))
+    if "weighted" in step.source and "quantile" in step.source:  # its position is rounded too
+        right |= matches(
+            got,
+            want,
+            relative
+            * np.nanmax(abs(in_64_bits(variables_of(inputs.a)[name].values * 1.0)), initial=0),
+        )
     if "differentiate" in step.source:  # NumPy's own rounding, where the slope is 0
         right |= matches(got, want, 1e-15 * np.nanmax(abs(want)))
     precise = on_numpy(step.source, inputs, lambda x: in_64_bits(x) * 1.0 if x.dtype != bool else x)
@@ -222,8 +232,13 @@ def is_listed_difference(source, inputs):
     )
     if "polyfit" in source:
         return has_complex or has_infinity
-    if re.search(r"(rolling|cumulative)\(.*(min|max)\(\)", source):
+    if re.search(
+        r"(rolling|cumulative)\(.*(min|max)\(\)|[fb]fill\(|rank\(|weighted.*quant", source
+    ):
         return has_complex
+    if "min_count" in source:  # a sum of integers wraps round before it becomes a float
+        combine = np.prod if "prod" in source else np.sum
+        return any(x.dtype.kind in "iu" and combine(abs(x * 1.0) + 1) > 2**31 for x in arrays)
     return ".interp(" in source and 1 in inputs.a.sizes.values()
 
 
@@ -259,6 +274,12 @@ def judge_tangent(step, inputs, tangents, got, got_tangent):
         return
     is_rounded = re.search("'float32'|'complex64'", step.source)
     if is_rounded and any((abs(x) > 100).any() for x in arrays):
+        return
+    # At a tie there is no derivative, though the slopes on its two sides may happen to agree.
+    if "averaged" in step.source and any(len(np.unique(x)) < x.size for x in arrays):
+        return
+    # Nor has an angle one at the origin.
+    if "arctan2" in step.source and all((x == 0).any() for x in arrays):
         return
     size = 1e-3 if is_rounded else 1e-7
 

@@ -7,12 +7,28 @@ import xarray as xr
 
 import xjax
 from tests.samples import needs, run_python, series, weather
-from xjax._setup import MISSING_ROWS
+from xjax._routing.patch import FAULTS
+from xjax._routing.table import ROLLING_ROWS, ROWS
+from xjax._xarray.internals import PRIVATE, fault_of
 
 
-def test_this_xarray_has_every_name_that_is_not_known_to_be_recent():
-    recent = ("DataTree.", "cumulative", "_as_shared_dtype")
-    assert [row.target for row in MISSING_ROWS if not any(x in row.target for x in recent)] == []
+def test_every_row_is_in_place_on_this_xarray():
+    xjax.to_jax(weather()).rolling(time=2)  # which installs its rows
+    assert FAULTS == {}
+
+
+def test_every_private_target_of_a_row_is_declared():
+    targets = [target for row in ROWS + ROLLING_ROWS for target in row.targets]
+    is_private = re.compile(r":|\._(?!_)")
+    assert [x for x in targets if is_private.search(x) and x not in PRIVATE] == []
+
+
+def test_the_private_names_that_handlers_call_are_as_declared():
+    in_rows = {target for row in ROWS + ROLLING_ROWS for target in row.targets}
+    absent = {"DataTree._set_node_data"} if not hasattr(xr, "DataTree") else set()
+    if hasattr(weather().groupby("level"), "encoded"):
+        absent.add("groupby:GroupBy._group_indices")
+    assert [fault for x in PRIVATE.keys() - in_rows - absent if (fault := fault_of(x))] == []
 
 
 def test_a_name_that_xarray_has_dropped_breaks_only_its_own_operation():
@@ -104,10 +120,24 @@ def test_numpy_and_dask_objects_are_left_alone():
     assert host.chunk(time=5).groupby("time.month").mean().chunks is not None
 
 
+@pytest.fixture
+def fetched_sizes(monkeypatch):
+    """The sizes of the arrays that are fetched. On one CPU NumPy reads JAX's memory unseen, so this
+    sees only arrays that are on several devices."""
+    sizes, cls = [], type(jax.numpy.ones(1))
+    fetch = cls.__array__
+    monkeypatch.setattr(
+        cls, "__array__", lambda x, *a, **k: (sizes.append(x.size), fetch(x, *a, **k))[1]
+    )
+    return sizes
+
+
 @pytest.mark.thorough
-def test_nothing_slips_to_the_host():
-    data = xjax.to_jax(weather())
-    with jax.transfer_guard_device_to_host("disallow"):
-        result = np.sqrt(data.sst**2).rolling(time=2).mean().groupby("time.month").max()
-        result = result.interp(lon=[5.0]).weighted(xjax.weights.latitude(data)).mean()
-    assert isinstance(result.data, jax.Array)
+def test_nothing_slips_to_the_host(fetched_sizes):
+    mesh = jax.sharding.Mesh(jax.devices()[:2], ("data",))
+    data = xjax.shard(weather(), mesh, {"lon": "data"})
+    result = np.sqrt(data.sst**2).rolling(time=2).mean().groupby("time.month").max()
+    result = result.interp(lon=[5.0]).weighted(xjax.weights.latitude(data)).mean()
+    assert isinstance(result.data, jax.Array) and fetched_sizes == []
+    xr.apply_ufunc(lambda x: np.sort(np.asarray(x)), data.sst)
+    assert fetched_sizes == [data.sst.size]

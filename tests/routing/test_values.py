@@ -38,6 +38,7 @@ CASES = {
     "differentiate_infinity": (lambda a: a.differentiate("x"), line([1, INF, 2, 3], x=[0, 1, 3, 4])),
     "complex_rolling_var": (lambda a: a.rolling(x=2).var(), line([1 + 2j, 1 + 3j], "complex64")),
     "complex_argmax": (lambda a: a.argmax("x"), line([1 + 2j, NAN, 1 + 3j], "complex64")),
+    "complex_nan_has_no_order": (lambda a: (a < 1) | (a >= 1), line([complex(0, NAN), 2j], "complex64")),
     "stable_argsort": (lambda a: a.argsort(kind="stable"), line([3, 1, 3])),
     "traced_seconds": (lambda a, t: a.interp(x=t).drop_vars("x"), line(range(5), x=SECONDS), 1_700_000_090),
     "nearest_second": (lambda a, t: a.sel(x=t, method="nearest"), line(range(5), x=SECONDS), 1_700_000_091),

@@ -1,19 +1,22 @@
-"""Labels that differ between the slices or shards which one traced function stands for."""
+"""Labels that differ between the slices or shards which one traced function stands for.
+
+`vmap`, `scan` and `shard_map` trace one block of their arguments. A coord that differs from block
+to block, such as `valid_time(batch, lead)`, gets stand-ins there. One stand-in is one position in
+every block, so two are equal only if they are so in all the blocks.
+"""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xjax._dynamic.origins import Origins, Source, as_variable
+from xjax._dynamic.origins import Origins, Source, holding
 from xjax._dynamic.stand_ins import LabelTrace
 from xjax._pytree.frozen import freeze_array
-from xjax._pytree.statics import to_variable
 
 
 class BlockLabels:
-    """Cuts static variables into blocks. A token stands for one position in every block.
+    """Cuts static variables into blocks. A stand-in stands for one position in every block.
 
     `counts` gives the number of blocks along each dim that is cut. With `squeeze`, each block
     is one cell thick and those dims are not seen inside.
@@ -23,13 +26,15 @@ class BlockLabels:
         self, counts: Mapping[Hashable, int], explain: Callable[[Hashable], str], *, squeeze: bool
     ) -> None:
         self.counts, self.squeeze = counts, squeeze
-        self.ledger = LabelTrace(explain, ordered=False)
+        self.trace = LabelTrace(explain, ordered=False)
         self._sources: list[Source] = []
         # For each source, its flat positions, with an axis for each cut dim and one for the rest.
         self._tables: list[np.ndarray] = []
 
-    def hide(self, name: Hashable, variable: xr.Variable, index: Any) -> tuple[xr.Variable, Any]:
-        """The variable of tokens that a block sees, and its index."""
+    def hide(
+        self, name: Hashable, variable: xr.Variable, index: xr.Index | None
+    ) -> tuple[xr.Variable, xr.Index | None]:
+        """The variable of stand-ins that a block sees, and its index."""
         source, table = Source.of(variable, index), np.arange(variable.size).reshape(variable.shape)
         for dim in reversed(list(self.counts)):
             axis = (
@@ -46,25 +51,25 @@ class BlockLabels:
         table = table.reshape(*table.shape[:cut], -1)
         self._sources.append(source)
         self._tables.append(table)
-        tokens = self.ledger.issue(
+        stand_ins = self.trace.issue(
             name, tuple(sizes.values()), lambda at: freeze_array(source.flat()[table[..., at]])
         )
-        rebuilt = as_variable(name, tuple(sizes), tokens, index is not None)
-        return to_variable(rebuilt, tuple(sizes), variable.attrs), rebuilt.xindex
+        static = holding(stand_ins, name, tuple(sizes), index is not None)
+        return static.variable(tuple(sizes), variable.attrs), static.xindex
 
     def reveal(
         self, name: Hashable, variable: xr.Variable, indexed: bool
-    ) -> tuple[xr.Variable, Any] | None:
-        """The whole variable, and its index, from the tokens of a block.
+    ) -> tuple[xr.Variable, xr.Index | None] | None:
+        """The whole variable, and its index, from the stand-ins of a block.
 
         There is none if the labels differ along a cut dim that the variable has lost.
         """
-        recipe = Origins.of(variable.values, self.ledger)
-        blocks = np.broadcast_shapes(*(self._tables[slot].shape[:-1] for slot in recipe.used))
+        origins = Origins.of(variable.values, self.trace)
+        blocks = np.broadcast_shapes(*(self._tables[slot].shape[:-1] for slot in origins.used))
         positions = np.zeros(blocks + variable.shape, int)
-        for slot in recipe.used:
-            mine = recipe.slots == slot
-            positions[..., mine] = self._tables[slot][..., recipe.positions[mine]]
+        for slot in origins.used:
+            mine = origins.slots == slot
+            positions[..., mine] = self._tables[slot][..., origins.positions[mine]]
         if not self.squeeze and any(
             n > 1 and d not in variable.dims for d, n in zip(self.counts, blocks, strict=True)
         ):
@@ -83,6 +88,6 @@ class BlockLabels:
             return array
 
         dims = (*self.counts, *variable.dims) if self.squeeze else variable.dims
-        whole = Origins(*map(joined, (recipe.slots, positions, recipe.fixed)))
-        rebuilt = whole.variable(name, dims, self._sources, indexed and len(dims) == 1)
-        return to_variable(rebuilt, dims, variable.attrs), rebuilt.xindex
+        whole = Origins(*map(joined, (origins.slots, positions, origins.fixed)))
+        static = whole.look_up(self._sources, name, dims, indexed and len(dims) == 1)
+        return static.variable(dims, variable.attrs), static.xindex

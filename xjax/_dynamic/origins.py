@@ -1,7 +1,11 @@
-"""Turning arrays of tokens back into the labels of one call."""
+"""Turning arrays of stand-ins back into the labels of one call.
+
+After a trace, each stand-in of a result says which argument it came from, and from which position.
+`Origins` keeps that as arrays of integers, so a later call finds its labels with one `take`.
+"""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,21 +13,23 @@ import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
 from xjax._dynamic.stand_ins import LabelTrace, StandInIndex
-from xjax._pytree.statics import Rebuilt, with_index, with_multiindex
-from xjax._xarray.parts import host_values
+from xjax._pytree.variables import host_values
+from xjax._types import Dims
+from xjax._xarray.indexes import LabelDtype, Static, level_of, with_index, with_multiindex
+from xjax._xarray.parts import data_of
 
 
 class Source(NamedTuple):
-    """The labels that an array of tokens stands for."""
+    """The labels that an array of stand-ins stands for."""
 
     labels: np.ndarray | pd.Index
-    dtype: Any
+    dtype: LabelDtype
 
     @classmethod
     def of(cls, variable: xr.Variable, index: xr.Index | None) -> "Source":
         """The labels of a static variable, which has the default index or none."""
         if isinstance(index, PandasIndex):
-            return cls(index.index, variable._data.dtype)
+            return cls(index.index, data_of(variable).dtype)
         if isinstance(variable.dtype, np.dtype):
             return cls(host_values(variable), variable.dtype)
         return cls(variable.to_index_variable().to_index(), variable.dtype)
@@ -43,11 +49,11 @@ class Source(NamedTuple):
         return np.asarray(labels.tz_convert(None) if hasattr(labels, "tz") else labels)
 
 
-def as_variable(name: Hashable, dims: tuple[Hashable, ...], tokens: Any, indexed: bool) -> Rebuilt:
-    """A static variable that holds `tokens`."""
+def holding(stand_ins: np.ndarray, name: Hashable, dims: Dims, indexed: bool) -> Static:
+    """A static variable that holds `stand_ins`."""
     if indexed:
-        return with_index(name, dims[0], StandInIndex.of(tokens, name), tokens.dtype)
-    return Rebuilt(xr.Variable, tokens, None)
+        return with_index(name, dims[0], StandInIndex.of(stand_ins, name), stand_ins.dtype)
+    return Static(xr.Variable, stand_ins, None)
 
 
 class Origins:
@@ -61,16 +67,16 @@ class Origins:
         self.in_order = np.array_equal(positions.ravel(), np.arange(positions.size))
 
     @classmethod
-    def of(cls, labels: Any, ledger: LabelTrace) -> "Origins":
-        """The recipe for an array that holds tokens of `ledger`."""
+    def of(cls, labels: np.ndarray | pd.Index, trace: LabelTrace) -> "Origins":
+        """The origins of an array that holds stand-ins of `trace`."""
         fixed = np.array(labels, object)
         slots, positions = np.full(fixed.shape, -1), np.zeros(fixed.shape, int)
         for i, item in enumerate(fixed.ravel().tolist()):
-            if type(item) is ledger.stand_in_type:
+            if type(item) is trace.stand_in_type:
                 slots.flat[i], positions.flat[i], fixed.flat[i] = item.slot, item.position, None
         return cls(slots, positions, fixed)
 
-    def _dtype(self, sources: Sequence[Source]) -> Any:
+    def _dtype(self, sources: Sequence[Source]) -> LabelDtype:
         dtypes = {sources[slot].dtype for slot in self.used}
         return dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes)
 
@@ -81,7 +87,7 @@ class Origins:
             labels[mine] = sources[slot].as_index().astype(object).to_numpy()[self.positions[mine]]
         return labels
 
-    def index(self, sources: Sequence[Source]) -> tuple[pd.Index, Any]:
+    def index(self, sources: Sequence[Source]) -> tuple[pd.Index, LabelDtype]:
         """The labels as a pandas index, and the dtype of their coord."""
         if self.has_fixed:
             inferred = PandasIndex(pd.Index(self._objects(sources).tolist()), "labels")
@@ -112,31 +118,31 @@ class Origins:
             labels[mine] = flat[self.positions[mine]]
         return labels
 
-    def variable(
-        self, name: Hashable, dims: Any, sources: Sequence[Source], indexed: bool
-    ) -> Rebuilt:
+    def look_up(
+        self, sources: Sequence[Source], name: Hashable, dims: Dims, indexed: bool
+    ) -> Static:
         """The labels as a static variable."""
         if indexed:
             return with_index(name, dims[0], *self.index(sources))
-        return Rebuilt(xr.Variable, self.array(sources), None)
+        return Static(xr.Variable, self.array(sources), None)
 
 
 class StackedOrigins:
-    """A recipe for one of the coords of a MultiIndex that has tokens in some levels."""
+    """The origins of one of the coords of a MultiIndex that has stand-ins in some levels."""
 
-    def __init__(self, variable: xr.Variable, index: PandasMultiIndex, ledger: LabelTrace) -> None:
-        self.labels, self.level = index.index, getattr(variable._data, "level", None)
+    def __init__(self, variable: xr.Variable, index: PandasMultiIndex, trace: LabelTrace) -> None:
+        self.labels, self.level = index.index, level_of(variable)
         self.dtypes = dict(index.level_coords_dtype)
         self.columns = {name: self.labels.get_level_values(name) for name in self.labels.names}
-        recipes = {name: Origins.of(column, ledger) for name, column in self.columns.items()}
-        self.recipes = {name: recipe for name, recipe in recipes.items() if recipe.used}
+        found = {name: Origins.of(column, trace) for name, column in self.columns.items()}
+        self.origins = {name: each for name, each in found.items() if each.used}
 
-    def variable(
-        self, name: Hashable, dims: Any, sources: Sequence[Source], indexed: bool
-    ) -> Rebuilt:
+    def look_up(
+        self, sources: Sequence[Source], name: Hashable, dims: Dims, indexed: bool
+    ) -> Static:
         """The coord, with this call's labels in those levels."""
         columns, dtypes = dict(self.columns), dict(self.dtypes)
-        for level, recipe in self.recipes.items():
-            columns[level], dtypes[level] = recipe.index(sources)
+        for level, origins in self.origins.items():
+            columns[level], dtypes[level] = origins.index(sources)
         labels = pd.MultiIndex.from_arrays(list(columns.values()), names=list(columns))
-        return with_multiindex(dims[0], labels, dtypes.get(self.level, object), self.level, dtypes)
+        return with_multiindex(dims[0], labels, self.level, dtypes)

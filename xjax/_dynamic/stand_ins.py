@@ -1,77 +1,103 @@
 """Opaque stand-ins for labels whose values a trace must not depend on.
 
-A token can be moved about, and compared with another token. The ledger records each
-comparison, so a trace can be reused for any labels that compare the same way. Any other
-use of a token raises.
+While a function is traced, each dynamic label is replaced by a `StandIn`. xarray moves stand-ins
+about as it would any label. It may also compare two of them, which is all that alignment needs.
+The `LabelTrace` that issued them answers from the real labels, and notes the question, so that the
+trace is reused only for labels that give the same answers. Any other use of a stand-in raises.
+
+The open traces are kept in a ContextVar, so code in another thread sees none and is left alone.
 """
 
+import contextvars
+import math
 import operator
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, ClassVar, NoReturn
+from types import TracebackType
+from typing import ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from xjax._errors import XjaxError
+from xjax._xarray.indexes import index_of_objects, unwrapped
+from xjax._xarray.internals import require
 
-# The ledgers in use. While there are none, no array holds tokens.
-OPEN_LEDGERS: list["LabelTrace"] = []
+Relation = Callable[[object, object], object]
+
+# Where the table's rows keep xarray from reading stand-ins in ways that would ask them nothing.
+GUARDS = (
+    "indexes:PandasIndex.join",
+    "indexes:PandasIndex.reindex_like",
+    "indexes:PandasIndex.sel",
+    "common:_contains_datetime_like_objects",
+)
+
+_open_traces: contextvars.ContextVar[tuple["LabelTrace", ...]] = contextvars.ContextVar(
+    "open_traces", default=()
+)
+
+
+def labels_are_dynamic() -> bool:
+    """Whether this thread is tracing with stand-ins. If not, none of its arrays holds any."""
+    return bool(_open_traces.get())
 
 
 class StandIn:
-    """The label at one position of one array. Each ledger has its own subclass."""
+    """The label at one position of one array. Each trace has its own subclass."""
 
     __slots__ = ("position", "slot")
-    ledger: ClassVar["LabelTrace"]
+    trace: ClassVar["LabelTrace"]
 
     def __init__(self, slot: int, position: int) -> None:
+        # Which of the trace's arrays it belongs to, and where it lies in that array, flattened.
         self.slot, self.position = slot, position
 
-    def _compare(self, relation: Callable[[Any, Any], Any], other: Any) -> Any:
-        if type(other) is type(self):
-            return self.ledger.compare(relation, self, other)
+    def _compare(self, relation: Relation, other: object) -> bool:
+        if isinstance(other, StandIn) and type(other) is type(self):
+            return self.trace.compare(relation, self, other)
         if hasattr(other, "__array_ufunc__") and not isinstance(other, np.generic):
             return NotImplemented  # the array will ask again for each element
         if relation is operator.eq and pd.isna(other) is True:
-            return False  # labels with missing values are never turned into tokens
+            return False  # labels with missing values never get stand-ins
         self.refuse()
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object) -> bool:
         return self._compare(operator.eq, other)
 
-    def __lt__(self, other: Any) -> Any:
-        return self._compare(operator.lt, other)
+    def __lt__(self, other: object) -> bool:
+        return self._compare(operator.lt, other)  # type: ignore[arg-type]
 
-    def __gt__(self, other: Any) -> Any:
-        return self._compare(operator.gt, other)
+    def __gt__(self, other: object) -> bool:
+        return self._compare(operator.gt, other)  # type: ignore[arg-type]
 
-    def __le__(self, other: Any) -> Any:
-        return self._compare(operator.le, other)
+    def __le__(self, other: object) -> bool:
+        return self._compare(operator.le, other)  # type: ignore[arg-type]
 
-    def __ge__(self, other: Any) -> Any:
-        return self._compare(operator.ge, other)
+    def __ge__(self, other: object) -> bool:
+        return self._compare(operator.ge, other)  # type: ignore[arg-type]
 
     def __hash__(self) -> int:
-        if self.ledger not in OPEN_LEDGERS:
+        if not self.trace.is_open:
             self.refuse()
-        self.ledger.hashed.add(self.slot)
-        return hash(self.ledger.value(self))
+        self.trace.hashed.add(self.slot)
+        return hash(self.trace.value(self))
 
     def __repr__(self) -> str:
-        return f"<{self.ledger.names[self.slot]} {self.position}>"
+        return f"<{self.trace.names[self.slot]} {self.position}>"
 
-    def __deepcopy__(self, memo: Any) -> "StandIn":
+    def __deepcopy__(self, memo: object) -> "StandIn":
         return self
 
-    @property
-    def _xjax_key(self) -> Hashable:
+    def treedef_key(self) -> Hashable:
+        """What `_pytree.frozen` compares in place of this."""
         return _Key(self)
 
-    def refuse(self, *_: Any) -> NoReturn:
+    def refuse(self, *_: object) -> NoReturn:
         """Raise the error for reading a label's value."""
-        ledger = self.ledger
-        ledger.refusal = XjaxError(ledger.explain(ledger.names[self.slot]))
-        raise ledger.refusal
+        trace = self.trace
+        trace.refusal = XjaxError(trace.explain(trace.names[self.slot]))
+        raise trace.refusal
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = refuse
     __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __neg__ = __abs__ = __round__ = refuse
@@ -79,80 +105,92 @@ class StandIn:
 
 
 class _Key:
-    """A token inside a treedef, where one from another trace is merely unequal."""
+    """A stand-in inside a treedef, where one from another trace is merely unequal."""
 
-    def __init__(self, token: StandIn) -> None:
-        self.token = token
+    def __init__(self, stand_in: StandIn) -> None:
+        self.stand_in = stand_in
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _Key) or type(other.token) is not type(self.token):
+        if not isinstance(other, _Key) or type(other.stand_in) is not type(self.stand_in):
             return False
-        mine, theirs = self.token, other.token
-        if mine.ledger in OPEN_LEDGERS:
-            return bool(mine == theirs)
+        mine, theirs = self.stand_in, other.stand_in
+        if mine.trace.is_open:
+            return mine == theirs
         return (mine.slot, mine.position) == (theirs.slot, theirs.position)
 
     def __hash__(self) -> int:
-        return hash(type(self.token))
+        return hash(type(self.stand_in))
 
 
 class LabelTrace:
-    """Issues tokens, and records what is asked of them. Use it as a context manager."""
+    """Issues stand-ins, and records what is asked of them. Use it as a context manager.
+
+    `explain` words the error for reading the labels of a name. Unless the stand-ins are `ordered`,
+    they can be compared only for equality.
+    """
 
     def __init__(self, explain: Callable[[Hashable], str], *, ordered: bool) -> None:
         self.explain, self.ordered = explain, ordered
         self.stand_in_type: type[StandIn] = type(
-            "StandIn", (StandIn,), {"__slots__": (), "ledger": self}
+            "StandIn", (StandIn,), {"__slots__": (), "trace": self}
         )
+        # For each slot, its name and the function that gives the label at a position.
         self.names: list[Hashable] = []
-        self.lookups: list[Callable[[int], Any]] = []
-        # (relation, left slot, right slot) -> the pairs of positions that were compared
-        self.compared: dict[tuple[Any, int, int], set[tuple[int, int]]] = {}
+        self._lookups: list[Callable[[int], object]] = []
+        # For a relation between two slots, the pairs of positions that were compared.
+        self.compared: dict[tuple[Relation, int, int], set[tuple[int, int]]] = {}
         self.hashed: set[int] = set()
         self.refusal: Exception | None = None
+        self.is_open = False
 
     def __enter__(self) -> "LabelTrace":
-        OPEN_LEDGERS.append(self)
+        self.is_open, self._token = True, _open_traces.set((*_open_traces.get(), self))
         return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        OPEN_LEDGERS.remove(self)
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.is_open = False
+        _open_traces.reset(self._token)
         # Code that caught the refusal and went on has taken a path that real labels would not.
         if self.refusal is not None and error is not self.refusal:
             raise self.refusal from error
 
-    def issue(self, name: Hashable, shape: tuple[int, ...], lookup: Callable[[int], Any]) -> Any:
-        """An array of tokens. `lookup` gives the label at a flat position."""
-        slot, size = len(self.names), int(np.prod(shape))
+    def issue(
+        self, name: Hashable, shape: tuple[int, ...], lookup: Callable[[int], object]
+    ) -> np.ndarray:
+        """An array of stand-ins. `lookup` gives the label at a flat position."""
+        require(*GUARDS)
+        slot, size = len(self.names), math.prod(shape)
         self.names.append(name)
-        self.lookups.append(lookup)
-        tokens = (self.stand_in_type(slot, position) for position in range(size))
-        return np.fromiter(tokens, object, size).reshape(shape)
+        self._lookups.append(lookup)
+        stand_ins = (self.stand_in_type(slot, position) for position in range(size))
+        return np.fromiter(stand_ins, object, size).reshape(shape)
 
-    def value(self, token: StandIn) -> Any:
-        """The label that `token` stands for in the call being traced."""
-        return self.lookups[token.slot](token.position)
+    def value(self, stand_in: StandIn) -> object:
+        """The label that a stand-in has in the call that is being traced."""
+        return self._lookups[stand_in.slot](stand_in.position)
 
-    def owns(self, variable: Any) -> bool:
-        """Whether a Variable holds any of this ledger's tokens."""
-        index = getattr(variable._data, "array", None)
+    def owns(self, variable: xr.Variable) -> bool:
+        """Whether a Variable holds any of this trace's stand-ins."""
+        index = unwrapped(variable)
         found = stand_ins_in(index if isinstance(index, pd.MultiIndex) else variable)
-        return any(type(token) is self.stand_in_type for token in found)
+        return any(type(each) is self.stand_in_type for each in found)
 
-    def compare(self, relation: Callable[[Any, Any], Any], left: StandIn, right: StandIn) -> bool:
+    def compare(self, relation: Relation, left: StandIn, right: StandIn) -> bool:
         """Compare two labels, and record that the trace depends on the outcome."""
         if (left.slot, left.position) == (right.slot, right.position):
             return bool(relation(0, 0))
-        if self not in OPEN_LEDGERS or not (self.ordered or relation is operator.eq):
+        if not self.is_open or not (self.ordered or relation is operator.eq):
             left.refuse()
         pairs = self.compared.setdefault((relation, left.slot, right.slot), set())
         pairs.add((left.position, right.position))
         return bool(relation(self.value(left), self.value(right)))
 
 
-def stand_ins_in(values: Any) -> Iterator[StandIn]:
-    """The tokens in a label, a slice of labels, or an array or index of them."""
-    if not OPEN_LEDGERS:
+def stand_ins_in(values: object) -> Iterator[StandIn]:
+    """The stand-ins in a label, a slice of labels, or an array or index of them."""
+    if not _open_traces.get():
         return
     if isinstance(values, StandIn):
         yield values
@@ -167,24 +205,24 @@ def stand_ins_in(values: Any) -> Iterator[StandIn]:
         yield from stand_ins_in(np.asarray(values).ravel().tolist())
 
 
-def refuse_stand_ins(values: Any) -> None:
-    """Raise if `values` holds tokens."""
-    for token in stand_ins_in(values):
-        token.refuse()
+def refuse_stand_ins(values: object) -> None:
+    """Raise if `values` holds stand-ins."""
+    for each in stand_ins_in(values):
+        each.refuse()
 
 
-def refuse_mixing(left: Any, right: Any) -> None:
-    """Raise if tokens are about to be looked up among real labels, or the reverse.
+def refuse_mixing(left: object, right: object) -> None:
+    """Raise if stand-ins are about to be looked up among real labels, or the reverse.
 
-    A hash table would find no match and ask the tokens nothing.
+    A hash table would find no match and ask the stand-ins nothing.
     """
     found = [next(stand_ins_in(side), None) for side in (left, right)]
-    if type(found[0]) is not type(found[1]) and all(np.size(side) for side in (left, right)):
+    if type(found[0]) is not type(found[1]) and all(np.size(x) for x in (left, right)):  # type: ignore[arg-type]
         refuse_stand_ins(found)
 
 
-def _checked(method: Callable[..., Any]) -> Callable[..., Any]:
-    def checked(self: pd.Index, labels: Any, *args: Any, **options: Any) -> Any:
+def _checked(method: Callable[..., object]) -> Callable[..., object]:
+    def checked(self: pd.Index, labels: object, *args: object, **options: object) -> object:
         refuse_mixing(self, list(labels) if isinstance(labels, set) else labels)
         return method(self, labels, *args, **options)
 
@@ -192,7 +230,7 @@ def _checked(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class StandInIndex(pd.Index):
-    """A pandas index of tokens, for code that reaches past xarray to `obj.indexes`."""
+    """A pandas index of stand-ins, for code that reaches past xarray to `obj.indexes`."""
 
     get_loc = _checked(pd.Index.get_loc)
     get_indexer = _checked(pd.Index.get_indexer)
@@ -200,6 +238,6 @@ class StandInIndex(pd.Index):
     __contains__ = _checked(pd.Index.__contains__)
 
     @classmethod
-    def of(cls, tokens: np.ndarray, name: Hashable) -> "StandInIndex":
-        """The index of a 1-D array of tokens."""
-        return cls._simple_new(tokens, name)
+    def of(cls, stand_ins: np.ndarray, name: Hashable) -> pd.Index:
+        """The index of a 1-D array of stand-ins."""
+        return index_of_objects(cls, stand_ins, name)

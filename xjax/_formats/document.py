@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,18 +9,20 @@ import xarray as xr
 
 from xjax._arrays import canonical, is_jax, is_numeric, is_tracer, native, to_device, to_host
 from xjax._dynamic.origins import Source
-from xjax._formats.reading import Budget, expect, fault, located, named
+from xjax._formats.reading import Budget, Tree, expect, fault, located, named
 from xjax._formats.values import decode, encode, encode_array, is_plain
 from xjax._pytree.placeholder import Placeholder
-from xjax._pytree.statics import to_variable, with_index, with_multiindex
-from xjax._xarray.parts import DATA, TRACED, Parts, assemble, carries_numbers, new_variable
+from xjax._pytree.variables import TRACED, carries_numbers
+from xjax._types import Labelled, Shaped, Values
+from xjax._xarray.indexes import LabelDtype, level_of, unwrapped, with_index, with_multiindex
+from xjax._xarray.parts import DATA, Parts, assemble, new_variable
 
 VERSION = 1
 _KINDS = {cls.__name__: cls for cls in (xr.Variable, xr.DataArray, xr.Dataset)}
 _ROLES = ("data", "coord", "traced", "index", "stack", "level")
 
 
-def check_version(version: Any, what: str) -> None:
+def check_version(version: object, what: str) -> None:
     """Refuse a version that this xjax does not know."""
     if type(version) is int and version > VERSION:
         raise fault(
@@ -33,7 +34,7 @@ def check_version(version: Any, what: str) -> None:
         raise fault("", f"{str(version)[:40]!r} is not a version of the xjax {what} format.")
 
 
-def fetched(array: Any, where: str) -> np.ndarray:
+def fetched(array: Shaped, where: str) -> np.ndarray:
     """The values of an array that is to be written."""
     if is_tracer(array):
         raise fault(where, "a traced array has no values to write. Write the result, outside jit.")
@@ -42,14 +43,14 @@ def fetched(array: Any, where: str) -> np.ndarray:
     return native(to_host(array) if is_jax(array) else np.asarray(array))
 
 
-def on_jax_if_exact(values: np.ndarray) -> Any:
+def on_jax_if_exact(values: np.ndarray) -> Values:
     """A JAX array if JAX has this very dtype, else the NumPy one, so that nothing is lost."""
     values = native(values)
     exact = is_numeric(values.dtype) and canonical(values.dtype) == values.dtype
     return to_device(values) if exact else values
 
 
-def _labels(values: Any, dtype: Any, where: str) -> Any:
+def _labels(values: pd.Index, dtype: LabelDtype, where: str) -> Tree:
     """Text in a pandas index is written with the coord's own dtype."""
     return encode_array(
         np.asarray(values, dtype)
@@ -61,7 +62,7 @@ def _labels(values: Any, dtype: Any, where: str) -> Any:
 
 def _role_and_values(
     parts: Parts, name: Hashable, index: xr.Index | None, where: str
-) -> tuple[str, Any]:
+) -> tuple[str, Tree]:
     variable = parts.variables[name]
     if type(index) is xr.indexes.PandasMultiIndex:
         if name != index.dim:
@@ -105,11 +106,9 @@ def _role_and_values(
 
 def _frequency(variable: xr.Variable, index: xr.Index | None) -> str | None:
     """The regular step of some dates or durations, if pandas has recorded one."""
-    labels = (
-        getattr(index, "index", None) if index else getattr(variable._data, "array", variable._data)
-    )
+    labels = getattr(index, "index", None) if index else unwrapped(variable)
     if isinstance(labels, pd.MultiIndex):
-        level = getattr(variable._data, "level", None)
+        level = level_of(variable)
         labels = None if level is None else labels.levels[labels.names.index(level)]
     is_regular = isinstance(getattr(labels, "dtype", None), np.dtype | pd.DatetimeTZDtype)
     return getattr(labels, "freqstr", None) if is_regular else None
@@ -122,7 +121,7 @@ def _with_frequency(labels: pd.Index, freq: str | None) -> pd.Index:
     return labels
 
 
-def to_document(parts: Parts) -> dict[str, Any]:
+def to_document(parts: Parts) -> dict[str, Tree]:
     """The plain tree of an object."""
     variables = []
     for name, variable in parts.variables.items():
@@ -144,7 +143,7 @@ def to_document(parts: Parts) -> dict[str, Any]:
     return {"kind": parts.kind.__name__, **own, "variables": variables}
 
 
-def _as_index(values: Any, dim: Hashable) -> xr.indexes.PandasIndex:
+def _as_index(values: np.ndarray | pd.Index, dim: Hashable) -> xr.indexes.PandasIndex:
     if values.ndim != 1:
         raise ValueError("an index must have one axis")
     if isinstance(values, pd.Index):
@@ -153,8 +152,8 @@ def _as_index(values: Any, dim: Hashable) -> xr.indexes.PandasIndex:
 
 
 def _stack(
-    levels: Any, dim: Hashable, frequencies: dict[Hashable, str | None]
-) -> tuple[pd.MultiIndex, dict[Hashable, Any]]:
+    levels: Tree, dim: Hashable, frequencies: dict[Hashable, str | None]
+) -> tuple[pd.MultiIndex, dict[Hashable, LabelDtype]]:
     names, labels, codes, as_objects = zip(*levels, strict=True)
     indexes = [_as_index(each, dim) for each in labels]
     stacked = pd.MultiIndex(
@@ -178,10 +177,10 @@ class _Builder:
         self.coord_names: set[Hashable] = set()
         self.indexes: dict[Hashable, xr.Index] = {}
         self.sizes: dict[Hashable, int] = {}
-        self.stacks: dict[Hashable, tuple[pd.MultiIndex, dict[Hashable, Any]]] = {}
+        self.stacks: dict[Hashable, tuple[pd.MultiIndex, dict[Hashable, LabelDtype]]] = {}
         self._shared: dict[Hashable, xr.Index | None] = {}
 
-    def _variable(self, name: Hashable, fields: dict[str, Any]) -> xr.Variable:
+    def _variable(self, name: Hashable, fields: dict[str, Tree]) -> xr.Variable:
         role, dims, attrs, values = (fields[key] for key in ("role", "dims", "attrs", "values"))
         if role in ("stack", "level"):
             (dim,) = dims
@@ -189,9 +188,9 @@ class _Builder:
             level = None if role == "stack" else name
             if (name != dim) if role == "stack" else (name not in dtypes):
                 raise ValueError(f"{name!r} is not a part of the stacked dim {dim!r}")
-            rebuilt = with_multiindex(dim, stacked, dtypes.get(level, object), level, dtypes)
+            rebuilt = with_multiindex(dim, stacked, level, dtypes)
             self.indexes[name] = self._shared.setdefault(dim, rebuilt.xindex)  # type: ignore[assignment]
-            return to_variable(rebuilt, dims, attrs)
+            return rebuilt.variable(dims, attrs)
         if values is None and self.as_template:
             return new_variable(dims, Placeholder(None, dims), attrs)
         if not isinstance(values, np.ndarray | pd.Index) or values.ndim != len(dims):
@@ -203,7 +202,7 @@ class _Builder:
             labels = _with_frequency(index.index, fields["freq"])
             rebuilt = with_index(name, dims[0], labels, index.coord_dtype)
             self.indexes[name] = rebuilt.xindex  # type: ignore[assignment]
-            return to_variable(rebuilt, dims, attrs)
+            return rebuilt.variable(dims, attrs)
         if isinstance(values, pd.Index):
             values = _with_frequency(values, fields["freq"])
             return xr.Variable(dims, values if hasattr(values, "tz") else values.array, attrs)
@@ -214,7 +213,7 @@ class _Builder:
             variable.encoding[TRACED] = True
         return variable
 
-    def add(self, fields: dict[str, Any]) -> None:
+    def add(self, fields: dict[str, Tree]) -> None:
         is_own = fields["role"] == "data" and self.kind is not xr.Dataset
         name = DATA if is_own else fields["name"]
         if name in self.variables:
@@ -241,7 +240,7 @@ class _Builder:
                 raise ValueError("there must be one data variable, with the dims of all the coords")
 
 
-def parts_of(document: Any, budget: Budget, *, as_template: bool = False) -> Parts:
+def parts_of(document: Tree, budget: Budget, *, as_template: bool = False) -> Parts:
     """The parts of the object in a plain tree. A template may lack the values of its leaves."""
     kind = _KINDS.get(expect(expect(document, dict, "").get("kind"), str, "kind"))
     if kind is None:
@@ -285,7 +284,7 @@ def parts_of(document: Any, budget: Budget, *, as_template: bool = False) -> Par
     )
 
 
-def from_document(document: Any, budget: Budget) -> Any:
+def from_document(document: object, budget: Budget) -> Labelled:
     """The object in a plain tree."""
     parts = parts_of(document, budget)
     with located("variables"):

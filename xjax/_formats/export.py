@@ -62,4 +62,4 @@ def labels_from_bytes(data: bytes) -> Labels | TreeLabels:
     if tree["outline"] is None:
         return all_labels[0]
     name, paths = tree["outline"]
-    return Outline(name, tuple(map(tuple, paths))), all_labels
+    return TreeLabels(Outline(name, tuple(map(tuple, paths))), all_labels)

@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Mapping
 from itertools import chain
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -20,18 +20,19 @@ from xjax._formats.document import (
     to_document,
 )
 from xjax._formats.lists import NON_FINITE, from_lists, infer_array, narrowed, to_lists
-from xjax._formats.reading import Budget, fault, inside, located, named
+from xjax._formats.reading import Budget, Tree, fault, inside, located, named
 from xjax._formats.values import is_plain
 from xjax._formats.xarray_dict import from_xarray_dict
+from xjax._types import Labelled, Values
 from xjax._xarray.parts import LABELLED, disassemble
 
 
-def orjson() -> Any:
+def orjson() -> ModuleType:
     """The orjson module, or an error that says how to get it."""
     return import_extra("orjson", extra="json", package="orjson")
 
 
-def plain_array(obj: Any) -> np.ndarray:
+def plain_array(obj: object) -> np.ndarray:
     """The values of a bare array that is to be written."""
     if not (is_jax(obj) or isinstance(obj, np.ndarray | np.generic)):
         raise TypeError(
@@ -47,7 +48,7 @@ def plain_array(obj: Any) -> np.ndarray:
     return values
 
 
-def with_lists(tree: Any) -> Any:
+def with_lists(tree: Tree) -> Tree:
     """A plain tree with lists for its arrays."""
     if type(tree) is np.ndarray:
         return {"$array": to_lists(tree)}
@@ -56,7 +57,7 @@ def with_lists(tree: Any) -> Any:
     return [with_lists(item) for item in tree] if type(tree) is list else tree
 
 
-def with_arrays(tree: Any, budget: Budget, where: str = "", depth: int = 0) -> Any:
+def with_arrays(tree: Tree, budget: Budget, where: str = "", depth: int = 0) -> Tree:
     """The reverse of `with_lists`."""
     budget.check_depth(depth, where)
     if type(tree) is list:
@@ -73,21 +74,21 @@ def with_arrays(tree: Any, budget: Budget, where: str = "", depth: int = 0) -> A
     }
 
 
-def to_tree(obj: Any) -> dict[str, Any]:
+def to_tree(obj: object) -> dict[str, Tree]:
     """An array or labelled object as dicts and lists that any JSON writer takes."""
     if isinstance(obj, LABELLED):
         return {"xjax": VERSION, **with_lists(to_document(disassemble(obj)))}
     return {"xjax": VERSION, "kind": "array", **to_lists(plain_array(obj))}
 
 
-def has_dtypes(tree: Any) -> bool:
+def has_dtypes(tree: object) -> bool:
     """Whether parsed JSON states its dtypes."""
     return isinstance(tree, Mapping) and (
         "xjax" in tree or ("dtype" in tree and "dims" not in tree)
     )
 
 
-def from_tree(tree: Any, budget: Budget, *, from_text: bool) -> Any:
+def from_tree(tree: Tree, budget: Budget, *, from_text: bool) -> Labelled | Values:
     """The array or labelled object in parsed JSON."""
     if not isinstance(tree, Mapping):
         values = infer_array(tree, budget, "data", numbers_only=True)
@@ -109,7 +110,7 @@ def from_tree(tree: Any, budget: Budget, *, from_text: bool) -> Any:
 
 
 class _Decoder(json.JSONDecoder):
-    def decode(self, s: str, *args: Any, **kwargs: Any) -> Any:
+    def decode(self, s: str, *args: Tree, **kwargs: Tree) -> Tree:
         # Some Windows tools end a file with Ctrl-Z, or add a byte order mark to one that has one.
         return super().decode(s.lstrip("\ufeff").rstrip("\x1a"), *args, **kwargs)
 
@@ -130,7 +131,7 @@ def _check_limits(tree: object, budget: Budget) -> None:
         level = list(chain.from_iterable(inner))
 
 
-def parse(text: str | bytes, budget: Budget) -> Any:
+def parse(text: str | bytes, budget: Budget) -> Tree:
     """Parse JSON text in any Unicode encoding, with or without a byte order mark."""
     try:
         # Python's own writer gives NaN and Infinity bare, though strict JSON does not have them.

@@ -2,13 +2,22 @@
 
 import datetime
 import re
+from collections.abc import Callable
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from xjax._arrays import is_float
-from xjax._formats.reading import Budget, dtype_name, expect, fault, inside, located, parse_dtype
+from xjax._formats.reading import (
+    Budget,
+    Tree,
+    dtype_name,
+    expect,
+    fault,
+    inside,
+    located,
+    parse_dtype,
+)
 
 NON_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
 _OFFSET = r"([Zz]|(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(:?(?P<minutes>[0-5]\d))?)"
@@ -36,7 +45,7 @@ def _spelled(floats: np.ndarray) -> np.ndarray:
     return items
 
 
-def to_lists(array: np.ndarray) -> dict[str, Any]:
+def to_lists(array: np.ndarray) -> dict[str, Tree]:
     """An array as its dtype, shape and nested lists."""
     kind, items = array.dtype.kind, array
     if kind == "c":
@@ -61,7 +70,7 @@ def _place(where: str, position: int, shape: tuple[int, ...]) -> str:
     return where + "".join(f"[{i}]" for i in np.unravel_index(position, shape))
 
 
-def _flattened(data: Any, shape: tuple[int, ...], where: str) -> list[Any]:
+def _flattened(data: Tree, shape: tuple[int, ...], where: str) -> list[Tree]:
     """The items of nested lists, which must have this shape."""
     items = [data]
     for axis, size in enumerate(shape):
@@ -78,7 +87,7 @@ def _flattened(data: Any, shape: tuple[int, ...], where: str) -> list[Any]:
 
 
 def _check_items(
-    items: list[Any], fits: Any, what: str, shape: tuple[int, ...], where: str
+    items: list[Tree], fits: Callable[[Tree], object], what: str, shape: tuple[int, ...], where: str
 ) -> None:
     for position, item in enumerate(items):
         if not fits(item):
@@ -90,7 +99,7 @@ def _check_items(
             raise fault(_place(where, position, shape), f"expected {what}, found {found}.")
 
 
-def _floats(items: list[Any], dtype: np.dtype, shape: tuple[int, ...], where: str) -> np.ndarray:
+def _floats(items: list[Tree], dtype: np.dtype, shape: tuple[int, ...], where: str) -> np.ndarray:
     if not set(map(type, items)) <= {int, float}:
         items = [
             np.nan if x is None else NON_FINITE.get(x, x) if type(x) is str else x for x in items
@@ -127,7 +136,7 @@ def _dates(texts: list[str], dtype: np.dtype | str) -> np.ndarray:
     return (np.array(local, finest) - np.array(minutes, "m8[m]")).astype(dtype)
 
 
-def _convert(items: list[Any], dtype: np.dtype, shape: tuple[int, ...], where: str) -> np.ndarray:
+def _convert(items: list[Tree], dtype: np.dtype, shape: tuple[int, ...], where: str) -> np.ndarray:
     kind = dtype.kind
     if is_float(dtype):
         return _floats(items, dtype, shape, where)
@@ -167,7 +176,7 @@ def _convert(items: list[Any], dtype: np.dtype, shape: tuple[int, ...], where: s
     return np.array(items, dtype)
 
 
-def from_lists(fields: Any, budget: Budget, where: str) -> np.ndarray:
+def from_lists(fields: Tree, budget: Budget, where: str) -> np.ndarray:
     """The array that `to_lists` described."""
     expect(fields, dict, where)
     dtype = parse_dtype(fields.get("dtype"), inside(where, "dtype"))
@@ -191,7 +200,7 @@ def from_lists(fields: Any, budget: Budget, where: str) -> np.ndarray:
         )
 
 
-def _python_scalars(items: list[Any]) -> list[Any]:
+def _python_scalars(items: list[Tree]) -> list[Tree]:
     """Items with NumPy's and JAX's scalars made Python's."""
     if set(map(type, items)) <= {int, float, bool, str}:
         return items
@@ -202,7 +211,7 @@ def _python_scalars(items: list[Any]) -> list[Any]:
 
 
 def infer_array(
-    data: Any, budget: Budget, where: str, *, numbers_only: bool, dates_from_text: bool = False
+    data: Tree, budget: Budget, where: str, *, numbers_only: bool, dates_from_text: bool = False
 ) -> np.ndarray:
     """The array of nested lists that come with no dtype or shape."""
     sizes, first = [], data
@@ -226,7 +235,7 @@ def infer_array(
         return _labels(items, budget, where, dates_from_text).reshape(shape)
 
 
-def _needs_python_ints(items: list[Any], kinds: set[type]) -> bool:
+def _needs_python_ints(items: list[Tree], kinds: set[type]) -> bool:
     """Whether these are integers, perhaps with gaps, that no dtype of NumPy's holds exactly."""
     if kinds == {int}:
         low, high = min(items), max(items)
@@ -234,16 +243,16 @@ def _needs_python_ints(items: list[Any], kinds: set[type]) -> bool:
     return kinds == {int, type(None)} and any(abs(item or 0) > 2**53 for item in items)
 
 
-def _is_number(item: Any) -> bool:
+def _is_number(item: object) -> bool:
     # NaN does not count: pandas uses it for a gap in text too.
     return type(item) in (int, float) and item == item
 
 
-def _is_label(item: Any) -> bool:
+def _is_label(item: object) -> bool:
     return item is not None and type(item) not in (int, float, bool, list, tuple, dict)
 
 
-def _labels(items: list[Any], budget: Budget, where: str, dates_from_text: bool) -> np.ndarray:
+def _labels(items: list[Tree], budget: Budget, where: str, dates_from_text: bool) -> np.ndarray:
     present = [item for item in items if item is not None and item == item]
     kinds = set(map(type, present))
     # Only full timestamps count, as JSON writers give for a datetime; all with a zone, or none.

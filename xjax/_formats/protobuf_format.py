@@ -1,7 +1,6 @@
 """The protobuf format."""
 
 import math
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,8 +14,9 @@ from xjax._formats.document import (
     to_document,
 )
 from xjax._formats.json_format import plain_array
-from xjax._formats.reading import Budget, dtype_name, fault, located, named, parse_dtype
+from xjax._formats.reading import Budget, Tree, dtype_name, fault, located, named, parse_dtype
 from xjax._formats.schema import object_class, protobuf
+from xjax._types import Labelled, Values
 from xjax._xarray.parts import LABELLED, disassemble
 
 _SCALAR_FIELDS = {bool: "flag", int: "integer", float: "number", str: "text"}
@@ -35,7 +35,7 @@ def _check_size(tree: object) -> None:
         )
 
 
-def _dense(array: np.ndarray) -> dict[str, Any]:
+def _dense(array: np.ndarray) -> dict[str, Tree]:
     return {
         "buffer": array.tobytes(),
         "shape": array.shape,
@@ -43,7 +43,7 @@ def _dense(array: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _value(tree: Any) -> dict[str, Any]:
+def _value(tree: Tree) -> dict[str, Tree]:
     if tree is None:
         return {}
     if type(tree) is np.ndarray:
@@ -55,11 +55,11 @@ def _value(tree: Any) -> dict[str, Any]:
     return {_SCALAR_FIELDS[type(tree)]: tree}
 
 
-def _with_values(fields: dict[str, Any]) -> dict[str, Any]:
+def _with_values(fields: dict[str, Tree]) -> dict[str, Tree]:
     return {key: _value(item) if key in _VALUE_FIELDS else item for key, item in fields.items()}
 
 
-def write(obj: Any) -> bytes:
+def write(obj: object) -> bytes:
     """The message for an array or labelled object."""
     cls = object_class()
     tree = to_document(disassemble(obj)) if isinstance(obj, LABELLED) else plain_array(obj)
@@ -77,7 +77,7 @@ def write(obj: Any) -> bytes:
         raise fault("", f"protobuf cannot write this, which may be past 2 GiB: {error}") from error
 
 
-def _array(dense: Any, budget: Budget, where: str) -> np.ndarray:
+def _array(dense: Tree, budget: Budget, where: str) -> np.ndarray:
     dtype, buffer = parse_dtype(dense.dtype, f"{where}.dtype"), dense.buffer
     shape = budget.reserve(list(dense.shape), dtype, f"{where}.shape")
     needed = math.prod(shape) * dtype.itemsize
@@ -99,7 +99,7 @@ def _array(dense: Any, budget: Budget, where: str) -> np.ndarray:
         return native(np.ndarray(shape, dtype, bytearray(buffer)))
 
 
-def _tree(value: Any, budget: Budget, where: str, depth: int = 0) -> Any:
+def _tree(value: Tree, budget: Budget, where: str, depth: int = 0) -> Tree:
     budget.check_depth(depth, where)
     field = value.WhichOneof("content")
     if field == "array":
@@ -112,7 +112,7 @@ def _tree(value: Any, budget: Budget, where: str, depth: int = 0) -> Any:
         return items if field == "items" else dict(zip(value.entries.keys, items, strict=True))
 
 
-def read(data: bytes, budget: Budget) -> Any:
+def read(data: bytes, budget: Budget) -> Labelled | Values:
     """The array or labelled object in a message."""
     try:
         message = object_class().FromString(data)

@@ -4,10 +4,16 @@ import contextlib
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
+
+from xjax._types import T
+
+# Parsed input, or what is to be written: any nesting of dicts, lists, numbers, text and arrays.
+# Nothing is known of input until `expect` has checked it.
+Tree: TypeAlias = Any
 
 MAX_BYTES = 2**30
 MAX_DEPTH = 48
@@ -62,7 +68,7 @@ def located(where: str) -> Iterator[None]:
         raise fault(where, f"{type(error).__name__}: {error}") from error
 
 
-def expect(value: Any, kind: type, where: str) -> Any:
+def expect(value: object, kind: type[T], where: str) -> T:
     """`value`, if it is of exactly this type."""
     if type(value) is not kind:
         raise fault(
@@ -84,7 +90,7 @@ def dtype_name(dtype: np.dtype, *, spelled: bool) -> str:
     )
 
 
-def parse_dtype(name: Any, where: str) -> np.dtype:
+def parse_dtype(name: object, where: str) -> np.dtype:
     """The dtype of that name. Only plain ones are known, so no input can ask for objects."""
     if isinstance(name, str):
         if _EXTRA_FLOAT.fullmatch(name) and hasattr(jnp, name):
@@ -127,7 +133,7 @@ class Budget:
         if depth > self.max_depth:
             raise fault(where, f"the nesting is deeper than max_depth={self.max_depth}.")
 
-    def reserve(self, shape: Any, dtype: np.dtype, where: str) -> tuple[int, ...]:
+    def reserve(self, shape: Tree, dtype: np.dtype, where: str) -> tuple[int, ...]:
         """Check a shape, and count an array of it against the limit before it is made."""
         if len(expect(shape, list, where)) > MOST_AXES:
             raise fault(where, f"the shape has more than {MOST_AXES} axes.")

@@ -9,26 +9,25 @@ import datetime
 import math
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from xjax._arrays import is_jax, is_numeric, native, to_host
 from xjax._formats.lists import NON_FINITE
-from xjax._formats.reading import Budget, expect, fault, located
+from xjax._formats.reading import Budget, Tree, expect, fault, located
 
 # A zone's name or a fixed offset. pandas would take "dateutil/..." as the path of a file.
 _ZONE = re.compile(r"(?!dateutil)[A-Za-z][\w+\-]*(/[\w+\-]+){0,2}|UTC[+-]\d\d:\d\d", re.ASCII)
 _DATE_FIELDS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
 
 
-def is_plain(dtype: Any) -> bool:
+def is_plain(dtype: object) -> bool:
     """Whether an array of this dtype is its bytes and nothing more."""
     return isinstance(dtype, np.dtype) and (is_numeric(dtype) or dtype.kind in "mMUS")
 
 
-def _zone_name(zone: Any, where: str) -> str | None:
+def _zone_name(zone: datetime.tzinfo | None, where: str) -> str | None:
     if zone is None:
         return None
     name = str(getattr(zone, "key", None) or getattr(zone, "zone", None) or "")
@@ -41,13 +40,13 @@ def _zone_name(zone: Any, where: str) -> str | None:
     return name
 
 
-def _zone(name: Any) -> str:
+def _zone(name: str) -> str:
     if not _ZONE.fullmatch(name):
         raise ValueError(f"{name[:40]!r} is not the name of a time zone")
     return str(name)
 
 
-def encode_array(values: Any, where: str) -> Any:
+def encode_array(values: Tree, where: str) -> Tree:
     """The plain tree of a NumPy array, or of a pandas index or array."""
     dtype = values.dtype
     if is_plain(dtype):
@@ -75,7 +74,7 @@ def encode_array(values: Any, where: str) -> Any:
     return {"$text" if dtype.kind == "T" else "$objects": [list(items.shape), listed]}
 
 
-def encode(value: Any, where: str) -> Any:
+def encode(value: Tree, where: str) -> Tree:
     """The plain tree of a name or of an attr's value."""
     cls = type(value)
     if value is None or cls in (bool, str):
@@ -122,10 +121,10 @@ def encode(value: Any, where: str) -> Any:
     )
 
 
-def _cftime(kind: str, calendar: str, has_year_zero: bool, fields: list[int]) -> Any:
+def _cftime(kind: str, calendar: str, has_year_zero: bool, fields: list[int]) -> object:
     import cftime
 
-    base: Any = cftime.datetime
+    base: Tree = cftime.datetime
     classes = {cls.__name__: cls for cls in (base, *base.__subclasses__())}
     options = {"calendar": calendar} if kind == "datetime" else {}
     return classes[kind](*fields[: len(_DATE_FIELDS)], has_year_zero=has_year_zero, **options)
@@ -136,15 +135,15 @@ def _timestamp(utc: np.ndarray, zone: str | None) -> pd.Timestamp:
     return moment if zone is None else moment.tz_localize("UTC").tz_convert(_zone(zone))
 
 
-def _objects(shape: list[int], items: list[Any]) -> np.ndarray:
+def _objects(shape: list[int], items: list[Tree]) -> np.ndarray:
     return np.fromiter(items, object, len(items)).reshape(shape)
 
 
-def _spread(function: Callable[..., Any]) -> Callable[[Any], Any]:
+def _spread(function: Callable[..., Tree]) -> Callable[[Tree], Tree]:
     return lambda fields: function(*fields)
 
 
-_DECODERS: dict[str, Callable[[Any], Any]] = {
+_DECODERS: dict[str, Callable[[Tree], Tree]] = {
     "$int": lambda text: int(text, 10),
     "$float": lambda text: float(NON_FINITE[text]),
     "$tuple": lambda items: tuple(list.copy(items)),
@@ -173,7 +172,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def decode(tree: Any, budget: Budget, where: str, depth: int = 0) -> Any:
+def decode(tree: Tree, budget: Budget, where: str, depth: int = 0) -> Tree:
     """The value of a plain tree."""
     budget.check_depth(depth, where)
     if type(tree) is list:

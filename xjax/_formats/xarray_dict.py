@@ -1,7 +1,6 @@
 """Reading what xarray's `to_dict()` gives."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -9,11 +8,11 @@ import xarray as xr
 from xjax._arrays import is_jax
 from xjax._formats.document import on_jax_if_exact
 from xjax._formats.lists import infer_array
-from xjax._formats.reading import Budget, expect, fault, inside, located
+from xjax._formats.reading import Budget, Tree, expect, fault, inside, located
 
 
 def _variable(
-    fields: Any, budget: Budget, where: str, from_text: bool, is_coord: bool
+    fields: Tree, budget: Budget, where: str, from_text: bool, is_coord: bool
 ) -> xr.Variable:
     if not isinstance(fields, Mapping) or "data" not in fields or "dims" not in fields:
         raise fault(where, "expected an object with 'dims' and 'data'.")
@@ -41,10 +40,12 @@ def _variable(
         )
 
 
-def from_xarray_dict(fields: Mapping[Any, Any], budget: Budget, *, from_text: bool) -> Any:
+def from_xarray_dict(
+    fields: Mapping[Tree, Tree], budget: Budget, *, from_text: bool
+) -> xr.DataArray | xr.Dataset:
     """The Dataset or DataArray that a dict describes. It has no dtypes, so they are inferred."""
 
-    def group(key: str) -> dict[Any, xr.Variable]:
+    def group(key: str) -> dict[Tree, xr.Variable]:
         entries = expect(fields.get(key, {}), dict, key).items()
         return {
             k: _variable(v, budget, f"{key}[{k!r}]", from_text, key == "coords") for k, v in entries

@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +12,12 @@ from jax import lax
 # A variadic reduce adds in sequence, which is accurate enough in float32 up to this many terms.
 _LONGEST_ROW = 4096
 
+# Some arrays, and one that tells how many of their cells are valid.
+_Sums = tuple[tuple[jax.Array, ...], jax.Array]
+
 
 @jax.custom_jvp
-def _row_sums(values: tuple[jax.Array, ...], valid: jax.Array) -> tuple[Any, jax.Array]:
+def _row_sums(values: tuple[jax.Array, ...], valid: jax.Array) -> _Sums:
     """The sums of each array and of `valid` along the last axis, in one pass over memory."""
     operands = (*values, valid.astype(values[0].dtype))
     zeros = tuple(jnp.zeros((), each.dtype) for each in operands)
@@ -26,7 +28,7 @@ def _row_sums(values: tuple[jax.Array, ...], valid: jax.Array) -> tuple[Any, jax
 
 
 @_row_sums.defjvp
-def _row_sums_jvp(primals: Any, tangents: Any) -> Any:
+def _row_sums_jvp(primals: _Sums, tangents: _Sums) -> tuple[_Sums, _Sums]:
     sums, count = _row_sums(*primals)
     return (sums, count), (
         tuple(each.sum(-1, keepdims=True) for each in tangents[0]),

@@ -5,9 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xjax._kernels.floats import float_dtype, widened
-
-Values = jax.Array | np.ndarray
+from xjax._kernels.floats import Values, float_dtype, widened
 
 
 def _three_point(cells: list[jax.Array], weights: list[jax.Array]) -> jax.Array:

@@ -1,7 +1,5 @@
 """Filling NaNs from their neighbours along an axis."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,7 +30,9 @@ def forward_fill(values: jax.Array, limit: int | None = None, axis: int = -1) ->
         limit = None
 
     def by_scan(values: jax.Array) -> jax.Array:
-        def step(carry: Any, row: jax.Array) -> tuple[Any, jax.Array]:
+        def step(
+            carry: tuple[jax.Array, jax.Array], row: jax.Array
+        ) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
             last, age = carry
             gap = jnp.isnan(row)
             last = jnp.where(gap, last, row)

@@ -1,7 +1,6 @@
 """Least squares against a static design matrix."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +49,7 @@ def least_squares(
         free = jnp.arange(rank) < rank - count[:, None]
         inverse_scales = jnp.where(free, 0, 1 / jnp.where(free, 1, scales))
         inverse = jnp.einsum("sik,sk,sjk->sij", directions, inverse_scales, directions)
-        weights: Any = jnp.zeros((rank, known.shape[1]), known.dtype)
+        weights = jnp.zeros((rank, known.shape[1]), known.dtype)
         for _ in range(2):  # the second pass wins back the digits that normal equations lose
             weights += jnp.einsum(
                 "sij,js->is", inverse, jnp.einsum("nr,ns->rs", basis, misfit(weights))

@@ -1,7 +1,7 @@
 """Float handling that the kernels share: precision, and gradients near NaN and zero."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +9,26 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
+# An array of numbers, on the host or on JAX.
+Values = jax.Array | np.ndarray
 
-def is_inexact(values: Any) -> bool:
+
+class HasDtype(Protocol):
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
+def is_inexact(values: HasDtype) -> bool:
     """Whether `values` can hold NaN."""
     return bool(jnp.issubdtype(values.dtype, jnp.inexact))
 
 
-def is_half(dtype: Any) -> bool:
+def is_half(dtype: np.dtype) -> bool:
     """Whether `dtype` is a float too narrow to accumulate in."""
     return bool(jnp.issubdtype(dtype, jnp.floating)) and dtype.itemsize < 4
 
 
-def float_dtype(values: Any) -> Any:
+def float_dtype(values: HasDtype) -> np.dtype:
     """The dtype of a mean of `values`: their own if inexact, else JAX's default float."""
     return values.dtype if is_inexact(values) else jnp.result_type(float)
 
@@ -76,14 +84,16 @@ def safe_sqrt(values: jax.Array) -> jax.Array:
 
 
 @safe_sqrt.defjvp
-def _safe_sqrt_jvp(primals: tuple[Any], tangents: tuple[Any]) -> tuple[jax.Array, jax.Array]:
+def _safe_sqrt_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     (values,), (tangent,) = primals, tangents
     positive = (values != 0) & (values == values) if jnp.iscomplexobj(values) else values > 0
     slope = jnp.where(positive, 0.5 * lax.rsqrt(jnp.where(positive, values, 1)), 0)
     return safe_sqrt(values), slope * tangent
 
 
-def skipping_nan(operation: Callable[..., jax.Array], *operands: Any) -> jax.Array:
+def skipping_nan(operation: Callable[..., jax.Array], *operands: ArrayLike) -> jax.Array:
     """An elementwise operation whose NaN results pass no gradient back.
 
     Otherwise a later reduction that skips such a cell sends back 0 * NaN.

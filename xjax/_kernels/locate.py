@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-Values = jax.Array | np.ndarray
+from xjax._kernels.floats import Values
 
 
 class Bracket(NamedTuple):

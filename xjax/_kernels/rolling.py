@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from xjax._kernels.modes import numpy_rules
 from xjax._kernels.reductions import Axis
 
 State = tuple[jax.Array, ...]
+# The state of the block so far, and the number of valid cells in the window.
+_Running = tuple[State, jax.Array]
 
 
 class Window(NamedTuple):
@@ -84,27 +86,29 @@ def _slide_all(state: State, fold: _Fold, windows: Sequence[Window]) -> State:
     return functools.reduce(lambda state, window: _slide(state, fold, window), windows, state)
 
 
-def _stream(values: jax.Array, fold: _Fold, window: Window, finish: Callable[..., Any]) -> Any:
+def _stream(
+    values: jax.Array, fold: _Fold, window: Window, finish: Callable[[State, jax.Array], jax.Array]
+) -> jax.Array:
     """The same method for one axis, a row at a time, which keeps a CPU's work in its cache."""
     rows = jnp.moveaxis(values, window.axis, 0)
     length, ahead, size = _reach(window, len(rows))
     lifted = fold.lift(rows)
     start = tuple(jnp.full_like(x[0], fill) for x, fill in zip(lifted, fold.empty, strict=True))
 
-    def chosen(condition: Any, state: State) -> State:
+    def chosen(condition: jax.Array, state: State) -> State:
         return tuple(
             jnp.where(condition, x, fill) for x, fill in zip(state, fold.empty, strict=True)
         )
 
-    def row_at(t: Any, array: jax.Array = rows) -> jax.Array:
+    def row_at(t: jax.Array, array: jax.Array = rows) -> jax.Array:
         return lax.dynamic_index_in_dim(array, jnp.clip(t, 0, length - 1), keepdims=False)
 
-    def put(array: jax.Array, row: jax.Array, at: Any) -> jax.Array:
+    def put(array: jax.Array, row: jax.Array, at: jax.Array) -> jax.Array:
         return lax.dynamic_update_index_in_dim(array, row, jnp.clip(at, 0, length - 1), 0)
 
     # The end of the previous block is stored in the row whose window needs it, and the result
     # then overwrites it. A write past the last row lands on it, and the next write mends that.
-    def backward(i: Any, carry: Any) -> tuple[State, State]:
+    def backward(i: jax.Array, carry: tuple[State, State]) -> tuple[State, State]:
         t = length - 1 - i
         end = chosen(t % size != size - 1, carry[0])
         ends = tuple(put(x, row, t + size - ahead) for x, row in zip(carry[1], end, strict=True))
@@ -112,12 +116,12 @@ def _stream(values: jax.Array, fold: _Fold, window: Window, finish: Callable[...
 
     _, ends = lax.fori_loop(0, length, backward, (start, tuple(map(jnp.zeros_like, lifted))))
 
-    def advance(t: Any, carry: Any) -> tuple[State, jax.Array]:
+    def advance(t: jax.Array, carry: _Running) -> _Running:
         row = jnp.where(t < length, row_at(t), jnp.nan)
         so_far = fold.merge(chosen(t % size != 0, carry[0]), fold.lift(row))
         return so_far, carry[1] + is_valid(row) - (is_valid(row_at(t - size)) & (t >= size))
 
-    def forward(i: Any, carry: Any) -> tuple[Any, jax.Array]:
+    def forward(i: jax.Array, carry: tuple[_Running, jax.Array]) -> tuple[_Running, jax.Array]:
         (so_far, count), results = advance(i + ahead, carry[0]), carry[1]
         before = chosen(i + ahead >= size, tuple(row_at(i, x) for x in (*ends[:-1], results)))
         return (so_far, count), put(results, finish(fold.merge(before, so_far), count), i)

@@ -31,7 +31,12 @@ REDUCTIONS = frozenset({*_MASKED, *_UNMASKED, "count", "any", "all", "first", "l
 
 
 def _reduce(
-    name: str, cells: jax.Array, axes: tuple[int, ...], mask: Any, skipna: Any, **options: Any
+    name: str,
+    cells: jax.Array,
+    axes: tuple[int, ...],
+    mask: jax.Array | None,
+    skipna: bool | None,
+    **options: Any,
 ) -> jax.Array:
     skipna = is_inexact(cells) if skipna is None else skipna
     if name == "count":

@@ -1,13 +1,14 @@
 """The aggregation that all scores share: masking, weighting and summing over variables."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jax.typing import ArrayLike
 
 from xjax._arrays import canonical, checked_for_jax, is_jax
 from xjax._errors import XjaxError, suggestion
@@ -16,17 +17,20 @@ from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
 from xjax._kernels.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields, warn_of_other_coords
-from xjax._losses.weighting import Dims, Weights, added_dims, fits, warn_of_skipped, weight_fields
+from xjax._losses.weighting import Weights, added_dims, fits, warn_of_skipped, weight_fields
 from xjax._pytree.merging import dataset_of
-from xjax._transforms.names import Names, as_names
+from xjax._types import Dims, Names, PyTree, as_names
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, new_variable
+
+# The keys are names. `Mapping[Hashable, ...]` would not accept a dict with text keys.
+VariableWeights = Mapping[Any, ArrayLike | xr.DataArray]
 
 
 class Loss(NamedTuple):
     """A score: the weighted sum over variables, and each variable's own."""
 
     total: xr.DataArray
-    per_variable: Any
+    per_variable: PyTree
 
 
 class Score(NamedTuple):
@@ -42,10 +46,10 @@ def _evaluate(
     score: Score,
     axes: tuple[int, ...],
     skipna: bool,
-    prediction: Any,
-    references: Any,
-    weights: Any,
-    parameters: Any,
+    prediction: jax.Array,
+    references: Sequence[jax.Array],
+    weights: Sequence[jax.Array],
+    parameters: Sequence[ArrayLike],
 ) -> tuple[jax.Array, jax.Array]:
     """One variable's score, which is 0 where it has no data; and where it has data."""
     prediction, references = widened(prediction), [widened(each) for each in references]
@@ -79,13 +83,13 @@ def _evaluate(
 _evaluate_once = jax.jit(_evaluate, static_argnums=(0, 1, 2))
 
 
-def _raw(variable: xr.Variable, dims: Dims) -> Any:
+def _raw(variable: xr.Variable, dims: Dims) -> PyTree:
     """The variable's array with an axis for each of `dims`, of size 1 where it lacks one."""
     data = (variable if variable.dims == dims else variable.set_dims(dims)).data
     return data if is_jax(data) else checked_for_jax(data)
 
 
-def _labelled(data: Any, dims: Dims, name: Hashable, sources: list[Field]) -> xr.DataArray:
+def _labelled(data: jax.Array, dims: Dims, name: Hashable, sources: list[Field]) -> xr.DataArray:
     """A DataArray with the coords along `dims` of the first source that has each."""
     variables: dict[Hashable, xr.Variable] = {DATA: new_variable(dims, data)}
     indexes: dict[Hashable, xr.Index] = {}
@@ -99,8 +103,13 @@ def _labelled(data: Any, dims: Dims, name: Hashable, sources: list[Field]) -> xr
                 variables[key] = coord.copy(deep=False)
                 indexes.update({key: owner.indexes[key]} if key in owner.indexes else {})
         covered.update([DATA, *(dim for dim in variable.dims if dim in owner.indexes)])
-    array: xr.DataArray = assemble(Parts(xr.DataArray, name, None, variables, set(), indexes))
-    return array
+    return cast(xr.DataArray, assemble(Parts(xr.DataArray, name, None, variables, set(), indexes)))
+
+
+def _labelled_cells(
+    shape: tuple[int, ...], dims: Dims, name: Hashable, sources: list[Field], data: jax.Array
+) -> xr.DataArray:
+    return _labelled(jnp.broadcast_to(data, shape), dims, name, sources)
 
 
 def _dims_of(name: Hashable, prediction: Field, target: Field, member_dim: Hashable | None) -> Dims:
@@ -123,17 +132,17 @@ def _dims_of(name: Hashable, prediction: Field, target: Field, member_dim: Hasha
 
 @numpy_rules(allow_nan=False)
 def aggregate(
-    score: Score | Callable[[Callable[[Any], xr.DataArray]], Score],
-    prediction: Any,
-    target: Any,
+    score: Score | Callable[[Callable[[jax.Array], xr.DataArray]], Score],
+    prediction: object,
+    target: object,
     *,
     weights: Weights,
-    variable_weights: Mapping[Any, Any] | None,
+    variable_weights: VariableWeights | None,
     keep: Names,
     skipna: bool,
     member_dim: Hashable | None = None,
-    climatology: Any = None,
-    parameters: tuple[Any, ...] = (),
+    climatology: object = None,
+    parameters: tuple[ArrayLike, ...] = (),
 ) -> Loss:
     """Score each variable, and sum the scores.
 
@@ -187,11 +196,7 @@ def aggregate(
         else:
             shape = np.broadcast_shapes(ours.shape, references[0].shape)
 
-            def label(
-                data: Any, shape: Any = shape, rest: Any = (dims, title, pair)
-            ) -> xr.DataArray:
-                return _labelled(jnp.broadcast_to(data, shape), *rest)
-
+            label = functools.partial(_labelled_cells, shape, dims, title, pair)
             ours, references = jnp.asarray(ours), [jnp.asarray(references[0])]
             value, has_data = _evaluate(
                 score(label), axes, skipna, ours, references, factors, parameters
@@ -206,17 +211,28 @@ def aggregate(
 class _Result(NamedTuple):
     value: jax.Array
     has_data: jax.Array
-    dtype: Any
+    dtype: np.dtype
     dims: Dims
     title: Hashable
     sources: list[Field]
 
 
+class _Layout(NamedTuple):
+    """How a variable's score is laid out for the total: its axes in order, then those it lacks."""
+
+    order: tuple[int, ...]
+    new_axes: tuple[int, ...]
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _finish(
-    dtypes: tuple[Any, ...], layouts: tuple[Any, ...], values: Any, has_data: Any, factors: Any
-) -> Any:
-    def spread(array: jax.Array, layout: Any) -> jax.Array:
+    dtypes: tuple[np.dtype, ...],
+    layouts: tuple[_Layout, ...],
+    values: Sequence[jax.Array],
+    has_data: Sequence[jax.Array],
+    factors: Sequence[ArrayLike | None],
+) -> tuple[jax.Array, list[jax.Array]]:
+    def spread(array: jax.Array, layout: _Layout) -> jax.Array:
         order, new_axes = layout
         return jnp.expand_dims(array.transpose(order), new_axes)
 
@@ -234,7 +250,7 @@ def _finish(
     return total.astype(jnp.result_type(*dtypes)), each
 
 
-def _summed(results: dict[Hashable, _Result], variable_weights: Mapping[Any, Any]) -> Loss:
+def _summed(results: dict[Hashable, _Result], variable_weights: VariableWeights) -> Loss:
     values, has_data, dtypes, all_dims, titles, sources = zip(*results.values(), strict=True)
     for name in variable_weights:
         if name not in titles:
@@ -242,13 +258,13 @@ def _summed(results: dict[Hashable, _Result], variable_weights: Mapping[Any, Any
                 f"variable_weights has {name!r}, but there is no such variable. "
                 f"{suggestion(name, titles)}"
             )
-    factors: list[Any] = [variable_weights.get(title) for title in titles]
+    factors: list[PyTree] = [variable_weights.get(title) for title in titles]
     factors = [x.data if isinstance(x, xr.DataArray) else x for x in factors]
     if any(np.ndim(x) for x in factors):
         raise XjaxError("Each of variable_weights must be a single number.")
     dims = tuple(dict.fromkeys(dim for each in all_dims for dim in each))
     layouts = tuple(
-        (
+        _Layout(
             tuple(own.index(d) for d in dims if d in own),
             tuple(i for i, d in enumerate(dims) if d not in own),
         )
@@ -256,7 +272,7 @@ def _summed(results: dict[Hashable, _Result], variable_weights: Mapping[Any, Any
     )
     total, each = _finish(dtypes, layouts, values, has_data, factors)
     arrays = dict(zip(results, map(_labelled, each, all_dims, titles, sources), strict=True))
-    per_variable: Any = arrays[DATA] if DATA in arrays else dataset_of(arrays)
+    per_variable: PyTree = arrays[DATA] if DATA in arrays else dataset_of(arrays)
     if per_variable is None:
         xr.align(*arrays.values(), join="exact", copy=False)
         per_variable = arrays

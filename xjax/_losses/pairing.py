@@ -1,16 +1,17 @@
 """Pairing a prediction with its target by name and label, with nothing dropped silently."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xjax._arrays import is_jax, is_numeric, is_tracer, to_host
 from xjax._dynamic.stand_ins import StandIn
 from xjax._errors import XjaxError, suggestion, warn
 from xjax._pytree.describe import brief, contrast
-from xjax._xarray.parts import DATA, Parts, disassemble
+from xjax._xarray.parts import DATA, Parts, data_of, disassemble
 
 
 class Field(NamedTuple):
@@ -19,7 +20,7 @@ class Field(NamedTuple):
     variable: xr.Variable
     owner: Parts
 
-    def labels(self, dim: Hashable) -> Any:
+    def labels(self, dim: Hashable) -> pd.Index | None:
         """The pandas index along `dim`, if there is one."""
         return self.owner.indexes[dim].to_pandas_index() if dim in self.owner.indexes else None
 
@@ -46,7 +47,9 @@ def fields(obj: object, role: str, skipped: Set[Hashable] = frozenset()) -> dict
     )
 
 
-def check_names(left: Mapping[Any, Any], right: Mapping[Any, Any], roles: tuple[str, str]) -> None:
+def check_names(
+    left: Mapping[Hashable, Field], right: Mapping[Hashable, Field], roles: tuple[str, str]
+) -> None:
     """Raise if `right` lacks a variable of `left`."""
     missing = [name for name in left if name not in right]
     if missing and DATA in (*left, *right):
@@ -75,7 +78,9 @@ def aligned(field: Field, references: list[Field], roles: tuple[str, str]) -> xr
     return variable
 
 
-def _permutation(dim: Hashable, mine: Any, theirs: Any, roles: tuple[str, str]) -> np.ndarray:
+def _permutation(
+    dim: Hashable, mine: pd.Index, theirs: pd.Index, roles: tuple[str, str]
+) -> np.ndarray:
     if mine.is_unique and theirs.is_unique and len(mine) == len(theirs):
         order: np.ndarray = mine.get_indexer(theirs)
         if (order >= 0).all():
@@ -109,16 +114,16 @@ def unindexed_differences(prediction: Field, target: Field) -> Iterator[str]:
     ours = dict(prediction.owner.coords())
     for name, theirs in target.owner.coords():
         mine = ours.get(name)
-        if mine is None or mine._data is theirs._data or set(mine.dims) != set(theirs.dims):
+        if mine is None or data_of(mine) is data_of(theirs) or set(mine.dims) != set(theirs.dims):
             continue
         is_paired = name in prediction.owner.indexes and name in target.owner.indexes
         if (is_paired and name in theirs.dims) or not set(theirs.dims) <= set(target.variable.dims):
             continue
-        if is_tracer(mine._data) or is_tracer(theirs._data):
+        if is_tracer(data_of(mine)) or is_tracer(data_of(theirs)):
             continue
         mine = aligned(Field(mine, prediction.owner), [target], ("prediction", "target"))
         left, right = (
-            to_host(x.data) if is_jax(x._data) else x.values
+            to_host(x.data) if is_jax(data_of(x)) else x.values
             for x in (mine.transpose(*theirs.dims), theirs)
         )
         if _known_to_differ(left, right):

@@ -1,6 +1,6 @@
 """Which weights apply to which variable."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import xarray as xr
@@ -8,10 +8,10 @@ import xarray as xr
 from xjax._arrays import is_jax
 from xjax._errors import XjaxError, suggestion, warn
 from xjax._losses.pairing import Field, fields
+from xjax._types import Dims
 from xjax._xarray.parts import DATA
 
 Weights = xr.DataArray | Iterable[xr.DataArray]
-Dims = tuple[Hashable, ...]
 
 
 def weight_fields(weights: Weights) -> list[Field]:

@@ -6,7 +6,6 @@ that 1, 1.0 and True differ, as do 0.0 and -0.0, NaN equals NaN, and arrays comp
 
 import copy
 import re
-from collections.abc import Hashable
 from itertools import chain
 from typing import Any
 
@@ -16,8 +15,10 @@ import xarray as xr
 
 from xjax._arrays import is_jax, is_tracer
 from xjax._errors import UnsupportedError
+from xjax._types import Attrs
 
-Attrs = dict[Hashable, Any]
+# Text, or a type and the contents.
+FrozenValue = str | tuple[type, object]
 
 _ONLY_TEXT = frozenset({str})
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
@@ -32,8 +33,8 @@ def _appearance(value: object) -> tuple[object, ...]:
 class _Opaque:
     """A value of a type that xjax does not know."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = _copied(value)
+    def __init__(self, value: object) -> None:
+        self.value: Any = _copied(value)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _Opaque) or type(self.value) is not type(other.value):
@@ -50,12 +51,12 @@ class _Opaque:
         return hash(type(self.value))
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: object) -> object:
     # A copy of an object that compares by identity would never equal another.
     return value if type(value).__eq__ is object.__eq__ else copy.deepcopy(value)
 
 
-def freeze_value(value: Any) -> Any:
+def freeze_value(value: Any) -> FrozenValue:
     """A hashable snapshot of `value`."""
     cls = type(value)
     if cls is str:
@@ -113,7 +114,7 @@ def freeze_all(many: list[Attrs | None]) -> tuple[list[Attrs | None], bool]:
     values = chain.from_iterable(map(dict.values, filter(None, many)))
     if _ONLY_TEXT.issuperset(map(type, values)):
         return [attrs.copy() if attrs else None for attrs in many], True
-    frozen = [
+    frozen: list[Attrs | None] = [
         {k: v if type(v) is str else freeze_value(v) for k, v in attrs.items()} if attrs else None
         for attrs in many
     ]

@@ -1,13 +1,14 @@
 """How two pytrees differ in everything but the values of their arrays."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
-from xjax._dynamic.calls import Stripped, is_stripped, strip
 from xjax._pytree.describe import Difference, differences
 from xjax._pytree.labels import leaf_key
+from xjax._pytree.split_objects import SplitObject, is_split, split_objects
+from xjax._types import PyTree
 from xjax._xarray.datatree import Outline
 
 
@@ -22,27 +23,27 @@ class Finding(NamedTuple):
         return f"{self.path}: {self.difference.text}" if self.path else self.difference.text
 
 
-def _kind_of(leaf: Any) -> str:
+def _kind_of(leaf: PyTree) -> str:
     if hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
         dtype = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
         return f"{dtype}{list(leaf.shape)}"
     return type(leaf).__name__ if isinstance(leaf, int | float | complex) else repr(leaf)
 
 
-def _items(tree: Any) -> tuple[dict[str, Any], Any]:
-    keyed, treedef = jax.tree_util.tree_flatten_with_path(tree, is_leaf=is_stripped)
+def _items(tree: PyTree) -> tuple[dict[str, PyTree], jax.tree_util.PyTreeDef]:
+    keyed, treedef = jax.tree_util.tree_flatten_with_path(tree, is_leaf=is_split)
     return {jax.tree_util.keystr(keys): item for keys, item in keyed}, treedef
 
 
-def _children(item: Stripped) -> dict[str, Any]:
+def _children(item: SplitObject) -> dict[str, PyTree]:
     if isinstance(item.labels, Outline):
         paths = ["".join(f"[{name!r}]" for name in path) for path in item.labels.paths]
     else:
-        paths = [str(leaf_key(name)) for name in item.labels.leaf_names]
+        paths = [str(leaf_key(name)) for name in getattr(item.labels, "leaf_names", ())]
     return dict(zip(paths, item.leaves, strict=True))
 
 
-def _compare_all(path: str, left: dict[str, Any], right: dict[str, Any]) -> Iterator[Finding]:
+def _compare_all(path: str, left: dict[str, PyTree], right: dict[str, PyTree]) -> Iterator[Finding]:
     for key in {**left, **right}:
         if key in left and key in right:
             yield from _compare(path + key, left[key], right[key])
@@ -51,10 +52,10 @@ def _compare_all(path: str, left: dict[str, Any], right: dict[str, Any]) -> Iter
             yield Finding(path + key, Difference(f"only in the {side}"), False)
 
 
-def _compare(path: str, left: Any, right: Any) -> Iterator[Finding]:
-    if not (is_stripped(left) and is_stripped(right) and type(left.labels) is type(right.labels)):
-        kinds = ["an xarray object" if is_stripped(x) else _kind_of(x) for x in (left, right)]
-        if kinds[0] != kinds[1] or is_stripped(left):
+def _compare(path: str, left: PyTree, right: PyTree) -> Iterator[Finding]:
+    if not (is_split(left) and is_split(right) and type(left.labels) is type(right.labels)):
+        kinds = ["an xarray object" if is_split(x) else _kind_of(x) for x in (left, right)]
+        if kinds[0] != kinds[1] or is_split(left):
             yield Finding(path, Difference(" against ".join(kinds)), False)
         return
     mine, theirs = _children(left), _children(right)
@@ -62,16 +63,19 @@ def _compare(path: str, left: Any, right: Any) -> Iterator[Finding]:
         if left.labels != right.labels and mine.keys() == theirs.keys():
             yield Finding(path, Difference("the name or the order of the nodes differs"), True)
     else:
-        yield from (Finding(path, each, True) for each in differences(left.labels, right.labels))
+        yield from (
+            Finding(path, each, True)
+            for each in differences(left.labels.by_name(), right.labels.by_name())
+        )
         mine, theirs = (
             {k: v for k, v in x.items() if k in y} for x, y in ((mine, theirs), (theirs, mine))
         )
     yield from _compare_all(path, mine, theirs)
 
 
-def findings(left: Any, right: Any, path: str = "") -> list[Finding]:
+def findings(left: PyTree, right: PyTree, path: str = "") -> list[Finding]:
     """Each difference in structure, labels, shape or dtype."""
-    (mine, treedef), (theirs, other) = (_items(strip(tree, None)) for tree in (left, right))
+    (mine, treedef), (theirs, other) = (_items(split_objects(tree)) for tree in (left, right))
     found = list(_compare_all(path, mine, theirs))
     if treedef != other and mine.keys() == theirs.keys():
         found.append(

@@ -2,14 +2,15 @@
 
 import zlib
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xjax._pytree.attrs import Attrs, thaw, thaw_value
-from xjax._pytree.labels import Deferred, Labels
+from xjax._pytree.attrs import thaw, thaw_value
+from xjax._pytree.record import ByName, Deferred, Snapshot, VariableLabels
+from xjax._types import Attrs
 from xjax._xarray.parts import DATA
 
 _MOST_SHOWN = 6
@@ -23,17 +24,17 @@ class Difference(NamedTuple):
     dynamic: Hashable | None = None
 
 
-def brief(values: Any) -> str:
+def brief(values: np.ndarray | pd.Index) -> str:
     """A few of `values`, as text."""
     flat = np.ravel(values) if isinstance(values, np.ndarray) else values
     shown = [flat[i] for i in range(len(flat))] if len(flat) <= 4 else [*flat[:2], ..., flat[-1]]
     return "[" + ", ".join("..." if item is ... else _item(item) for item in shown) + "]"
 
 
-def _item(item: Any) -> str:
+def _item(item: object) -> str:
     if isinstance(item, np.datetime64):
         return str(np.datetime_as_string(item, unit="auto"))
-    text = repr(item) if hasattr(item, "_xjax_key") else str(item).removesuffix(" 00:00:00")
+    text = repr(item) if hasattr(item, "treedef_key") else str(item).removesuffix(" 00:00:00")
     return text if len(text) <= 30 else text[:27] + "..."
 
 
@@ -42,36 +43,39 @@ def _listed(items: list[str]) -> str:
     return ", ".join(items[:_MOST_SHOWN] + more)
 
 
-def _values(static: Any) -> str:
-    return "<dynamic>" if isinstance(static, Deferred) else brief(static[1].value)
+def _values(static: Snapshot | Deferred | None) -> str:
+    if isinstance(static, Snapshot):
+        return brief(static.frozen.value)
+    return "<traced>" if static is None else "<dynamic>"
 
 
-def summary(labels: Labels) -> str:
+def _checksum(labels: ByName) -> int:
+    checksum = zlib.crc32(repr((labels.data_order, thaw(labels.attrs))).encode())
+    for name, variable in sorted(labels.variables.items(), key=lambda item: repr(item[0])):
+        checksum = zlib.crc32(repr((name, variable.dims, thaw(variable.attrs))).encode(), checksum)
+        if isinstance(variable.static, Snapshot):
+            values = np.asarray(variable.static.frozen.value)
+            shown = _values(variable.static).encode()
+            checksum = zlib.crc32(shown if values.dtype.hasobject else values.tobytes(), checksum)
+    return checksum
+
+
+def summary(labels: ByName) -> str:
     """One line for a treedef. Its checksum tells apart labels that differ in what is not shown."""
-    _, name, attrs, order, variables = labels.by_name()
+    variables = labels.variables
+    titles: dict[Hashable, Hashable] = {DATA: labels.name or ""}
     data = [
-        f"{(name or '') if key is DATA else key}({', '.join(map(str, variables[key][1]))})"
-        for key in order
+        f"{titles.get(name, name)}({', '.join(map(str, variables[name].dims))})"
+        for name in labels.data_order
     ]
-    coords = [
-        f"{key}={'<traced>' if static is None else _values(static)}"
-        for key, (is_coord, _, _, static) in variables.items()
-        if is_coord
-    ]
-    checksum = zlib.crc32(repr((order, thaw(attrs))).encode())
-    for key in sorted(variables, key=repr):
-        _, dims, own, static = variables[key]
-        checksum = zlib.crc32(repr((key, dims, thaw(own))).encode(), checksum)
-        if static is not None and not isinstance(static, Deferred):
-            raw = static[1].key[-1]
-            checksum = zlib.crc32(raw if type(raw) is bytes else _values(static).encode(), checksum)
-    return "; ".join(filter(None, [_listed(data), _listed(coords), f"#{checksum:08x}"]))
+    coords = [f"{name}={_values(each.static)}" for name, each in variables.items() if each.is_coord]
+    return "; ".join(filter(None, [_listed(data), _listed(coords), f"#{_checksum(labels):08x}"]))
 
 
-def differences(left: Labels, right: Labels) -> Iterator[Difference]:
+def differences(left: ByName, right: ByName) -> Iterator[Difference]:
     """Each thing that makes two treedefs unequal."""
-    (kind, name, attrs, order, mine) = left.by_name()
-    (other_kind, other_name, other_attrs, other_order, theirs) = right.by_name()
+    kind, name, attrs, order, mine = left
+    other_kind, other_name, other_attrs, other_order, theirs = right
     if kind is not other_kind:
         yield Difference(f"a {kind.__name__} against a {other_kind.__name__}")
         return
@@ -81,7 +85,7 @@ def differences(left: Labels, right: Labels) -> Iterator[Difference]:
     if kind is xr.Dataset and order != other_order and set(order) == set(other_order):
         yield Difference(f"the variable order differs: {list(order)} against {list(other_order)}")
     for key in {**mine, **theirs}:
-        is_coord = (mine.get(key) or theirs[key])[0]
+        is_coord = (mine.get(key) or theirs[key]).is_coord
         what = "the array" if key is DATA else f"{'coord' if is_coord else 'variable'} {key!r}"
         if key in mine and key in theirs:
             yield from _variable_differences(key, what, mine[key], theirs[key])
@@ -89,7 +93,9 @@ def differences(left: Labels, right: Labels) -> Iterator[Difference]:
             yield Difference(f"{what} is only in the {'first' if key in mine else 'second'}")
 
 
-def _variable_differences(key: Hashable, what: str, left: Any, right: Any) -> Iterator[Difference]:
+def _variable_differences(
+    key: Hashable, what: str, left: VariableLabels, right: VariableLabels
+) -> Iterator[Difference]:
     (is_coord, dims, attrs, static), (other_is_coord, other_dims, other_attrs, other) = left, right
     if is_coord != other_is_coord:
         yield Difference(f"{key!r} is a coord in one and a data variable in the other")
@@ -102,15 +108,15 @@ def _variable_differences(key: Hashable, what: str, left: Any, right: Any) -> It
         yield Difference(f"{what} is traced in one and static in the other")
     elif isinstance(static, Deferred) or isinstance(other, Deferred):
         yield Difference(f"the dynamic labels of {what} differ in kind, size or dtype")
-    elif static[1] == other[1] or static[0] is not other[0]:
+    elif static.frozen == other.frozen or static.rebuild is not other.rebuild:
         yield Difference(f"{what} differs in its index or dtype")
     else:
-        before, after = static[1].value, other[1].value
+        before, after = static.frozen.value, other.frozen.value
         dynamic = key if is_coord or not dims else dims[0]
         yield Difference(f"{what} differs: {contrast(before, after)}", dynamic)
 
 
-def contrast(left: Any, right: Any) -> str:
+def contrast(left: np.ndarray | pd.Index, right: np.ndarray | pd.Index) -> str:
     """Two arrays of labels side by side, with the first place where they differ."""
     text = f"{brief(left)} against {brief(right)}"
     if str(left.dtype) != str(right.dtype):

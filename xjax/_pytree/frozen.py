@@ -1,7 +1,8 @@
 """Read-only snapshots of label arrays, shared between treedefs.
 
 Equal labels get the same snapshot, so treedefs mostly compare by identity, and a large
-coord is copied once, not on each call.
+coord is copied once, not on each call. The two tables hold only weak references, and each access is
+one step under the GIL: at worst, two threads make equal snapshots.
 """
 
 import weakref
@@ -12,11 +13,10 @@ import numpy as np
 import pandas as pd
 
 from xjax._pytree.attrs import freeze_value
+from xjax._xarray.indexes import buffer_of
 
 # Above this many bytes, an array is looked up by a sample and never hashed whole.
 LARGE = 1 << 16
-_REGULAR = frozenset({pd.DatetimeIndex, pd.TimedeltaIndex})
-_BUFFERED = _REGULAR | {pd.Index}
 
 
 class Frozen:
@@ -24,8 +24,9 @@ class Frozen:
 
     __slots__ = ("__weakref__", "key", "raw", "value")
 
-    def __init__(self, value: Any, key: Hashable, raw: bytes = b"") -> None:
-        self.value, self.key, self.raw = value, key, raw
+    def __init__(self, value: np.ndarray | pd.Index, key: Hashable, raw: bytes = b"") -> None:
+        self.value: Any = value  # which of the two it is follows from the snapshot that has it
+        self.key, self.raw = key, raw
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Frozen) and self.key == other.key
@@ -33,7 +34,7 @@ class Frozen:
     def __hash__(self) -> int:
         return hash(self.value.shape)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return freeze_index if isinstance(self.value, pd.Index) else freeze_array, (self.value,)
 
     def holds(self, values: np.ndarray) -> bool:
@@ -43,24 +44,27 @@ class Frozen:
         return self.raw.startswith(values.reshape(-1).view(np.uint8).data)
 
 
-_by_content: "weakref.WeakValueDictionary[Any, Frozen]" = weakref.WeakValueDictionary()
-_by_identity: dict[int, tuple[Any, Frozen]] = {}
+_by_content: "weakref.WeakValueDictionary[tuple[object, ...], Frozen]" = (
+    weakref.WeakValueDictionary()
+)
+_by_identity: dict[int, tuple[weakref.ref[object], Frozen]] = {}
 
 
-def _remember(source: Any, frozen: Frozen) -> None:
+def _remember(source: np.ndarray | pd.Index, frozen: Frozen) -> None:
     address, forget = id(source), _by_identity.pop
     _by_identity[address] = weakref.ref(source, lambda _: forget(address, None)), frozen
 
 
-def _item_key(item: Any) -> Any:
+def _item_key(item: Any) -> object:
     if hasattr(type(item), "calendar"):  # cftime dates raise when compared across calendars
         return type(item), item.calendar, item.has_year_zero, item.isoformat()
     if isinstance(item, str):
         return str(item)
-    return getattr(item, "_xjax_key", None) or freeze_value(item)
+    # The stand-in for a dynamic label must not be compared in the ordinary way.
+    return item.treedef_key() if hasattr(type(item), "treedef_key") else freeze_value(item)
 
 
-def _is_immutable(values: Any) -> bool:
+def _is_immutable(values: object) -> bool:
     # A read-only view can still change through the array that it views.
     while isinstance(values, np.ndarray):
         if values.flags.writeable:
@@ -113,27 +117,19 @@ def _index_key(index: pd.Index) -> Hashable:
     return "O" if is_text else str(index.dtype), *map(_item_key, index.tolist())
 
 
-def _buffer(index: pd.Index) -> np.ndarray | None:
-    """The array in which an index keeps its numbers or dates, if it has one."""
-    if type(index) not in _BUFFERED:
-        return None
-    values = index._data._ndarray if type(index) in _REGULAR else index._data
-    return values if type(values) is np.ndarray and not values.dtype.hasobject else None
-
-
 def freeze_index(index: pd.Index) -> Frozen:
     """The snapshot of a pandas index."""
-    cls, values = type(index), _buffer(index)
+    cls, values = type(index), buffer_of(index)
     # Reading a small index is quicker than remembering it, and sees edits through `.values`.
     is_small = values is not None and values.nbytes <= LARGE
     if not is_small and (known := _by_identity.get(id(index))):
         return known[1]
     content = _index_key(index) if values is None else (index.dtype, values.tobytes())
-    lookup = cls, content, cls in _REGULAR and index.freq
+    lookup = cls, content, values is not None and getattr(index, "freq", None)
     frozen = _by_content.get(lookup)
     if frozen is None:
         kept = index.copy(deep=True)
-        if (own := _buffer(kept)) is not None:
+        if (own := buffer_of(kept)) is not None:
             own.flags.writeable = False
         frozen = _by_content[lookup] = Frozen(kept, _index_key(kept))
     if not is_small and index is not frozen.value:

@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import as_host, is_lazy, native
+from xjax._xarray.parts import data_of
 
 
 class Reads(NamedTuple):
@@ -51,6 +52,6 @@ def loaded(data: object) -> np.ndarray:
 def leaf_values(variable: xr.Variable) -> np.ndarray | jax.ShapeDtypeStruct:
     """The values of numeric data, or only their shape if they are lazy and the call allows it."""
     reads = current_reads.get()
-    if reads is not None and reads.is_abstract and not isinstance(variable._data, np.ndarray):
+    if reads is not None and reads.is_abstract and not isinstance(data_of(variable), np.ndarray):
         return jax.ShapeDtypeStruct(variable.shape, variable.dtype.newbyteorder("="))
-    return loaded(variable._data)
+    return loaded(data_of(variable))

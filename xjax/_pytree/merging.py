@@ -1,11 +1,12 @@
 """Putting DataArrays together without aligning them."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import cast
 
 import xarray as xr
 
 from xjax._errors import XjaxError
+from xjax._types import Attrs, DataWithCoords
 from xjax._xarray.parts import Parts, assemble, disassemble
 
 
@@ -18,7 +19,7 @@ def _agree(left: xr.Variable, right: xr.Variable) -> bool:
         return True
 
 
-def _absorb(merged: Parts, sizes: dict[Hashable, int], obj: Any) -> bool:
+def _absorb(merged: Parts, sizes: dict[Hashable, int], obj: DataWithCoords) -> bool:
     """Add the coords of `obj` to `merged`, unless its labels disagree."""
     parts = disassemble(obj)
     coords = dict(parts.coords())
@@ -35,7 +36,9 @@ def _absorb(merged: Parts, sizes: dict[Hashable, int], obj: Any) -> bool:
 
 
 def dataset_of(
-    arrays: Mapping[Hashable, xr.DataArray], attrs: Any = None, spare: xr.Dataset | None = None
+    arrays: Mapping[Hashable, xr.DataArray],
+    attrs: Attrs | None = None,
+    spare: xr.Dataset | None = None,
 ) -> xr.Dataset | None:
     """The Dataset of `arrays`, or None if their labels disagree. `spare` offers more coords."""
     merged, sizes = Parts(xr.Dataset, None, attrs, {}, set(), {}), dict[Hashable, int]()
@@ -49,7 +52,6 @@ def dataset_of(
     ):
         return None
     data = {name: array.variable.copy(deep=False) for name, array in arrays.items()}
-    dataset: xr.Dataset = assemble(
-        merged._replace(variables=data | coords, coord_names=set(coords))
+    return cast(
+        xr.Dataset, assemble(merged._replace(variables=data | coords, coord_names=set(coords)))
     )
-    return dataset

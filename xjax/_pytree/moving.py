@@ -1,11 +1,11 @@
 """Moving the data of xarray objects to JAX and back."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Hashable
 
 import jax
 import numpy as np
 import xarray as xr
+from jax.typing import DTypeLike
 
 from xjax._arrays import (
     OTHER_DUCK_TYPES,
@@ -21,61 +21,41 @@ from xjax._arrays import (
 from xjax._errors import UnsupportedError
 from xjax._pytree.frozen import LARGE, freeze_array
 from xjax._pytree.objects import is_xarray, map_objects
-from xjax._xarray.datatree import DATATREE
-from xjax._xarray.parts import (
-    TRACED,
-    Parts,
-    assemble,
-    carries_numbers,
-    disassemble,
-    host_values,
-    stored,
-)
-
-T = TypeVar("T")
+from xjax._pytree.variables import TRACED, carries_numbers, host_values, map_variables, stored
+from xjax._types import Labelled, PyTree, T, Values
+from xjax._xarray.features import DATATREE
+from xjax._xarray.parts import Parts, data_of, disassemble, with_data
 
 
-def with_data(variable: xr.Variable, data: Any) -> xr.Variable:
-    """A plain Variable like this one, with other data."""
-    return xr.Variable(variable.dims, data, variable._attrs, variable._encoding)
-
-
-def map_variables(obj: Any, change: Callable[[Parts, Hashable], xr.Variable | None]) -> Any:
-    """A copy of `obj` in which `change` replaces variables. None leaves one as it is."""
-    parts = disassemble(obj)
-    variables = {}
-    for name, variable in parts.variables.items():
-        changed = change(parts, name)
-        variables[name] = variable.copy(deep=False) if changed is None else changed
-    result = assemble(parts._replace(variables=variables))
-    if isinstance(obj, xr.Dataset):
-        result.encoding = obj.encoding
-    return result
-
-
-def to_jax(obj: T, dtype: Any = None) -> T:
+def to_jax(obj: T, dtype: DTypeLike | None = None) -> T:
     """Put the numeric data of an xarray object, or of any pytree, on JAX's default device.
 
-    Coords, and variables that JAX cannot hold (text, dates), stay on the host. `dtype` casts
-    floats only. Integers that do not fit JAX's 32 bits raise an error.
+    Args:
+        obj: What to move. Coords, and variables that JAX cannot hold (text, dates), stay on the
+            host. Integers that do not fit JAX's 32 bits, and arrays with units, raise an error.
+        dtype: A dtype for the floats, such as "bfloat16". Other data is not cast.
 
-    >>> to_jax(xr.DataArray([1.0, 2.0], dims="x"), dtype="bfloat16").data
-    Array([1, 2], dtype=bfloat16)
+    Returns:
+        A copy of `obj` that holds JAX arrays.
+
+    Example:
+        >>> to_jax(xr.DataArray([1.0, 2.0], dims="x"), dtype="bfloat16").data
+        Array([1, 2], dtype=bfloat16)
     """
     if dtype is not None and not is_float(jax.numpy.dtype(dtype)):
         raise ValueError(f"dtype casts floats only, so it must be a float dtype, not {dtype!r}.")
 
-    def move(values: Any, what: str, cast: bool = True) -> jax.Array:
+    def move(values: Values, what: str, cast: bool = True) -> jax.Array:
         if cast and dtype is not None and is_float(values.dtype):
             values = values.astype(canonical(jax.numpy.dtype(dtype)))
         return to_device(values, what)
 
     def change(parts: Parts, name: Hashable) -> xr.Variable | None:
         variable = parts.variables[name]
-        if OTHER_DUCK_TYPES[type(variable._data)] and not jax.tree_util.all_leaves(
-            [variable._data]
+        if OTHER_DUCK_TYPES[type(data_of(variable))] and not jax.tree_util.all_leaves(
+            [data_of(variable)]
         ):
-            return with_data(variable, to_jax(variable._data, dtype))  # a pytree, such as unxt's
+            return with_data(variable, to_jax(data_of(variable), dtype))  # a pytree, such as unxt's
         if carries_numbers(parts, name):
             values = variable.data if is_jax(stored(variable)) else host_values(variable)
             return with_data(
@@ -86,14 +66,14 @@ def to_jax(obj: T, dtype: Any = None) -> T:
             return with_data(variable, freeze_array(host_values(variable)).value)
         return None
 
-    def other(leaf: Any) -> Any:
+    def other(leaf: PyTree) -> PyTree:
         is_array = is_jax(leaf) or isinstance(leaf, np.ndarray | np.generic)
         return move(leaf, "the array") if is_array and is_numeric(leaf.dtype) else leaf
 
     return map_objects(lambda each: map_variables(each, change), obj, other)
 
 
-def _fetch(values: Any) -> Any:
+def _fetch(values: PyTree) -> PyTree:
     if is_tracer(values):
         raise UnsupportedError(
             "xjax.to_numpy cannot run under jit: a traced array has no values yet.\n"
@@ -105,51 +85,66 @@ def _fetch(values: Any) -> Any:
 def to_numpy(obj: T) -> T:
     """Copy the JAX data of an xarray object, or of any pytree, into NumPy arrays.
 
-    Traced coords become ordinary ones, with an index if they are named after their dim. In xarray
-    objects bfloat16 becomes float32, which holds it exactly, since NumPy computes badly with it.
+    Args:
+        obj: What to copy.
+
+    Returns:
+        A copy of `obj` on the host. Traced coords become ordinary ones, with an index if they are
+        named after their dim. In xarray objects bfloat16 becomes float32, which holds it exactly,
+        since NumPy computes badly with it.
+
+    Example:
+        >>> to_numpy(xr.DataArray(jax.numpy.ones(2), dims="x")).data
+        array([1., 1.], dtype=float32)
     """
 
     def change(parts: Parts, name: Hashable) -> xr.Variable | None:
         variable = parts.variables[name]
         if not carries_numbers(parts, name):
             return None
-        values = _fetch(variable._data)
+        values = _fetch(data_of(variable))
         if isinstance(values, np.ndarray):
             values = values.astype(seen_as(values.dtype), copy=False)
         moved = with_data(variable, values)
         moved.encoding.pop(TRACED, None)
         return moved
 
-    def move(each: Any) -> Any:
+    def move(each: Labelled) -> Labelled:
         parts, moved = disassemble(each), map_variables(each, change)
         for name, variable in parts.coords():
             if variable.dims == (name,) and carries_numbers(parts, name):
-                moved = moved.set_xindex(name)
+                assert not isinstance(moved, xr.Variable)
+                moved = moved.set_xindex([name])
         return moved
 
     return map_objects(move, obj, _fetch)
 
 
-def unwrap(obj: Any) -> Any:
+def unwrap(obj: PyTree) -> PyTree:
     """The raw array of a DataArray or Variable, without a copy; for a Dataset, a dict of them.
 
-    Other pytrees are unwrapped throughout. A DataTree gives a dict of such dicts, by path.
+    Args:
+        obj: An xarray object, or any pytree of them.
 
-    >>> unwrap(xr.Dataset({"t": ("x", jax.numpy.ones(2))}))
-    {'t': Array([1., 1.], dtype=float32)}
+    Returns:
+        The same tree with raw arrays in it. A DataTree gives a dict of such dicts, by path.
+
+    Example:
+        >>> unwrap(xr.Dataset({"t": ("x", jax.numpy.ones(2))}))
+        {'t': Array([1., 1.], dtype=float32)}
     """
 
-    def raw(variable: xr.Variable) -> Any:
+    def raw(variable: xr.Variable) -> PyTree:
         held = stored(variable)
-        return variable.data if held is variable._data else held
+        return variable.data if held is data_of(variable) else held
 
-    def one(each: Any) -> Any:
+    def one(each: PyTree) -> PyTree:
         if isinstance(each, xr.DataArray | xr.Variable):
             return raw(each.variable if isinstance(each, xr.DataArray) else each)
         if isinstance(each, xr.Dataset):
             return {name: raw(variable) for name, variable in disassemble(each).data_vars()}
         if isinstance(each, DATATREE):
-            return {node.path: one(node.to_dataset()) for node in each.subtree}  # type: ignore[attr-defined]
+            return {node.path: one(node.to_dataset()) for node in each.subtree}
         return each
 
     return jax.tree.map(one, obj, is_leaf=is_xarray)

@@ -1,11 +1,12 @@
 """Unflattening leaves that have gained or lost axes."""
 
 import contextvars
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from xjax._pytree.labels import Labels
+from xjax._types import Dims
 
-DimsChange = Callable[[tuple[Hashable, ...]], tuple[Hashable, ...]]
+DimsChange = Callable[[Dims], Dims]
 
 # While this is set, unflatten passes the dims of each leaf through it.
 dims_change: contextvars.ContextVar[DimsChange | None] = contextvars.ContextVar(
@@ -15,18 +16,17 @@ dims_change: contextvars.ContextVar[DimsChange | None] = contextvars.ContextVar(
 
 def with_dims(labels: Labels, change: DimsChange) -> Labels:
     """`labels` with new dims for each leaf, less the static variables on dims that went away."""
-    kind, own_name, names, coord_names, all_dims, all_attrs, statics = labels.record
-    old = dict(zip(names, all_dims, strict=True))
+    record = labels.record
+    old = dict(zip(record.names, record.all_dims, strict=True))
+    attrs = dict(zip(record.names, record.all_attrs, strict=True))
     new = {name: tuple(change(old[name])) for name in labels.leaf_names}
     gone = {dim for name in new for dim in old[name]}.difference(*new.values())
-    kept = tuple(name for name in names if name in new or gone.isdisjoint(old[name]))
-    record = (
-        kind,
-        own_name,
-        kept,
-        coord_names.intersection(kept),
-        [new.get(name, old[name]) for name in kept],
-        [*(all_attrs[names.index(name)] for name in kept), all_attrs[-1]],
-        {name: static for name, static in statics.items() if name in kept},
+    kept = tuple(name for name in record.names if name in new or gone.isdisjoint(old[name]))
+    changed = record._replace(
+        coord_names=record.coord_names.intersection(kept),
+        names=kept,
+        all_dims=[new.get(name, old[name]) for name in kept],
+        all_attrs=[attrs[name] for name in kept],
+        statics={name: static for name, static in record.statics.items() if name in kept},
     )
-    return Labels(record, labels.leaf_names, labels.only_text)
+    return Labels(changed, labels.leaf_names, labels.only_text)

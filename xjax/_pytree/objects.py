@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
-from xjax._xarray.datatree import DATATREE, Outline, checked_tree, nodes
+from xjax._types import PyTree
+from xjax._xarray.datatree import Outline, checked_tree, nodes
+from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import LABELLED
 
 _XARRAY = (*LABELLED, *DATATREE)
 
 
-def is_xarray(value: Any) -> bool:
+def is_xarray(value: object) -> bool:
     """Whether `value` is a Variable, DataArray, Dataset or DataTree."""
     return isinstance(value, _XARRAY)
 
@@ -20,11 +22,11 @@ def is_xarray(value: Any) -> bool:
 class Skeleton(NamedTuple):
     """What is left of a pytree once its xarray objects and other leaves are taken out."""
 
-    treedef: Any
+    treedef: jax.tree_util.PyTreeDef
     outlines: tuple[Outline | None, ...]
     paths: tuple[str, ...]
 
-    def rebuild(self, items: Iterable[Any]) -> Any:
+    def rebuild(self, items: Iterable[PyTree]) -> PyTree:
         """The pytree with `items` put back."""
         rest = iter(items)
         return self.treedef.unflatten(
@@ -33,10 +35,10 @@ class Skeleton(NamedTuple):
         )
 
 
-def take_objects(tree: Any) -> tuple[list[Any], Skeleton]:
+def take_objects(tree: PyTree) -> tuple[list[PyTree], Skeleton]:
     """The xarray objects and other leaves of a pytree. A DataTree gives a Dataset per node."""
     keyed, treedef = jax.tree_util.tree_flatten_with_path(tree, is_leaf=is_xarray)
-    items: list[Any] = []
+    items: list[PyTree] = []
     outlines: list[Outline | None] = []
     paths: list[str] = []
     for keys, item in keyed:
@@ -54,8 +56,10 @@ def take_objects(tree: Any) -> tuple[list[Any], Skeleton]:
 
 
 def map_objects(
-    on_object: Callable[[Any], Any], tree: Any, on_other: Callable[[Any], Any] = lambda leaf: leaf
-) -> Any:
+    on_object: Callable[[PyTree], PyTree],
+    tree: PyTree,
+    on_other: Callable[[PyTree], PyTree] = lambda leaf: leaf,
+) -> PyTree:
     """Apply one function to each Variable, DataArray and Dataset, and another to other leaves."""
     items, skeleton = take_objects(tree)
     return skeleton.rebuild((on_object if is_xarray(item) else on_other)(item) for item in items)

@@ -1,23 +1,24 @@
 """What an xarray object holds in place of a leaf that does not fit its labels."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, NoReturn
+from typing import NoReturn, TypeGuard
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from xjax._errors import UnsupportedError
+from xjax._types import Dims, PyTree
 
 
 class Placeholder(NDArrayOperatorsMixin):
     """Carries any object as a leaf. It prints, and raises when used as an array."""
 
     def __init__(
-        self, leaf: Any, dims: tuple[Hashable, ...], sizes: Mapping[Hashable, int] | None = None
+        self, leaf: PyTree, dims: Dims, sizes: Mapping[Hashable, int] | None = None
     ) -> None:
         self.leaf = leaf
         self.dims = dims
-        shape: Any = getattr(leaf, "shape", None)
+        shape = getattr(leaf, "shape", None)
         own = dict(zip(dims, shape, strict=True)) if has_rank(shape, len(dims)) else {}
         self.shape = tuple({**own, **(sizes or {})}.get(dim, 0) for dim in dims)
         self.ndim = len(dims)
@@ -35,7 +36,7 @@ class Placeholder(NDArrayOperatorsMixin):
         shape = getattr(self.leaf, "shape", None)
         return repr(self.leaf) if shape is None else f"{type(self.leaf).__name__} of shape {shape}"
 
-    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def refuse(self, *args: object, **kwargs: object) -> NoReturn:
         """Raise the error that says why this is not an array."""
         labels = dict(zip(self.dims, self.shape, strict=True))
         found = f"This variable holds {self._describe()}, which"
@@ -57,6 +58,6 @@ class Placeholder(NDArrayOperatorsMixin):
     real = imag = property(refuse)
 
 
-def has_rank(shape: Any, ndim: int) -> bool:
+def has_rank(shape: object, ndim: int) -> TypeGuard[tuple[int, ...]]:
     """Whether `shape` is the shape of an array with `ndim` axes."""
     return isinstance(shape, tuple) and len(shape) == ndim

@@ -1,47 +1,56 @@
 """Telling JAX how to flatten xarray's classes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from itertools import islice
-from typing import Any
+from typing import NamedTuple, cast
 
 import jax
 import xarray as xr
-from jax.tree_util import DictKey
+from jax.tree_util import DictKey, GetAttrKey
 
 from xjax._pytree.labels import Labels, leaf_key, split
 from xjax._pytree.new_dims import dims_change, with_dims
-from xjax._xarray.datatree import DATATREE, Outline, direct_tree, nodes
+from xjax._types import Labelled, PyTree
+from xjax._xarray.datatree import Outline, direct_tree, nodes, view_classes
+from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import disassemble
 
-TreeLabels = tuple[Outline, tuple[Labels, ...]]
+Keyed = list[tuple[GetAttrKey | DictKey, PyTree]]
 
 
-def _flatten(obj: Any) -> tuple[list[Any], Labels]:
+class TreeLabels(NamedTuple):
+    """The static part of a DataTree's treedef."""
+
+    outline: Outline
+    nodes: tuple[Labels, ...]
+
+
+def _flatten(obj: Labelled) -> tuple[list[PyTree], Labels]:
     return split(disassemble(obj))
 
 
-def _unflatten(labels: Labels, leaves: Any) -> Any:
+def _unflatten(labels: Labels, leaves: Iterable[PyTree]) -> Labelled:
     change = dims_change.get()
-    return (labels if change is None else with_dims(labels, change)).build(leaves)
+    return (labels if change is None else with_dims(labels, change)).build(tuple(leaves))
 
 
-def _flatten_with_keys(obj: Any) -> tuple[list[tuple[Any, Any]], Labels]:
+def _flatten_with_keys(obj: Labelled) -> tuple[Keyed, Labels]:
     leaves, labels = _flatten(obj)
     return list(zip(map(leaf_key, labels.leaf_names), leaves, strict=True)), labels
 
 
-def _flatten_tree_with_keys(tree: Any) -> tuple[list[tuple[Any, Any]], TreeLabels]:
+def _flatten_tree_with_keys(tree: "xr.DataTree") -> tuple[Keyed, TreeLabels]:
     outline, datasets = nodes(tree, inherit=False)
     flat = dict(zip(outline.paths, map(_flatten, datasets), strict=True))
-    keyed = [
+    keyed: Keyed = [
         (DictKey("/".join(map(str, (*path, name)))), leaf)
-        for path in sorted(flat)
-        for name, leaf in zip(flat[path][1].leaf_names, flat[path][0], strict=True)
+        for path, (leaves, labels) in sorted(flat.items(), key=lambda item: item[0])
+        for name, leaf in zip(labels.leaf_names, leaves, strict=True)
     ]
-    return keyed, (outline, tuple(labels for _, labels in flat.values()))
+    return keyed, TreeLabels(outline, tuple(labels for _, labels in flat.values()))
 
 
-def _unflatten_tree(static: TreeLabels, leaves: Any) -> Any:
+def _unflatten_tree(static: TreeLabels, leaves: Iterable[PyTree]) -> "xr.DataTree":
     outline, all_labels = static
     if change := dims_change.get():
         all_labels = tuple(with_dims(labels, change) for labels in all_labels)
@@ -51,16 +60,14 @@ def _unflatten_tree(static: TreeLabels, leaves: Any) -> Any:
     for path in sorted(labels):
         own = list(islice(remaining, len(labels[path].leaf_names)))
         inherited = sizes[path[:-1]] if path else {}
-        datasets[path] = labels[path].build(own, inherited=inherited)
+        datasets[path] = cast(xr.Dataset, labels[path].build(own, inherited=inherited))
         sizes[path] = {**inherited, **datasets[path].sizes}
     return direct_tree(outline, [datasets[path] for path in outline.paths])
 
 
 def object_classes() -> list[type]:
     """The classes that hold one set of variables."""
-    classes: list[type] = [xr.Variable, xr.IndexVariable, xr.DataArray, xr.Dataset]
-    # `tree.dataset` is a read-only subclass of Dataset.
-    return classes + [type(cls().dataset) for cls in DATATREE]
+    return [xr.Variable, xr.IndexVariable, xr.DataArray, xr.Dataset, *view_classes()]
 
 
 def register() -> None:

@@ -1,23 +1,40 @@
-"""How a variable that is not a leaf is kept in a treedef, and brought back."""
+"""How a variable that is not a leaf is kept in a treedef, and brought back.
 
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+xarray holds labels in several ways: a plain array, a pandas index, a level of a MultiIndex, or a
+custom index. A snapshot freezes the values, and names the function that rebuilds that way.
+"""
+
+from collections.abc import Hashable, Mapping
+from typing import Generic, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from xarray.core.indexing import PandasIndexingAdapter, PandasMultiIndexingAdapter
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
 from xjax._pytree.attrs import freeze_value
 from xjax._pytree.frozen import Frozen, freeze_array, freeze_index
 from xjax._pytree.loading import loaded
+from xjax._pytree.record import Snapshot
+from xjax._types import Dims, Shaped, T
+from xjax._xarray.indexes import (
+    LabelDtype,
+    Static,
+    is_index_wrapper,
+    is_multiindex_wrapper,
+    level_of,
+    unwrapped,
+    with_index,
+    with_multiindex,
+    wrap_index,
+)
+from xjax._xarray.parts import data_of
 
 
-class _Kept:
+class _Kept(Generic[T]):
     """Something needed to rebuild a variable, which is kept as it is and compared by type."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: T) -> None:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
@@ -27,7 +44,7 @@ class _Kept:
         if self.value is other.value or not isinstance(self.value, xr.Index):
             return True
         try:
-            return bool(self.value.equals(other.value))
+            return bool(self.value.equals(cast(xr.Index, other.value)))
         except NotImplementedError:
             return freeze_value(vars(self.value)) == freeze_value(vars(other.value))
 
@@ -35,94 +52,71 @@ class _Kept:
         return hash(type(self.value))
 
 
-class Rebuilt(NamedTuple):
-    """A static variable, ready to be put in an object."""
-
-    cls: type
-    data: Any
-    xindex: xr.Index | None
-
-
-# A snapshot is a plain tuple, which compares fastest: how to rebuild it, then with what.
-Snapshot = tuple[Any, ...]
-
-
 def snapshot(variable: xr.Variable, index: xr.Index | None) -> Snapshot:
     """A record of a static variable's values and index that later edits do not reach."""
-    data: Any = variable._data
+    data = data_of(variable)
     if type(index) is PandasIndex:
-        return _indexed, freeze_index(index.index), data.dtype
-    if type(index) is PandasMultiIndex and isinstance(data, PandasMultiIndexingAdapter):
-        dtypes = _Kept(dict(index.level_coords_dtype))
-        return _stacked, freeze_index(index.index), data.dtype, data.level, dtypes
+        return Snapshot(_indexed, freeze_index(index.index), (data.dtype,))
+    if type(index) is PandasMultiIndex and is_multiindex_wrapper(data):
+        level, dtypes = level_of(variable), _Kept(dict(index.level_coords_dtype))
+        return Snapshot(_stacked, freeze_index(index.index), (data.dtype, level, dtypes))
     if index is not None:
-        return _custom, freeze_array(np.asarray(data)), _Kept(data), _Kept(index), type(variable)
-    if not isinstance(data.dtype, np.dtype) or isinstance(variable, xr.IndexVariable):
-        # Only pandas can hold time zones and categories.
-        values = data.array if hasattr(data, "array") else data
-        if values.ndim == 1 and not isinstance(data, PandasMultiIndexingAdapter):
-            values = values if isinstance(values, pd.Index) else pd.Index(values)
-            return (
-                _unindexed,
-                freeze_index(values),
-                data.dtype,
-                _Kept(type(variable)),
-                _Kept(type(data)),
-            )
-    return _plain, freeze_array(loaded(data))
+        details = _Kept(data), _Kept(index), type(variable)
+        return Snapshot(_custom, freeze_array(np.asarray(data)), details)
+    # Only pandas can hold time zones and categories.
+    is_pandas = not isinstance(data.dtype, np.dtype) or isinstance(variable, xr.IndexVariable)
+    if is_pandas and data.ndim == 1 and not is_multiindex_wrapper(data):
+        values = unwrapped(variable)
+        frozen = freeze_index(values if isinstance(values, pd.Index) else pd.Index(values))
+        kinds = _Kept(type(variable)), _Kept(is_index_wrapper(data))
+        return Snapshot(_unindexed, frozen, (data.dtype, *kinds))
+    return Snapshot(_plain, freeze_array(loaded(data)))
 
 
-def rebuild(record: Snapshot, name: Hashable, dims: tuple[Hashable, ...]) -> Rebuilt:
+def restore(record: Snapshot, name: Hashable, dims: Dims) -> Static:
     """The variable that `record` describes. Its data can be shared: it is read-only."""
-    build: Callable[..., Rebuilt] = record[0]
-    return build(name, dims, *record[1:])
+    return record.rebuild(name, dims, record.frozen, *record.details)
 
 
-def to_variable(rebuilt: Rebuilt, dims: tuple[Hashable, ...], attrs: Any) -> xr.Variable:
-    """The Variable for some rebuilt labels."""
-    variable: xr.Variable = rebuilt.cls(dims, rebuilt.data, attrs, fastpath=True)
-    return variable
-
-
-def with_index(name: Hashable, dim: Hashable, labels: pd.Index, dtype: Any) -> Rebuilt:
-    """A coord with the default index on `labels`."""
-    index = object.__new__(PandasIndex)
-    index.index = labels if labels.name == name else labels.rename(name)
-    index.dim, index.coord_dtype = dim, dtype
-    data = object.__new__(PandasIndexingAdapter)
-    data.array, data._dtype = index.index, dtype
-    return Rebuilt(xr.IndexVariable, data, index)
-
-
-def with_multiindex(
-    dim: Hashable, labels: pd.Index, dtype: Any, level: Any, dtypes: Any
-) -> Rebuilt:
-    """One of the coords of a stacked dim."""
-    index = PandasMultiIndex(labels.view(), dim, dict(dtypes))
-    return Rebuilt(xr.IndexVariable, PandasMultiIndexingAdapter(index.index, dtype, level), index)
-
-
-def _indexed(name: Hashable, dims: Any, frozen: Frozen, dtype: Any) -> Rebuilt:
+def _indexed(name: Hashable, dims: Dims, frozen: Frozen, dtype: LabelDtype) -> Static:
     return with_index(name, dims[0], frozen.value, dtype)
 
 
 def _stacked(
-    name: Hashable, dims: Any, frozen: Frozen, dtype: Any, level: Any, dtypes: _Kept
-) -> Rebuilt:
-    return with_multiindex(dims[0], frozen.value, dtype, level, dtypes.value)
+    name: Hashable,
+    dims: Dims,
+    frozen: Frozen,
+    dtype: LabelDtype,
+    level: Hashable | None,
+    dtypes: _Kept[Mapping[Hashable, LabelDtype]],
+) -> Static:
+    return with_multiindex(dims[0], frozen.value, level, dtypes.value)
 
 
-def _custom(name: Hashable, dims: Any, _: Frozen, data: _Kept, index: _Kept, cls: type) -> Rebuilt:
-    return Rebuilt(cls, data.value, index.value)
+def _custom(
+    name: Hashable,
+    dims: Dims,
+    frozen: Frozen,
+    data: _Kept[Shaped],
+    index: _Kept[xr.Index],
+    cls: type[xr.Variable],
+) -> Static:
+    return Static(cls, data.value, index.value)
 
 
 def _unindexed(
-    name: Hashable, dims: Any, frozen: Frozen, dtype: Any, cls: _Kept, holder: _Kept
-) -> Rebuilt:
-    if holder.value is PandasIndexingAdapter:
-        return Rebuilt(cls.value, PandasIndexingAdapter(frozen.value, dtype), None)
-    return Rebuilt(cls.value, xr.Variable(dims, frozen.value.array.copy())._data, None)
+    name: Hashable,
+    dims: Dims,
+    frozen: Frozen,
+    dtype: LabelDtype,
+    cls: _Kept[type[xr.Variable]],
+    was_wrapped: _Kept[bool],
+) -> Static:
+    labels: pd.Index = frozen.value
+    if was_wrapped.value:
+        return Static(cls.value, wrap_index(labels, dtype), None)
+    return Static(cls.value, data_of(xr.Variable(dims, labels.array.copy())), None)
 
 
-def _plain(name: Hashable, dims: Any, frozen: Frozen) -> Rebuilt:
-    return Rebuilt(xr.Variable, frozen.value, None)
+def _plain(name: Hashable, dims: Dims, frozen: Frozen) -> Static:
+    return Static(xr.Variable, frozen.value, None)

@@ -1,13 +1,18 @@
-"""The private duck array that xarray is lent for the length of a call."""
+"""The private duck array that xarray is lent for the length of a call.
+
+A JAX array does not answer NumPy's protocols, so `np.nanmean` of one would fetch it, or fail on a
+tracer. A Duck does answer them, with jax.numpy. `with_ducks` wraps each JAX array in a call's
+arguments, and unwraps those in its result, so a user never sees one.
+"""
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
 import xarray as xr
+from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from xjax._arrays import is_jax, is_numeric, seen_as, to_host
@@ -15,11 +20,15 @@ from xjax._kernels.floats import cast
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype, operand
 from xjax._routing.numpy_api.operands import weak_type
-from xjax._xarray.parts import LABELLED, assemble, disassemble
+from xjax._types import PyTree, T
+from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
 
 
-def _method(function: Any) -> Callable[..., Any]:
-    return lambda self, *args, **options: function(self, *args, **options)
+def _as_methods(*functions: Callable[..., object]) -> Iterator[Callable[..., object]]:
+    def as_method(function: Callable[..., object]) -> Callable[..., object]:
+        return lambda self, *args, **options: function(self, *args, **options)
+
+    return map(as_method, functions)
 
 
 class Duck(NDArrayOperatorsMixin):
@@ -38,29 +47,42 @@ class Duck(NDArrayOperatorsMixin):
     imag = property(lambda self: Duck(self.array.imag))
     T = property(lambda self: Duck(self.array.T))
 
-    all, any, clip, round = map(_method, (np.all, np.any, np.clip, np.round))
-    max, min, mean, sum = map(_method, (np.max, np.min, np.mean, np.sum))
-    argsort, ravel, squeeze = map(_method, (np.argsort, np.ravel, np.squeeze))
+    all, any, clip, round = _as_methods(np.all, np.any, np.clip, np.round)
+    max, min, mean, sum = _as_methods(np.max, np.min, np.mean, np.sum)
+    argsort, ravel, squeeze = _as_methods(np.argsort, np.ravel, np.squeeze)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
+    ) -> object:
         if any(isinstance(each, LABELLED) for each in inputs):
             return NotImplemented
         if method != "__call__":
             return lend(call_ufunc_method(ufunc, method, take_back(inputs), take_back(options)))
         return lend(call_ufunc(ufunc, take_back(inputs), options))
 
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: tuple[object, ...],
+        options: dict[str, object],
+    ) -> object:
         return seen_as(lend(call_function(function, take_back(args), take_back(options))))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(to_host(self.array), dtype)
 
-    def __getitem__(self, key: Any) -> "Duck":
+    def __getitem__(self, key: object) -> "Duck":
         return Duck(self.array[take_back(key)])
 
     @numpy_rules()
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self.array = self.array.at[take_back(key)].set(operand(take_back(value)))
+
+    def __pow__(self, exponent: object) -> object:
+        # NumPy's arrays square where they can, which shows in the dtype for booleans.
+        is_square = self.array.dtype == bool and type(exponent) is int and exponent == 2
+        return np.square(self) if is_square else super().__pow__(exponent)
 
     def __len__(self) -> int:
         return len(self.array)
@@ -72,13 +94,13 @@ class Duck(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         return bool(self.array)
 
-    def __deepcopy__(self, memo: Any) -> "Duck":
+    def __deepcopy__(self, memo: object) -> "Duck":
         return Duck(self.array)
 
     def __repr__(self) -> str:
         return repr(self.array)
 
-    def astype(self, dtype: Any, **_: Any) -> "Duck":
+    def astype(self, dtype: DTypeLike, **layout: object) -> "Duck":
         """A cast that xarray makes for itself. One to text or dates is left to the next step."""
         if dtype == self.dtype or not (is_numeric(np.dtype(dtype)) or np.dtype(dtype) == object):
             return self
@@ -93,16 +115,18 @@ class Duck(NDArrayOperatorsMixin):
 
     conj = conjugate
 
-    def transpose(self, *axes: Any) -> "Duck":
+    def transpose(self, *axes: int | Sequence[int]) -> "Duck":
         """As `numpy.ndarray.transpose`."""
         return Duck(self.array.transpose(*axes))
 
-    def reshape(self, *shape: Any) -> "Duck":
+    def reshape(self, *shape: int | Sequence[int]) -> "Duck":
         """As `numpy.ndarray.reshape`."""
         return Duck(self.array.reshape(*shape))
 
 
-def _swap(value: Any, wanted: Callable[[Any], bool], convert: Callable[[Any], Any]) -> Any:
+def _swap(
+    value: PyTree, wanted: Callable[[object], bool], convert: Callable[..., object]
+) -> PyTree:
     """`value` with the wanted arrays converted, however deep. Inputs are never edited."""
     if wanted(value):
         return convert(value)
@@ -112,60 +136,59 @@ def _swap(value: Any, wanted: Callable[[Any], bool], convert: Callable[[Any], An
     if cls is dict:
         return {key: _swap(item, wanted, convert) for key, item in value.items()}
     if isinstance(value, xr.Variable):
-        return value._replace(data=convert(value._data)) if wanted(value._data) else value
+        return rewrapped(value, convert(data_of(value))) if wanted(data_of(value)) else value
     if isinstance(value, LABELLED):
         parts = disassemble(value)
-        if any(wanted(variable._data) for variable in parts.variables.values()):
-            swapped = assemble(parts._replace(variables=_swap(parts.variables, wanted, convert)))
-            if isinstance(value, xr.Dataset):
-                swapped._encoding = value._encoding
-            return swapped
+        if any(wanted(data_of(variable)) for variable in parts.variables.values()):
+            return assemble_like(
+                value, parts._replace(variables=_swap(parts.variables, wanted, convert))
+            )
     return value
 
 
-def is_duck(value: Any) -> bool:
+def is_duck(value: object) -> bool:
     """Whether `value` is a lent array."""
     return type(value) is Duck
 
 
-def lend(value: Any) -> Any:
+def lend(value: T) -> T:
     """`value` with each JAX array in it wrapped in a Duck."""
     return _swap(value, is_jax, Duck)
 
 
-def take_back(value: Any) -> Any:
+def take_back(value: T) -> T:
     """`value` with each Duck in it unwrapped."""
     return _swap(value, is_duck, operator.attrgetter("array"))
 
 
-def holds(value: Any, wanted: Callable[[Any], bool]) -> bool:
+def holds(value: object, wanted: Callable[[object], bool]) -> bool:
     """Whether a wanted array is in `value`: an array, an xarray object, or a container of them."""
     if wanted(value):
         return True
     if isinstance(value, xr.Variable):
-        return wanted(value._data)
+        return wanted(data_of(value))
     if isinstance(value, LABELLED):
-        return any(wanted(each._data) for each in disassemble(value).variables.values())
+        return any(wanted(data_of(each)) for each in disassemble(value).variables.values())
     if isinstance(value, list | tuple | dict):
         items = value.values() if isinstance(value, dict) else value
         return any(holds(item, wanted) for item in items)
     return False
 
 
-def with_ducks(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+def with_ducks(function: Callable[..., T], /, *args: object, **options: object) -> T:
     """Call one of xarray's or NumPy's functions with Ducks in place of JAX arrays."""
     result = function(*lend(args), **lend(options))
     # In a nested call the result goes back to xarray's code, which still needs Ducks.
     return lend(result) if holds((args, options), is_duck) else take_back(result)
 
 
-def without_ducks(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+def without_ducks(function: Callable[..., T], /, *args: object, **options: object) -> T:
     """Call a kernel or a user's function, neither of which may see a Duck."""
     if not holds((args, options), is_duck):
         return function(*args, **options)
     return lend(function(*take_back(args), **take_back(options)))
 
 
-def on_raw_arrays(handler: Callable[..., Any]) -> Callable[..., Any]:
+def on_raw_arrays(handler: Callable[..., T]) -> Callable[..., T]:
     """Decorate a handler that works on JAX arrays, so that it can be reached from a lent call."""
     return functools.wraps(handler)(functools.partial(without_ducks, numpy_rules()(handler)))

@@ -6,32 +6,35 @@ xarray's own code runs, as it would without xjax, and the other library decides 
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 import xarray as xr
 
 from xjax._arrays import OTHER_DUCK_TYPES, is_lazy, is_tracer
 from xjax._routing.duck import holds, take_back, without_ducks
+from xjax._xarray.internals import is_xarrays_own
+from xjax._xarray.parts import own_data
 
 
-def origin(function: object) -> str:
-    """The package that a function comes from. Ufuncs and their methods count as NumPy's."""
+def origin(function: Callable[..., object]) -> Literal["numpy", "xarray", "other"]:
+    """Whose a function is. Ufuncs, their methods and Python's operators count as NumPy's."""
     if isinstance(function, functools.partial):
         return origin(function.func)
-    if isinstance(getattr(function, "__self__", function), np.ufunc):
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    if package in ("numpy", "_operator") or isinstance(
+        getattr(function, "__self__", function), np.ufunc
+    ):
         return "numpy"
-    module = str(getattr(function, "__module__", ""))
-    return "user" if module.startswith("xarray.tests") else module.partition(".")[0]
+    return "xarray" if is_xarrays_own(function) else "other"
 
 
 def _arrays_in(values: Iterable[object]) -> Iterator[object]:
     for value in values:
         if isinstance(value, list | tuple):
             yield from _arrays_in(value)
-        elif isinstance(value, xr.DataArray):
-            yield value._variable._data
         else:
-            yield value._data if isinstance(value, xr.Variable) else value
+            yield own_data(value) if isinstance(value, xr.DataArray | xr.Variable) else value
 
 
 def other_ducks(operands: Iterable[object]) -> list[object]:
@@ -54,6 +57,6 @@ def leave_to_others(
             return without_ducks(original, *args, **options)
         except TypeError:  # JAX and dask each refuse some operations with the other
             functions = filter(callable, (*args, *options.values()))
-            if not {"numpy", "xarray", "_operator"}.issuperset(map(origin, functions)):
+            if "other" in map(origin, functions):
                 raise  # a user's function must not run twice
     return handler(original, *args, **options)

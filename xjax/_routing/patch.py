@@ -1,187 +1,206 @@
-"""Putting the rows of the table in place in xarray."""
+"""The kinds of row, and putting them in place in xarray.
 
+A row names some targets, as `_xarray.internals` spells them, and says what to do there. If a target
+is missing or has changed, it is left alone, and the public operations that the row is `needed_by`
+refuse JAX data instead. Without that, xarray's own code would run and could be silently wrong.
+"""
+
+import dataclasses
 import functools
-import importlib
 import inspect
 import sys
+import threading
+import types
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NoReturn
 
-import xarray as xr
-
-from xjax._arrays import JAX_TYPES
-from xjax._errors import CONCRETIZATION_ERRORS, XjaxError, unsupported
-from xjax._routing.duck import Duck, holds
+from xjax._errors import CONCRETIZATION_ERRORS, XjaxError
+from xjax._routing.conditions import any_operand
 from xjax._routing.neighbours import leave_to_others, other_ducks
+from xjax._types import T
+from xjax._xarray.features import is_at_least
+from xjax._xarray.internals import Place, fault_of, locate, refusal
 
-Handler = Callable[..., Any]
-Condition = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+Function = Callable[..., object]
+Condition = Callable[..., bool]
 
-# Where each of xarray's modules has lived, newest first.
-_MODULES = {
-    "apply_ufunc": ("computation.apply_ufunc", "core.computation"),
-    "computation": ("computation.computation", "core.computation"),
-    "concat": ("structure.concat", "core.concat"),
-    "merge": ("structure.merge", "core.merge"),
-    "plot": ("plot.accessor",),
-    "rolling": ("computation.rolling", "core.rolling"),
-    "weighted": ("computation.weighted", "core.weighted"),
-}
-_RESCUED = (*CONCRETIZATION_ERRORS, XjaxError)
+# The handlers of the Substitute rows, by the code of the function that each stands in for.
+SUBSTITUTES: dict[object, Function] = {}
+# Each target that a row could not be put on, and why.
+FAULTS: dict[str, str] = {}
 
 
-def is_jax_data(value: Any) -> bool:
-    """Whether `value` is a JAX array, lent or not."""
-    return JAX_TYPES[type(value)] or type(value) is Duck
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One interception, at one target or several."""
 
-
-def any_operand(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    """The usual condition of a row: JAX data is somewhere in the arguments."""
-    for arg in (*args, *options.values()) if options else args:
-        cls = type(arg)
-        if cls is xr.Variable:
-            cls = type(arg._data)
-            if JAX_TYPES[cls] or cls is Duck:
-                return True
-        elif cls not in _INERT and holds(arg, is_jax_data):
-            return True
-    return False
-
-
-_INERT = {
-    *(bool, int, float, str, slice, frozenset, set, type(None), type(...)),
-    *(type(any_operand), type(len), xr.IndexVariable),
-}
-
-
-def own_data(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    """The cheapest condition: the Variable whose method is called holds JAX data."""
-    cls = type(args[0]._data)
-    return JAX_TYPES[cls] or cls is Duck
-
-
-def on_failure(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    """Marks a row that acts only after xarray's own code has asked a tracer for its value."""
-    return False
-
-
-def data_or_key(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    """Marks the row that acts on JAX data, and on a JAX key that xarray has failed to use."""
-    return any_operand(args, options)
-
-
-class Row(NamedTuple):
-    """One interception. The handler gets xarray's own function, then the call's arguments."""
-
-    # "Class.method", or "module:name" or "module:Class.method".
-    target: str
-    handler: Handler
-    when: Condition = any_operand
-    # The public methods that must refuse JAX data if some xarray lacks the target.
+    where: str | tuple[str, ...]
+    handler: Function
+    _: dataclasses.KW_ONLY
+    # The public operations that cannot do without the row. With none, only wording is lost.
     needed_by: tuple[str, ...] = ()
+    # The first release of xarray that has the targets, or needs the row.
+    since: str = "2023.12"
     # Whether to leave alone the other modules that have imported the function by name.
     local: bool = False
 
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The targets, as a tuple."""
+        return (self.where,) if isinstance(self.where, str) else self.where
 
-def _locate(target: str) -> tuple[Any, str] | None:
-    module, _, path = target.rpartition(":")
-    *classes, name = path.split(".")
-    places = ("xarray." + each for each in _MODULES.get(module, ("core." + module,)))
-    for place in places if module else ["xarray"]:
-        try:
-            owner = functools.reduce(getattr, classes, importlib.import_module(place))
-        except (ImportError, AttributeError):
-            continue
-        if hasattr(owner, name):
-            return owner, name
-    return None
+    def wrap(self, original: Function) -> Function:
+        """What to put in place of xarray's function."""
+        raise NotImplementedError
+
+    def put(self, place: Place) -> None:
+        """Put the row on one target."""
+        owner, name, _ = place
+        found = inspect.getattr_static(owner, name)
+        original = getattr(found, "fget", getattr(found, "__func__", found))
+        wrapper = functools.wraps(original)(self.wrap(original))
+        # pickle finds a function by these, and the original's may be those of a base class.
+        wrapper.__name__ = wrapper.__qualname__ = name
+        if isinstance(owner, type):
+            wrapper.__module__, wrapper.__qualname__ = (
+                owner.__module__,
+                f"{owner.__qualname__}.{name}",
+            )
+        elif isinstance(owner, types.ModuleType):
+            wrapper.__module__ = owner.__name__
+        if isinstance(found, property):
+            setattr(owner, name, found.getter(wrapper))
+        elif isinstance(found, classmethod):
+            setattr(owner, name, classmethod(wrapper))
+        else:
+            for each in (
+                [owner] if isinstance(owner, type) or self.local else _importers(name, found)
+            ):
+                setattr(each, name, wrapper)
+
+    def refusing(self, operation: str, refuse: Function) -> "Row":
+        """The row that makes a public operation refuse, in place of this one."""
+        return Replace(operation, refuse)
 
 
-def lacking(operation: str, target: str) -> Exception:
-    """The error for an operation that needs a name which this xarray does not have."""
-    return unsupported(
-        operation,
-        f"xarray {xr.__version__} has no {target!r}, which xjax needs for it",
-        "Upgrade xjax, or install an xarray that it supports.",
-    )
+@dataclasses.dataclass(frozen=True)
+class Replace(Row):
+    """Where `when` holds, the handler runs instead. Its first argument is xarray's function."""
 
+    when: Condition = any_operand
 
-@functools.cache
-def private(target: str) -> Any:
-    """One of xarray's private names, looked up only when an operation needs it."""
-    found = _locate(target)
-    if found is None:
-        raise lacking("This operation", target)
-    return getattr(*found)
+    def wrap(self, original: Function) -> Function:
+        handler, when = self.handler, self.when
 
-
-def _routed(original: Any, row: Row) -> Any:
-    handler, when = row.handler, row.when
-
-    def routed(*args: Any, **options: Any) -> Any:
-        if not when(args, options):
-            return original(*args, **options)
-        if others := other_ducks((*args, *options.values())):
-            return leave_to_others(others, handler, original, args, options)
-        return handler(original, *args, **options)
-
-    def rescued(*args: Any, **options: Any) -> Any:
-        try:
-            return original(*args, **options)
-        except _RESCUED:
+        def replaced(*args: object, **options: object) -> object:
+            if not when(*args, **options):
+                return original(*args, **options)
+            if others := other_ducks((*args, *options.values())):
+                return leave_to_others(others, handler, original, args, options)
             return handler(original, *args, **options)
 
-    # `isel` and `sel` take microseconds and index each coord, so this one spares every step.
-    def indexed(variable: Any, key: Any) -> Any:
-        if not JAX_TYPES[type(variable._data)] and type(variable._data) is not Duck:
+        return replaced
+
+
+@dataclasses.dataclass(frozen=True)
+class Retry(Row):
+    """xarray's code runs first, and the handler if that raises one of `errors` and `when` holds.
+
+    It is for rare cases that would be slow to look for on every call. The target must take no
+    function of the user's, which would run twice.
+    """
+
+    when: Condition | None = None
+    errors: tuple[type[Exception], ...] = (*CONCRETIZATION_ERRORS, XjaxError)
+
+    def wrap(self, original: Function) -> Function:
+        handler, when, errors = self.handler, self.when, self.errors
+
+        def retried(*args: object, **options: object) -> object:
             try:
-                return original(variable, key)
-            except (IndexError, TypeError, ValueError, KeyError, AttributeError):
-                if not holds(key, is_jax_data):
+                return original(*args, **options)
+            except errors:
+                if when is not None and not when(*args, **options):
                     raise
-        return handler(original, variable, key)
+            return handler(original, *args, **options)
 
-    special: dict[Any, Any] = {on_failure: rescued, data_or_key: indexed}
-    return functools.wraps(original)(special.get(when, routed))
+        return retried
 
-
-def _replace(owner: Any, name: str, row: Row) -> None:
-    original = inspect.getattr_static(owner, name)
-    routed = _routed(getattr(original, "fget", getattr(original, "__func__", original)), row)
-    # pickle finds a function by these, and the original's may be those of a base class.
-    is_method = isinstance(owner, type)
-    routed.__module__ = owner.__module__ if is_method else owner.__name__
-    routed.__name__, routed.__qualname__ = (
-        name,
-        f"{owner.__qualname__}.{name}" if is_method else name,
-    )
-    if isinstance(original, property):
-        setattr(owner, name, original.getter(routed))
-    elif isinstance(original, classmethod):
-        setattr(owner, name, classmethod(routed))
-    elif is_method or row.local:
-        setattr(owner, name, routed)
-    else:
-        for module_name, module in list(sys.modules.items()):
-            if module_name.partition(".")[0] == "xarray" and vars(module).get(name) is original:
-                setattr(module, name, routed)
+    def refusing(self, operation: str, refuse: Function) -> Row:
+        return Retry(operation, refuse)
 
 
-def _refusing(operation: str, target: str) -> Handler:
-    def refuse(*args: Any, **options: Any) -> Any:
-        raise lacking(operation, target)
+@dataclasses.dataclass(frozen=True)
+class Explain(Row):
+    """If xarray's code raises, the handler may add a note to the error, or raise a clearer one.
+
+    It gets the error, the name of the target, then the arguments.
+    """
+
+    def wrap(self, original: Function) -> Function:
+        handler, name = self.handler, original.__name__
+
+        def explained(*args: object, **options: object) -> object:
+            try:
+                return original(*args, **options)
+            except Exception as error:
+                handler(error, name, *args, **options)
+                raise
+
+        return explained
+
+
+@dataclasses.dataclass(frozen=True)
+class Substitute(Row):
+    """An array function of xarray's gives way to the handler when it is applied to JAX data.
+
+    Nothing is patched: `ops.apply` looks each function up as it comes. So the target may be a
+    function that is defined inside another.
+    """
+
+    def put(self, place: Place) -> None:
+        code = place.value.__code__ if isinstance(place.value, types.FunctionType) else place.value
+        SUBSTITUTES[code] = self.handler
+
+
+def _importers(name: str, function: object) -> list[types.ModuleType]:
+    """The modules of xarray that have a function under this name."""
+    modules = (x for title, x in list(sys.modules.items()) if title.partition(".")[0] == "xarray")
+    return [module for module in modules if vars(module).get(name) is function]
+
+
+def _refusal_handler(operation: str, fault: str) -> Function:
+    def refuse(*args: object, **options: object) -> NoReturn:
+        raise refusal(operation, fault)
 
     return refuse
 
 
-def install(rows: Iterable[Row]) -> list[Row]:
-    """Put `rows` in place, and return the ones whose target this xarray lacks."""
-    missing = []
+def install(rows: Iterable[Row]) -> None:
+    """Put the rows that this xarray needs in place."""
     for row in rows:
-        found = _locate(row.target)
-        if found is None:
-            missing.append(row)
-            install(Row(method, _refusing(method, row.target)) for method in row.needed_by)
-        else:
-            _replace(*found, row)
-    return missing
+        for target in row.targets if is_at_least(row.since) else ():
+            place, fault = locate(target), fault_of(target)
+            if place is not None and fault is None:
+                row.put(place)
+                continue
+            FAULTS[target] = str(fault)
+            for operation in row.needed_by:
+                if place := locate(operation):
+                    row.refusing(operation, _refusal_handler(operation, str(fault))).put(place)
+
+
+def installing(rows: Iterable[Row]) -> Function:
+    """A handler that installs `rows` when it is first called, and then lets the call go on."""
+    lock, waiting = threading.Lock(), list(rows)
+    needed = [target for row in waiting if row.needed_by for target in row.targets]
+
+    def handler(original: Callable[..., T], /, *args: object, **options: object) -> T:
+        with lock:
+            install(waiting)
+            waiting.clear()
+        for fault in filter(None, map(FAULTS.get, needed)):
+            raise refusal(original.__name__, fault)
+        return original(*args, **options)
+
+    return handler

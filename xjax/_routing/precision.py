@@ -10,7 +10,7 @@ import xarray as xr
 from xjax._arrays import canonical, holdable, is_float, is_jax, is_tracer, to_host
 from xjax._errors import unsupported
 from xjax._kernels.locate import blurs
-from xjax._xarray.parts import disassemble
+from xjax._xarray.parts import data_of, disassemble
 
 # How many floats there must be from one label to the next: to pick one, and to interpolate.
 STEPS_TO_PICK, STEPS_TO_INTERPOLATE = 2, 100
@@ -72,7 +72,7 @@ def _as_numbers(labels: xr.Variable) -> np.ndarray:
 def check_powers(dataset: xr.Dataset, dim: Hashable, degree: int) -> None:
     """Refuse a fit whose highest coefficient would be too small for float32."""
     labels = dataset[dim].variable
-    if is_jax(labels._data) or canonical(float).itemsize == 8 or not labels.size:
+    if is_jax(data_of(labels)) or canonical(float).itemsize == 8 or not labels.size:
         return
     if degree * np.log10(np.nanmax(abs(_as_numbers(labels)), initial=1)) > 30:
         raise unsupported(
@@ -109,10 +109,10 @@ def polyval(
 ) -> xr.DataArray | xr.Dataset:
     """`xr.polyval`, unless the labels lie so far from 0 that rounding swamps the result."""
     result = original(coord, coeffs, degree_dim)
-    static = [v for _, v in disassemble(coord).data_vars() if not is_jax(v._data)]
+    static = [v for _, v in disassemble(coord).data_vars() if not is_jax(data_of(v))]
     for x in map(_as_numbers, static):
         for _, each in disassemble(coeffs).data_vars():
-            is_polynomial = is_jax(each._data) and degree_dim in each.dims
+            is_polynomial = is_jax(data_of(each)) and degree_dim in each.dims
             if is_polynomial and _cancels(x[np.isfinite(x)], each, coeffs[degree_dim].variable):
                 raise unsupported(
                     "polyval",

@@ -1,7 +1,8 @@
 """The classes that stand in annotations."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from types import EllipsisType
+from typing import Any, ClassVar, NoReturn
 
 from xjax._specs.spec import Axis, Options, Sizes, Spec, check_array, check_dataset, check_labelled
 
@@ -14,25 +15,25 @@ class Annotation(type):
     _check: Callable[..., Any]
     _parse: Callable[[tuple[Any, ...]], Any]
 
-    def __getitem__(cls, key: Any) -> "Annotation":
+    def __getitem__(cls, key: object) -> "Annotation":
         if cls.__bases__ != (_Base,):
             raise TypeError(f"{cls.__name__} already has its brackets.")
         items = key if isinstance(key, tuple) else (key,)
         name = f"{cls.__name__}[{', '.join(map(_text, items)) or '()'}]"
         return Annotation(name, (cls,), {"spec": cls._parse(items), "__module__": cls.__module__})
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+    def __call__(cls, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"{cls.__name__} is for annotations. Make values with jax.numpy or xarray.")
 
     def __repr__(cls) -> str:
         return cls.__name__
 
-    def check(cls, value: Any, sizes: Sizes, who: str, *, cast: bool = False) -> Any:
+    def check(cls, value: object, sizes: Sizes, who: str, *, cast: bool = False) -> object:
         """`value` made to meet this annotation, or an error."""
         return cls._check(cls.spec, value, sizes, who, cast=cast)
 
 
-def _text(item: Any) -> str:
+def _text(item: object) -> str:
     if isinstance(item, slice):
         return f"{item.start!r}: {item.stop!r}"
     return "..." if item is ... else repr(item)
@@ -42,7 +43,7 @@ def _is_size(item: Any) -> bool:
     return hasattr(item, "__index__") and not isinstance(item, bool) and item >= 0
 
 
-def _axis(item: Any) -> Any:
+def _axis(item: Any) -> Axis | EllipsisType:
     if item is ...:
         return item
     if isinstance(item, str):
@@ -69,13 +70,13 @@ class _Base(metaclass=Annotation):
     spec: ClassVar[Any] = Spec()
 
     @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> object:
         from xjax._specs.pydantic_fields import core_schema_of
 
         return core_schema_of(cls)
 
     @classmethod
-    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+    def __get_pydantic_json_schema__(cls, schema: object, handler: Any) -> dict[str, object]:
         from xjax._specs.pydantic_fields import json_schema_of
 
         return json_schema_of(cls, handler.mode)

@@ -14,11 +14,11 @@ from xjax._specs.spec import Sizes, SpecError
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _mentions_spec(hint: Any) -> bool:
+def _mentions_spec(hint: object) -> bool:
     return isinstance(hint, Annotation) or any(map(_mentions_spec, typing.get_args(hint)))
 
 
-def _enforce_union(options: tuple[Any, ...], value: Any, sizes: Sizes, who: str) -> Any:
+def _enforce_union(options: tuple[object, ...], value: object, sizes: Sizes, who: str) -> object:
     plain = (typing.get_origin(x) or x for x in options if not _mentions_spec(x))
     if any(each is Any or (isinstance(each, type) and isinstance(value, each)) for each in plain):
         return value
@@ -35,7 +35,7 @@ def _enforce_union(options: tuple[Any, ...], value: Any, sizes: Sizes, who: str)
     raise SpecError("\nOr: ".join(problems))
 
 
-def _enforce(hint: Any, value: Any, sizes: Sizes, who: str) -> Any:
+def _enforce(hint: Any, value: object, sizes: Sizes, who: str) -> object:
     if isinstance(hint, Annotation):
         return hint.check(value, sizes, who)
     if not _mentions_spec(hint):
@@ -62,9 +62,11 @@ def _enforce(hint: Any, value: Any, sizes: Sizes, who: str) -> Any:
     return value  # a callable or an iterator, whose arrays are not at hand
 
 
-def _resolved(function: Any, name: str, annotation: Any, scope: dict[str, Any]) -> Any:
+def _resolved(
+    function: Callable[..., object], name: str, annotation: object, scope: dict[str, object]
+) -> object:
     """One annotation, which may be text. Each is resolved alone, so an odd one spoils no other."""
-    holder: Any = types.SimpleNamespace(__annotations__={name: annotation})
+    holder = types.SimpleNamespace(__annotations__={name: annotation})
     try:
         return typing.get_type_hints(
             holder, getattr(inspect.unwrap(function), "__globals__", {}), scope, True
@@ -79,16 +81,21 @@ def _resolved(function: Any, name: str, annotation: Any, scope: dict[str, Any]) 
 def checked(function: F) -> F:
     """Enforce the `xjax.typing` annotations on a function's arguments and result.
 
-    A name has one size across all of them. Labelled values are transposed to the order that is
-    written. Put `jit` outside, and the checks run only while tracing.
+    Args:
+        function: The function. A name has one size across all its annotations, and labelled values
+            are transposed to the order that is written.
 
-    >>> import jax.numpy as jnp
-    >>> from xjax.typing import Array
-    >>> @checked
-    ... def trace(matrix: Array["n", "n"]) -> Array[()]:
-    ...     return jnp.trace(matrix)
-    >>> float(trace(jnp.eye(3)))
-    3.0
+    Returns:
+        The checking function. Put `jit` outside it, and the checks run only while tracing.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from xjax.typing import Array
+        >>> @checked
+        ... def trace(matrix: Array["n", "n"]) -> Array[()]:
+        ...     return jnp.trace(matrix)
+        >>> float(trace(jnp.eye(3)))
+        3.0
     """
     signature = inspect.signature(function)
     annotations = {name: parameter.annotation for name, parameter in signature.parameters.items()}
@@ -105,7 +112,7 @@ def checked(function: F) -> F:
         return {name: hint for name, hint in resolved.items() if _mentions_spec(hint)}
 
     @functools.wraps(function)
-    def enforcing(*args: Any, **kwargs: Any) -> Any:
+    def enforcing(*args: object, **kwargs: object) -> object:
         bound, sizes = signature.bind(*args, **kwargs), Sizes()
         for name, value in bound.arguments.items():
             if (hint := hints().get(name)) is not None:

@@ -13,6 +13,7 @@ from xjax._formats import json_format
 from xjax._formats.document import VERSION
 from xjax._formats.lists import NON_FINITE, infer_array
 from xjax._formats.reading import MOST_AXES, Budget
+from xjax._specs.annotations import Annotation
 from xjax._xarray.parts import LABELLED
 
 
@@ -29,15 +30,16 @@ def _from_dlpack(value: Any) -> Any:
             ) from error
 
 
-def _coerced(value: Any) -> tuple[Any, bool]:
+def _coerced(value: object) -> tuple[object, bool]:
     """A field's input as an array or xarray object, and whether its dtypes are only guesses."""
     if is_jax(value) or isinstance(value, (np.ndarray, np.generic, *LABELLED)):
         return value, False
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value), False
-    is_text = isinstance(value, str | bytes)
-    budget = Budget(len(value) if is_text else None)
-    value = json_format.parse(value, budget) if is_text else value
+    is_text, budget = False, Budget(None)
+    if isinstance(value, str | bytes):
+        is_text, budget = True, Budget(len(value))
+        value = json_format.parse(value, budget)
     if isinstance(value, Mapping):
         return json_format.from_tree(value, budget, from_text=True), not json_format.has_dtypes(
             value
@@ -53,7 +55,7 @@ def _coerced(value: Any) -> tuple[Any, bool]:
     return infer_array(value, budget, "data", numbers_only=True), True
 
 
-def _has_rows(lists: Any) -> bool:
+def _has_rows(lists: object) -> bool:
     for _ in range(MOST_AXES):
         if not isinstance(lists, list | tuple) or not lists:
             break
@@ -61,11 +63,11 @@ def _has_rows(lists: Any) -> bool:
     return bool(getattr(lists, "ndim", 0))
 
 
-def core_schema_of(annotation: Any) -> Any:
+def core_schema_of(annotation: Annotation) -> object:
     """How pydantic validates and serialises a field."""
     schemas = import_extra("pydantic_core", extra="pydantic", package="pydantic").core_schema
 
-    def validate(value: Any) -> Any:
+    def validate(value: object) -> object:
         value, is_guess = _coerced(value)
         return annotation.check(value, {}, "the value", cast=is_guess)
 
@@ -75,7 +77,7 @@ def core_schema_of(annotation: Any) -> Any:
     return schemas.no_info_plain_validator_function(validate, serialization=serialization)
 
 
-def _lists_schema(axes: tuple[Any, ...]) -> dict[str, Any]:
+def _lists_schema(axes: tuple[Any, ...]) -> dict[str, object]:
     if not axes:
         return {"anyOf": [{"type": ["number", "boolean", "null"]}, {"enum": list(NON_FINITE)}]}
     if axes[0] is ...:
@@ -84,17 +86,17 @@ def _lists_schema(axes: tuple[Any, ...]) -> dict[str, Any]:
     return {"type": "array", "items": _lists_schema(axes[1:]), **size}
 
 
-def _object_schema(**properties: Any) -> dict[str, Any]:
+def _object_schema(**properties: object) -> dict[str, object]:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def json_schema_of(annotation: Any, mode: str) -> dict[str, Any]:
+def json_schema_of(annotation: Annotation, mode: str) -> dict[str, object]:
     """The JSON Schema of what a field accepts, or of what it is serialised as."""
     head = {"xjax": {"type": "integer", "maximum": VERSION}, "kind": {"const": annotation.kind}}
     names = {"type": "array", "items": {"type": "string"}}
     if annotation.kind == "array":
         axes = annotation.spec.axes
-        shape: dict[str, Any] = {"type": "array", "items": {"type": "integer", "minimum": 0}}
+        shape: dict[str, object] = {"type": "array", "items": {"type": "integer", "minimum": 0}}
         if ... not in axes:
             sizes = [
                 {"type": "integer"} if axis.size is None else {"const": axis.size} for axis in axes

@@ -13,6 +13,7 @@ import xarray as xr
 
 from xjax._arrays import canonical, is_jax, is_numeric, to_device
 from xjax._errors import suggestion
+from xjax._types import Values
 
 # The size of each name so far, and what gave it that size.
 Sizes = dict[Hashable, tuple[int, str]]
@@ -53,21 +54,19 @@ class Axis(NamedTuple):
         return ": ".join(repr(each) for each in self if each is not None)
 
 
-def _is_kind(dtype: Any) -> bool:
-    return (
-        dtype
-        in (
-            np.number,
-            np.inexact,
-            np.floating,
-            np.complexfloating,
-            np.integer,
-            np.signedinteger,
-            np.unsignedinteger,
-        )
-        if isinstance(dtype, type)
-        else False
-    )
+_KINDS = (
+    np.number,
+    np.inexact,
+    np.floating,
+    np.complexfloating,
+    np.integer,
+    np.signedinteger,
+    np.unsignedinteger,
+)
+
+
+def _is_kind(dtype: object) -> bool:
+    return isinstance(dtype, type) and dtype in _KINDS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +111,7 @@ class Spec:
                 return f"{name!r} is {size} here but {known} in {source}"
         return None
 
-    def with_dtype(self, data: Any, who: str, *, cast: bool) -> Any:
+    def with_dtype(self, data: Values, who: str, *, cast: bool) -> Values:
         """`data` with the required dtype. With `cast` its own dtype was only a guess."""
         wanted, dtype = self.options.dtype, data.dtype
         if wanted is None:
@@ -137,7 +136,7 @@ class Spec:
         raise SpecError(f"{who} must have dtype {name}, not {dtype}. Cast it with .astype.")
 
 
-def _check_range(data: jax.Array | np.ndarray, who: str) -> None:
+def _check_range(data: Values, who: str) -> None:
     """Refuse host floats that would become infinite in JAX's narrower dtype."""
     if isinstance(data, np.ndarray) and data.dtype.kind in "fc":
         narrow = canonical(data.dtype)
@@ -157,7 +156,9 @@ def _cast_if_safe(values: np.ndarray, dtype: np.dtype) -> np.ndarray | None:
         return converted if (converted == values).all() else None
 
 
-def check_array(spec: Spec, value: Any, sizes: Sizes, who: str, *, cast: bool = False) -> Any:
+def check_array(
+    spec: Spec, value: object, sizes: Sizes, who: str, *, cast: bool = False
+) -> jax.Array:
     """`value` as a JAX array that meets `spec`."""
     if not (is_jax(value) or isinstance(value, np.ndarray | np.generic | int | float | complex)):
         fix = (
@@ -192,7 +193,7 @@ def check_array(spec: Spec, value: Any, sizes: Sizes, who: str, *, cast: bool = 
 
 
 def check_labelled(
-    spec: Spec, value: Any, sizes: Sizes, who: str, *, cast: bool = False
+    spec: Spec, value: object, sizes: Sizes, who: str, *, cast: bool = False
 ) -> xr.DataArray:
     """`value` as a DataArray that meets `spec`, with its dims in that order."""
     if not isinstance(value, xr.DataArray):
@@ -232,7 +233,7 @@ def check_labelled(
 
 
 def check_dataset(
-    specs: dict[Hashable, Spec], value: Any, sizes: Sizes, who: str, *, cast: bool = False
+    specs: dict[Hashable, Spec], value: object, sizes: Sizes, who: str, *, cast: bool = False
 ) -> xr.Dataset:
     """`value` as a Dataset whose variables meet `specs`. It may have others too."""
     if not isinstance(value, xr.Dataset):

@@ -1,7 +1,13 @@
-"""What vmap, scan and shard_map share: cutting labelled arguments up, and joining the results."""
+"""What vmap, scan and shard_map share: cutting labelled arguments up, and joining the results.
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+JAX's own transforms take raw arrays and axis numbers. `Blocks` takes those arrays out of the
+arguments, gives the function labelled objects again for one block, and labels the joined results.
+The coords of a cut dim are set aside meanwhile, and coords that span it get stand-ins.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from types import TracebackType
+from typing import NamedTuple
 
 import xarray as xr
 
@@ -10,26 +16,33 @@ from xjax._dynamic.blocks import BlockLabels
 from xjax._errors import XjaxError, suggestion
 from xjax._pytree.describe import contrast
 from xjax._pytree.objects import Skeleton, is_xarray, take_objects
-from xjax._xarray.parts import (
-    Parts,
-    as_transformed,
-    assemble,
-    carries_numbers,
-    disassemble,
-    new_variable,
-)
-
-Dims = tuple[Hashable, ...]
+from xjax._pytree.variables import as_transformed, carries_numbers
+from xjax._types import Dims, Labelled, PyTree, Values
+from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
 
 
 class Piece(NamedTuple):
     """A raw array and its dims. A plain array, outside any xarray object, has None."""
 
-    array: Any
+    array: PyTree
     dims: Dims | None
 
 
-def numbers_of(parts: Parts, name: Hashable) -> Any:
+class _Result(NamedTuple):
+    """One block's xarray result, and which of its variables go through the transform."""
+
+    parts: Parts
+    traced: Set[Hashable]
+
+
+class _Coord(NamedTuple):
+    """A coord of a cut dim alone, which is absent inside and is put back on the results."""
+
+    variable: xr.Variable
+    xindex: xr.Index | None
+
+
+def numbers_of(parts: Parts, name: Hashable) -> Values | None:
     """The raw array of a variable that can go through JAX, else None."""
     variable = parts.variables[name]
     if not carries_numbers(parts, name):
@@ -40,7 +53,7 @@ def numbers_of(parts: Parts, name: Hashable) -> Any:
     return values if holdable(values) else None
 
 
-def size_along(tree: Any, dim: Hashable, operation: str) -> int | None:
+def size_along(tree: PyTree, dim: Hashable, operation: str) -> int | None:
     """The one size that `dim` has in the xarray objects of `tree`, if any has it."""
     items, skeleton = take_objects(tree)
     found = {
@@ -53,7 +66,7 @@ def size_along(tree: Any, dim: Hashable, operation: str) -> int | None:
     return next(iter(found.values()), None)
 
 
-def missing_dim(tree: Any, dim: Hashable, operation: str) -> Exception:
+def missing_dim(tree: PyTree, dim: Hashable, operation: str) -> Exception:
     """The error for a dim that no argument has."""
     known = {each: None for item in take_objects(tree)[0] if is_xarray(item) for each in item.dims}
     return XjaxError(f"{operation}: no argument has the dim {dim!r}. {suggestion(dim, known)}")
@@ -68,7 +81,7 @@ class Blocks:
 
     def __init__(
         self,
-        tree: Any,
+        tree: PyTree,
         counts: Mapping[Hashable, int],
         operation: str,
         *,
@@ -76,14 +89,14 @@ class Blocks:
         plain_too: bool = False,
     ) -> None:
         self.counts, self.operation, self.squeeze = counts, operation, squeeze
-        self.columns = BlockLabels(counts, self._explain, squeeze=squeeze)
+        self.labels = BlockLabels(counts, self._explain, squeeze=squeeze)
         # The arrays to cut, and for each, the item and variable name that it belongs to.
         self.pieces: list[Piece] = []
         self._places: list[tuple[int, Hashable]] = []
         # The coords of the cut dims alone, which are hidden inside and put back on the results.
-        self._coords: dict[Hashable, tuple[xr.Variable, Any] | None] = {}
+        self._coords: dict[Hashable, _Coord | None] = {}
         self._indexes: dict[Hashable, xr.Variable] = {}
-        self._whole: dict[int, Any] = {}
+        self._whole: dict[int, object] = {}
         self._items, self._skeleton = take_objects(tree)
         for i, item in enumerate(self._items):
             if is_xarray(item):
@@ -93,11 +106,13 @@ class Blocks:
                 self._places.append((i, None))
 
     def __enter__(self) -> "Blocks":
-        self.columns.ledger.__enter__()
+        self.labels.trace.__enter__()
         return self
 
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        self.columns.ledger.__exit__(kind, error, traceback)
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.labels.trace.__exit__(kind, error, traceback)
         if isinstance(error, AttributeError | KeyError):
             for name in self._coords:
                 if repr(name) in str(error):
@@ -111,7 +126,7 @@ class Blocks:
         )
 
     def _cut(self, position: int, parts: Parts) -> Parts:
-        variables, indexes = {}, dict(parts.indexes)
+        variables, indexes = {}, dict[Hashable, xr.Index | None](parts.indexes)
         for name, variable in parts.variables.items():
             variables[name], index = variable.copy(deep=False), parts.indexes.get(name)
             if self.counts.keys().isdisjoint(variable.dims):
@@ -132,14 +147,14 @@ class Blocks:
                     del variables[name]
                     continue
             if array is None:
-                variables[name], indexes[name] = self.columns.hide(
+                variables[name], indexes[name] = self.labels.hide(
                     name, variable, index if plain_index else None
                 )
             else:
                 self.pieces.append(Piece(array, variable.dims))
                 self._places.append((position, name))
-        indexes = {name: index for name, index in indexes.items() if index is not None}
-        return parts._replace(indexes=indexes).having(variables)
+        present = {name: index for name, index in indexes.items() if index is not None}
+        return parts._replace(indexes=present).having(variables)
 
     def _check_labels(self, name: Hashable, variable: xr.Variable) -> None:
         first = self._indexes.setdefault(name, variable)
@@ -151,17 +166,17 @@ class Blocks:
             )
 
     def _set_aside(
-        self, name: Hashable, variable: xr.Variable, index: Any, is_traced: bool
+        self, name: Hashable, variable: xr.Variable, index: xr.Index | None, is_traced: bool
     ) -> None:
-        first = self._coords.setdefault(name, (variable, index))
-        if first is None or first[0] is variable or first[1] is not None:
+        first = self._coords.setdefault(name, _Coord(variable, index))
+        if first is None or first.variable is variable or first.xindex is not None:
             return
         if index is not None:
-            self._coords[name] = variable, index
-        elif not (is_traced or is_jax(first[0].data) or first[0].equals(variable)):
+            self._coords[name] = _Coord(variable, index)
+        elif not (is_traced or is_jax(first.variable.data) or first.variable.equals(variable)):
             self._coords[name] = None  # as in arithmetic, a coord in conflict is dropped
 
-    def inside(self, arrays: Sequence[Any]) -> Any:
+    def inside(self, arrays: Sequence[PyTree]) -> PyTree:
         """The arguments as the function sees them, given a block of each of `pieces`."""
         items = [
             x._replace(variables=dict(x.variables)) if isinstance(x, Parts) else x
@@ -175,11 +190,11 @@ class Blocks:
                 items[i].variables[name] = new_variable(kept, array, items[i].variables[name].attrs)
         return self._skeleton.rebuild(assemble(x) if isinstance(x, Parts) else x for x in items)
 
-    def take_result(self, tree: Any) -> list[Piece]:
+    def take_result(self, tree: PyTree) -> list[Piece]:
         """The raw arrays of one block's result. Its labels are kept for `join`."""
         items, skeleton = take_objects(tree)
         pieces: list[Piece] = []
-        templates: list[Any] = []
+        templates: list[_Result | None] = []
         for item in items:
             if not is_xarray(item):
                 pieces.append(Piece(item, None))
@@ -199,26 +214,26 @@ class Blocks:
                 ):
                     traced.add(name)
                     pieces.append(Piece(array, variable.dims))
-            templates.append((parts, traced))
-        self._result: tuple[list[Any], Skeleton] = templates, skeleton
+            templates.append(_Result(parts, traced))
+        self._result: tuple[list[_Result | None], Skeleton] = templates, skeleton
         return pieces
 
-    def join(self, arrays: Sequence[Any]) -> Any:
+    def join(self, arrays: Sequence[PyTree]) -> PyTree:
         """The whole result, given the joined arrays in the order of `take_result`."""
         (templates, skeleton), rest = self._result, iter(arrays)
         return skeleton.rebuild(
-            next(rest) if x is None else self._labelled(x[0], x[1], rest) for x in templates
+            next(rest) if x is None else self._labelled(x.parts, x.traced, rest) for x in templates
         )
 
-    def _labelled(self, parts: Parts, traced: Any, arrays: Iterator[Any]) -> Any:
+    def _labelled(self, parts: Parts, traced: Set[Hashable], arrays: Iterator[Values]) -> Labelled:
         lead = tuple(self.counts) if self.squeeze else ()
-        variables, indexes = {}, dict(parts.indexes)
+        variables, indexes = {}, dict[Hashable, xr.Index | None](parts.indexes)
         for name, variable in parts.variables.items():
             if name in traced:
                 variables[name] = new_variable(lead + variable.dims, next(arrays), variable.attrs)
-            elif not self.columns.ledger.owns(variable):
+            elif not self.labels.trace.owns(variable):
                 variables[name] = variable.copy(deep=False)
-            elif whole := self.columns.reveal(name, variable, name in indexes):
+            elif whole := self.labels.reveal(name, variable, name in indexes):
                 variables[name], indexes[name] = whole
         sizes = {dim: n for variable in variables.values() for dim, n in variable.sizes.items()}
         coord_names = set(parts.coord_names)
@@ -226,9 +241,9 @@ class Blocks:
             variables.pop(name, None)
         for name, kept in self._coords.items():
             is_data = name in variables and name not in coord_names
-            fits = kept is not None and sizes.get(kept[0].dims[0]) == kept[0].size
+            fits = kept is not None and sizes.get(kept.variable.dims[0]) == kept.variable.size
             if kept is not None and fits and not is_data and parts.kind is not xr.Variable:
-                variables[name], indexes[name] = kept[0].copy(deep=False), kept[1]
+                variables[name], indexes[name] = kept.variable.copy(deep=False), kept.xindex
                 coord_names.add(name)
-        indexes = {name: index for name, index in indexes.items() if index is not None}
-        return assemble(parts._replace(coord_names=coord_names, indexes=indexes).having(variables))
+        present = {name: index for name, index in indexes.items() if index is not None}
+        return assemble(parts._replace(coord_names=coord_names, indexes=present).having(variables))

@@ -1,7 +1,7 @@
 """Running NumPy code on labelled host arrays from inside a transform."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NoReturn
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from xjax._arrays import canonical, checked_for_jax, is_tracer, seen_as, to_devi
 from xjax._errors import UnsupportedError, XjaxError
 from xjax._pytree.moving import to_numpy
 from xjax._transforms.matching import Template
+from xjax._types import PyTree, T
 
 
 def _for_numpy(leaf: object) -> object:
@@ -19,17 +20,23 @@ def _for_numpy(leaf: object) -> object:
     return np.asarray(leaf, seen_as(leaf.dtype))
 
 
-def callback(f: Callable[..., Any], *args: Any, like: Any) -> Any:
+def callback(f: Callable[..., object], *args: PyTree, like: T) -> T:
     """Call `f` on NumPy-backed copies of `args`, also under jit and vmap.
 
-    `like` has the structure, labels, shapes and dtypes of the result; its values are ignored.
-    What `f` returns is matched to it by name. As with `jax.pure_callback`, `f` must have no
-    side effects, and under vmap it is called once for each slice. It has no gradient.
-    `f` gets bfloat16 as float32.
+    Args:
+        f: The function. As with `jax.pure_callback` it must have no side effects, and under vmap it
+            is called once for each slice. It has no gradient.
+        *args: Its arguments. It gets bfloat16 as float32.
+        like: Something with the structure, labels, shapes and dtypes of the result; its values
+            are ignored. What `f` returns is matched to it by name.
 
-    >>> field = xr.DataArray([3.0, 1.0, 2.0], dims="x")
-    >>> jax.jit(lambda a: callback(np.sort, a, like=a))(field).data
-    Array([1., 2., 3.], dtype=float32)
+    Returns:
+        The result of `f`, on JAX and labelled as `like` is.
+
+    Example:
+        >>> field = xr.DataArray([3.0, 1.0, 2.0], dims="x")
+        >>> jax.jit(lambda a: callback(np.sort, a, like=a))(field).data
+        Array([1., 2., 3.], dtype=float32)
     """
     template = Template(like, "The callback's result", "like")
     shapes = {
@@ -46,7 +53,7 @@ def callback(f: Callable[..., Any], *args: Any, like: Any) -> Any:
     # The host function outlives the trace, so it must not hold on to tracers.
     checker = template.without_values()
 
-    def on_host(arrays: dict[int, Any]) -> dict[str, np.ndarray]:
+    def on_host(arrays: dict[int, jax.Array]) -> dict[str, np.ndarray]:
         filled = [arrays.get(i, leaf) for i, leaf in enumerate(fixed)]
         result = f(*to_numpy(jax.tree.unflatten(treedef, map(_for_numpy, filled))))
         if dims is not None and isinstance(result, np.ndarray | np.generic | float):
@@ -66,11 +73,11 @@ def callback(f: Callable[..., Any], *args: Any, like: Any) -> Any:
         }
 
     @jax.custom_jvp
-    def call(arrays: dict[int, Any]) -> Any:
+    def call(arrays: dict[int, jax.Array]) -> dict[str, jax.Array]:
         return jax.pure_callback(on_host, shapes, arrays, vmap_method="sequential")
 
     @call.defjvp
-    def refuse_gradient(primals: Any, tangents: Any) -> Any:
+    def refuse_gradient(primals: object, tangents: object) -> NoReturn:
         raise UnsupportedError(
             f"xjax.callback({getattr(f, '__name__', 'f')}) cannot run under grad: JAX cannot "
             "differentiate NumPy code.\nPass jax.lax.stop_gradient(obj) if no gradient should "

@@ -2,8 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Hashable
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 import jax
 
@@ -11,13 +10,13 @@ from xjax._arrays import is_jax, is_numeric
 from xjax._errors import suggestion
 from xjax._pytree.compare import findings
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._transforms.names import as_names
+from xjax._types import Names, PyTree, as_names
 from xjax._xarray.parts import disassemble
 
 _RECOMPILES_BEFORE_WARNING = 3
 
 
-def _parameter_names(function: Callable[..., Any]) -> list[str]:
+def _parameter_names(function: Callable[..., object]) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -28,21 +27,23 @@ def _parameter_names(function: Callable[..., Any]) -> list[str]:
 class Diagnosis:
     """Watches the traces of one function."""
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[..., object], static_argnums: Names, static_argnames: Names
+    ) -> None:
         self._name = getattr(function, "__name__", "The function")
         self._parameters = _parameter_names(function)
-        self._static = [options.get(key) for key in ("static_argnums", "static_argnames")]
-        self._last_traced: dict[Any, dict[str, Any]] = {}
+        self._static = static_argnums, static_argnames
+        self._last_traced: dict[str, dict[str, PyTree]] = {}
         self._recompiles = 0
 
-    def _by_name(self, args: Any, kwargs: Any) -> dict[str, Any]:
+    def _by_name(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> dict[str, PyTree]:
         names = [
             *self._parameters,
             *(f"args[{i}]" for i in range(len(self._parameters), len(args))),
         ]
         return {**dict(zip(names, args, strict=False)), **kwargs}
 
-    def check_arrays(self, args: Any, kwargs: Any) -> None:
+    def check_arrays(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> None:
         """Raise for an argument that is neither static nor made of arrays."""
         numbers, names = (() if each is None else as_names(each) for each in self._static)
         for position, (name, value) in enumerate(self._by_name(args, kwargs).items()):
@@ -59,7 +60,7 @@ class Diagnosis:
                         "functools.partial. To choose a device, jax.device_put the data on it."
                     )
 
-    def check_dynamic(self, dynamic: Collection[Hashable], arguments: Any) -> None:
+    def check_dynamic(self, dynamic: Collection[Hashable], arguments: PyTree) -> None:
         """Warn of a name in `dynamic` that no argument has."""
         all_parts = [disassemble(item) for item in take_objects(arguments)[0] if is_xarray(item)]
         variables = [item for parts in all_parts for item in parts.variables.items()]
@@ -72,7 +73,7 @@ class Diagnosis:
                     stacklevel=2,
                 )
 
-    def note_trace(self, args: Any, kwargs: Any) -> None:
+    def note_trace(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> None:
         """Warn once if labels alone keep causing new traces."""
         if self._recompiles >= _RECOMPILES_BEFORE_WARNING:
             return

@@ -2,16 +2,18 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 import jax
 import xarray as xr
 
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
-from xjax._xarray.parts import assemble, carries_numbers, disassemble
+from xjax._pytree.variables import carries_numbers
+from xjax._types import Labelled, P, PyTree, R
+from xjax._xarray.parts import assemble, disassemble
 
 
-def _scalar(value: Any) -> Any:
+def _scalar(value: PyTree) -> PyTree:
     if isinstance(value, xr.DataArray | xr.Variable):
         if value.ndim:
             raise TypeError(
@@ -27,21 +29,21 @@ def _scalar(value: Any) -> Any:
     return value
 
 
-def _without_traced_coords(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+def _without_traced_coords(tree: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
     """`tree` less its traced coords, which are labels and get no gradient; and the way back."""
     all_parts = [disassemble(item) for item in take_objects(tree)[0] if is_xarray(item)]
     if not any(carries_numbers(parts, name) for parts in all_parts for name in parts.coord_names):
         return tree, lambda same: same
 
-    def drop(obj: Any) -> Any:
+    def drop(obj: Labelled) -> Labelled:
         parts = disassemble(obj)
         traced = {name for name in parts.coord_names if carries_numbers(parts, name)}
         return assemble(parts.having({k: v for k, v in parts.variables.items() if k not in traced}))
 
-    def put_back(bare: Any) -> Any:
+    def put_back(bare: PyTree) -> PyTree:
         originals = iter(all_parts)
 
-        def attach(obj: Any) -> Any:
+        def attach(obj: Labelled) -> Labelled:
             parts = next(originals)
             variables = {k: v.copy(deep=False) for k, v in parts.variables.items()}
             return assemble(parts._replace(variables=variables | disassemble(obj).variables))
@@ -52,30 +54,45 @@ def _without_traced_coords(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 
 def value_and_grad(
-    fun: Callable[..., Any],
+    fun: Callable[P, R],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., tuple[Any, Any]]:
+) -> Callable[P, tuple[R, PyTree]]:
     """As `jax.value_and_grad`, but `fun` may return a 0-d DataArray, and the value is then one.
 
-    The gradient of an xarray object has the object's labels, traced coords included.
+    Args:
+        fun: A function whose result is a scalar, labelled or not.
+        argnums: The positions of the arguments to differentiate.
+        has_aux: Whether `fun` returns a pair of that scalar and anything else.
+        holomorphic: As in JAX.
+        allow_int: As in JAX.
+
+    Returns:
+        A function that gives the value and the gradient. The gradient of an xarray object has the
+        object's labels, traced coords included.
+
+    Example:
+        >>> field = xr.DataArray([1.0, 2.0], coords={"x": [10, 20]})
+        >>> value, gradient = value_and_grad(lambda a: (a**2).sum())(field)
+        >>> float(value), float(gradient.sel(x=20))
+        (5.0, 4.0)
     """
     is_single = not isinstance(argnums, Sequence)
     listed = list(argnums) if isinstance(argnums, Sequence) else [argnums]
 
     @functools.wraps(fun)
-    def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def evaluate(*args: P.args, **kwargs: P.kwargs) -> tuple[PyTree, PyTree]:
         if not all(-len(args) <= i < len(args) for i in listed):
             raise TypeError(f"argnums={argnums} needs more than {len(args)} positional arguments.")
         bare, restorers = zip(*(_without_traced_coords(args[i]) for i in listed), strict=True)
 
-        def scalar_fun(*chosen: Any) -> tuple[Any, Any]:
+        def scalar_fun(*chosen: PyTree) -> tuple[PyTree, PyTree]:
             full = list(args)
             for i, put_back, arg in zip(listed, restorers, chosen, strict=True):
                 full[i] = put_back(arg)
-            result = fun(*full, **kwargs)
+            result: PyTree = fun(*full, **kwargs)  # type: ignore[arg-type]
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError("With has_aux=True, the function must return a pair (loss, aux).")
             return _scalar(result[0] if has_aux else result), result
@@ -91,23 +108,35 @@ def value_and_grad(
 
 
 def grad(
-    fun: Callable[..., Any],
+    fun: Callable[P, R],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., Any]:
+) -> Callable[P, PyTree]:
     """As `jax.grad`, but `fun` may return a 0-d DataArray.
 
-    >>> field = xr.DataArray([1.0, 2.0], coords={"x": [10, 20]})
-    >>> float(grad(lambda a: (a**2).sum())(field).sel(x=20))
-    4.0
+    Args:
+        fun: A function whose result is a scalar, labelled or not.
+        argnums: The positions of the arguments to differentiate.
+        has_aux: Whether `fun` returns a pair of that scalar and anything else.
+        holomorphic: As in JAX.
+        allow_int: As in JAX.
+
+    Returns:
+        A function that gives the gradient. The gradient of an xarray object has the
+        object's labels, traced coords included.
+
+    Example:
+        >>> field = xr.DataArray([1.0, 2.0], coords={"x": [10, 20]})
+        >>> float(grad(lambda a: (a**2).sum())(field).sel(x=20))
+        4.0
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
 
     @functools.wraps(fun)
-    def evaluate(*args: Any, **kwargs: Any) -> Any:
-        result, gradients = both(*args, **kwargs)
+    def evaluate(*args: P.args, **kwargs: P.kwargs) -> PyTree:
+        result, gradients = cast(tuple[PyTree, PyTree], both(*args, **kwargs))
         return (gradients, result[1]) if has_aux else gradients
 
     return evaluate

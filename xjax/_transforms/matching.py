@@ -1,7 +1,11 @@
-"""Matching a result to a template by name, as a scan's carry and a callback's result are."""
+"""Matching a result to a template by name, as a scan's carry and a callback's result are.
+
+JAX wants a carry to come back with the very treedef that it went in with. But xarray code changes
+attrs, and the order of variables and dims, as a matter of course. So only raw arrays cross the
+loop, in a dict by path, and a `Template` checks the labels that matter and lays the arrays out.
+"""
 
 from collections.abc import Hashable, Iterator
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,15 +15,9 @@ from xjax._errors import XjaxError
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._xarray.parts import (
-    Parts,
-    as_transformed,
-    assemble,
-    carries_numbers,
-    disassemble,
-    new_variable,
-    stored,
-)
+from xjax._pytree.variables import as_transformed, carries_numbers, stored
+from xjax._types import PyTree
+from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
 
 
 def _has_stand_ins(variable: xr.Variable) -> bool:
@@ -32,14 +30,14 @@ class Template:
     `what` names the results that are matched to it, and `other` names the template.
     """
 
-    def __init__(self, tree: Any, what: str, other: str) -> None:
+    def __init__(self, tree: PyTree, what: str, other: str) -> None:
         items, self._skeleton = take_objects(tree)
         self._items = [
             as_transformed(disassemble(item)) if is_xarray(item) else item for item in items
         ]
         self._what, self._other = what, other
         # Keyed by path, so that JAX's own errors name the variable.
-        self.arrays: dict[str, Any] = {
+        self.arrays: dict[str, PyTree] = {
             key: item if name is None else stored(item.variables[name])
             for path, item in zip(self._skeleton.paths, self._items, strict=True)
             for key, name in self._slots(path, item)
@@ -63,7 +61,7 @@ class Template:
         return Template(skeleton.rebuild(items), self._what, self._other)
 
     @staticmethod
-    def _slots(path: str, item: Any) -> Iterator[tuple[str, Hashable]]:
+    def _slots(path: str, item: PyTree) -> Iterator[tuple[str, Hashable]]:
         if not isinstance(item, Parts):
             yield path, None
             return
@@ -71,7 +69,7 @@ class Template:
             if carries_numbers(item, name):
                 yield path + str(leaf_key(name)), name
 
-    def build(self, arrays: dict[str, Any], labels_from: Any = None) -> Any:
+    def build(self, arrays: dict[str, PyTree], labels_from: PyTree = None) -> PyTree:
         """The template holding `arrays`; or, if given, a matched result holding them."""
         others = [None] * len(self._items) if labels_from is None else self._pair(labels_from)
         built = []
@@ -98,7 +96,7 @@ class Template:
     def _mismatch(self, path: str, detail: str) -> Exception:
         return XjaxError(f"{self._what}{path} does not match {self._other}{path}: {detail}")
 
-    def _pair(self, tree: Any) -> list[Any]:
+    def _pair(self, tree: PyTree) -> list[PyTree]:
         items, skeleton = take_objects(tree)
         if skeleton.treedef != self._skeleton.treedef or set(skeleton.paths) != set(
             self._skeleton.paths
@@ -110,8 +108,8 @@ class Template:
         return [by_path[path] for path in self._skeleton.paths]
 
     def match(
-        self, tree: Any, current: dict[str, Any], *, check_stand_ins: bool = True
-    ) -> dict[str, Any]:
+        self, tree: PyTree, current: dict[str, PyTree], *, check_stand_ins: bool = True
+    ) -> dict[str, PyTree]:
         """The arrays of `tree`, laid out as the template's. Missing coords are from `current`."""
         arrays = {}
         for path, item, other in zip(

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +11,11 @@ from xjax._errors import XjaxError
 from xjax._pytree.objects import is_xarray, map_objects
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.matching import Template
+from xjax._types import Carry, Labelled, PyTree, Y
 from xjax._xarray.parts import assemble, disassemble
 
-Function = Callable[..., Any]
 
-
-def _length(xs: Any, dim: Hashable, length: int | None, operation: str) -> int:
+def _length(xs: PyTree, dim: Hashable, length: int | None, operation: str) -> int:
     labelled = size_along(xs, dim, operation)
     items = jax.tree.leaves(xs, is_leaf=is_xarray)
     plain = [jnp.shape(x)[:1] for x in items if not is_xarray(x) and hasattr(x, "shape")]
@@ -37,15 +35,15 @@ def _length(xs: Any, dim: Hashable, length: int | None, operation: str) -> int:
 
 
 def scan_with(
-    loop: Function,
-    checkpoint: Function | None,
-    f: Function,
-    init: Any,
-    xs: Any,
+    loop: Callable[..., PyTree],
+    checkpoint: Callable[..., Callable[..., PyTree]] | None,
+    f: Callable[[Carry, PyTree], tuple[Carry, Y]],
+    init: Carry,
+    xs: PyTree,
     dim: Hashable,
     length: int | None,
-    **options: Any,
-) -> tuple[Any, Any]:
+    **options: object,
+) -> tuple[Carry, Y]:
     """`scan` by way of another framework's versions of `lax.scan` and `jax.checkpoint`."""
     operation = f"scan({dim!r})"
     length = _length(xs, dim, length, operation)
@@ -54,11 +52,11 @@ def scan_with(
 
     with Blocks(xs, {dim: length}, operation, squeeze=True, plain_too=True) as blocks:
 
-        def without_step_labels(obj: Any) -> Any:
-            parts, owns = disassemble(obj), blocks.columns.ledger.owns
+        def without_step_labels(obj: Labelled) -> Labelled:
+            parts, owns = disassemble(obj), blocks.labels.trace.owns
             return assemble(parts.having({k: v for k, v in parts.variables.items() if not owns(v)}))
 
-        def step(arrays: dict[str, Any], slices: list[Any]) -> tuple[Any, list[Any]]:
+        def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> tuple[PyTree, list[PyTree]]:
             nonlocal last_carry
             result = f(template.build(arrays), blocks.inside(slices))
             if not (isinstance(result, tuple | list) and len(result) == 2):
@@ -82,27 +80,39 @@ def scan_with(
 
 
 def scan(
-    f: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
+    f: Callable[[Carry, PyTree], tuple[Carry, Y]],
+    init: Carry,
+    xs: PyTree = None,
     *,
     dim: Hashable,
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
     remat: bool = False,
-) -> tuple[Any, Any]:
+) -> tuple[Carry, Y]:
     """As `lax.scan`, but along the dim named, whose coords come back on the stacked results.
 
-    The carry is matched by name, so `f` may change its attrs and the order of its variables
-    and dims. In `xs`, variables without the dim are the same at each step, and plain arrays
-    are scanned along their first axis. `remat` recomputes each step in the backward pass.
+    Args:
+        f: Takes the carry and one slice of `xs`, and returns the next carry and a result. The carry
+            is matched by name, so `f` may change its attrs and the order of its variables and dims.
+        init: The first carry.
+        xs: What to scan over. Variables without the dim are the same at each step, and plain arrays
+            are scanned along their first axis.
+        dim: The dim of `xs` to scan along, and of the stacked results.
+        length: The number of steps, if there is no `xs`.
+        reverse: Whether to go from the last slice to the first.
+        unroll: As in `lax.scan`.
+        remat: Whether to recompute each step in the backward pass, to save memory.
 
-    >>> import xarray as xr
-    >>> rain = xr.DataArray([1.0, 2.0, 3.0], coords={"day": [1, 2, 3]})
-    >>> total, so_far = scan(lambda c, x: (c + x, c + x), xr.DataArray(0.0), rain, dim="day")
-    >>> float(so_far.sel(day=2))
-    3.0
+    Returns:
+        The last carry, and the results stacked along `dim`.
+
+    Example:
+        >>> import xarray as xr
+        >>> rain = xr.DataArray([1.0, 2.0, 3.0], coords={"day": [1, 2, 3]})
+        >>> total, so_far = scan(lambda c, x: (c + x, c + x), xr.DataArray(0.0), rain, dim="day")
+        >>> float(so_far.sel(day=2))
+        3.0
     """
     checkpoint = functools.partial(jax.checkpoint, prevent_cse=False) if remat else None
     return scan_with(

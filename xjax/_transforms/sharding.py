@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +13,16 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from xjax._arrays import canonical, checked_for_jax, is_jax, is_numeric, is_tracer
 from xjax._errors import XjaxError, suggestion
-from xjax._pytree.moving import map_variables, with_data
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
+from xjax._pytree.variables import carries_numbers, map_variables, stored
 from xjax._transforms.blocks import Blocks, size_along
-from xjax._transforms.names import as_names
-from xjax._xarray.parts import Parts, carries_numbers, stored
+from xjax._types import Dims, Names, P, PyTree, R, T, as_names
+from xjax._xarray.parts import Parts, with_data
 
-T = TypeVar("T")
 Partition = Mapping[Hashable, str | tuple[str, ...] | None]
 
 
-def _block_counts(tree: Any, mesh: Mesh, partition: Partition) -> dict[Hashable, int]:
+def _block_counts(tree: PyTree, mesh: Mesh, partition: Partition) -> dict[Hashable, int]:
     """Into how many blocks each dim is cut."""
     counts = {}
     for dim, axes in partition.items():
@@ -46,7 +44,7 @@ def _block_counts(tree: Any, mesh: Mesh, partition: Partition) -> dict[Hashable,
     return counts
 
 
-def _is_explicit(mesh: Any) -> bool:
+def _is_explicit(mesh: object) -> bool:
     return bool(getattr(mesh, "explicit_axes", ()))
 
 
@@ -62,7 +60,7 @@ def _usable(mesh: Mesh) -> Mesh:
     return mesh
 
 
-def _place(values: Any, sharding: NamedSharding, what: str) -> jax.Array:
+def _place(values: PyTree, sharding: NamedSharding, what: str) -> jax.Array:
     """Shard an array, or a Variable that may be lazy."""
     held = stored(values) if isinstance(values, xr.Variable) else values
     if is_tracer(held):
@@ -74,7 +72,7 @@ def _place(values: Any, sharding: NamedSharding, what: str) -> jax.Array:
         return jax.device_put(held, sharding)
     slabs: dict[str, np.ndarray] = {}
 
-    def read(key: Any) -> np.ndarray:
+    def read(key: object) -> np.ndarray:
         # Devices that hold replicas of a slab share one read of it.
         if repr(key) not in slabs:
             slab = checked_for_jax(values[key], what)
@@ -88,8 +86,20 @@ def _place(values: Any, sharding: NamedSharding, what: str) -> jax.Array:
 def shard(obj: T, mesh: Mesh, partition: Partition) -> T:
     """Place `obj` on `mesh`, cutting each dim in `partition` over the mesh axis or axes given.
 
-    Variables without those dims, and plain arrays, are replicated. From a lazily opened store
-    each process reads only its own slabs. Inside jit this is a sharding constraint.
+    Args:
+        obj: An xarray object, or any pytree. Variables without the dims to cut, and plain arrays,
+            are replicated. From a lazily opened store each process reads only its own slabs.
+        mesh: The devices.
+        partition: For each dim to cut, its axis or axes of the mesh.
+
+    Returns:
+        `obj` with sharded arrays. Inside jit this is a sharding constraint.
+
+    Example:
+        >>> mesh = Mesh(np.array(jax.devices()[:1]), ("data",))
+        >>> field = xr.DataArray([1.0, 2.0], dims="batch")
+        >>> tuple(shard(field, mesh, {"batch": "data"}).data.sharding.spec)
+        ('data',)
     """
     _block_counts(obj, mesh, partition)
     mesh = _usable(mesh)
@@ -101,14 +111,16 @@ def shard(obj: T, mesh: Mesh, partition: Partition) -> T:
         sharding = NamedSharding(mesh, PartitionSpec(*map(partition.get, variable.dims)))
         return with_data(variable, _place(variable, sharding, parts.title(name)))
 
-    def replicate(leaf: Any) -> Any:
+    def replicate(leaf: PyTree) -> PyTree:
         is_array = is_jax(leaf) or (isinstance(leaf, np.ndarray) and is_numeric(leaf.dtype))
         return _place(leaf, NamedSharding(mesh, PartitionSpec()), "an array") if is_array else leaf
 
     return map_objects(lambda each: map_variables(each, change), obj, replicate)
 
 
-def _jax_shard_map(f: Callable[..., Any], check: bool, **options: Any) -> Callable[..., Any]:
+def _jax_shard_map(
+    f: Callable[..., PyTree], check: bool, **options: PyTree
+) -> Callable[..., PyTree]:
     if hasattr(jax, "shard_map"):
         return jax.shard_map(f, check_vma=check, **options)
     from jax.experimental.shard_map import shard_map as older
@@ -117,17 +129,30 @@ def _jax_shard_map(f: Callable[..., Any], check: bool, **options: Any) -> Callab
 
 
 def shard_map(
-    f: Callable[..., Any], mesh: Mesh, partition: Partition, *, check: bool = True
-) -> Callable[..., Any]:
+    f: Callable[P, R], mesh: Mesh, partition: Partition, *, check: bool = True
+) -> Callable[P, R]:
     """As `jax.shard_map`, with the specs found from the dims of the arguments and results.
 
-    `f` sees one device's block of each dim in `partition`. A result that has such a dim is
-    joined along it. One that lacks it must be the same on all its devices, as after
-    `jax.lax.psum` over the mesh axis; `check=False` skips JAX's proof of that.
+    Args:
+        f: The function. It sees one device's block of each dim in `partition`.
+        mesh: The devices.
+        partition: For each dim to cut, its axis or axes of the mesh.
+        check: Whether JAX must prove that a result without a cut dim is the same on all its
+            devices, as it is after `jax.lax.psum` over the mesh axis.
+
+    Returns:
+        The partitioned function. A result that has a cut dim is joined along it.
+
+    Example:
+        >>> mesh = Mesh(np.array(jax.devices()[:1]), ("data",))
+        >>> field = xr.DataArray([1.0, 2.0], dims="batch")
+        >>> total = shard_map(lambda a: jax.lax.psum(a.sum(), "data"), mesh, {"batch": "data"})
+        >>> float(total(field))
+        3.0
     """
 
     @functools.wraps(f)
-    def partitioned(*args: Any, **kwargs: Any) -> Any:
+    def partitioned(*args: P.args, **kwargs: P.kwargs) -> R:
         arguments = {"args": args, "kwargs": kwargs}
         counts = _block_counts(arguments, mesh, partition)
         for dim in counts:
@@ -137,12 +162,14 @@ def shard_map(
         subsets = [x for n in range(len(counts) + 1) for x in itertools.combinations(counts, n)]
         subsets = [x for x in subsets if _distinct([partition[dim] for dim in x])]
         layout: list[tuple[int, list[int]]] = []
+        was_traced = False
 
         with Blocks(arguments, counts, "shard_map", squeeze=False, plain_too=True) as blocks:
 
-            def one_block(*arrays: Any) -> list[list[Any]]:
+            def one_block(*arrays: jax.Array) -> list[list[PyTree]]:
+                nonlocal was_traced
                 inside = blocks.inside(arrays)
-                lists: list[list[Any]] = [[] for _ in subsets]
+                lists: list[list[PyTree]] = [[] for _ in subsets]
                 layout.clear()
                 for array, dims in blocks.take_result(f(*inside["args"], **inside["kwargs"])):
                     cut = tuple(dim for dim in counts if dim in (dims or ()))
@@ -151,9 +178,10 @@ def shard_map(
                     lists[subsets.index(cut)].append(
                         jnp.moveaxis(array, axes, range(len(axes))) if axes else array
                     )
+                was_traced = True
                 return lists
 
-            def spec(dims: Any) -> PartitionSpec:
+            def spec(dims: Dims | None) -> PartitionSpec:
                 return PartitionSpec(*map(partition.get, dims or ()))
 
             mapped = _jax_shard_map(
@@ -166,7 +194,9 @@ def shard_map(
             try:
                 lists = list(map(iter, mapped(*(piece.array for piece in blocks.pieces))))
             except ValueError as error:
-                if "replicat" in str(error):
+                if (
+                    was_traced
+                ):  # so JAX is objecting to the results, and not the user's code to anything
                     error.add_note(
                         "A result lacks a dim that is cut, but differs between devices. Keep the "
                         "dim, or combine the blocks with jax.lax.psum over its axis in "
@@ -181,6 +211,6 @@ def shard_map(
     return partitioned
 
 
-def _distinct(axes: list[Any]) -> bool:
+def _distinct(axes: list[Names]) -> bool:
     names = [name for each in axes for name in as_names(each)]
     return len(set(names)) == len(names)

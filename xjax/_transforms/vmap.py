@@ -2,26 +2,26 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import jax
 
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
-from xjax._transforms.names import Names, as_names
+from xjax._types import Names, P, PyTree, R, as_names
 
-Function = Callable[..., Any]
+# `jax.vmap`, or another framework's version of it.
+Batching = Callable[..., Callable[..., PyTree]]
 
 
-def _over(f: Function, dim: Hashable, transform: Function) -> Function:
+def _over(f: Callable[P, R], dim: Hashable, transform: Batching) -> Callable[P, R]:
     @functools.wraps(f)
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: P.args, **kwargs: P.kwargs) -> R:
         arguments, operation = {"args": args, "kwargs": kwargs}, f"vmap({dim!r})"
         size = size_along(arguments, dim, operation)
         if size is None:
             raise missing_dim(arguments, dim, operation)
         with Blocks(arguments, {dim: size}, operation, squeeze=True) as blocks:
 
-            def one_slice(*arrays: Any) -> list[Any]:
+            def one_slice(*arrays: jax.Array) -> list[PyTree]:
                 inside = blocks.inside(arrays)
                 result = f(*inside["args"], **inside["kwargs"])
                 return [piece.array for piece in blocks.take_result(result)]
@@ -33,7 +33,7 @@ def _over(f: Function, dim: Hashable, transform: Function) -> Function:
     return mapped
 
 
-def vmap_with(transform: Function, f: Function, dim: Names) -> Function:
+def vmap_with(transform: Batching, f: Callable[P, R], dim: Names) -> Callable[P, R]:
     """`vmap` by way of another framework's version of `jax.vmap`."""
     dims = as_names(dim)
     if len(set(dims)) != len(dims):
@@ -41,16 +41,21 @@ def vmap_with(transform: Function, f: Function, dim: Names) -> Function:
     return functools.reduce(lambda inner, each: _over(inner, each, transform), reversed(dims), f)
 
 
-def vmap(f: Function, dim: Names) -> Function:
+def vmap(f: Callable[P, R], dim: Names) -> Callable[P, R]:
     """As `jax.vmap`, but over the dim or dims named, wherever they lie in each argument.
 
-    Arguments and variables without the dim, and plain arrays, are broadcast. Results have the
-    dim first, with its coords. Inside `f` the dim and its coords are absent, and collectives
-    such as `jax.lax.pmean` take its name.
+    Args:
+        f: The function. Inside it the dim and its coords are absent, and collectives such as
+            `jax.lax.pmean` take the dim's name.
+        dim: One dim or several. Plain arrays, and variables without it, are broadcast.
 
-    >>> import xarray as xr
-    >>> field = xr.DataArray([[1.0, 2.0], [3.0, 4.0]], {"member": ["a", "b"]}, ("x", "member"))
-    >>> float(vmap(lambda one: one.sum(), "member")(field).sel(member="b"))
-    6.0
+    Returns:
+        The mapped function. Its results have the dim first, with its coords.
+
+    Example:
+        >>> import xarray as xr
+        >>> field = xr.DataArray([[1.0, 2.0], [3.0, 4.0]], {"member": ["a", "b"]}, ("x", "member"))
+        >>> float(vmap(lambda one: one.sum(), "member")(field).sel(member="b"))
+        6.0
     """
     return vmap_with(jax.vmap, f, dim)

@@ -1,15 +1,19 @@
-"""One view of Variable, DataArray and Dataset: named variables, some of them coords."""
+"""Taking xarray objects apart, and building them directly.
 
-import dataclasses
+A Variable, a DataArray and a Dataset are all seen as `Parts`: named variables, some of them
+coords. Building goes round xarray's constructors. They check and align everything again, which
+would cost more than a whole jitted call, and they would ask a traced coord for its values.
+"""
+
 import enum
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from typing import NamedTuple, cast
 
-import numpy as np
 import xarray as xr
 
-from xjax._arrays import as_host, is_jax, is_numeric
-from xjax._pytree.placeholder import Placeholder
+from xjax._types import Attrs, Dims, Labelled, LabelledT, Shaped
+from xjax._xarray.internals import LAYOUT, private, require
 
 
 class _Own(enum.Enum):
@@ -21,24 +25,13 @@ class _Own(enum.Enum):
 
 # The name under which a DataArray or Variable lists its own values.
 DATA = _Own.DATA
-
-# Marks a coord that is a leaf though it now holds NumPy data, as after `jax.device_get`.
-TRACED = "xjax_traced"
-
-
-@dataclasses.dataclass
-class Emulation:
-    """What `xjax.compat` asks of the core, for the whole process."""
-
-    # Attrs that mark a coord as TRACED does. They survive more operations, but users see them.
-    traced_attrs: frozenset[str] = frozenset()
-    # Whether a Dataset's variables are sorted by name as it enters or leaves a transform.
-    sorts_variables: bool = False
-
-
-EMULATION = Emulation()
-
 LABELLED = (xr.DataArray, xr.Dataset, xr.Variable)
+
+# xarray's own properties would load lazy data, or make an empty dict. These are also quicker.
+data_of: Callable[[xr.Variable], Shaped] = operator.attrgetter("_data")
+dims_of: Callable[[xr.Variable], Dims] = operator.attrgetter("_dims")
+attrs_of: Callable[[xr.Variable], Attrs | None] = operator.attrgetter("_attrs")
+encoding_of: Callable[[xr.Variable], Attrs | None] = operator.attrgetter("_encoding")
 
 
 class Parts(NamedTuple):
@@ -46,7 +39,7 @@ class Parts(NamedTuple):
 
     kind: type
     name: Hashable
-    attrs: dict[Hashable, Any] | None
+    attrs: Attrs | None
     variables: dict[Hashable, xr.Variable]
     coord_names: Set[Hashable]
     indexes: Mapping[Hashable, xr.Index]
@@ -76,36 +69,26 @@ class Parts(NamedTuple):
         return "the array" if self.name is None else repr(self.name)
 
 
-def disassemble(obj: Any) -> Parts:
+def disassemble(obj: Labelled) -> Parts:
     """The parts of a Variable, DataArray or Dataset."""
-    if isinstance(obj, xr.Dataset):
-        return Parts(
-            xr.Dataset, None, obj._attrs, obj._variables, obj._coord_names, obj._indexes, obj._dims
-        )
-    if isinstance(obj, xr.DataArray):
-        variables = {DATA: obj._variable, **obj._coords}
-        return Parts(xr.DataArray, obj._name, None, variables, obj._coords.keys(), obj._indexes)
+    try:
+        if isinstance(obj, xr.Dataset):
+            names, indexes = obj._coord_names, obj._indexes
+            return Parts(xr.Dataset, None, obj._attrs, obj._variables, names, indexes, obj._dims)
+        if isinstance(obj, xr.DataArray):
+            variables = {DATA: obj._variable, **obj._coords}
+            return Parts(xr.DataArray, obj._name, None, variables, obj._coords.keys(), obj._indexes)
+    except AttributeError:
+        require(*LAYOUT)
+        raise
     return Parts(xr.Variable, None, None, {DATA: obj}, frozenset(), {})
 
 
-def as_transformed(parts: Parts) -> Parts:
-    """`parts` in the order that a transform gives them, which is their own unless emulating."""
-    if not EMULATION.sorts_variables or parts.kind is not xr.Dataset:
-        return parts
-    data = sorted(parts.data_vars(), key=lambda item: _name_order(item[0]))
-    return parts._replace(variables=dict(data) | dict(parts.coords()), dim_order=())
-
-
-def _name_order(name: Hashable) -> tuple[int, float | str]:
-    """A key that sorts names of any types: numbers by value, then the rest as text."""
-    return (0, name) if isinstance(name, int | float) else (1, str(name))
-
-
-def assemble(parts: Parts, sizes: dict[Hashable, int] | None = None) -> Any:
-    """The object made of `parts`, built without xarray's slow validating constructors."""
+def assemble(parts: Parts, sizes: dict[Hashable, int] | None = None) -> Labelled:
+    """The object made of `parts`. Giving a Dataset's `sizes` spares working them out."""
     kind, name, attrs, variables, coord_names, indexes, dim_order = parts
     if kind is xr.Dataset:
-        dataset = xr.Dataset._construct_direct(
+        dataset: xr.Dataset = private("Dataset._construct_direct")(
             variables, set(coord_names), sizes, attrs and dict(attrs), dict(indexes)
         )
         if dim_order:
@@ -114,42 +97,68 @@ def assemble(parts: Parts, sizes: dict[Hashable, int] | None = None) -> Any:
         return dataset
     if kind is xr.DataArray:
         coords = dict(variables)
-        return xr.DataArray._construct_direct(coords.pop(DATA), coords, name, dict(indexes))
+        build = private("DataArray._construct_direct")
+        return cast(xr.DataArray, build(coords.pop(DATA), coords, name, dict(indexes)))
     return variables[DATA]
 
 
-def new_variable(dims: tuple[Hashable, ...], data: Any, attrs: Any = None) -> xr.Variable:
+def assemble_like(obj: LabelledT, parts: Parts) -> LabelledT:
+    """The object made of `parts`, which came from `obj`, with the encoding of a Dataset too."""
+    result = assemble(parts)
+    if isinstance(obj, xr.Dataset) and obj.encoding:
+        result.encoding = obj.encoding
+    return cast(LabelledT, result)
+
+
+def own_data(obj: xr.DataArray | xr.Variable) -> Shaped:
+    """What a DataArray or Variable holds, without loading it."""
+    return data_of(obj._variable if isinstance(obj, xr.DataArray) else obj)
+
+
+class Blueprint(NamedTuple):
+    """All of a variable but its data, and where to find that."""
+
+    name: Hashable
+    cls: type[xr.Variable]
+    dims: Dims
+    attrs: Attrs | None
+    position: int
+
+
+def build_variables(
+    blueprints: Iterable[Blueprint],
+    data: Sequence[object],
+    copy_attrs: Callable[[Attrs], Attrs | None],
+) -> dict[Hashable, xr.Variable]:
+    """Many variables at once. It is one loop with no calls, since each jitted call runs it."""
+    new, variables = object.__new__, {}
+    for name, cls, dims, attrs, position in blueprints:
+        variables[name] = variable = new(cls)
+        variable._dims = dims
+        variable._data = data[position]  # type: ignore[assignment]
+        variable._attrs = attrs and copy_attrs(attrs)
+        variable._encoding = None
+    return variables
+
+
+def new_variable(dims: Dims, data: object, attrs: Attrs | None = None) -> xr.Variable:
     """A Variable that holds exactly `data`."""
-    variable = object.__new__(xr.Variable)
-    variable._dims, variable._data = dims, data
-    variable._attrs, variable._encoding = dict(attrs) if attrs else None, None
-    return variable
+    return build_variables([Blueprint(DATA, xr.Variable, dims, attrs or None, 0)], [data], dict)[
+        DATA
+    ]
 
 
-def stored(variable: xr.Variable) -> Any:
-    """What `variable` holds, without loading it. A placeholder gives its leaf."""
-    data = variable._data
-    return data.leaf if isinstance(data, Placeholder) else data
+def with_data(variable: xr.Variable, data: object, dims: Dims | None = None) -> xr.Variable:
+    """A plain Variable like this one, with other data and perhaps other dims."""
+    dims = variable.dims if dims is None else dims
+    return xr.Variable(dims, data, attrs_of(variable), encoding_of(variable))
 
 
-def is_traced_coord(variable: xr.Variable) -> bool:
-    """Whether this non-index coord is a leaf."""
-    return (
-        is_jax(variable._data)
-        or isinstance(variable._data, Placeholder)
-        or bool(variable._encoding and variable._encoding.get(TRACED))
-        or bool(variable._attrs and not EMULATION.traced_attrs.isdisjoint(variable._attrs))
-    )
+def rewrapped(variable: xr.Variable, data: object) -> xr.Variable:
+    """A variable of the same class, whose data is the same array in another wrapper."""
+    return cast(xr.Variable, private("Variable._replace")(variable, data=data))
 
 
-def carries_numbers(parts: Parts, name: Hashable) -> bool:
-    """Whether a variable is numeric data or a traced coord. This does not load it."""
-    variable = parts.variables[name]
-    if name in parts.indexes or (name in parts.coord_names and not is_traced_coord(variable)):
-        return False
-    return is_jax(variable._data) or is_numeric(variable.dtype)
-
-
-def host_values(variable: xr.Variable) -> np.ndarray:
-    """The values of a variable as an array, read from its file or computed if need be."""
-    return as_host(variable._data, "a variable")
+def set_data(variable: xr.Variable, data: object) -> None:
+    """Give a variable new data of the same shape."""
+    variable._data = data  # type: ignore[assignment]

@@ -5,7 +5,8 @@ from types import ModuleType
 
 import xarray as xr
 
-from xjax._xarray.parts import EMULATION
+from xjax._pytree.variables import EMULATION
+from xjax._xarray.features import has_option
 from xjax.compat import core, jax_transforms, pytree
 
 __all__ = ["install"]
@@ -33,7 +34,7 @@ def install(*, exact: bool = False) -> None:
         raise ImportError("xarray_jax is already imported. Call xjax.compat.install() before that.")
     if exact:
         EMULATION.sorts_variables = True
-        if "arithmetic_compat" in xr.get_options():
+        if has_option("arithmetic_compat"):
             xr.set_options(arithmetic_compat="override")
     if existing is not None:
         return

@@ -10,7 +10,8 @@ from xarray import Variable, apply_ufunc
 
 from xjax._arrays import is_jax
 from xjax._pytree.placeholder import Placeholder as NonArrayLeafWrapper
-from xjax._xarray.parts import EMULATION, assemble, carries_numbers, disassemble
+from xjax._pytree.variables import EMULATION, carries_numbers
+from xjax._xarray.parts import assemble, disassemble
 
 __all__ = [
     "JAX_COORD_ATTR_NAME",

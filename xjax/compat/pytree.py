@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
 
 import xarray as xr
 
@@ -10,7 +9,9 @@ from xjax._pytree.labels import split
 from xjax._pytree.new_dims import DimsChange, dims_change
 from xjax._pytree.objects import map_objects
 from xjax._pytree.placeholder import Placeholder as NonArrayLeafWrapper
-from xjax._xarray.parts import assemble, carries_numbers, disassemble
+from xjax._pytree.variables import carries_numbers
+from xjax._types import Dims, Labelled, PyTree
+from xjax._xarray.parts import assemble, disassemble
 from xjax.compat.core import (
     jax_data,
     jax_vars,
@@ -49,7 +50,7 @@ def dims_change_on_unflatten(dims_change_fn: DimsChange) -> Iterator[None]:
         dims_change.reset(token)
 
 
-def _map_variables(func: Callable[[xr.Variable], xr.Variable], obj: Any) -> Any:
+def _map_variables(func: Callable[[xr.Variable], xr.Variable], obj: Labelled) -> Labelled:
     parts = disassemble(obj)
     mapped = {
         k: func(v.copy(deep=False)) for k, v in parts.variables.items() if carries_numbers(parts, k)
@@ -68,19 +69,19 @@ def _map_variables(func: Callable[[xr.Variable], xr.Variable], obj: Any) -> Any:
     return assemble(parts.having(variables))
 
 
-def tree_map_variables(func: Callable[[xr.Variable], xr.Variable], tree_data: Any) -> Any:
+def tree_map_variables(func: Callable[[xr.Variable], xr.Variable], tree_data: PyTree) -> PyTree:
     """Map each Variable that is a leaf, traced coords included. Plain arrays are left alone."""
     return map_objects(lambda obj: _map_variables(func, obj), tree_data)
 
 
-def tree_map_with_dims(func: Callable[[Any, tuple[Hashable, ...] | None], Any], data: Any) -> Any:
+def tree_map_with_dims(func: Callable[[PyTree, Dims | None], PyTree], data: PyTree) -> PyTree:
     """Map `func(array, dims)` over the leaves. The dims of a plain array are None."""
 
-    def of_object(obj: Any) -> Any:
+    def of_object(obj: Labelled) -> Labelled:
         leaves, labels = split(disassemble(obj))
-        variables = labels.by_name()[-1]
+        variables = labels.by_name().variables
         return labels.build(
-            [func(x, variables[k][1]) for k, x in zip(labels.leaf_names, leaves, strict=True)]
+            [func(x, variables[k].dims) for k, x in zip(labels.leaf_names, leaves, strict=True)]
         )
 
     return map_objects(of_object, data, lambda leaf: func(leaf, None))

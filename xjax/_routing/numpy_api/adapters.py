@@ -21,6 +21,7 @@ from xjax._kernels.locate import bracket
 from xjax._kernels.reductions import Axis
 from xjax._kernels.rolling import window_view
 from xjax._routing.numpy_api.operands import (
+    ArrayFunction,
     Operand,
     as_fill_value,
     check_signs,
@@ -31,8 +32,6 @@ from xjax._routing.numpy_api.operands import (
 )
 from xjax._routing.numpy_api.ufuncs import call_ufunc
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, check_targets
-
-Function = Callable[..., jax.Array]
 
 
 def _where(condition: Operand, *choices: Operand) -> jax.Array | tuple[jax.Array, ...]:
@@ -194,7 +193,7 @@ def _take_along_axis(arr: jax.Array, indices: jax.Array, axis: int | None = -1) 
     return jnp.take_along_axis(arr, indices, axis)
 
 
-def _sorting(sort: Function) -> Function:
+def _sorting(sort: ArrayFunction) -> ArrayFunction:
     def run(
         a: jax.Array,
         axis: int | None = -1,
@@ -214,7 +213,7 @@ def _sorting(sort: Function) -> Function:
     return run
 
 
-def _partitioning(sort: Function) -> Function:
+def _partitioning(sort: ArrayFunction) -> ArrayFunction:
     def run(a: jax.Array, kth: Axis, axis: int | None = -1, kind: str = "introselect") -> jax.Array:
         _check_positions(np.asarray(kth), a.size if axis is None else a.shape[axis])
         return sort(a, axis)  # a sorted array is partitioned at every place
@@ -222,7 +221,7 @@ def _partitioning(sort: Function) -> Function:
     return run
 
 
-def _cumulative(running: Function, identity: int) -> Function:
+def _cumulative(running: ArrayFunction, identity: int) -> ArrayFunction:
     def run(
         x: jax.Array,
         *,
@@ -238,7 +237,7 @@ def _cumulative(running: Function, identity: int) -> Function:
     return run
 
 
-def _quantile(scale: int) -> Function:
+def _quantile(scale: int) -> ArrayFunction:
     def run(
         a: jax.Array,
         q: ArrayLike,
@@ -264,7 +263,7 @@ def _from_one_triangle(matrix: jax.Array, *, upper: bool) -> jax.Array:
     return part + diagonal + jnp.swapaxes(part, -1, -2).conj()
 
 
-def _eigen(solve: Function) -> Function:
+def _eigen(solve: ArrayFunction) -> ArrayFunction:
     def run(a: jax.Array, UPLO: str = "L") -> jax.Array:
         if UPLO.upper() not in ("L", "U"):
             raise ValueError("UPLO argument must be 'L' or 'U'")
@@ -282,7 +281,7 @@ def _lstsq(a: jax.Array, b: jax.Array, rcond: float | None = None) -> tuple[jax.
     return jnp.linalg.lstsq(a, b, rcond, numpy_resid=not is_tracer(a) or a.shape[0] <= a.shape[1])
 
 
-def _complex_outside(ufunc: np.ufunc, low: float, high: float = np.inf) -> Function:
+def _complex_outside(ufunc: np.ufunc, low: float, high: float = np.inf) -> ArrayFunction:
     """A function of `np.emath`, whose result is complex if any value is outside `low` to `high`."""
 
     def run(x: jax.Array, *others: Operand) -> jax.Array:
@@ -358,7 +357,7 @@ def _astype(x: jax.Array, dtype: DTypeLike) -> jax.Array:
     return cast(x, dtype)
 
 
-_REDUCTIONS: dict[str, Function] = {
+_REDUCTIONS: dict[str, ArrayFunction] = {
     "sum": reductions.total,
     "prod": reductions.product,
     "mean": reductions.mean,
@@ -374,7 +373,7 @@ _REDUCTIONS: dict[str, Function] = {
     "quantile": _quantile(1),
     "percentile": _quantile(100),
 }
-_RECENT: dict[str, Function] = {
+_RECENT: dict[str, ArrayFunction] = {
     "astype": _astype,
     "cumulative_prod": _cumulative(reductions.running_product, 1),
     "cumulative_sum": _cumulative(reductions.running_total, 0),

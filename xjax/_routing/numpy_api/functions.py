@@ -16,10 +16,11 @@ import numpy as np
 
 from xjax._arrays import checked_for_jax, is_jax, is_tracer, seen_as, to_host
 from xjax._dynamic.stand_ins import refuse_stand_ins
-from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, XjaxError, unsupported, untraceable
+from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, XjaxError, dynamic_size, unsupported
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.numpy_api.adapters import ADAPTERS
 from xjax._routing.numpy_api.operands import (
+    ArrayFunction,
     check_signs,
     flattened,
     is_text_or_date,
@@ -27,8 +28,6 @@ from xjax._routing.numpy_api.operands import (
     result_type,
     run_on_host,
 )
-
-Function = Callable[..., jax.Array]
 
 # These cast several arrays to one dtype.
 _COMBINING = """
@@ -60,12 +59,12 @@ _FFT = """
 """
 
 
-def _namesakes(names: str, theirs: ModuleType, ours: ModuleType) -> dict[object, Function]:
+def _namesakes(names: str, theirs: ModuleType, ours: ModuleType) -> dict[object, ArrayFunction]:
     present = (name for name in names.split() if hasattr(theirs, name) and hasattr(ours, name))
     return {getattr(theirs, name): getattr(ours, name) for name in present}
 
 
-FUNCTIONS: dict[object, Function] = {
+FUNCTIONS: dict[object, ArrayFunction] = {
     **_namesakes(_COMBINING + _OTHERS, np, jnp),
     **_namesakes(_LINALG, np.linalg, jnp.linalg),
     **_namesakes(_FFT, np.fft, jnp.fft),
@@ -219,8 +218,7 @@ def call_function(
     try:
         result = FUNCTIONS[function](*leading, **named)
     except CONCRETIZATION_ERRORS as error:
-        cause = "the size of the result would depend on traced values"
-        error.add_note(str(untraceable(_title(function), cause, ON_THE_HOST)))
+        error.add_note(str(dynamic_size(_title(function), ON_THE_HOST)))
         raise
     except (TypeError, ValueError, NotImplementedError, ArithmeticError) as error:
         if isinstance(error, XjaxError) or not _numpy_accepts(function, args, options):

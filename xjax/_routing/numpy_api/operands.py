@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 PythonNumber = bool | int | float | complex
 Operand = jax.Array | np.ndarray | PythonNumber
+ArrayFunction = Callable[..., jax.Array]
 
 _NUMPY_1 = np.lib.NumpyVersion(np.__version__) < "2.0.0"
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}

@@ -34,8 +34,8 @@ Result = jax.Array | tuple[jax.Array, ...]
 _NAMESAKES = """
     absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count
     bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh deg2rad degrees divide equal exp
-    exp2 expm1 fabs float_power floor fmax fmin frexp gcd greater greater_equal heaviside hypot
-    invert isfinite isinf isnan lcm ldexp left_shift less less_equal log log10 log1p log2
+    exp2 expm1 fabs float_power floor fmax fmin frexp gcd heaviside hypot
+    invert isfinite isinf isnan lcm ldexp left_shift log log10 log1p log2
     logaddexp logaddexp2 logical_and logical_not logical_or logical_xor matmul matvec modf
     multiply negative nextafter not_equal positive rad2deg radians reciprocal right_shift rint
     sign signbit sin sinh spacing sqrt square subtract tan tanh trunc vecdot vecmat
@@ -70,6 +70,17 @@ def _fmod(left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.fmod(left, jnp.where(right == -1, 1, right) if is_signed else right)
 
 
+def _ordering(compare: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """In NumPy a complex number with NaN in either part is neither more nor less than another."""
+
+    def ordered(left: jax.Array, right: jax.Array) -> jax.Array:
+        if not (jnp.iscomplexobj(left) or jnp.iscomplexobj(right)):
+            return compare(left, right)
+        return compare(left, right) & ~jnp.isnan(left) & ~jnp.isnan(right)
+
+    return ordered
+
+
 UFUNCS: dict[np.ufunc, Callable[..., Result]] = {
     getattr(np, name): getattr(jnp, name)
     for name in _NAMESAKES.split()
@@ -78,6 +89,10 @@ UFUNCS: dict[np.ufunc, Callable[..., Result]] = {
     np.divmod: lambda a, b: (integers.floor_divide(a, b), integers.remainder(a, b)),
     np.floor_divide: integers.floor_divide,
     np.fmod: _fmod,
+    np.greater: _ordering(jnp.greater),
+    np.greater_equal: _ordering(jnp.greater_equal),
+    np.less: _ordering(jnp.less),
+    np.less_equal: _ordering(jnp.less_equal),
     np.maximum: larger,
     np.minimum: smaller,
     np.power: _power,
@@ -128,7 +143,7 @@ def _for_promotion(value: Operand) -> Operand | np.dtype:
 
 def _float_width(values: Sequence[Operand]) -> np.dtype:
     """The float or complex dtype that JAX gives these operands."""
-    if not any(weak_type(x) is None and is_inexact(x) for x in values):
+    if not any(not is_python_number(x) and not weak_type(x) and is_inexact(x) for x in values):
         return canonical(complex if any(map(jnp.iscomplexobj, values)) else float)
     return np.dtype(jnp.result_type(*map(_for_promotion, values)))
 

@@ -1,64 +1,82 @@
 """Handlers for the array functions that NumPy's protocols do not reach."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
+from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, to_device
 from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._kernels import calculus, fill, fit
 from xjax._kernels.locate import count_before
+from xjax._routing.conditions import any_operand
 from xjax._routing.duck import on_raw_arrays
 from xjax._routing.numpy_api import adapters, call_function
-from xjax._routing.patch import any_operand
+from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
-
-Function = Callable[..., Any]
+from xjax._types import Values
 
 
 @on_raw_arrays
-def einsum(original: Function, *args: Any, **options: Any) -> Any:
+def einsum(original: Function, *args: object, **options: object) -> jax.Array:
     """`dot`, and the sums of `weighted`."""
     refuse_stand_ins(args)
-    return adapters.einsum(*args, **options)
+    return adapters.einsum(*args, **options)  # type: ignore[arg-type]
 
 
 @on_raw_arrays
-def push(original: Function, array: Any, n: int | None, axis: int, **_: Any) -> Any:
-    """`ffill` and `bfill`."""
+def push(
+    original: Function, array: jax.Array, n: int | None, axis: int, method: str = ""
+) -> jax.Array:
+    """`ffill` and `bfill`. `method` is for dask."""
     return fill.forward_fill(array, n, axis)
 
 
 @on_raw_arrays
-def gradient(original: Function, values: Any, x: Any, **options: Any) -> Any:
+def gradient(
+    original: Function, values: Values, x: Values, *, axis: int, edge_order: int | None = 1
+) -> jax.Array:
     """`differentiate`."""
-    return calculus.gradient(to_device(values), x if is_jax(x) else np.asarray(x), **options)
+    positions = x if is_jax(x) else np.asarray(x)
+    return calculus.gradient(to_device(values), positions, axis=axis, edge_order=edge_order)
 
 
 @on_raw_arrays
-def least_squares(original: Function, *args: Any, **options: Any) -> Any:
+def least_squares(
+    original: Function,
+    lhs: np.ndarray,
+    rhs: jax.Array,
+    rcond: float | None = None,
+    skipna: bool = False,
+) -> tuple[jax.Array, jax.Array]:
     """The fit of `polyfit`."""
-    return fit.least_squares(*args, **options)
+    return fit.least_squares(lhs, rhs, rcond, skipna)
 
 
-def for_numpy(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def called_by_numpy(*args: object, **options: object) -> bool:
     """Whether a method of JAX data is being called by the NumPy function of its name."""
-    return "out" in options and options["out"] is None and any_operand(args, {})
+    return "out" in options and options["out"] is None and any_operand(*args)
 
 
-def clip(original: Function, array: Any, *args: Any, **_: Any) -> Any:
+def clip(
+    original: Callable[..., xr.DataArray], array: xr.DataArray, /, *bounds: object, out: None
+) -> xr.DataArray:
     """`np.clip(array, ...)`. xarray rejects its `out`, and NumPy would then fetch the values."""
-    return array.__array_wrap__(original(array, *args).transpose(*array.dims).data)
+    return array.__array_wrap__(original(array, *bounds).transpose(*array.dims).data)
 
 
 def searchsorted(
-    original: Function, array: Any, v: Any, side: str = "left", sorter: Any = None
-) -> Any:
+    original: Function,
+    array: xr.DataArray | xr.Variable,
+    /,
+    v: ArrayLike | xr.DataArray | xr.Variable,
+    side: str = "left",
+    sorter: ArrayLike | None = None,
+) -> jax.Array:
     """`searchsorted`, which gives a raw array."""
-    wanted = v.data if isinstance(v, xr.DataArray | xr.Variable) else v
-    labels = array.data
+    labels, wanted = array.data, v.data if isinstance(v, xr.DataArray | xr.Variable) else v
     if is_jax(wanted) and not is_jax(labels) and sorter is None and labels.dtype.kind in "iuf":
         check_targets("searchsorted", array.dims[0], labels, wanted, STEPS_TO_PICK)
         return count_before(labels, wanted, side)
@@ -66,14 +84,15 @@ def searchsorted(
 
 
 def polyfit(
-    original: Function,
+    original: Callable[..., xr.Dataset],
     dataset: xr.Dataset,
+    /,
     dim: Hashable,
     deg: int,
-    skipna: Any = None,
-    *args: Any,
-    **options: Any,
-) -> Any:
+    skipna: bool | None = None,
+    *args: object,
+    **options: object,
+) -> xr.Dataset:
     """`polyfit`, which by default would look for NaNs to decide whether to skip them."""
     check_powers(dataset, dim, deg)
     return original(dataset, dim, deg, skipna is not False, *args, **options)

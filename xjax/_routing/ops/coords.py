@@ -1,37 +1,48 @@
-"""What xarray would do with a coord's values, for coords that are traced."""
+"""What xarray would do with a coord's values, for coords that are traced.
+
+xarray compares coords whenever objects meet, and builds an index on any that is named after its
+dim. Neither can be done with a tracer. Most of these handlers run only after xarray's code has
+failed on one, and run it again with an assumption that the manual lists.
+"""
 
 import contextvars
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
 import xarray as xr
 
 from xjax._arrays import is_tracer
 from xjax._errors import CONCRETIZATION_ERRORS, XjaxError
+from xjax._routing.conditions import any_operand
 from xjax._routing.duck import holds, lend, take_back
-from xjax._routing.patch import any_operand, private
-
-Function = Callable[..., Any]
+from xjax._routing.patch import Function
+from xjax._types import T
+from xjax._xarray.internals import private
+from xjax._xarray.parts import data_of
 
 _assumed_equal: contextvars.ContextVar[bool | None] = contextvars.ContextVar("equal", default=None)
 
 
-def either_side(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def either_side(variable: xr.Variable, /, other: object, *args: object, **options: object) -> bool:
     """Whether either of two compared variables holds JAX data."""
-    return any_operand(args[:2], {})
+    return any_operand(variable, other)
 
 
-def equals(original: Function, variable: Any, other: Any, equiv: Any = None) -> Any:
+def equals(
+    original: Function,
+    variable: xr.Variable,
+    /,
+    other: object,
+    equiv: Callable[..., bool] | None = None,
+) -> bool:
     """`Variable.equals`, which would turn the error from a tracer into False."""
     other = getattr(other, "variable", other)
     if not isinstance(other, xr.Variable) or variable.dims != other.dims:
         return False
-    if take_back(variable._data) is take_back(other._data):
+    if take_back(data_of(variable)) is take_back(data_of(other)):
         return True
+    compare = equiv or private("duck_array_ops:array_equiv")
     try:
-        return (equiv or private("duck_array_ops:array_equiv"))(
-            lend(variable.data), lend(other.data)
-        )
+        return compare(lend(variable.data), lend(other.data))
     except CONCRETIZATION_ERRORS:
         if (assumed := _assumed_equal.get()) is not None:
             return assumed
@@ -47,7 +58,7 @@ def equals(original: Function, variable: Any, other: Any, equiv: Any = None) -> 
 def assuming(equal: bool) -> Function:
     """A handler that runs xarray's function again, taking traced arrays as equal or not."""
 
-    def retry(original: Function, *args: Any, **options: Any) -> Any:
+    def retry(original: Callable[..., T], /, *args: object, **options: object) -> T:
         token = _assumed_equal.set(equal)
         try:
             return original(*args, **options)
@@ -57,27 +68,37 @@ def assuming(equal: bool) -> Function:
     return retry
 
 
-def to_index_variable(original: Function, variable: xr.Variable) -> xr.Variable:
+def to_index_variable(original: Callable[..., xr.Variable], variable: xr.Variable) -> xr.Variable:
     """A traced variable stays as it is: a pandas index cannot hold it."""
-    return (
-        variable.to_base_variable() if is_tracer(take_back(variable._data)) else original(variable)
-    )
+    is_traced = is_tracer(take_back(data_of(variable)))
+    return variable.to_base_variable() if is_traced else original(variable)
 
 
-def _traced_dim_coords(mapping: Mapping[Hashable, Any]) -> dict[Hashable, xr.Variable]:
+def _traced_dim_coords(mapping: Mapping[Hashable, object]) -> dict[Hashable, xr.Variable]:
     traced = {k: xr.as_variable(v, k) for k, v in mapping.items() if holds(v, is_tracer)}
-    return {k: v for k, v in traced.items() if v.dims == (k,) and is_tracer(v._data)}
+    return {k: v for k, v in traced.items() if v.dims == (k,) and is_tracer(data_of(v))}
 
 
-def default_indexes(original: Function, coords: Any, *args: Any, **options: Any) -> Any:
+def default_indexes(
+    original: Callable[..., xr.Coordinates],
+    coords: Mapping[Hashable, object],
+    /,
+    *args: object,
+    **options: object,
+) -> xr.Coordinates:
     """The constructors' coords, with no index for a traced one that is named after its dim."""
     traced = _traced_dim_coords(coords)
     result = original({k: v for k, v in coords.items() if k not in traced}, *args, **options)
     variables = {**dict.fromkeys(coords), **result.variables, **traced}
-    return xr.Coordinates._construct_direct(variables, dict(result.xindexes))
+    return private("Coordinates._construct_direct")(variables, dict(result.xindexes))
 
 
-def collect(original: Function, mappings: Any, indexes: Any = None) -> Any:
+def collect(
+    original: Callable[..., T],
+    mappings: Iterable[Mapping[Hashable, object]],
+    /,
+    indexes: Mapping[Hashable, xr.Index] | None = None,
+) -> T:
     """The same for `assign_coords` and `merge`."""
     plain = (each for each in mappings if not isinstance(each, xr.Coordinates | xr.Dataset))
     traced = {name: None for each in plain for name in _traced_dim_coords(each)}

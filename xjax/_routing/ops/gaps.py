@@ -15,7 +15,7 @@ from xjax._kernels.fill import fill_gaps
 from xjax._kernels.floats import is_valid
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.ops.interp import SCIPY_OPTIONS, check_options, ends_of, unknown_method
-from xjax._routing.patch import private
+from xjax._xarray.internals import private
 
 
 def _check_bounds(values: jax.Array) -> None:

@@ -6,50 +6,62 @@ So the labels are xarray's own in every version, and nothing loops over the grou
 """
 
 import contextvars
-import copy
-import warnings
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
+from jax.typing import ArrayLike
 
-from xjax._arrays import is_jax, is_tracer, to_host
+from xjax._arrays import is_jax, is_numeric, is_tracer, to_host
 from xjax._errors import untraceable
 from xjax._kernels import segments
 from xjax._kernels.modes import numpy_rules
-from xjax._pytree.moving import map_variables, with_data
+from xjax._pytree.variables import map_variables
 from xjax._routing.duck import holds
+from xjax._routing.explain import subject
 from xjax._routing.neighbours import origin
-from xjax._routing.ops.selection import subject
-from xjax._xarray.parts import DATA, Parts, assemble, disassemble
+from xjax._routing.patch import Function
+from xjax._types import DataWithCoords, Labelled, Names, as_names
+from xjax._xarray.helpers import (
+    Grouped,
+    group_positions,
+    grouped_dim,
+    grouped_object,
+    labelled_by_shortcut,
+    regrouped,
+)
+from xjax._xarray.parts import DATA, Parts, assemble, data_of, disassemble, own_data, with_data
 
-Function = Callable[..., Any]
+# Gives the results of all groups, from that of the first and the name of the new dim.
+Answer = Callable[[DataWithCoords, Hashable], Labelled]
+_answer: contextvars.ContextVar[Answer | None] = contextvars.ContextVar("answer", default=None)
 
-_answer: contextvars.ContextVar[Function | None] = contextvars.ContextVar("answer", default=None)
 
-
-def groups_jax(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def groups_jax(grouped: Grouped, /, *args: object, **options: object) -> bool:
     """Whether a grouped object holds JAX data."""
-    return holds(args[0]._obj, is_jax)
+    return holds(grouped_object(grouped), is_jax)
 
 
-def awaits_concat(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def awaits_concat(*args: object, **options: object) -> bool:
     """Whether a kernel is waiting to answer the next concat of groups."""
     return _answer.get() is not None
 
 
-def concat(original: Function, results: Any, dim: Hashable, **options: Any) -> Any:
+def concat(
+    original: Function, results: Iterable[DataWithCoords], dim: Hashable, **options: object
+) -> Labelled:
     """The concat of the groups' results. Only the first one is ever computed."""
-    answer: Any = _answer.get()
+    answer = _answer.get()
+    assert answer is not None
     _answer.set(None)
     return answer(next(iter(results)), dim)
 
 
-def resolve_group(original: Function, obj: Any, group: Any) -> Any:
+def resolve_group(original: Function, obj: DataWithCoords, group: object) -> object:
     """The labels to group by, on the host."""
     resolved = original(obj, group)
-    if not isinstance(resolved, xr.DataArray) or not is_jax(resolved.variable._data):
+    if not isinstance(resolved, xr.DataArray) or not is_jax(own_data(resolved)):
         return resolved
     if is_tracer(resolved.data):
         raise untraceable(
@@ -62,88 +74,104 @@ def resolve_group(original: Function, obj: Any, group: Any) -> Any:
     return resolved.copy(deep=False, data=to_host(resolved.data))
 
 
-def _members(grouped: Any) -> list[np.ndarray] | None:
-    """The positions in each non-empty group, or None if xarray does not treat them as lists."""
-    encoded = getattr(grouped, "encoded", None)
-    listed = grouped._group_indices if encoded is None else encoded.group_indices
-    if grouped._group_dim is None or any(isinstance(each, int | np.integer) for each in listed):
-        return None
-    positions = np.arange(grouped._obj.sizes[grouped._group_dim])
-    return [positions[each] for each in listed if isinstance(each, slice) or len(each)] or None
+def _members(grouped: Grouped) -> list[np.ndarray]:
+    """The positions in each group; or none, if xarray does not treat the groups as lists."""
+    listed, dim = group_positions(grouped), grouped_dim(grouped)
+    # Before 2024.6, a group of one is an integer, which drops the dim.
+    if dim is None or any(isinstance(each, int | np.integer) for each in listed):
+        return []
+    positions = np.arange(grouped_object(grouped).sizes[dim])
+    return [positions[each] for each in listed if isinstance(each, slice) or np.size(each)]
 
 
-def _stand_in(parts: Parts, name: Hashable) -> xr.Variable | None:
+def _zeros(parts: Parts, name: Hashable) -> xr.Variable | None:
+    """What stands in for data while xarray works out the labels. It takes no memory."""
     variable = parts.variables[name]
-    if name in parts.coord_names or not is_jax(variable._data):
+    if name in parts.coord_names or not is_numeric(variable.dtype):
         return None
     return with_data(variable, np.broadcast_to(np.int8(0), variable.shape))
 
 
-@numpy_rules()
-def _reduce_all(
-    grouped: Any,
-    dim: Any,
-    name: str,
-    operation: Function,
-    options: dict[str, Any],
-    shortcut: bool = False,
-) -> Any:
-    """`grouped.map(operation)` through the kernel `name`, or None if that does not apply."""
-    members, group_dim, source = _members(grouped), grouped._group_dim, disassemble(grouped._obj)
-    if dim is None or dim is ...:
-        dims: Sequence[Hashable] = [group_dim] if dim is None else list(grouped._obj.dims)
-    else:
-        dims = [dim] if isinstance(dim, str) else list(dim)
-    if members is None or group_dim not in dims or not all(map(len, members)):
-        return None
+@dataclasses.dataclass
+class _Reduction:
+    """One reduction, both as a kernel and as xarray's method for one group."""
 
-    def first_cell(group: Any) -> Any:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return operation(group.isel({group_dim: slice(1)}), dims)
+    kernel: str
+    kernel_options: Mapping[str, object]
+    # Takes the group, the dims to reduce, and options that override the call's own.
+    method: Callable[..., DataWithCoords]
+    # Whether xarray would label a DataArray's result by its quick way, which keeps other coords.
+    shortcut: bool = False
 
-    def stacked(key: Hashable, new_dim: Hashable) -> Any:
-        variable = source.variables[key]
-        if is_jax(variable._data) and group_dim in variable.dims:
-            others = [
-                i for i, each in enumerate(variable.dims) if each in dims and each != group_dim
-            ]
+    def _of_all_groups(
+        self,
+        variable: xr.Variable,
+        members: list[np.ndarray],
+        dims: Sequence[Hashable],
+        group_dim: Hashable,
+        new_dim: Hashable,
+    ) -> object:
+        """The array of one variable's results, with the groups first."""
+        if is_jax(data_of(variable)) and group_dim in variable.dims:
+            others = [i for i, dim in enumerate(variable.dims) if dim in dims and dim != group_dim]
             axis = variable.dims.index(group_dim)
-            return segments.reduce_groups(name, variable.data, members, axis, others, **options)
+            return segments.reduce_groups(
+                self.kernel,
+                variable.data,
+                members,
+                axis,
+                others,
+                **self.kernel_options,  # type: ignore[arg-type]
+            )
 
-        def reduced(indexers: dict[Hashable, Any]) -> xr.Variable:
+        def reduced(indexers: dict[Hashable, np.ndarray]) -> xr.Variable:
             alone = xr.Dataset({DATA: variable.isel(indexers)})
-            return operation(alone, [each for each in dims if each in alone.dims]).variables[DATA]
+            result = self.method(alone, [dim for dim in dims if dim in alone.dims])
+            return disassemble(result).variables[DATA]
 
         if group_dim in variable.dims:
-            return xr.Variable.concat(
-                [reduced({group_dim: each}) for each in members], new_dim
-            ).data
+            return xr.Variable.concat([reduced({group_dim: x}) for x in members], new_dim).data
         same = reduced({})
         return same.set_dims({new_dim: len(members), **same.sizes}).data
 
-    def answer(first: Any, new_dim: Hashable) -> Any:
-        parts = disassemble(first)
-        variables = dict(parts.variables)
-        for key, variable in parts.data_vars():
-            variables[key] = xr.Variable(
-                (new_dim, *variable.dims), stacked(key, new_dim), variable.attrs
-            )
-        if shortcut:  # xarray's quick way for a DataArray keeps other coords than its concat does
-            return grouped._concat_shortcut([variables[DATA]], new_dim)
-        return assemble(parts._replace(variables=variables))
+    @numpy_rules()
+    def apply(self, grouped: Grouped, dim: Names) -> DataWithCoords | None:
+        """The reduction of each group over `dim`, or None if the kernel does not apply."""
+        members, group_dim, obj = _members(grouped), grouped_dim(grouped), grouped_object(grouped)
+        dims = [group_dim] if dim is None else list(obj.dims if dim is ... else as_names(dim))
+        if not members or group_dim not in dims or not all(map(len, members)):
+            return None
 
-    twin = copy.copy(grouped)
-    twin._obj = map_variables(grouped._obj, _stand_in)
-    token = _answer.set(answer)
-    try:
-        return twin.map(first_cell, shortcut=False)
-    finally:
-        _answer.reset(token)
+        def first_cell(group: DataWithCoords) -> DataWithCoords:
+            # NumPy would warn that one cell is too few for the real ddof.
+            quiet = {"ddof": 0} if "ddof" in self.kernel_options else {}
+            return self.method(group.isel({group_dim: slice(1)}), dims, **quiet)
+
+        def answer(first: DataWithCoords, new_dim: Hashable) -> Labelled:
+            parts, sources = disassemble(first), disassemble(obj).variables
+            variables = dict(parts.variables)
+            for name, like in parts.data_vars():
+                data = self._of_all_groups(sources[name], members, dims, group_dim, new_dim)
+                variables[name] = xr.Variable((new_dim, *like.dims), data, like.attrs)
+            if self.shortcut:
+                return labelled_by_shortcut(grouped, variables[DATA], new_dim)
+            return assemble(parts._replace(variables=variables))
+
+        token = _answer.set(answer)
+        try:
+            return regrouped(grouped, map_variables(obj, _zeros)).map(first_cell, shortcut=False)
+        finally:
+            _answer.reset(token)
 
 
 def reduce(
-    original: Function, grouped: Any, /, func: Function, dim: Any = None, **options: Any
-) -> Any:
+    original: Callable[..., DataWithCoords],
+    grouped: Grouped,
+    /,
+    func: Function,
+    dim: Names = None,
+    **options: object,
+) -> DataWithCoords:
     """`GroupBy.reduce`. A function that has no kernel is applied group by group."""
     name, source = getattr(func, "__name__", "").removeprefix("array_"), origin(func)
     if source == "xarray":  # options for flox, which is not used
@@ -154,26 +182,38 @@ def reduce(
         name, for_kernel["skipna"] = name.removeprefix("nan"), name.startswith("nan")
     if rest.get("keep_attrs") is None:
         rest["keep_attrs"] = xr.get_options()["keep_attrs"] is not False
-    result = None
-    if (
-        source in ("xarray", "numpy")
+    has_kernel = (
+        source != "other"
         and name in segments.REDUCTIONS - {"quantile"}
         and for_kernel.keys() <= {"skipna", "min_count", "ddof"}
         and options.get("axis") is None
         and not options.get("keepdims")
-    ):
-        shortcut = isinstance(grouped._obj, xr.DataArray) and options.get("shortcut", True)
-        result = _reduce_all(
-            grouped, dim, name, lambda x, dims: x.reduce(func, dims, **rest), for_kernel, shortcut
-        )
+    )
+    shortcut = isinstance(grouped_object(grouped), xr.DataArray) and options.get("shortcut", True)
+    reduction = _Reduction(
+        name,
+        for_kernel,
+        lambda x, dims, **more: x.reduce(func, dims, **rest | more),
+        bool(shortcut),
+    )
+    result = reduction.apply(grouped, dim) if has_kernel else None
     return original(grouped, func, dim, **options) if result is None else result
 
 
-def quantile(original: Function, grouped: Any, q: Any, dim: Any = None, **options: Any) -> Any:
+def quantile(
+    original: Callable[..., DataWithCoords],
+    grouped: Grouped,
+    /,
+    q: ArrayLike,
+    dim: Names = None,
+    **options: object,
+) -> DataWithCoords:
     """`GroupBy.quantile`."""
     for_kernel = {k: v for k, v in options.items() if k in ("method", "skipna")}
     for_kernel["q"] = np.asarray(q, np.float64)
-    result = _reduce_all(
-        grouped, dim, "quantile", lambda x, dims: x.quantile(q, dims, **options), for_kernel
-    )
+    # Older xarray takes the method under another name too.
+    if options.get("interpolation") is not None:
+        for_kernel["method"] = options["interpolation"]
+    reduction = _Reduction("quantile", for_kernel, lambda x, dims: x.quantile(q, dims, **options))
+    result = reduction.apply(grouped, dim)
     return original(grouped, q, dim, **options) if result is None else result

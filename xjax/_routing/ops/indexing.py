@@ -1,43 +1,54 @@
-"""Reading and writing the cells of one Variable, by any key that xarray accepts."""
+"""Reading and writing the cells of one Variable, by any key that xarray accepts.
+
+xarray indexes dims one at a time, or pairs them up by name. NumPy's rules differ from that, and
+xarray's translation between the two reads the positions. Here xarray still checks the key and names
+the dims of the result, with zeros for traced positions; `_select` then makes JAX's key.
+"""
 
 import operator
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_jax, is_numeric, is_tracer, to_device, to_host
 from xjax._dynamic.stand_ins import refuse_stand_ins
-from xjax._errors import untraceable
+from xjax._errors import dynamic_size, untraceable
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.duck import holds, on_raw_arrays
 from xjax._routing.numpy_api import operand
-from xjax._routing.patch import private
+from xjax._types import Dims, PyTree
+from xjax._xarray.internals import private
+from xjax._xarray.parts import data_of, own_data, set_data, with_data
+
+# Whatever xarray takes along one dim: a number, a slice, a list, or an array with or without dims.
+Indexer: TypeAlias = Any
 
 
-def on_host_if_known(indexer: Any) -> Any:
+def on_host_if_known(indexer: Indexer) -> Indexer:
     """An indexer on the host if its values are known, else as one traced array."""
     if isinstance(indexer, xr.DataArray | xr.Variable):
-        data = getattr(indexer, "variable", indexer)._data
+        data = own_data(indexer)
         return indexer.copy(deep=False, data=on_host_if_known(data)) if is_jax(data) else indexer
     if isinstance(indexer, list) and holds(indexer, is_tracer):
         return jnp.asarray(indexer)
     return to_host(indexer) if is_jax(indexer) and not is_tracer(indexer) else indexer
 
 
-def is_traced(indexer: Any) -> bool:
-    """Whether the positions of a settled indexer are traced."""
-    variable = indexer.variable if isinstance(indexer, xr.DataArray) else indexer
-    return is_tracer(variable._data if isinstance(variable, xr.Variable) else variable)
+def is_traced(indexer: Indexer) -> bool:
+    """Whether the positions of an indexer are traced."""
+    return is_tracer(
+        own_data(indexer) if isinstance(indexer, xr.DataArray | xr.Variable) else indexer
+    )
 
 
 def mask_error(dim: Hashable, subject: str) -> Exception:
     """The error for selecting by a traced boolean mask."""
-    return untraceable(
+    return dynamic_size(
         f"Indexing {subject} along {dim!r} with a boolean mask",
-        "the size of the result would depend on traced values",
         "Keep the shape and mask instead, with obj.where(mask), or index before jit.",
     )
 
@@ -45,20 +56,20 @@ def mask_error(dim: Hashable, subject: str) -> Exception:
 class _Selection(NamedTuple):
     """A key for a raw array, the dims of what it selects, and the order that xarray wants."""
 
-    key: tuple[Any, ...]
-    raw_dims: tuple[Hashable, ...]
-    dims: tuple[Hashable, ...]
+    key: tuple[Indexer, ...]
+    raw_dims: Dims
+    dims: Dims
     masked_dims: list[Hashable]
 
 
-def _stand_in(indexer: Any) -> Any:
+def _stand_in(indexer: Indexer) -> Indexer:
     if not is_traced(indexer):
         return indexer
     zeros = np.zeros(indexer.shape, indexer.dtype)
     return xr.Variable(indexer.dims, zeros) if isinstance(indexer, xr.Variable) else zeros
 
 
-def _positions(indexer: Any, dim: Hashable, size: int) -> Any:
+def _positions(indexer: Indexer, dim: Hashable, size: int) -> slice | int | xr.Variable:
     """A slice, an int, or a Variable of positions. Static ones are checked and made positive."""
     if isinstance(indexer, slice):
         return slice(
@@ -92,7 +103,7 @@ def _as_slice(positions: np.ndarray) -> slice | None:
     return slice(int(positions[0]), stop if stop >= 0 else None, step)
 
 
-def _select(variable: xr.Variable, key: Any, *, writing: bool) -> _Selection:
+def _select(variable: xr.Variable, key: Indexer, *, writing: bool) -> _Selection:
     if isinstance(key, Mapping):
         key = tuple(key.get(dim, slice(None)) for dim in variable.dims)
     key = private("indexing:expanded_indexer")(key, variable.ndim)
@@ -109,7 +120,7 @@ def _select(variable: xr.Variable, key: Any, *, writing: bool) -> _Selection:
                 raise mask_error(dim, "an array")
             masked_dims.append(dim)
     # xarray checks the key and names the dims; only the positions are hidden from it.
-    dims = variable._broadcast_indexes(tuple(map(_stand_in, key)))[0]
+    dims = private("Variable._broadcast_indexes")(variable, tuple(map(_stand_in, key)))[0]
     key = list(map(_positions, key, variable.dims, variable.shape))
 
     own_dims = list(variable.dims)
@@ -143,17 +154,19 @@ def _select(variable: xr.Variable, key: Any, *, writing: bool) -> _Selection:
     return _Selection(tuple(key), raw_dims, dims, masked_dims)
 
 
-def _reordered(array: Any, dims: tuple[Hashable, ...], order: tuple[Hashable, ...]) -> Any:
+def _reordered(array: jax.Array, dims: Dims, order: Dims) -> jax.Array:
     return array if dims == order else array.transpose([dims.index(dim) for dim in order])
 
 
 @on_raw_arrays
-def get_item(original: Callable[..., Any], variable: xr.Variable, key: Any) -> xr.Variable:
+def get_item(
+    original: Callable[..., xr.Variable], variable: xr.Variable, key: Indexer
+) -> xr.Variable:
     """`variable[key]`. A traced position out of range gives NaN."""
     holds_labels = isinstance(variable, xr.IndexVariable) or not is_numeric(variable.dtype)
-    if holds_labels and not is_jax(variable._data) and not holds(key, is_tracer):
+    if holds_labels and not is_jax(data_of(variable)) and not holds(key, is_tracer):
         return original(variable, _map_key(on_host_if_known, key))
-    data = to_device(variable._data, "a variable that is indexed by traced positions")
+    data = to_device(data_of(variable), "a variable that is indexed by traced positions")
     key, raw_dims, dims, _ = _select(variable, key, writing=False)
     traced = any(map(is_tracer, key))
     if traced or any(isinstance(each, np.ndarray) for each in key):
@@ -164,16 +177,16 @@ def get_item(original: Callable[..., Any], variable: xr.Variable, key: Any) -> x
         data = data.at[picks].get(mode="fill" if traced else None)
     else:
         data = data[key]
-    return xr.Variable(dims, _reordered(data, raw_dims, dims), variable._attrs, variable._encoding)
+    return with_data(variable, _reordered(data, raw_dims, dims), dims)
 
 
-def _map_key(function: Callable[[Any], Any], key: Any) -> Any:
+def _map_key(function: Callable[[Indexer], Indexer], key: Indexer) -> Indexer:
     if isinstance(key, Mapping):
         return {dim: function(each) for dim, each in key.items()}
     return tuple(map(function, key)) if isinstance(key, tuple) else function(key)
 
 
-def _last_wins(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
+def _last_wins(key: tuple[Indexer, ...], shape: tuple[int, ...]) -> tuple[Indexer, ...]:
     """`key` with all but the last write to each cell sent out of range. XLA promises no order."""
     axes = [axis for axis, each in enumerate(key) if isinstance(each, np.ndarray)]
     if not axes or any(map(is_tracer, key)):
@@ -188,9 +201,11 @@ def _last_wins(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
 
 
 @numpy_rules()
-def set_item(original: Callable[..., Any], variable: xr.Variable, key: Any, value: Any) -> None:
+def set_item(
+    original: Callable[..., xr.Variable], variable: xr.Variable, key: Indexer, value: PyTree
+) -> None:
     """`variable[key] = value`. The variable gets a new array."""
-    data = to_device(variable._data, "a variable that is assigned JAX data")
+    data = to_device(data_of(variable), "a variable that is assigned JAX data")
     selection = _select(variable, key, writing=True)
     dims = selection.dims
     if not isinstance(value, xr.Variable):
@@ -212,5 +227,5 @@ def set_item(original: Callable[..., Any], variable: xr.Variable, key: Any, valu
     values = value.set_dims(dims).data
     refuse_stand_ins(values)
     values = values if is_jax(values) or data.dtype.kind in "iu" else np.asarray(values, data.dtype)
-    values = _reordered(operand(values), dims, selection.raw_dims).astype(data.dtype)
-    variable._data = data.at[_last_wins(selection.key, data.shape)].set(values, mode="drop")
+    values = _reordered(jnp.asarray(operand(values)), dims, selection.raw_dims).astype(data.dtype)
+    set_data(variable, data.at[_last_wins(selection.key, data.shape)].set(values, mode="drop"))

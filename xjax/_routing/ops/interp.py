@@ -1,8 +1,13 @@
-"""`interp`, without SciPy."""
+"""`interp`, without SciPy.
+
+xarray's `Dataset.interp` still sorts the grid and sets the labels. Only its call of SciPy is
+replaced: each target is bracketed on the grid, the corners are picked with `isel`, and they are
+blended one dim at a time.
+"""
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Set
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,18 +15,19 @@ import xarray as xr
 from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, is_tracer, to_device
-from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_stand_ins
+from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._errors import ON_THE_HOST, suggestion, unsupported
 from xjax._kernels.floats import blend, float_dtype, widened
 from xjax._kernels.locate import bracket
 from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
 from xjax._routing.ops.indexing import is_traced, on_host_if_known
 from xjax._routing.ops.selection import moved_for_picking
-from xjax._routing.patch import any_operand, private
+from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, STEPS_TO_PICK, check_targets
-from xjax._xarray.parts import assemble, disassemble
+from xjax._types import PyTree, T
+from xjax._xarray.internals import private
+from xjax._xarray.parts import assemble_like, data_of, disassemble, own_data
 
-Function = Callable[..., Any]
 Axes = Mapping[Hashable, tuple[xr.Variable, xr.Variable]]
 
 # What SciPy's interp1d takes through xarray. The last three change nothing for these methods.
@@ -57,7 +63,7 @@ def check_options(operation: str, options: Mapping[str, object], known: Set[str]
         )
 
 
-def ends_of(operation: str, options: Mapping[str, Any]) -> tuple[ArrayLike, ArrayLike] | None:
+def ends_of(operation: str, options: Mapping[str, PyTree]) -> tuple[ArrayLike, ArrayLike] | None:
     """The values to give below and above the range, or None to extrapolate."""
     fill = options.get("fill_value")
     if isinstance(fill, str) and fill == "extrapolate":
@@ -76,25 +82,22 @@ def ends_of(operation: str, options: Mapping[str, Any]) -> tuple[ArrayLike, Arra
     return below, above
 
 
-def has_extra_float(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def has_extra_float(array: xr.DataArray, /, *args: object, **options: object) -> bool:
     """Whether a DataArray holds bfloat16 or its kin, which xarray does not take for numbers."""
-    return is_jax(args[0].variable._data) and args[0].dtype.kind == "V"
-
-
-def jax_or_dynamic(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    """Whether a call may involve JAX data or dynamic labels."""
-    return bool(OPEN_LEDGERS) or any_operand(args, options)
+    return is_jax(own_data(array)) and array.dtype.kind == "V"
 
 
 @on_raw_arrays
-def interp_dataset(original: Function, dataset: xr.Dataset, /, *args: Any, **options: Any) -> Any:
+def interp_dataset(
+    original: Callable[..., xr.Dataset], dataset: xr.Dataset, /, *args: object, **named: object
+) -> xr.Dataset:
     """`Dataset.interp`. Traced targets become traced coords."""
-    options = dict(inspect.signature(original).bind(dataset, *args, **options).arguments)
+    options = dict(inspect.signature(original).bind(dataset, *args, **named).arguments)
     del options["self"]
-    coords, named = options.pop("coords", None), options.pop("coords_kwargs", None)
-    if coords is not None and named:
+    coords, by_keyword = options.pop("coords", None), options.pop("coords_kwargs", None)
+    if coords is not None and by_keyword:
         raise ValueError("cannot specify both keyword and positional arguments to .interp")
-    targets = dict(coords or named or {})
+    targets = dict(coords or by_keyword or {})
     for variable in dataset.variables.values():
         if not targets.keys().isdisjoint(variable.dims):
             refuse_stand_ins(variable)
@@ -122,8 +125,8 @@ def interp_dataset(original: Function, dataset: xr.Dataset, /, *args: Any, **opt
     ready = disassemble(moved_for_picking(operation, dataset.drop_vars(grid), on_device, traced))
     parts = disassemble(dataset)
     indexes = {k: v for k, v in parts.indexes.items() if k in grid or k in ready.indexes}
-    dataset = assemble(
-        parts._replace(variables={**parts.variables, **ready.variables}, indexes=indexes)
+    dataset = assemble_like(
+        dataset, parts._replace(variables={**parts.variables, **ready.variables}, indexes=indexes)
     )
 
     # The targets stay raw: they are only passed on, and end up as coords.
@@ -135,15 +138,15 @@ def interp_dataset(original: Function, dataset: xr.Dataset, /, *args: Any, **opt
         else v
         for name, v in parts.variables.items()
     }
-    return assemble(parts._replace(variables=variables))
+    return assemble_like(result, parts._replace(variables=variables))
 
 
-def traced_axes(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def has_traced_axes(obj: object, axes: Axes, /) -> bool:
     """Whether the grid or the targets of an interpolation are traced."""
-    return holds(take_back(args[1]), is_tracer)
+    return holds(take_back(axes), is_tracer)
 
 
-def keep_whole(original: Function, obj: Any, axes: Axes) -> tuple[Any, Axes]:
+def keep_whole(original: Function, obj: T, axes: Axes) -> tuple[T, Axes]:
     """xarray trims the grid to the range of the targets, which needs their values."""
     for dim, (grid, _) in axes.items():
         if isinstance(grid, xr.IndexVariable) and not grid.to_index().is_unique:
@@ -174,8 +177,8 @@ def _blend(low: xr.Variable, high: xr.Variable, found: _Bracket) -> xr.Variable:
 
 
 def _interp_together(
-    variable: xr.Variable, axes: Axes, method: str, options: dict[str, Any]
-) -> Any:
+    variable: xr.Variable, axes: Axes, method: str, options: dict[str, object]
+) -> xr.Variable:
     """Interpolate along dims whose targets pair up, by SciPy's rules for one dim or several."""
     alone = len(axes) == 1
     check_options("interp", options, SCIPY_OPTIONS if alone else {"fill_value", "bounds_error"})
@@ -216,14 +219,14 @@ def _interp_together(
 
 @on_raw_arrays
 def interp(
-    original: Function, variable: xr.Variable, axes: Axes, /, method: str, **options: Any
-) -> Any:
+    original: Function, variable: xr.Variable, axes: Axes, /, method: str, **options: object
+) -> xr.Variable:
     """Interpolate one variable."""
     if not axes:
         return variable.copy(deep=False)
     if method not in ("linear", "nearest"):
         raise unknown_method("interp", method)
-    data = to_device(variable._data)
+    data = to_device(data_of(variable))
     result = xr.Variable(variable.dims, widened(data))
     for together in private("missing:decompose_interp")(axes):
         result = _interp_together(result, together, method, options)

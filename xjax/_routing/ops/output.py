@@ -1,25 +1,23 @@
 """Printing JAX data, and handing it to code that writes files, tables and plots."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
 from xjax._arrays import is_jax, is_tracer, seen_as, to_host
-from xjax._dynamic.stand_ins import StandIn
-from xjax._pytree.moving import map_variables, with_data
 from xjax._pytree.objects import map_objects, take_objects
+from xjax._pytree.variables import map_variables
 from xjax._routing.duck import holds
-from xjax._xarray.parts import LABELLED, Parts
-
-Function = Callable[..., Any]
+from xjax._types import T
+from xjax._xarray.parts import LABELLED, Parts, data_of, own_data, with_data
 
 # Printing fetches an array only up to this many values.
 _MOST_FETCHED = 1000
 
 
-def _summary(array: Any) -> str | None:
+def _summary(array: jax.Array) -> str | None:
     """What to print in place of values that are traced, too many, or out of reach."""
     if is_tracer(array):
         return f"traced {array.dtype}{list(array.shape)}"
@@ -33,49 +31,45 @@ def _summary(array: Any) -> str | None:
     return f"jax.Array {array.dtype}{list(array.shape)} on {place}{spec}"
 
 
-def data_repr(original: Function, array: Any) -> str:
+def data_repr(original: Callable[..., str], array: xr.DataArray | xr.Variable) -> str:
     """The block of values in the repr of an array."""
-    data = getattr(array, "variable", array)._data
+    data = own_data(array) if isinstance(array, xr.DataArray | xr.Variable) else None
     return (is_jax(data) and _summary(data)) or original(array)
 
 
-def inline_repr(original: Function, variable: xr.Variable, max_width: int) -> str:
+def inline_repr(original: Callable[..., str], variable: xr.Variable, max_width: int) -> str:
     """The one line for a variable in the repr of a Dataset."""
-    summary = _summary(variable._data) if is_jax(variable._data) else repr(variable._data)
+    data = data_of(variable)
+    summary = _summary(data) if is_jax(data) else repr(data)
     if summary is None:
         return original(_on_host(variable), max_width)
     return summary if len(summary) <= max_width else summary[: max(max_width - 3, 0)] + "..."
 
 
-def format_item(original: Function, item: Any, *args: Any, **options: Any) -> Any:
-    """A dynamic label prints as its position."""
-    return repr(item) if isinstance(item, StandIn) else original(item, *args, **options)
-
-
 def _on_host(variable: xr.Variable) -> xr.Variable:
     # File formats, pandas and Matplotlib have no bfloat16.
-    values = to_host(variable._data) if not is_tracer(variable._data) else variable.values
+    values = to_host(data_of(variable)) if not is_tracer(data_of(variable)) else variable.values
     return with_data(variable, values.astype(seen_as(values.dtype)))
 
 
-def _fetched(obj: Any) -> Any:
+def _fetched(obj: T) -> T:
     def change(parts: Parts, name: Hashable) -> xr.Variable | None:
         variable = parts.variables[name]
-        return _on_host(variable) if is_jax(variable._data) else None
+        return _on_host(variable) if is_jax(data_of(variable)) else None
 
     return map_objects(lambda each: map_variables(each, change), obj)
 
 
-def exports_jax(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def exports_jax(obj: object, /, *args: object, **options: object) -> bool:
     """Whether the object to export, which may be a DataTree, holds JAX data."""
-    return holds(args[0] if isinstance(args[0], LABELLED) else take_objects(args[0])[0], is_jax)
+    return holds(obj if isinstance(obj, LABELLED) else take_objects(obj)[0], is_jax)
 
 
-def export(original: Function, obj: Any, *args: Any, **options: Any) -> Any:
+def export(original: Callable[..., T], obj: object, /, *args: object, **options: object) -> T:
     """Run a method whose result leaves xarray, on a NumPy copy."""
     return original(_fetched(obj), *args, **options)
 
 
-def start_plot(original: Function, accessor: Any, obj: Any) -> None:
+def start_plot(original: Callable[..., None], accessor: object, obj: object) -> None:
     """`obj.plot`. A traced object is left as it is, so that merely asking for `.plot` works."""
     original(accessor, obj if holds(obj, is_tracer) else _fetched(obj))

@@ -4,9 +4,10 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
 
+import jax
 import xarray as xr
+from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, is_tracer, seen_as
 from xjax._kernels import rolling
@@ -15,8 +16,10 @@ from xjax._kernels.floats import is_valid
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.duck import holds
 from xjax._routing.numpy_api import operand
-
-Function = Callable[..., Any]
+from xjax._routing.patch import Function
+from xjax._types import DataWithCoords
+from xjax._xarray.helpers import Rolling
+from xjax._xarray.parts import own_data
 
 _PASSED_BY_XARRAY = frozenset(
     {"array_agg_func", "bottleneck_move_func", "numbagg_move_func", "rolling_agg_func"}
@@ -24,24 +27,26 @@ _PASSED_BY_XARRAY = frozenset(
 )
 
 
-def rolls_jax(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def rolls_jax(roller: Rolling, /, *args: object, **options: object) -> bool:
     """Whether a rolling object holds JAX data."""
-    return is_jax(args[0].obj.variable._data)
+    return is_jax(own_data(roller.obj))
 
 
-def _windows(roller: Any) -> tuple[rolling.Window, ...]:
+def _windows(roller: Rolling) -> tuple[rolling.Window, ...]:
     axes = roller.obj.get_axis_num(roller.dim)
     return tuple(map(rolling.Window, axes, map(int, roller.window), map(bool, roller.center)))
 
 
-def _like(array: xr.DataArray, data: Any, keep_attrs: bool) -> xr.DataArray:
+def _like(array: xr.DataArray, data: jax.Array, keep_attrs: bool) -> xr.DataArray:
     result = array.copy(deep=False, data=data)
     result.attrs, result.encoding = result.attrs if keep_attrs else {}, {}
     return result
 
 
 @numpy_rules()
-def reduce(original: Function, roller: Any, /, **options: Any) -> Any:
+def reduce(
+    original: Callable[..., xr.DataArray], roller: Rolling, /, **options: object
+) -> xr.DataArray:
     """The named reductions of `rolling`."""
     name = getattr(options["array_agg_func"], "__name__", "mean")
     # xarray ignores skipna=False for the others, having filled the NaNs already.
@@ -65,11 +70,11 @@ def reduce(original: Function, roller: Any, /, **options: Any) -> Any:
         min_periods=int(roller.min_periods),
         ddof=options.get("ddof", 0),
     )
-    return _like(roller.obj, data, options["keep_attrs"])
+    return _like(roller.obj, data, bool(options["keep_attrs"]))
 
 
 @numpy_rules()
-def counts(original: Function, roller: Any, keep_attrs: bool) -> xr.DataArray:
+def counts(original: Function, roller: Rolling, keep_attrs: bool) -> xr.DataArray:
     """The number of valid cells in each window."""
     data = rolling.moving_count(is_valid(roller.obj.data), _windows(roller))
     return _like(roller.obj, data, keep_attrs)
@@ -78,11 +83,13 @@ def counts(original: Function, roller: Any, keep_attrs: bool) -> xr.DataArray:
 class ExponentialWindow:
     """What `rolling_exp` returns for JAX data. xarray's own class needs numbagg."""
 
-    def __init__(self, obj: Any, dim: Hashable, alpha: Any) -> None:
+    def __init__(self, obj: DataWithCoords, dim: Hashable, alpha: ArrayLike) -> None:
         self.obj, self.dim, self.alpha = obj, dim, alpha
 
     @numpy_rules()
-    def _apply(self, name: str, *others: Any, keep_attrs: bool | None = True) -> Any:
+    def _apply(
+        self, name: str, *others: DataWithCoords, keep_attrs: bool | None = True
+    ) -> DataWithCoords:
         if keep_attrs is None:
             keep_attrs = xr.get_options()["keep_attrs"] is not False
         kernel = functools.partial(moving_exp, name, alpha=self.alpha)
@@ -96,27 +103,27 @@ class ExponentialWindow:
             on_missing_core_dim="copy",
         ).transpose(*self.obj.dims)
 
-    def mean(self, keep_attrs: bool | None = None) -> Any:
+    def mean(self, keep_attrs: bool | None = None) -> DataWithCoords:
         """The exponentially weighted moving mean."""
         return self._apply("mean", keep_attrs=keep_attrs)
 
-    def sum(self, keep_attrs: bool | None = None) -> Any:
+    def sum(self, keep_attrs: bool | None = None) -> DataWithCoords:
         """The exponentially weighted moving sum."""
         return self._apply("sum", keep_attrs=keep_attrs)
 
     std = functools.partialmethod(_apply, "std")
     var = functools.partialmethod(_apply, "var")
 
-    def cov(self, other: Any) -> Any:
+    def cov(self, other: DataWithCoords) -> DataWithCoords:
         """The exponentially weighted moving covariance with `other`."""
         return self._apply("cov", other)
 
-    def corr(self, other: Any) -> Any:
+    def corr(self, other: DataWithCoords) -> DataWithCoords:
         """The exponentially weighted moving correlation with `other`."""
         return self._apply("corr", other)
 
 
-_ALPHAS: dict[str, Function] = {
+_ALPHAS: dict[str, Callable[..., ArrayLike]] = {
     "com": lambda com: 1 / (com + 1),
     "span": lambda span: 2 / (span + 1),
     "halflife": lambda halflife: 1 - math.e ** (math.log(0.5) / halflife),
@@ -126,11 +133,11 @@ _ALPHAS: dict[str, Function] = {
 
 def rolling_exp(
     original: Function,
-    obj: Any,
+    obj: DataWithCoords,
     /,
-    window: Mapping[Any, Any] | None = None,
+    window: Mapping[Hashable, float] | None = None,
     window_type: str = "span",
-    **windows: Any,
+    **windows: float,
 ) -> ExponentialWindow:
     """`rolling_exp`. The window may be traced, so it can be learned."""
     windows.pop("keep_attrs", None)  # older xarray warns that it has no effect here

@@ -1,33 +1,41 @@
-"""Selecting from labelled objects by JAX positions or labels."""
+"""Selecting from labelled objects by JAX positions or labels.
+
+Positions whose values are known go to the host, and xarray goes on as usual. Traced ones pick from
+the labels too, so those are first moved to JAX, where they lose their index.
+"""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import Any
+from typing import cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jax.typing import ArrayLike
+from xarray.indexes import PandasIndex
 
 from xjax._arrays import holdable, is_jax, is_numeric, is_tracer, to_device
-from xjax._dynamic.stand_ins import OPEN_LEDGERS, refuse_mixing
+from xjax._dynamic.stand_ins import labels_are_dynamic, refuse_mixing
 from xjax._errors import untraceable
 from xjax._kernels.locate import look_up
 from xjax._kernels.modes import numpy_rules
-from xjax._pytree.moving import with_data
+from xjax._pytree.variables import host_values
+from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import holds, on_raw_arrays
-from xjax._routing.ops.indexing import is_traced, mask_error, on_host_if_known
-from xjax._routing.patch import any_operand, is_jax_data, private
+from xjax._routing.explain import subject
+from xjax._routing.ops.indexing import Indexer, is_traced, mask_error, on_host_if_known
+from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_PICK, as_labels, check_targets, survives_on_jax
-from xjax._xarray.parts import Parts, assemble, disassemble, host_values
-
-Function = Callable[..., Any]
-
-
-def subject(obj: Any) -> str:
-    """How an error message names an object."""
-    if isinstance(obj, xr.Dataset):
-        names = [name for name in obj.data_vars if isinstance(name, str)]
-        return ", ".join(map(repr, names[:3])) + "..." * (len(names) > 3) or "the array"
-    return "the array" if getattr(obj, "name", None) is None else repr(obj.name)
+from xjax._xarray.features import sorts_nan_last_when_descending
+from xjax._xarray.internals import private
+from xjax._xarray.parts import (
+    Parts,
+    assemble_like,
+    data_of,
+    disassemble,
+    own_data,
+    with_data,
+)
 
 
 def _unholdable(operation: str, parts: Parts, name: Hashable) -> Exception:
@@ -53,7 +61,7 @@ def moved_for_picking(
     for name, variable in parts.variables.items():
         must = any(dim in traced for dim in variable.dims)
         may = name not in parts.coord_names and any(dim in on_device for dim in variable.dims)
-        if is_jax_data(variable._data) or not (must or may):
+        if is_jax_data(data_of(variable)) or not (must or may):
             continue
         is_number = is_numeric(variable.dtype) and holdable(values := host_values(variable))
         is_label = name in parts.coord_names
@@ -62,18 +70,17 @@ def moved_for_picking(
             indexes.pop(name, None)
         elif must:
             raise _unholdable(operation, parts, name)
-    return assemble(parts._replace(variables=variables, indexes=indexes))
-
-
-def other_operands(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    """Whether JAX data is in the arguments after the first."""
-    return any_operand(args[1:], options)
+    return assemble_like(dataset, parts._replace(variables=variables, indexes=indexes))
 
 
 @on_raw_arrays
 def isel(
-    original: Function, dataset: xr.Dataset, indexers: Mapping[Any, Any], **options: Any
-) -> Any:
+    original: Callable[..., xr.Dataset],
+    dataset: xr.Dataset,
+    /,
+    indexers: Mapping[Hashable, Indexer],
+    **options: object,
+) -> xr.Dataset:
     """`isel` with JAX indexers. The labels that traced ones pick become traced coords."""
     on_device = [dim for dim, each in indexers.items() if holds(each, is_jax)]
     indexers = {dim: on_host_if_known(each) for dim, each in indexers.items()}
@@ -93,20 +100,23 @@ def isel(
     return original(moved_for_picking(operation, dataset, on_device, traced), indexers, **options)
 
 
-def traced_key(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def has_traced_key(obj: object, key: object, value: object, /) -> bool:
     """Whether the key of an assignment is traced."""
-    return type(args[1]) is not str and holds(args[1], is_tracer)
+    return type(key) is not str and holds(key, is_tracer)
 
 
-def traced_key_or_number(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def has_traced_key_or_number(obj: object, key: object, value: object, /) -> bool:
     """Whether an assignment to cells has a traced key, or a value that JAX made of a number."""
-    is_number = is_jax(args[2]) and not args[2].ndim
-    return traced_key(args, options) or (is_number and isinstance(args[1], Mapping))
+    is_number = is_jax(value) and not value.ndim
+    return has_traced_key(obj, key, value) or (is_number and isinstance(key, Mapping))
 
 
-def assign_to_array(original: Function, array: xr.DataArray, key: Any, value: Any) -> None:
+def assign_to_array(original: Function, array: xr.DataArray, key: Indexer, value: object) -> None:
     """`array[key] = value` with a traced key, whose labels are not read and so may be anything."""
-    key = {dim: on_host_if_known(each) for dim, each in array._item_key_to_dict(key).items()}
+    key = {
+        dim: on_host_if_known(each)
+        for dim, each in private("DataArray._item_key_to_dict")(array, key).items()
+    }
     traced = [dim for dim, each in key.items() if is_traced(each)]
     if isinstance(value, xr.DataArray):
         known = array.isel({dim: each for dim, each in key.items() if dim not in traced})
@@ -117,7 +127,9 @@ def assign_to_array(original: Function, array: xr.DataArray, key: Any, value: An
     )
 
 
-def assign_to_dataset(original: Function, dataset: xr.Dataset, key: Any, value: Any) -> None:
+def assign_to_dataset(
+    original: Function, dataset: xr.Dataset, key: Mapping[Hashable, Indexer], value: object
+) -> None:
     """`dataset[{dim: positions}] = value`, which changes all the variables or none."""
     if isinstance(value, xr.Dataset) and (extra := set(value.data_vars) - set(dataset.data_vars)):
         raise ValueError(
@@ -133,22 +145,25 @@ def assign_to_dataset(original: Function, dataset: xr.Dataset, key: Any, value: 
         dataset.variables[name].data = array.data
 
 
-def special_labels(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def has_special_labels(
+    index: PandasIndex, /, labels: Mapping[Hashable, Indexer], *args: object, **options: object
+) -> bool:
     """Whether a label lookup may involve tracers or dynamic labels."""
-    for label in args[1].values():
+    for label in labels.values():
         if type(label) not in (int, float, str) and holds(label, is_jax_data):
             return True
-    return bool(OPEN_LEDGERS)
+    return labels_are_dynamic()
 
 
 @numpy_rules()
 def sel(
-    original: Function,
-    index: Any,
-    labels: dict[Any, Any],
-    method: Any = None,
-    tolerance: Any = None,
-) -> Any:
+    original: Callable[..., xr.IndexSelResult],
+    index: PandasIndex,
+    /,
+    labels: Mapping[Hashable, Indexer],
+    method: str | None = None,
+    tolerance: ArrayLike | None = None,
+) -> xr.IndexSelResult:
     """`PandasIndex.sel`. A traced label that is not found gives NaN, where NumPy's raises."""
     ((name, label),) = labels.items()
     is_rounded, label = holds(label, is_jax), on_host_if_known(label)
@@ -187,33 +202,34 @@ def sel(
 
 
 @on_raw_arrays
-def sortby(original: Function, dataset: xr.Dataset, variables: Any, ascending: bool = True) -> Any:
+def sortby(
+    original: Callable[..., xr.Dataset],
+    dataset: xr.Dataset,
+    /,
+    variables: object,
+    ascending: bool = True,
+) -> xr.Dataset:
     """`sortby`, whose keys may be JAX data."""
     variables = variables(dataset) if callable(variables) else variables
     listed = variables if isinstance(variables, list) else [variables]
     arrays = [each if isinstance(each, xr.DataArray) else dataset[each] for each in listed]
-    if not any(is_jax(array.variable._data) for array in arrays):
+    if not any(is_jax(own_data(array)) for array in arrays):
         return original(dataset, arrays, ascending)
     if any(array.ndim != 1 for array in arrays):
         raise ValueError("Input DataArray is not 1-D.")
-    aligned, *keys = xr.align(dataset, *arrays, join="left", copy=False)
+    aligned, *others = xr.align(dataset, *arrays, join="left", copy=False)
+    keys = cast(list[xr.DataArray], others)
     order = {}
     for (dim,) in dict.fromkeys(key.dims for key in keys):
         columns = [_sortable(key) for key in reversed(keys) if key.dims == (dim,)]
-        if not ascending and _nans_stay_last():
+        if not ascending and sorts_nan_last_when_descending():
             columns += [column == column for column in columns]
         order[dim] = jnp.lexsort(columns)[:: 1 if ascending else -1]
     return aligned.isel(order)
 
 
-def _sortable(key: Any) -> Any:
+def _sortable(key: xr.DataArray) -> jax.Array:
     # A static key is replaced by its ranks, so it may be text or dates.
     if is_jax(key.data):
         return key.data
     return jnp.where(key.isnull().data, jnp.nan, np.unique(key.data, return_inverse=True)[1])
-
-
-def _nans_stay_last() -> bool:
-    """Whether this xarray keeps NaNs at the end of a descending sort."""
-    sample = xr.DataArray([np.nan, 0.0], dims="x")
-    return bool(sample.sortby(sample, ascending=False)[0] == 0)

@@ -1,0 +1,91 @@
+"""The rules of the code's layout, which CONTRIBUTING.md describes."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import xjax
+from xjax._xarray.internals import PRIVATE
+
+ROOT = Path(xjax.__file__).parent
+SOURCES = sorted(ROOT.rglob("*.py"))
+# A part may import itself and the layers before its own.
+LAYERS = [
+    ["_kernels", "_errors"],
+    ["_types"],
+    ["_xarray", "_arrays"],
+    ["_pytree"],
+    ["_dynamic"],
+    ["_routing", "_transforms", "_formats", "_grid"],
+    ["_losses", "_specs"],
+    ["_packing", "_setup"],
+    ["tree", "weights", "losses", "haiku", "typing", "io", "testing", "compat"],
+    ["__init__"],
+]
+RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
+
+
+def part_of(source):
+    return source.relative_to(ROOT).parts[0].removesuffix(".py")
+
+
+def nodes_of(source):
+    return ast.walk(ast.parse(source.read_text("utf-8")))
+
+
+def imports_of(source):
+    for node in nodes_of(source):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("part", RANKS)
+def test_imports_run_one_way(part):
+    names = [name for x in SOURCES if part_of(x) == part for name in imports_of(x)]
+    used = {name.split(".")[1] for name in names if name.startswith("xjax.")} - {part}
+    assert [each for each in used if RANKS[each] >= RANKS[part]] == []
+    assert not any(name.startswith("jax._src") for name in names)
+    assert part != "_kernels" or not any(name.startswith("xarray") for name in names)
+
+
+def test_every_part_has_a_layer():
+    assert set(map(part_of, SOURCES)) == set(RANKS)
+
+
+def test_modules_import_in_no_circle():
+    modules = {".".join(x.relative_to(ROOT.parent).with_suffix("").parts): x for x in SOURCES}
+    needs = {
+        module: {
+            m
+            for name in imports_of(source)
+            for m in (name, name.rpartition(".")[0])
+            if m in modules
+        }
+        for module, source in modules.items()
+    }
+    # The pydantic hooks are imported only when pydantic calls them.
+    needs["xjax._specs.annotations"].remove("xjax._specs.pydantic_fields")
+    while leaves := {module for module, needed in needs.items() if not needed}:
+        needs = {
+            module: needed - leaves for module, needed in needs.items() if module not in leaves
+        }
+    assert needs == {}
+
+
+def test_only_one_package_knows_xarrays_insides():
+    # NamedTuples have a `_replace` of their own.
+    private = set(re.findall(r"[.:](_[a-z]\w*)", " ".join(PRIVATE))) - {"_replace"}
+    for source in (x for x in SOURCES if part_of(x) != "_xarray"):
+        assert not [x for x in imports_of(source) if re.match(r"xarray\.(?!indexes\.)\w+\.", x)], (
+            source
+        )
+        reached = [
+            node.attr
+            for node in nodes_of(source)
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self"
+        ]
+        assert private.isdisjoint(reached), source

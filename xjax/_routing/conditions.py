@@ -1,0 +1,70 @@
+"""When a row of the table acts. Each condition gets the arguments of the call that it judges.
+
+They run on every intercepted call, NumPy's included, so they look at types and never at values.
+"""
+
+import types
+
+import xarray as xr
+
+from xjax._arrays import JAX_TYPES
+from xjax._dynamic.stand_ins import labels_are_dynamic
+from xjax._routing.duck import Duck, holds
+from xjax._xarray.parts import data_of
+
+# Arguments that cannot hold an array, and so need no search.
+_INERT = frozenset(
+    {bool, int, float, str, slice, frozenset, set, types.NoneType, types.EllipsisType}
+    | {types.FunctionType, types.BuiltinFunctionType, xr.IndexVariable}
+)
+
+
+def is_jax_data(value: object) -> bool:
+    """Whether `value` is a JAX array, lent or not."""
+    return JAX_TYPES[type(value)] or type(value) is Duck
+
+
+def any_operand(*args: object, **options: object) -> bool:
+    """The usual condition: JAX data is somewhere in the arguments."""
+    for arg in (*args, *options.values()) if options else args:
+        if type(arg) is xr.Variable:
+            if is_jax_data(data_of(arg)):
+                return True
+        elif type(arg) not in _INERT and holds(arg, is_jax_data):
+            return True
+    return False
+
+
+def later_operand(first: object, /, *args: object, **options: object) -> bool:
+    """JAX data is in an argument after the first."""
+    return any_operand(*args, **options)
+
+
+def own_array(variable: xr.Variable, /, *args: object, **options: object) -> bool:
+    """The cheapest condition: the Variable whose method is called holds JAX data."""
+    cls = type(data_of(variable))
+    return JAX_TYPES[cls] or cls is Duck
+
+
+def either_operand(
+    variable: xr.Variable, other: object, /, *args: object, **options: object
+) -> bool:
+    """A Variable, or the other operand of its operator, holds JAX data."""
+    left = type(data_of(variable))
+    right = type(data_of(other) if type(other) is xr.Variable else other)
+    return JAX_TYPES[left] or JAX_TYPES[right] or left is Duck or right is Duck
+
+
+def always(*args: object, **options: object) -> bool:
+    """For a handler that must look for itself, since looking would use an iterator up."""
+    return True
+
+
+def while_dynamic(*args: object, **options: object) -> bool:
+    """Some labels are standing in for others just now."""
+    return labels_are_dynamic()
+
+
+def any_operand_or_dynamic(*args: object, **options: object) -> bool:
+    """Either of `any_operand` and `while_dynamic`."""
+    return labels_are_dynamic() or any_operand(*args, **options)

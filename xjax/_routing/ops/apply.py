@@ -1,0 +1,177 @@
+"""The array functions that `apply_ufunc`, `reduce` and `coarsen` apply.
+
+Nearly all of xarray's computing passes through those three, as a function of raw arrays. NumPy's
+and xarray's own functions get Ducks, and so run on JAX. The user's get plain JAX arrays.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax.typing import DTypeLike
+
+from xjax._arrays import holdable, is_jax, is_numeric, is_tracer, to_device, to_host
+from xjax._errors import CONCRETIZATION_ERRORS, untraceable
+from xjax._kernels import floats
+from xjax._routing.conditions import any_operand
+from xjax._routing.duck import Duck, holds, with_ducks, without_ducks
+from xjax._routing.neighbours import origin
+from xjax._routing.numpy_api import jax_dtype, operand
+from xjax._routing.patch import SUBSTITUTES, Function
+from xjax._types import PyTree, T, Values
+from xjax._xarray.helpers import CoreDims
+
+
+def _call_users(function: Function, /, *args: object, **options: object) -> object:
+    try:
+        result = function(*args, **options)
+    except CONCRETIZATION_ERRORS as error:
+        name = getattr(getattr(function, "func", function), "__name__", "The function")
+        error.add_note(
+            f"{name} was given a traced JAX array and asked for its values.\nWrite it with "
+            "jax.numpy in place of numpy, or run it on the host with xjax.callback(f, obj, "
+            "like=...)."
+        )
+        raise
+
+    def kept_on_jax(value: object) -> object:
+        is_host = isinstance(value, np.ndarray | np.generic | int | float)
+        return to_device(value) if is_host and holdable(np.asarray(value)) else value
+
+    return tuple(map(kept_on_jax, result)) if isinstance(result, tuple) else kept_on_jax(result)
+
+
+def cast(
+    values: jax.Array | Duck,
+    dtype: DTypeLike,
+    casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "unsafe",
+    **options: object,
+) -> Values | Duck:
+    """`astype`. Unlike a cast that xarray makes for itself, it may leave JAX for text or dates."""
+    if isinstance(values, Duck):
+        return values.astype(dtype)
+    if isinstance(dtype, type | str | np.dtype) or hasattr(dtype, "dtype"):
+        wanted = jnp.dtype(dtype)
+        if is_numeric(wanted):
+            if not np.can_cast(values.dtype, wanted, casting):
+                raise TypeError(f"Cannot cast {values.dtype} to {wanted} with casting={casting!r}.")
+            return floats.cast(values, jax_dtype(wanted))
+    if is_tracer(values):
+        raise untraceable(f"astype({dtype!r})", "JAX holds only numbers", "Cast outside jit.")
+    return to_host(values).astype(dtype, casting=casting, **options)  # type: ignore[call-overload]
+
+
+def adapted(function: Function) -> Function:
+    """An array function fit for JAX data."""
+    bound = function if isinstance(function, functools.partial) else functools.partial(function)
+    inner, args, options = bound.func, bound.args, bound.keywords
+    if substitute := SUBSTITUTES.get(getattr(inner, "__code__", None)):
+        return functools.partial(substitute, *args, **options)
+    if origin(inner) != "other":
+        return functools.partial(with_ducks, inner, *args, **options)
+    return functools.partial(without_ducks, _call_users, function)
+
+
+def reduce(
+    original: Callable[..., T],
+    variable: xr.Variable,
+    /,
+    func: Function,
+    *args: object,
+    **options: object,
+) -> T:
+    """`Variable.reduce`, which all of xarray's reductions pass through."""
+    return original(variable, adapted(func), *args, **options)
+
+
+def coarsen(
+    original: Callable[..., T],
+    variable: xr.Variable,
+    /,
+    windows: object,
+    func: Function | str,
+    *args: object,
+    **options: object,
+) -> T:
+    """`Variable.coarsen`. A name is looked up by xarray, and gives one of its own functions."""
+    function = func if isinstance(func, str) else adapted(func)
+    return with_ducks(original, variable, windows, function, *args, **options)
+
+
+def ufunc_operands(function: Function, /, *args: object, **options: object) -> bool:
+    """Whether JAX data is among the arguments of `apply_variable_ufunc`, bound ones included."""
+    return any_operand(*args, **(function.keywords if type(function) is functools.partial else {}))
+
+
+def _with_equal_loop_ranks(args: Sequence[object], cores: dict[int, str]) -> list[object]:
+    """`args` with leading axes of size 1 added, which jax_numpy_rank_promotion may demand."""
+    arrays = {i: operand(args[i]) for i in cores}
+    loops = {i: np.ndim(arrays[i]) - len(cores[i].replace(",", " ").split()) for i in cores}
+    for i, array in arrays.items():
+        if np.ndim(array):
+            arrays[i] = jnp.expand_dims(array, range(max(loops.values()) - loops[i]))
+    return [arrays.get(i, arg) for i, arg in enumerate(args)]
+
+
+def _vectorized(function: Function, signature: str, dtypes: Sequence[DTypeLike] | None) -> Function:
+    """`function` mapped over its leading axes in one batched call, not in a Python loop."""
+    inputs, outputs = signature.split("->")
+    all_cores = inputs[1:-1].split("),(")
+
+    def mapped(*args: object) -> PyTree:
+        fixed = {
+            i for i, x in enumerate(args) if not (is_jax(x) or is_numeric(np.asarray(x).dtype))
+        }
+        cores = {i: core for i, core in enumerate(all_cores) if i not in fixed}
+        try:
+            layout = f"({'),('.join(cores.values())})->{outputs}"
+            batched = jnp.vectorize(function, excluded=fixed, signature=layout)
+            result = batched(*_with_equal_loop_ranks(args, cores))
+        except CONCRETIZATION_ERRORS:
+            if holds(args, is_tracer):
+                raise
+            # The function needs values, and they are at hand: loop as xarray would.
+            looped = np.vectorize(function, signature=signature)
+            result = jax.tree.map(
+                to_device, looped(*(to_host(x) if is_jax(x) else x for x in args))
+            )
+        if dtypes is None:
+            return result
+        return (
+            tuple(map(cast, result, dtypes))
+            if isinstance(result, tuple)
+            else cast(result, dtypes[0])
+        )
+
+    return functools.partial(without_ducks, mapped)
+
+
+def apply_ufunc(
+    original: Callable[..., T],
+    func: Function,
+    /,
+    *args: object,
+    signature: CoreDims,
+    exclude_dims: Iterable[Hashable] = frozenset(),
+    output_dtypes: Sequence[DTypeLike] | None = None,
+    vectorize: bool | tuple[Hashable, ...] = False,
+    **options: object,
+) -> T:
+    """`apply_variable_ufunc`, which `apply_ufunc`, NumPy's ufuncs and `where` pass through."""
+    function = adapted(func)
+    options |= {
+        "signature": signature,
+        "exclude_dims": exclude_dims,
+        "output_dtypes": output_dtypes,
+    }
+    if isinstance(vectorize, tuple):  # a loop over named dims, which xarray writes itself
+        return with_ducks(original, function, *args, vectorize=vectorize, **options)
+    if vectorize:
+        # xarray asks for float64 from its own functions, which would widen a half float.
+        dtypes = None if origin(func) == "xarray" else output_dtypes
+        function = _vectorized(function, signature.to_gufunc_string(exclude_dims), dtypes)
+    return original(function, *args, **options)

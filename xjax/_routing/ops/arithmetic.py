@@ -1,0 +1,92 @@
+"""Operators. xarray aligns and broadcasts, and the operator itself gets Ducks.
+
+So `a + b` runs as `np.add` does, by NumPy's rules for dtypes and not by JAX's.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from types import NotImplementedType
+
+import jax
+import numpy as np
+import xarray as xr
+
+from xjax._arrays import is_jax, seen_as
+from xjax._pytree.objects import is_xarray
+from xjax._routing.duck import is_duck, lend, take_back, with_ducks
+from xjax._routing.numpy_api import jax_dtype
+from xjax._types import Labelled, LabelledT, Shaped, T
+
+Operator = Callable[..., object]
+
+
+def raw_array_on_left(obj: Labelled, other: object, /, *args: object, **options: object) -> bool:
+    """Whether this is `array * obj`, with a JAX array that does not stand for a Python number."""
+    return "reflexive" in options and is_jax(other) and not getattr(other, "weak_type", False)
+
+
+def as_ufunc(
+    original: Callable[..., LabelledT], obj: LabelledT, /, *args: object, **options: object
+) -> LabelledT:
+    """A NumPy array on the left goes by way of a ufunc, which keeps attrs in every xarray."""
+    result = original(obj, *args, **options)
+    if result is not NotImplemented and xr.get_options()["keep_attrs"] is not False:
+        result.attrs = obj.attrs
+    return result
+
+
+def binary_op(
+    original: Callable[..., xr.Variable],
+    variable: xr.Variable,
+    other: object,
+    f: Operator,
+    /,
+    **options: object,
+) -> xr.Variable:
+    """Arithmetic and comparisons."""
+    on_ducks = functools.partial(with_ducks, f)
+    if raw_array_on_left(variable, other, **options):
+        return as_ufunc(original, variable, other, on_ducks, **options)
+    return original(variable, other, on_ducks, **options)
+
+
+def unary_op(
+    original: Callable[..., T], obj: T, f: Operator, /, *args: object, **options: object
+) -> T:
+    """`-`, `abs`, `round`, `argsort` and their kin."""
+    return original(obj, functools.partial(with_ducks, f), *args, **options)
+
+
+def exponent_is_marker(obj: object, exponent: object, /) -> bool:
+    """Whether the exponent is a marker of another library, such as Equinox's omega."""
+    if hasattr(exponent, "shape") or isinstance(exponent, int | float | complex):
+        return False
+    is_marker = hasattr(type(exponent), "__rpow__") and not is_xarray(exponent)
+    return is_marker and any(map(is_jax, jax.tree.leaves(obj)))
+
+
+def not_implemented(original: Operator, *args: object) -> NotImplementedType:
+    """Let the other operand answer, as a JAX array would."""
+    return NotImplemented
+
+
+def inplace_op(
+    original: Callable[..., xr.Variable], variable: xr.Variable, other: object, f: Operator, /
+) -> xr.Variable:
+    """`+=` and its kin. The variable gets a new array of the same dtype."""
+    plain = getattr(operator, f"__{f.__name__[1:]}__")
+
+    def update(left: Shaped, right: object) -> object:
+        result = take_back(plain(lend(left), lend(right)))
+        if not is_jax(result):
+            return result
+        dtype = jax_dtype(take_back(left).dtype)
+        if not np.can_cast(seen_as(result.dtype), seen_as(dtype), "same_kind"):
+            raise TypeError(
+                f"Cannot cast the result of {plain.__name__} from {result.dtype} to {dtype} in "
+                "place. Write `a = a + b`, or cast first with a.astype(float)."
+            )
+        return lend(result.astype(dtype)) if is_duck(left) else result.astype(dtype)
+
+    return original(variable, other, update)

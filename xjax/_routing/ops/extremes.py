@@ -1,0 +1,100 @@
+"""`idxmin` and `idxmax`.
+
+xarray's own code asks whether any slice is all NaN, and moves the labels to the data's library
+whatever they are. Here it runs on one cell, to check the arguments and to name the result.
+"""
+
+from collections.abc import Callable, Hashable
+
+import jax
+import numpy as np
+import xarray as xr
+
+from xjax._arrays import canonical, is_jax, is_tracer, to_device, to_host
+from xjax._errors import untraceable
+from xjax._kernels.floats import is_inexact
+from xjax._kernels.modes import numpy_rules
+from xjax._routing.duck import take_back
+from xjax._routing.explain import subject
+from xjax._routing.precision import survives_on_jax
+from xjax._types import Values
+from xjax._xarray.features import idxmax_keeps_integers
+from xjax._xarray.internals import private
+
+# One array for one dim, or a dict of them for several.
+Found = xr.DataArray | dict[Hashable, xr.DataArray]
+
+
+def _by_dim(found: Found, dim: Hashable) -> dict[Hashable, xr.DataArray]:
+    return found if isinstance(found, dict) else {dim: found}
+
+
+def _one_cell(array: xr.DataArray) -> xr.DataArray:
+    coords = {k: (v.dims, [0.0], v.attrs) for k, v in array.coords.items() if v.ndim == 1}
+    return xr.DataArray(np.zeros((1,) * array.ndim), coords, array.dims, array.name, array.attrs)
+
+
+@numpy_rules()
+def label_of_extreme(
+    original: Callable[..., Found],
+    *,
+    array: xr.DataArray,
+    func: Callable[..., Found],
+    **options: object,
+) -> Found:
+    """The label of the least or the greatest value along one dim or several."""
+    sample = original(array=_one_cell(array), func=func, **options | {"fill_value": 0})
+    asked = list(sample) if isinstance(sample, dict) else sample.name
+    samples = _by_dim(sample, None if isinstance(asked, list) else asked)
+
+    array = take_back(array).copy(deep=False, data=to_device(take_back(array.data)))
+    skipna = is_inexact(array) and options.get("skipna") in (None, True)
+    empty = array.isnull().all(list(samples)).data if skipna else None
+    if skipna:
+        array = array.where(array.notnull().any(list(samples)), 0)
+    found, results = func(array, dim=asked, skipna=skipna, keep_attrs=False), {}
+    for dim, positions in _by_dim(found, next(iter(samples))).items():
+        labels = _labels_at(array, dim, positions.data, empty, options["fill_value"])
+        result = positions.copy(deep=False, data=labels).rename(dim)
+        # Older xarray also gives the dim's other coords, at the extreme.
+        for name in (k for k in samples[dim].coords if array[k].dims == (dim,) and k != dim):
+            other = xr.Dataset(coords={name: array[name].variable}).isel({dim: positions.variable})
+            result = result.assign_coords({name: other[name].variable})
+        result.attrs = samples[dim].attrs
+        results[dim] = result
+    return results if isinstance(sample, dict) else results[sample.name]
+
+
+def _fits_on_jax(labels: Values, needs_nan: bool) -> bool:
+    if is_jax(labels):
+        return True
+    if needs_nan and labels.dtype.kind in "iu" and survives_on_jax(labels):
+        return bool((labels.astype(canonical(float)).astype(labels.dtype) == labels).all())
+    return survives_on_jax(labels)
+
+
+def _labels_at(
+    array: xr.DataArray, dim: Hashable, positions: jax.Array, empty: Values | None, fill: object
+) -> Values:
+    """The labels at `positions`, or `fill` where the slice is `empty`. On JAX if they fit there."""
+    labels = array[dim].data
+    is_known = empty is not None and not is_tracer(empty)
+    if is_known and idxmax_keeps_integers() and not to_host(empty).any():
+        empty = None
+    picked: Values
+    if _fits_on_jax(labels, needs_nan=empty is not None and not isinstance(fill, int)):
+        picked = to_device(labels)[positions]
+    elif is_tracer(positions):
+        raise untraceable(
+            f"idxmin or idxmax({dim!r}) on {subject(array)}",
+            f"JAX cannot hold its {labels.dtype} labels",
+            f"Return obj.argmax({dim!r}) or obj.argmin({dim!r}) from jit, and look the labels up "
+            f"outside with obj[{dim!r}][positions].",
+        )
+    else:
+        picked, empty = labels[to_host(positions)], None if empty is None else to_host(empty)
+    if empty is None:
+        return picked
+    axes = [f"axis{i}" for i in range(positions.ndim)]
+    other = () if fill is private("dtypes:NA") else (fill,)
+    return xr.Variable(axes, picked).where(xr.Variable(axes, ~empty), *other).data

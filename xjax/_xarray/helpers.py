@@ -1,0 +1,79 @@
+"""The insides of the objects that `groupby`, `rolling` and `weighted` return."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Protocol, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from xjax._types import DataWithCoords
+from xjax._xarray.internals import private, require
+
+
+class Grouped(Protocol):
+    """What `groupby`, `groupby_bins` and `resample` return."""
+
+    _obj: DataWithCoords
+    _group_dim: Hashable
+
+    def map(self, func: Callable[..., DataWithCoords], *, shortcut: bool) -> DataWithCoords: ...
+
+
+class Rolling(Protocol):
+    """What `DataArray.rolling` returns. Its lists have an item for each rolled dim."""
+
+    obj: xr.DataArray
+    dim: list[Hashable]
+    window: list[int]
+    center: list[bool]
+    min_periods: int
+
+
+class Weighted(Protocol):
+    """What `weighted` returns."""
+
+    obj: DataWithCoords
+    weights: xr.DataArray
+
+
+class CoreDims(Protocol):
+    """The core dims of the arguments and results of `apply_ufunc`."""
+
+    def to_gufunc_string(self, exclude_dims: Iterable[Hashable]) -> str: ...
+
+
+GroupedT = TypeVar("GroupedT", bound=Grouped)
+
+
+def grouped_object(grouped: Grouped) -> DataWithCoords:
+    """The object that is grouped, stacked if the labels to group by have several dims."""
+    return grouped._obj
+
+
+def grouped_dim(grouped: Grouped) -> Hashable:
+    """The dim of `grouped_object` along which the groups lie."""
+    require("groupby:GroupBy._group_dim")
+    return grouped._group_dim
+
+
+def regrouped(grouped: GroupedT, obj: DataWithCoords) -> GroupedT:
+    """The same groups, of another object with the same labels."""
+    twin = copy.copy(grouped)
+    twin._obj = obj
+    return twin
+
+
+def group_positions(grouped: Grouped) -> Sequence[int | slice | list[int] | np.ndarray]:
+    """The positions in each group. Since 2024.9 xarray keeps them in a record of their own."""
+    encoded = getattr(grouped, "encoded", None)
+    if encoded is not None:
+        return encoded.group_indices
+    require("groupby:GroupBy._group_indices")
+    return grouped._group_indices  # type: ignore[attr-defined]
+
+
+def labelled_by_shortcut(grouped: Grouped, stacked: xr.Variable, dim: Hashable) -> xr.DataArray:
+    """The groups' results as a DataArray, with the coords that xarray's quick way gives them."""
+    join = private("groupby:DataArrayGroupByBase._concat_shortcut")
+    return join(grouped, [stacked], dim)
