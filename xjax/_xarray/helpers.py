@@ -48,6 +48,7 @@ GroupedT = TypeVar("GroupedT", bound=Grouped)
 
 def grouped_object(grouped: Grouped) -> DataWithCoords:
     """The object that is grouped, stacked if the labels to group by have several dims."""
+    require("groupby:GroupBy._obj")
     return grouped._obj
 
 
@@ -65,7 +66,7 @@ def regrouped(grouped: GroupedT, obj: DataWithCoords) -> GroupedT:
 
 
 def group_positions(grouped: Grouped) -> Sequence[int | slice | list[int] | np.ndarray]:
-    """The positions in each group. Since 2024.9 xarray keeps them in a record of their own."""
+    """The positions in each group. Recent xarray keeps them in a record of their own."""
     encoded = getattr(grouped, "encoded", None)
     if encoded is not None:
         return encoded.group_indices

@@ -11,7 +11,7 @@ from xjax.compat.pytree import dims_change_on_unflatten, tree_map_variables, tre
 
 __all__ = ["pmap", "scan", "tree_map_variables", "tree_map_with_dims", "vmap"]
 
-Function = Callable[..., Any]
+UserFunction = Callable[..., Any]
 
 
 @jax.tree_util.register_pytree_node_class
@@ -28,12 +28,12 @@ class _Flat:
     def tree_unflatten(cls, treedef: Any, leaves: Any) -> "_Flat":
         return cls(leaves, treedef)
 
-    def rebuilt(self, change: Function) -> Any:
+    def rebuilt(self, change: UserFunction) -> Any:
         with dims_change_on_unflatten(change):
             return self.treedef.unflatten(self.leaves)
 
 
-def _over_first_axis(transform: Function, fn: Function, dim: Hashable) -> Function:
+def _over_first_axis(transform: UserFunction, fn: UserFunction, dim: Hashable) -> UserFunction:
     def check(array: Any, dims: Any) -> Any:
         if dims is not None and dims[:1] != (dim,):
             raise ValueError(
@@ -56,12 +56,12 @@ def _over_first_axis(transform: Function, fn: Function, dim: Hashable) -> Functi
 
 
 def vmap(
-    fn: Function,
+    fn: UserFunction,
     dim: Hashable,
     axis_name: Any = None,
     axis_size: int | None = None,
     spmd_axis_name: Any = None,
-) -> Function:
+) -> UserFunction:
     """`jax.vmap` over `dim`, which must lead, and over the first axis of plain arrays."""
     options = {"axis_size": axis_size, "spmd_axis_name": spmd_axis_name}
     name = dim if axis_name is None else axis_name
@@ -69,8 +69,8 @@ def vmap(
 
 
 def pmap(
-    fn: Function, dim: Hashable, axis_name: Any = None, devices: Any = None, backend: Any = None
-) -> Function:
+    fn: UserFunction, dim: Hashable, axis_name: Any = None, devices: Any = None, backend: Any = None
+) -> UserFunction:
     """`jax.pmap` over `dim`, which must lead, and over the first axis of plain arrays."""
     name = dim if axis_name is None else axis_name
     transform = functools.partial(jax.pmap, axis_name=name, devices=devices, backend=backend)
@@ -78,7 +78,7 @@ def pmap(
 
 
 def scan(
-    f: Function,
+    f: UserFunction,
     init: Any,
     dim: Hashable,
     xs: Any = None,

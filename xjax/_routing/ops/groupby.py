@@ -77,7 +77,7 @@ def resolve_group(original: Function, obj: DataWithCoords, group: object) -> obj
 def _members(grouped: Grouped) -> list[np.ndarray]:
     """The positions in each group; or none, if xarray does not treat the groups as lists."""
     listed, dim = group_positions(grouped), grouped_dim(grouped)
-    # Before 2024.6, a group of one is an integer, which drops the dim.
+    # In older xarray a group of one is an integer, which drops the dim.
     if dim is None or any(isinstance(each, int | np.integer) for each in listed):
         return []
     positions = np.arange(grouped_object(grouped).sizes[dim])
