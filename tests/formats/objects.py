@@ -40,7 +40,7 @@ ATTRS = {
         datetime.date(2020, 1, 2),
         datetime.timedelta(1, 2, 3),
     ],
-    "pandas": [pd.Timestamp("2020", tz="Europe/Paris"), pd.Timedelta(5, "ns")],
+    "pandas": [pd.Timestamp("2020", tz="Europe/Paris").as_unit("us"), pd.Timedelta(5, "ns")],
 }
 
 

@@ -122,7 +122,9 @@ def assert_same_labels(got, want, has_traced_coords):
         else:
             assert mine.identical(coord), f"coord {name!r} is {mine}, not {coord}"
             assert mine.dtype == coord.dtype, f"coord {name!r} is {mine.dtype}, not {coord.dtype}"
-            assert has_traced_coords or (name in got.xindexes) == (name in want.xindexes), name
+            # Old xarray's `interp` can leave an index on a dim that its coord does not have.
+            is_indexed = name in want.xindexes and want.xindexes[name].dim in coord.dims
+            assert has_traced_coords or (name in got.xindexes) == is_indexed, name
 
 
 def resolution(*arrays):

@@ -233,6 +233,8 @@ def compare_on_grid(ufunc, values, rtol):
                 grid[0].astype("f4"),
                 *(x.astype("i4" if ufunc is np.ldexp else "f4") for x in grid[1:]),
             )
+        if ufunc is np.sign and values.dtype.kind == "c":  # as NumPy 2 defines it
+            want = grid[0] / abs(grid[0])
         defined = grid[0] != 0 if ufunc is np.reciprocal else ...
         if values.dtype.kind == "c":
             got, want = jax.tree.map(
@@ -282,7 +284,7 @@ def test_ufunc_method_matches_numpy_under_jit(source):
         (lambda a: np.sum(a, out=np.zeros(())), "cannot be written to"),
         (lambda a: np.add.at(a, [0], 1), "cannot be written to"),
         (lambda a: np.sort(a, order="field"), "numpy.sort(order=...)"),
-        (lambda a: np.linalg.inv(a[None, :1].astype("bfloat16")), "does not take these arguments"),
+        (lambda a: np.gradient(a, edge_order=2), "does not take these arguments"),
         (np.emath.sqrt, "dtype of the result would depend"),
         (np.unique, "size of the result would depend"),
     ],

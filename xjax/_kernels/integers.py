@@ -45,6 +45,15 @@ def compare(
     return jnp.where(tied, relation(left_low, right_low), relation(left_high, right_high))
 
 
+def on_magnitudes(
+    function: Callable[[jax.Array, jax.Array], jax.Array], left: jax.Array, right: jax.Array
+) -> jax.Array:
+    """`gcd` or `lcm`, unsigned. In older JAX they never return for the most negative integer."""
+    dtype = jnp.result_type(left, right)
+    magnitudes = (jnp.abs(each).astype(f"u{dtype.itemsize}") for each in (left, right))
+    return function(*magnitudes).astype(dtype)
+
+
 def floor_divide(left: jax.Array, right: jax.Array) -> jax.Array:
     """As in NumPy, an integer over zero is 0 and a float over zero is infinite or NaN."""
     is_float = jnp.issubdtype(jnp.result_type(left, right), jnp.inexact)

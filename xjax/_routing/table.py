@@ -138,7 +138,7 @@ ROWS: list[Row] = [
     Retry("coordinates:assert_coordinate_consistent", coords.assuming(equal=True), needed_by=_both("isel", "__setitem__")),
     Retry("concat:_calc_concat_over", coords.assuming(equal=False), needed_by=("concat",)),
     Retry("coordinates:create_coords_with_default_indexes", coords.default_indexes, needed_by=_both("__init__", "assign_coords")),
-    Retry("merge:collect_variables_and_indexes", coords.collect, needed_by=("merge", *_both("__init__", "assign_coords"))),
+    Retry("merge:collect_variables_and_indexes", coords.collect, needed_by=("merge", "Dataset.update", *_both("__init__", "assign_coords"))),
 
     # Kernels, in place of SciPy, bottleneck, numbagg, flox and Python loops.
     Replace("duck_array_ops:einsum", array_functions.einsum, needed_by=("dot", "DataArray.dot", *_both("weighted"))),

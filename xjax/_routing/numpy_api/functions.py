@@ -208,6 +208,8 @@ def call_function(
     """Call the JAX form of a NumPy function."""
     if function is np.result_type:
         return result_type(*args)  # type: ignore[arg-type, return-value]
+    if function is np.can_cast:  # it too asks only about dtypes
+        return np.can_cast(result_type(args[0]), *args[1:], **options)  # type: ignore[arg-type, return-value]
     if function not in FUNCTIONS:
         raise unsupported(_title(function), "xjax has no JAX form of it", ON_THE_HOST)
     if function in _JOINING and any(map(is_text_or_date, flattened(args))):

@@ -34,9 +34,9 @@ Result = jax.Array | tuple[jax.Array, ...]
 _NAMESAKES = """
     absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count
     bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh deg2rad degrees divide equal exp
-    exp2 expm1 fabs float_power floor fmax fmin frexp gcd heaviside hypot
-    invert isfinite isinf isnan lcm ldexp left_shift log log10 log1p log2
-    logaddexp logaddexp2 logical_and logical_not logical_or logical_xor matmul matvec modf
+    exp2 expm1 fabs float_power floor fmax fmin frexp hypot
+    invert isfinite isinf isnan ldexp left_shift log log10 log1p log2
+    logaddexp logaddexp2 logical_and logical_not logical_or logical_xor matmul matvec
     multiply negative nextafter not_equal positive rad2deg radians reciprocal right_shift rint
     sign signbit sin sinh spacing sqrt square subtract tan tanh trunc vecdot vecmat
 """
@@ -70,11 +70,22 @@ def _fmod(left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.fmod(left, jnp.where(right == -1, 1, right) if is_signed else right)
 
 
+def _heaviside(values: jax.Array, at_zero: jax.Array) -> jax.Array:
+    # Older JAX takes NaN for zero.
+    return jnp.where(jnp.isnan(values), values, jnp.heaviside(values, at_zero))
+
+
+def _modf(values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # Older JAX gives NaN for the fraction of an infinity.
+    fraction, whole = jnp.modf(values)
+    return jnp.where(jnp.isinf(values), 0, fraction), whole
+
+
 def _ordering(compare: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """In NumPy a complex number with NaN in either part is neither more nor less than another."""
 
     def ordered(left: jax.Array, right: jax.Array) -> jax.Array:
-        if not (jnp.iscomplexobj(left) or jnp.iscomplexobj(right)):
+        if not (np.iscomplexobj(left) or np.iscomplexobj(right)):
             return compare(left, right)
         return compare(left, right) & ~jnp.isnan(left) & ~jnp.isnan(right)
 
@@ -89,12 +100,16 @@ UFUNCS: dict[np.ufunc, Callable[..., Result]] = {
     np.divmod: lambda a, b: (integers.floor_divide(a, b), integers.remainder(a, b)),
     np.floor_divide: integers.floor_divide,
     np.fmod: _fmod,
+    np.gcd: functools.partial(integers.on_magnitudes, jnp.gcd),
     np.greater: _ordering(jnp.greater),
     np.greater_equal: _ordering(jnp.greater_equal),
+    np.heaviside: _heaviside,
+    np.lcm: functools.partial(integers.on_magnitudes, jnp.lcm),
     np.less: _ordering(jnp.less),
     np.less_equal: _ordering(jnp.less_equal),
     np.maximum: larger,
     np.minimum: smaller,
+    np.modf: _modf,
     np.power: _power,
     np.remainder: integers.remainder,
 }
@@ -144,7 +159,7 @@ def _for_promotion(value: Operand) -> Operand | np.dtype:
 def _float_width(values: Sequence[Operand]) -> np.dtype:
     """The float or complex dtype that JAX gives these operands."""
     if not any(not is_python_number(x) and not weak_type(x) and is_inexact(x) for x in values):
-        return canonical(complex if any(map(jnp.iscomplexobj, values)) else float)
+        return canonical(complex if any(map(np.iscomplexobj, values)) else float)
     return np.dtype(jnp.result_type(*map(_for_promotion, values)))
 
 
@@ -184,7 +199,7 @@ def _needs_exact_comparison(left: Operand, right: Operand) -> bool:
     """Whether JAX integers are compared with numbers that their common dtype would distort."""
     pair = left, right
     arrays = [x for x in pair if is_jax(x) and x.dtype.kind in "biu"]
-    if not arrays or any(map(jnp.iscomplexobj, pair)):
+    if not arrays or any(map(np.iscomplexobj, pair)):
         return False
     ranges = list(filter(None, map(_integer_range, pair)))
     low, high = min(each[0] for each in ranges), max(each[1] for each in ranges)

@@ -75,7 +75,14 @@ def to_index_variable(original: Callable[..., xr.Variable], variable: xr.Variabl
 
 
 def _traced_dim_coords(mapping: Mapping[Hashable, object]) -> dict[Hashable, xr.Variable]:
-    traced = {k: xr.as_variable(v, k) for k, v in mapping.items() if holds(v, is_tracer)}
+    def as_variable(name: Hashable, value: object) -> xr.Variable:
+        # Given the name of its own dim, xarray would warn that it makes an index.
+        if is_tracer(value) and value.ndim == 1:
+            return xr.Variable((name,), value)
+        has_dims = isinstance(value, tuple | xr.Variable | xr.DataArray)
+        return xr.as_variable(value, None if has_dims else name)
+
+    traced = {k: as_variable(k, v) for k, v in mapping.items() if holds(v, is_tracer)}
     return {k: v for k, v in traced.items() if v.dims == (k,) and is_tracer(data_of(v))}
 
 

@@ -138,7 +138,10 @@ def interp_dataset(
         else v
         for name, v in parts.variables.items()
     }
-    return assemble_like(result, parts._replace(variables=variables))
+    # Beside a boolean variable, old xarray keeps the grid's index on targets along another dim.
+    stale = {dim for dim in targets if dim in variables and variables[dim].dims != (dim,)}
+    indexes = {name: index for name, index in parts.indexes.items() if name not in stale}
+    return assemble_like(result, parts._replace(variables=variables, indexes=indexes))
 
 
 def has_traced_axes(obj: object, axes: Axes, /) -> bool:
