@@ -82,7 +82,7 @@ def pack(
     Returns:
         The array, and a function that makes a Dataset of such an array, labelled as packed.
 
-    Example:
+    Examples:
         >>> ds = xr.Dataset({"t": (("x", "level"), [[1.0, 2.0]]), "orog": ((), 9.0)})
         >>> array, unpack = pack(ds, keep="x")
         >>> array

@@ -44,7 +44,7 @@ def scan(
     Returns:
         The last carry, and the results stacked along `dim`.
 
-    Example:
+    Examples:
         >>> import haiku as hk, xarray as xr
         >>> @hk.transform
         ... def total(rain):
@@ -75,7 +75,7 @@ def vmap(f: Callable[P, R], dim: Names, *, split_rng: bool = True) -> Callable[P
     Returns:
         The mapped function.
 
-    Example:
+    Examples:
         >>> import haiku as hk, jax, xarray as xr
         >>> noisy = hk.transform(
         ...     lambda a: vmap(lambda x: x + jax.random.normal(hk.next_rng_key()), "member")(a)

@@ -31,7 +31,7 @@ def to_json(obj: Labelled | Values | np.generic) -> str:
     Returns:
         The text, which `from_json` reads back exactly.
 
-    Example:
+    Examples:
         >>> to_json(np.array([1.5, np.nan], "float32"))
         '{"xjax":1,"kind":"array","dtype":"float32","shape":[2],"data":[1.5,"NaN"]}'
     """
@@ -58,7 +58,7 @@ def from_json(
     Returns:
         The array, Variable, DataArray or Dataset.
 
-    Example:
+    Examples:
         >>> from_json('{"dims": ["x"], "data": [1, 2], "name": "t"}').sizes
         Frozen({'x': 2})
     """
@@ -84,7 +84,7 @@ def to_protobuf(obj: Labelled | Values | np.generic) -> bytes:
     Returns:
         The bytes. For a bare array they are also a serialised docarray `NdArrayProto`.
 
-    Example:
+    Examples:
         >>> len(to_protobuf(np.zeros(100, "float32")))
         414
     """
@@ -109,7 +109,7 @@ def from_protobuf(
     Returns:
         The array, Variable, DataArray or Dataset.
 
-    Example:
+    Examples:
         >>> from_protobuf(to_protobuf(np.ones(2, "float32")))
         Array([1., 1.], dtype=float32)
     """

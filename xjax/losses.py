@@ -102,7 +102,7 @@ def mse(
     Returns:
         The total, and each variable's own score.
 
-    Example:
+    Examples:
         >>> target = xr.Dataset({"sst": ("x", [1.0, float("nan"), 3.0])})
         >>> float(mse(target.fillna(0) + 2, target).total)
         4.0
@@ -140,7 +140,7 @@ def rmse(
     Returns:
         The total, and each variable's own score.
 
-    Example:
+    Examples:
         >>> target = xr.DataArray([1.0, 3.0], dims="x")
         >>> float(rmse(target + 2, target).total)
         2.0
@@ -178,7 +178,7 @@ def mae(
     Returns:
         The total, and each variable's own score.
 
-    Example:
+    Examples:
         >>> target = xr.DataArray([1.0, 3.0], dims="x")
         >>> float(mae(target * 2, target).total)
         2.0
@@ -216,7 +216,7 @@ def bias(
     Returns:
         The total, and each variable's own score.
 
-    Example:
+    Examples:
         >>> target = xr.DataArray([1.0, 3.0], dims="x")
         >>> float(bias(target - 1, target).total)
         -1.0
@@ -256,7 +256,7 @@ def huber(
     Returns:
         The total, and each variable's own score.
 
-    Example:
+    Examples:
         >>> target = xr.DataArray([1.0, 3.0], dims="x")
         >>> float(huber(target + 3, target).total)
         2.5
@@ -300,7 +300,7 @@ def acc(
     Returns:
         The total, and each variable's own score.
 
-    Example:
+    Examples:
         >>> target = xr.DataArray([1.0, 3.0], dims="x")
         >>> float(acc(4 - target, target, climatology=target.mean()).total)
         -1.0
@@ -343,7 +343,7 @@ def crps(
     Returns:
         The total, and each variable's own score.
 
-    Example:
+    Examples:
         >>> target = xr.DataArray([1.0, 3.0], dims="x")
         >>> ensemble = target + xr.DataArray([-1.0, 3.0], dims="member")
         >>> float(crps(ensemble, target, fair=False).total)
@@ -387,7 +387,7 @@ def spread_skill(
     Returns:
         The total, and each variable's own score.
 
-    Example:
+    Examples:
         >>> target = xr.DataArray([1.0, 3.0], dims="x")
         >>> ensemble = target + xr.DataArray([-1.0, 3.0], dims="member")
         >>> round(float(spread_skill(ensemble, target).total), 2)
@@ -430,7 +430,7 @@ def weighted(
     Returns:
         The total, and each variable's own score.
 
-    Example:
+    Examples:
         >>> target = xr.DataArray([1.0, 3.0], dims="x")
         >>> float(weighted(lambda p, t: (p - t) ** 3, target + 2, target).total)
         8.0

@@ -175,7 +175,7 @@ def assert_traceable(
     Returns:
         Nothing. A difference raises AssertionError, and an error from `f` passes through.
 
-    Example:
+    Examples:
         >>> assert_traceable(lambda a: np.sqrt(a).mean("x"), xr.DataArray([1.0, 4.0], dims="x"))
     """
 

@@ -91,7 +91,7 @@ def map(f: Callable[..., PyTree], tree: PyTree, *others: PyTree) -> PyTree:
         A tree of the results. Those of a Dataset form a Dataset if they are DataArrays whose labels
         agree, and a dict if not.
 
-    Example:
+    Examples:
         >>> fields = xr.Dataset({"v": ("x", [2.0, 6.0]), "u": ("x", [1.0, 3.0])})
         >>> map(lambda a: float(a.mean()), fields)
         {'v': 4.0, 'u': 2.0}
@@ -129,7 +129,7 @@ def leaves(tree: PyTree) -> list[PyTree]:
     Returns:
         A list. A Dataset's variables come in the order of their names.
 
-    Example:
+    Examples:
         >>> fields = xr.Dataset({"v": ("x", [2.0, 6.0]), "u": ("x", [1.0, 3.0])})
         >>> [each.name for each in leaves(fields)]
         ['u', 'v']
@@ -148,7 +148,7 @@ def reduce(f: Callable[[T, PyTree], T], tree: PyTree, initializer: T | EllipsisT
     Returns:
         The last result of `f`.
 
-    Example:
+    Examples:
         >>> fields = xr.Dataset({"v": ("x", [2.0, 6.0]), "u": ("x", [1.0, 3.0])})
         >>> reduce(lambda count, a: count + a.size, fields, 0)
         4
@@ -167,7 +167,7 @@ def weighted_sum(tree: PyTree, weights: Mapping[Any, ArrayLike | xr.DataArray]) 
     Returns:
         The sum, which is a DataArray if any leaf is one.
 
-    Example:
+    Examples:
         >>> float(weighted_sum(xr.Dataset({"u": 1.0, "v": 10.0}), {"v": 0.5}))
         6.0
     """
@@ -196,7 +196,7 @@ def diff(a: PyTree, b: PyTree) -> str:
         One line for each difference. It is empty if a jitted function would not recompile
         between the two.
 
-    Example:
+    Examples:
         >>> diff(xr.DataArray(1.0, attrs={"units": "K"}), xr.DataArray(1.0, attrs={"units": "C"}))
         "attr 'units' of the array differs: 'K' against 'C'"
     """

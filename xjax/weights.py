@@ -113,7 +113,7 @@ def latitude(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> 
     Returns:
         Each row's area over the mean area, along the coord's dim.
 
-    Example:
+    Examples:
         >>> latitude(xr.Dataset(coords={"lat": [-90, 0, 90]})).values.round(3)
         array([0.439, 2.121, 0.439])
     """
@@ -145,7 +145,7 @@ def level(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> xr.
     Returns:
         Each level's pressure over the mean pressure, along the coord's dim.
 
-    Example:
+    Examples:
         >>> level(xr.Dataset(coords={"level": [250, 750]})).values
         array([0.5, 1.5])
     """

@@ -38,7 +38,7 @@ def to_jax(obj: T, dtype: DTypeLike | None = None) -> T:
     Returns:
         A copy of `obj` that holds JAX arrays.
 
-    Example:
+    Examples:
         >>> to_jax(xr.DataArray([1.0, 2.0], dims="x"), dtype="bfloat16").data
         Array([1, 2], dtype=bfloat16)
     """
@@ -93,7 +93,7 @@ def to_numpy(obj: T) -> T:
         named after their dim. In xarray objects bfloat16 becomes float32, which holds it exactly,
         since NumPy computes badly with it.
 
-    Example:
+    Examples:
         >>> to_numpy(xr.DataArray(jax.numpy.ones(2), dims="x")).data
         array([1., 1.], dtype=float32)
     """
@@ -129,7 +129,7 @@ def unwrap(obj: PyTree) -> PyTree:
     Returns:
         The same tree with raw arrays in it. A DataTree gives a dict of such dicts, by path.
 
-    Example:
+    Examples:
         >>> unwrap(xr.Dataset({"t": ("x", jax.numpy.ones(2))}))
         {'t': Array([1., 1.], dtype=float32)}
     """

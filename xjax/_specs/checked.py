@@ -88,7 +88,7 @@ def checked(function: F) -> F:
     Returns:
         The checking function. Put `jit` outside it, and the checks run only while tracing.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp
         >>> from xjax.typing import Array
         >>> @checked

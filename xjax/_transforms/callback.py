@@ -33,7 +33,7 @@ def callback(f: Callable[..., object], *args: PyTree, like: T) -> T:
     Returns:
         The result of `f`, on JAX and labelled as `like` is.
 
-    Example:
+    Examples:
         >>> field = xr.DataArray([3.0, 1.0, 2.0], dims="x")
         >>> jax.jit(lambda a: callback(np.sort, a, like=a))(field).data
         Array([1., 2., 3.], dtype=float32)

@@ -73,7 +73,7 @@ def value_and_grad(
         A function that gives the value and the gradient. The gradient of an xarray object has the
         object's labels, traced coords included.
 
-    Example:
+    Examples:
         >>> field = xr.DataArray([1.0, 2.0], coords={"x": [10, 20]})
         >>> value, gradient = value_and_grad(lambda a: (a**2).sum())(field)
         >>> float(value), float(gradient.sel(x=20))
@@ -127,7 +127,7 @@ def grad(
         A function that gives the gradient. The gradient of an xarray object has the
         object's labels, traced coords included.
 
-    Example:
+    Examples:
         >>> field = xr.DataArray([1.0, 2.0], coords={"x": [10, 20]})
         >>> float(grad(lambda a: (a**2).sum())(field).sel(x=20))
         4.0

@@ -266,7 +266,7 @@ def jit(
     Returns:
         The compiled function. Its results carry each call's own labels.
 
-    Example:
+    Examples:
         >>> import xarray as xr
         >>> tendency = jit(lambda a: a.diff("time"), dynamic="time")
         >>> tendency(xr.DataArray([1.0, 4.0], coords={"time": [6, 12]})).time.values

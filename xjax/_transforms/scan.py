@@ -107,7 +107,7 @@ def scan(
     Returns:
         The last carry, and the results stacked along `dim`.
 
-    Example:
+    Examples:
         >>> import xarray as xr
         >>> rain = xr.DataArray([1.0, 2.0, 3.0], coords={"day": [1, 2, 3]})
         >>> total, so_far = scan(lambda c, x: (c + x, c + x), xr.DataArray(0.0), rain, dim="day")

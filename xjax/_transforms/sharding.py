@@ -95,7 +95,7 @@ def shard(obj: T, mesh: Mesh, partition: Partition) -> T:
     Returns:
         `obj` with sharded arrays. Inside jit this is a sharding constraint.
 
-    Example:
+    Examples:
         >>> mesh = Mesh(np.array(jax.devices()[:1]), ("data",))
         >>> field = xr.DataArray([1.0, 2.0], dims="batch")
         >>> tuple(shard(field, mesh, {"batch": "data"}).data.sharding.spec)
@@ -143,7 +143,7 @@ def shard_map(
     Returns:
         The partitioned function. A result that has a cut dim is joined along it.
 
-    Example:
+    Examples:
         >>> mesh = Mesh(np.array(jax.devices()[:1]), ("data",))
         >>> field = xr.DataArray([1.0, 2.0], dims="batch")
         >>> total = shard_map(lambda a: jax.lax.psum(a.sum(), "data"), mesh, {"batch": "data"})

@@ -52,7 +52,7 @@ def vmap(f: Callable[P, R], dim: Names) -> Callable[P, R]:
     Returns:
         The mapped function. Its results have the dim first, with its coords.
 
-    Example:
+    Examples:
         >>> import xarray as xr
         >>> field = xr.DataArray([[1.0, 2.0], [3.0, 4.0]], {"member": ["a", "b"]}, ("x", "member"))
         >>> float(vmap(lambda one: one.sum(), "member")(field).sel(member="b"))

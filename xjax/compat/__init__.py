@@ -23,7 +23,7 @@ def install(*, exact: bool = False) -> None:
     Returns:
         Nothing.
 
-    Example:
+    Examples:
         >>> install()
         >>> import xarray_jax
         >>> xarray_jax.DataArray([1.0], dims="x").sizes
