@@ -30,6 +30,8 @@ ONLY_AT_THE_ENDS = [
     *("-m", "not thorough"),
     "--ignore=tests/formats/test_bad_input.py",
 ]
+# The main test run has the newest versions too. All that their cell adds is flox.
+WITH_FLOX = ["-m", "not thorough", "tests/kernels", "tests/routing"]
 UPSTREAM = ["variable", "dataarray", "dataset", "groupby", "rolling", "weighted"]
 
 
@@ -52,7 +54,7 @@ def matrix(session: nox.Session, cell: str) -> None:
     """The tests on one set of versions. The oldest runs the most."""
     packages = ["netCDF4", "cftime", "iris-sample-data", "matplotlib", "jsonschema"]
     install(session, ".[haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
-    selection = [] if cell == "2023.12" else ONLY_AT_THE_ENDS
+    selection = {"2023.12": [], "newest": WITH_FLOX}.get(cell, ONLY_AT_THE_ENDS)
     session.run("pytest", "-q", "-n", "auto", *NOT_IN_MATRIX, *selection, *session.posargs)
 
 
