@@ -93,6 +93,9 @@ def in_64_bits(array):
 def on_numpy(source, inputs, change=as_numpy_has_it):
     # The accelerators disagree with xarray's own code in corners, and xjax follows the latter.
     needs_bottleneck = bool(re.search(r"\.(rank|[fb]fill)\(['\"]|max_gap", source))
+    if re.search(r"(rolling|coarsen)\(.*(var|std)\(", source):
+        # Padding makes booleans objects, of which xarray's variance is wrong.
+        inputs = inputs._replace(a=map_data(lambda x: x * 1.0 if x.dtype == bool else x, inputs.a))
     with xr.set_options(use_flox=False, use_numbagg=False, use_bottleneck=needs_bottleneck):
         changed = inputs._replace(a=map_data(change, inputs.a), spare=change(inputs.spare))
         return evaluate(source, changed)

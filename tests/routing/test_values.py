@@ -26,6 +26,8 @@ CASES = {
     "unsigned_against_signed": (lambda a: a > a.x, line([3e9, 1], "uint32", x=[-1, 1])),
     "seconds_against_a_float": (lambda a: a > 1_700_000_030.5, line(SECONDS, "int32")),
     "float_over_huge_int": (lambda a: a / 10**10, line([1e10, 3e10])),
+    "ramp_beside_nan": (lambda a: a.pad(x=(1, 3), mode="linear_ramp"), line([NAN, 6])),
+    "ramp_of_integers": (lambda a: a.pad(x=3, mode="linear_ramp", end_values=2), line([-5, 7], "int8")),
     "int_by_zero": (lambda a: 7 // a, line([0, 2], "int32")),
     "int_round": (lambda a: a.round(-1), line([14, 25, 35, -15], "int32")),
     "nan_times_false": (lambda a: a * (a > 0), line([NAN, -INF, 1])),
@@ -196,3 +198,19 @@ def test_an_option_that_numpy_data_rejects_is_rejected(call):
             pytest.raises((TypeError, ValueError)),
         ):
             call(data)
+
+
+def test_the_variance_of_booleans_in_a_window_is_that_of_floats():
+    host = line([True, True, False], bool)
+    got = xjax.to_jax(host).rolling(x=2, min_periods=1).var()
+    np.testing.assert_array_equal(got, [0, 0, 0.25])
+
+
+@pytest.mark.parametrize(
+    "labels", [pd.CategoricalIndex(list("cab")), pd.Index(list("cab"), object)]
+)
+def test_the_label_of_one_extreme_keeps_its_dtype(labels):
+    data = xjax.to_jax(line([3, 1, 2], x=labels))
+    found = data.idxmin("x")
+    assert (found.dtype, found.item()) == (object, "a")
+    assert data.expand_dims(y=2).idxmin("x").values.tolist() == ["a", "a"]

@@ -79,12 +79,15 @@ def _pad(
 
 
 def _with_ramps(array: jax.Array, pad_width: Sequence[int], end_values: Operand) -> jax.Array:
-    """NumPy makes each ramp from its outer end, as JAX does only for the one in front."""
+    """Ramps as NumPy makes them: from the outer end, and all NaN beside a NaN or an infinity."""
     widths, ends = (np.broadcast_to(x, (array.ndim, 2)).tolist() for x in (pad_width, end_values))
     for axis, side in itertools.product(range(array.ndim), range(2)):
-        in_front = [(widths[axis][side] * (each == axis), 0) for each in range(array.ndim)]
-        if widths[axis][side]:
-            array = jnp.pad(array, in_front, "linear_ramp", end_values=ends[axis][side])
+        width, end = widths[axis][side], ends[axis][side]
+        if width:
+            edge = jnp.moveaxis(array, axis, -1)[..., :1] * np.float32(1)
+            ramp = jnp.moveaxis(end + np.arange(width) * ((edge - end) / width), -1, axis)
+            ramp = jnp.floor(ramp) if array.dtype.kind in "iu" else ramp
+            array = jnp.concatenate([ramp.astype(array.dtype), array], axis)
         array = jnp.flip(array, axis) if any(widths[axis]) else array
     return array
 

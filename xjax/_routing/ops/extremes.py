@@ -92,7 +92,9 @@ def _labels_at(
             f"outside with obj[{dim!r}][positions].",
         )
     else:
-        picked, empty = labels[to_host(positions)], None if empty is None else to_host(empty)
+        # pandas' arrays give a bare scalar for one position, and so lose their dtype.
+        held = labels if positions.ndim else np.asarray(labels)
+        picked, empty = held[to_host(positions), ...], None if empty is None else to_host(empty)
     if empty is None:
         return picked
     axes = [f"axis{i}" for i in range(positions.ndim)]
