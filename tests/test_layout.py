@@ -13,7 +13,7 @@ ROOT = Path(xjax.__file__).parent
 SOURCES = sorted(ROOT.rglob("*.py"))
 # A part may import itself and the layers before its own.
 LAYERS = [
-    ["_kernels", "_errors"],
+    ["_kernels", "_errors", "_context"],
     ["_types"],
     ["_xarray", "_arrays"],
     ["_pytree"],
@@ -21,7 +21,7 @@ LAYERS = [
     ["_routing", "_transforms", "_formats", "_grid"],
     ["_losses", "_specs"],
     ["_packing", "_setup"],
-    ["tree", "weights", "losses", "haiku", "typing", "io", "testing", "compat"],
+    ["tree", "weights", "losses", "haiku", "nnx", "typing", "io", "testing", "compat"],
     ["__init__"],
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}

@@ -15,6 +15,7 @@ MODULES = [
     ".weights",
     ".losses",
     ".haiku",
+    ".nnx",
     ".typing",
     ".io",
     ".testing",

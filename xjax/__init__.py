@@ -17,7 +17,7 @@ from xjax._transforms.sharding import shard, shard_map
 from xjax._transforms.vmap import vmap
 
 if TYPE_CHECKING:
-    from xjax import compat, haiku, io, testing, typing  # noqa: F401
+    from xjax import compat, haiku, io, nnx, testing, typing  # noqa: F401
 else:
     __getattr__ = _setup.submodule
 

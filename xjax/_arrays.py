@@ -38,6 +38,23 @@ class _OtherDuckTypes(dict[type, bool]):
 OTHER_DUCK_TYPES = _OtherDuckTypes()
 
 
+class Dynamic:
+    """Host data that changes while the trace stays the same. `_dynamic` has the subclasses."""
+
+    __slots__ = ()
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def for_jax(self) -> jax.Array | np.ndarray:
+        """The numbers as a traced array; or the values themselves, if JAX cannot hold them."""
+        raise NotImplementedError
+
+
+def fed(value: T) -> T | jax.Array | np.ndarray:
+    """`value`, in the form that JAX can take if it is dynamic."""
+    return value.for_jax() if isinstance(value, Dynamic) else value
+
+
 def is_lazy(value: object) -> bool:
     """Whether `value` is an array, such as dask's, that can be computed into a NumPy one."""
     return hasattr(type(value), "rechunk")
@@ -131,7 +148,7 @@ def checked_for_jax(values: object, what: str = "an operand") -> np.ndarray:
 
 def to_device(values: object, what: str = "an operand") -> jax.Array:
     """`values` as a JAX array. Integers that do not fit are refused."""
-    if is_jax(values):
+    if is_jax(values := fed(values)):
         return values
     host = checked_for_jax(values, what)
     # jnp.asarray walks every row of an empty array, however many there are.

@@ -3,9 +3,10 @@
 import difflib
 import importlib
 import inspect
+import linecache
 import warnings
 from collections.abc import Hashable, Iterable
-from types import ModuleType
+from types import FrameType, ModuleType
 
 import jax
 
@@ -64,12 +65,23 @@ def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {names}."
 
 
+def _first_frame_outside(*packages: str) -> tuple[int, FrameType | None]:
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in packages:
+        level, frame = level + 1, frame.f_back
+    return level, frame
+
+
 def warn(message: str) -> None:
     """Give a UserWarning that points to the first line outside xjax and JAX."""
-    level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USER:
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, stacklevel=_first_frame_outside(*_NOT_THE_USER)[0])
+
+
+def users_line() -> str:
+    """The line of the user's code that has led to this call, and where it is."""
+    _, frame = _first_frame_outside(*_NOT_THE_USER, "xarray", "numpy", "pandas", "functools")
+    file, number = (frame.f_code.co_filename, frame.f_lineno) if frame else ("?", 0)
+    return f"{file}:{number}: {linecache.getline(file, number).strip()}".removesuffix(": ")
 
 
 def import_extra(module: str, *, extra: str, package: str) -> ModuleType:

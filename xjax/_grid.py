@@ -6,7 +6,6 @@ from typing import NamedTuple
 import xarray as xr
 
 from xjax._arrays import is_numeric
-from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._errors import XjaxError, suggestion
 from xjax._types import DataWithCoords
 from xjax._xarray.parts import Parts
@@ -92,7 +91,6 @@ def _coord(obj: DataWithCoords, name: Hashable, quantity: Quantity) -> xr.DataAr
             + suggestion(name, obj.coords)
         )
     coord: xr.DataArray = obj.coords[name]
-    refuse_stand_ins(coord)
     if coord.ndim > 1 or not is_numeric(coord.dtype):
         raise XjaxError(
             f"The {quantity.title} coord {name!r} must be numeric and 1-D, but it is {coord.dtype} "

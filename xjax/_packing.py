@@ -7,11 +7,10 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from xjax._arrays import canonical, is_float, to_device
-from xjax._dynamic.stand_ins import stand_ins_in
+from xjax._dynamic.operations import ask
 from xjax._errors import XjaxError, suggestion
 from xjax._grid import bounds_and_mappings
 from xjax._kernels.modes import numpy_rules
@@ -44,7 +43,7 @@ def _in_order_of(like: xr.Dataset, ds: xr.Dataset, keep: tuple[Hashable, ...]) -
         mine, other = (
             Field(xr.Variable([dim], np.arange(x.sizes[dim])), disassemble(x)) for x in (ds, like)
         )
-        if dim in keep and not _have_same_labels(mine.labels(dim), other.labels(dim)):
+        if dim in keep and not ask(_have_same_labels, mine.labels(dim), other.labels(dim)):
             continue  # batches and dates change from call to call, and make no channels
         if other.labels(dim) is not None and mine.labels(dim) is None:
             raise XjaxError(
@@ -55,9 +54,10 @@ def _in_order_of(like: xr.Dataset, ds: xr.Dataset, keep: tuple[Hashable, ...]) -
     return ds.isel(order)
 
 
-def _have_same_labels(left: pd.Index | None, right: pd.Index | None) -> bool:
-    if left is None or right is None or any(True for _ in stand_ins_in([left, right])):
+def _have_same_labels(index: xr.Index | None, other: xr.Index | None) -> bool:
+    if index is None or other is None:
         return False
+    left, right = index.to_pandas_index(), other.to_pandas_index()
     return len(left) == len(right) and left.is_unique and bool(left.isin(right).all())
 
 

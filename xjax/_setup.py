@@ -48,6 +48,6 @@ _route()
 
 def submodule(name: str) -> ModuleType:
     """Import a public module on first use, so that `import xjax` stays quick."""
-    if name in ("compat", "haiku", "io", "testing", "typing"):
+    if name in ("compat", "haiku", "io", "nnx", "testing", "typing"):
         return importlib.import_module(f"xjax.{name}")
     raise AttributeError(f"module 'xjax' has no attribute {name!r}")

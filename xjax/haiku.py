@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from types import ModuleType
 
 from xjax._errors import import_extra
-from xjax._transforms.scan import scan_with
+from xjax._transforms.loop import Framework, Loop
 from xjax._transforms.vmap import vmap_with
 from xjax._types import Carry, Names, P, PyTree, R, Y
 
@@ -26,6 +26,7 @@ def scan(
     reverse: bool = False,
     unroll: int | bool = 1,
     remat: bool = False,
+    keep_coords: bool = False,
 ) -> tuple[Carry, Y]:
     """As `xjax.scan`, inside `hk.transform`. State and random keys pass from step to step.
 
@@ -40,6 +41,7 @@ def scan(
         reverse: Whether to go from the last slice to the first.
         unroll: As in `lax.scan`.
         remat: Whether to recompute each step in the backward pass, to save memory.
+        keep_coords: Whether each slice has the dim's coords, as `isel` would give them.
 
     Returns:
         The last carry, and the results stacked along `dim`.
@@ -60,10 +62,14 @@ def scan(
     checkpoint = (
         functools.partial(hk.remat, prevent_cse=False) if remat and not hk.running_init() else None
     )
-    return scan_with(hk.scan, checkpoint, f, init, xs, dim, length, reverse=reverse, unroll=unroll)
+    framework = Framework(hk.scan, hk.eval_shape, checkpoint)
+    options = {"reverse": reverse, "unroll": unroll}
+    return Loop(framework, f, init, xs, dim, length, options).run(keep_coords)
 
 
-def vmap(f: Callable[P, R], dim: Names, *, split_rng: bool = True) -> Callable[P, R]:
+def vmap(
+    f: Callable[P, R], dim: Names, *, split_rng: bool = True, keep_coords: bool = False
+) -> Callable[P, R]:
     """As `xjax.vmap`, inside `hk.transform`. Parameters and state are shared by all slices.
 
     Args:
@@ -71,6 +77,7 @@ def vmap(f: Callable[P, R], dim: Names, *, split_rng: bool = True) -> Callable[P
         dim: One dim or several.
         split_rng: Whether each slice draws its own random numbers. While parameters are made, all
             slices draw the same ones.
+        keep_coords: Whether each slice has the dim's coords, as `isel` would give them.
 
     Returns:
         The mapped function.
@@ -90,4 +97,4 @@ def vmap(f: Callable[P, R], dim: Names, *, split_rng: bool = True) -> Callable[P
         can_split = not hk.running_init() and hk.maybe_get_rng_sequence_state() is not None
         return hk.vmap(*args, split_rng=split_rng and can_split, **options)
 
-    return vmap_with(transform, f, dim)
+    return vmap_with(transform, f, dim, keep_coords)

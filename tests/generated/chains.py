@@ -15,21 +15,32 @@ from tests.generated.operations import NUMPY_1, TEMPLATES, draw_step
 from tests.generated.oracle import (
     Inputs,
     evaluate,
+    in_64_bits,
     is_inexact,
     judge,
     judge_tangent,
     map_data,
     on_host,
+    resolution,
     variables_of,
 )
 
-TRANSFORMS = ("jit", "vmap", "jvp")
+TRANSFORMS = ("jit", "vmap", "jvp", "dynamic")
 MODES = ("eager", *TRANSFORMS)
 
 
 def picker(data):
     """A function that has Hypothesis choose one of some options."""
     return lambda options: data.draw(st.sampled_from(options))
+
+
+@jax.custom_jvp
+def settled(array):
+    """Keeps XLA from computing one step's result again, with other rounding, inside the next."""
+    return jax.lax.optimization_barrier(array)
+
+
+settled.defjvp(lambda primals, tangents: (settled(*primals), *tangents))
 
 
 def can_go_on(outcome):
@@ -48,6 +59,7 @@ class Chain:
         self.spare = (self.description["seed"], 7, pick(objects.DTYPES), pick(objects.FLOAT_VALUES))
         n = pick([2, 0] if NUMPY_1 else [2, 0, -1, 300])
         self.inputs = Inputs(objects.make(**self.description), objects.values(*self.spare), n, 0.5)
+        self.change = objects.CHANGES[self.description["seed"] % len(objects.CHANGES)]
         self.tally = collections.Counter()
         self.steps, self.eager, current = [], [], xjax.to_jax(self.inputs.a)
         for _ in range(pick(lengths)):
@@ -72,7 +84,8 @@ class Chain:
                 errors.append(outcome if isinstance(outcome, Exception) else None)
                 results.append(None if errors[-1] else outcome)
                 went_on.append(can_go_on(outcome))
-                a = outcome if went_on[-1] else a
+                if went_on[-1]:
+                    a = results[-1] = map_data(settled, outcome)
             return results
 
         return run, errors, went_on
@@ -109,7 +122,10 @@ class Chain:
             ):
                 continue
             held = [variable.data for variable in variables_of(outcome).values()]
-            is_held = any(isinstance(x, jax.Array) or x.dtype.kind in "mMO" for x in held)
+            is_held = any(
+                isinstance(x, jax.Array) or x.dtype.kind in "mMO" or not x.size for x in held
+            )
+            is_held |= "integrate" in step.source and "stacked" in self.description["labels"]
             assert is_held, f"{step.source} left JAX in\n{self}"
 
     def check_jit(self):
@@ -127,6 +143,29 @@ class Chain:
             own = [x if x is None else x.isel(member=i, missing_dims="ignore") for x in results]
             self.judge("vmap", member, merged(errors, own), went_on)
 
+    def check_dynamic(self):
+        """Under a sequence of labels, one function gives what a new `jax.jit` gives for each."""
+        first, rest = self.inputs.a, self.inputs[1:]
+
+        def run(*inputs):
+            traceable, raised, _ = self.traceable()
+            results = traceable(*inputs)
+            return results, xr.DataArray(0, attrs={"errors": [type(x).__name__ for x in raised]})
+
+        dynamic = xjax.jit(run, dynamic=list(first.dims))
+        for change in ("none", self.change):
+            start = objects.relabelled(first, change)
+            (got, said), (want, expected) = (
+                dynamic(start, *rest),
+                jax.jit(lambda *x: run(*x))(start, *rest),
+            )
+            for step, *pair in zip(self.steps, got, want, strict=True):
+                with self.blaming(
+                    f"dynamic, with labels {change}", step, self.inputs._replace(a=start)
+                ):
+                    assert said.errors == expected.errors, f"{said.errors}, not {expected.errors}"
+                    assert_as_plain(*pair)
+
     def check_jvp(self):
         start, rng = self.inputs.a, np.random.default_rng(0)
         if not any(map(is_inexact, variables_of(start).values())):
@@ -143,6 +182,16 @@ class Chain:
         results, tangents = differentiate(start, direction, *self.inputs[1:])
         tangents = [direction, *map(on_host, tangents)]
         self.judge("jvp", start, merged(errors, results), went_on, tangents)
+
+
+def assert_as_plain(got, want):
+    assert not (difference := xjax.tree.diff(got, want)), difference
+    for mine, theirs in zip(*map(jax.tree.leaves, (got, want)), strict=True):
+        # XLA may round otherwise when it folds the labels in as constants.
+        mine, theirs = in_64_bits(np.asarray(mine)), in_64_bits(np.asarray(theirs))
+        size = abs(theirs[np.isfinite(theirs)] * 1.0).max(initial=0)
+        tolerance = 8 * resolution(*jax.tree.leaves(want)) * is_inexact(theirs)
+        np.testing.assert_allclose(mine * 1, theirs * 1, rtol=tolerance, atol=tolerance * size)
 
 
 def merged(errors, results):

@@ -49,17 +49,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chains", type=int, default=20000, help="how many different chains")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--batches", type=int, nargs="*", help="run only these batches again")
     parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
     options = parser.parse_args()
     total, chains, failed, seed = collections.Counter(), set(), 0, options.seed * 10**6
     with concurrent.futures.ProcessPoolExecutor(options.jobs, max_tasks_per_child=1) as pool:
         while len(chains) < options.chains:
             batches = -(-(options.chains - len(chains)) // CHAINS_IN_A_BATCH)
-            for tally, seen, failures in pool.map(run_batch, range(seed, seed + batches)):
+            seeds = options.batches or range(seed, seed + batches)
+            for tally, seen, failures in pool.map(run_batch, seeds):
                 total, chains, failed = total + tally, chains | seen, failed + len(failures)
                 print(*(f"FAILED\n{each}\n" for each in failures), sep="", end="")
                 print(f"{len(chains)} chains, {failed} failed. Steps: {dict(total)}", flush=True)
             seed += batches
+            if options.batches:
+                break
     sys.exit(bool(failed))
 
 

@@ -98,6 +98,25 @@ def make(dims, shape, labels, dtypes, kind, seed):
     return array.to_dataset().assign(u=second).assign_attrs(title="both")
 
 
+CHANGES = ["moved", "moved", "reversed", "rolled"]
+
+
+def relabelled(obj, change):
+    """`obj` with other labels of the same kind along each dim, and the same data."""
+    for dim, size in obj.sizes.items() if change != "none" else ():
+        order = np.arange(size)
+        order = {"moved": order, "reversed": order[::-1], "rolled": np.roll(order, 1)}[change]
+        coords = obj.isel({dim: order}).coords
+        obj = obj.drop_vars([k for k in coords if dim in coords[k].dims]).assign_coords(coords)
+    for name, coord in obj.coords.items() if change == "moved" else ():
+        labels = coord.to_index() if coord.ndim == 1 else pd.Index([])
+        is_ordered = labels.dtype.kind in "ifM" or isinstance(labels, xr.CFTimeIndex)
+        if is_ordered and len(labels) > 1 and len(obj.xindexes.get_all_coords(name, "ignore")) < 2:
+            moved = labels + 3 * (labels.max() - labels.min())
+            obj = obj.assign_coords({name: (coord.dims, moved, coord.attrs)})
+    return obj
+
+
 def draw_description(pick):
     """The arguments of `make`."""
     shape = pick(SHAPES)

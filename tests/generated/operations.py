@@ -66,6 +66,18 @@ EXACT = [
     "a.resample({$dim: `'4D';'1D'`}).`ffill();nearest();asfreq()`",
 ]
 
+# These compute from the labels, which `xjax.jit(dynamic=...)` must then replay or pin.
+READING = [
+    "a * a[$dim].dt.`hour;dayofyear;days_in_month;second`",
+    "a.assign_coords({$dim: a[$dim] + `a[$dim][-1] - a[$dim][0];(a[$dim][-1] - a[$dim][0]);1`})",
+    "a * `np.cos(a.height);(a.height - a.height.mean());(a[$dim] - a[$dim][0]) / (a[$dim][-1] - a[$dim][0])`",
+    "a.where(`a[$dim] >= a[$dim][-1];a[$dim].isin(a[$dim][:2]);a.height > 3;a[$dim].notnull()`)",
+    "a - table('height').sel(height=a.height`;, method='nearest'`).drop_vars('height')",
+    "a.groupby(`'height';a.height // 4`) - table('height')",
+    "a.sel({$dim: a[$dim][`0;::-1;:2`]})",
+    "a `*;+` (`1;2` if `a[$dim][0] < a[$dim][-1];a.height.equals(a.height[::-1]);len(str(a[$dim].values[0])) % 2;0 in a.indexes[$dim]` else 3)",
+]
+
 # These round. Their results must be what NumPy gives for inputs that differ in the last digits.
 ROUNDED = [
     "a `+;-;*;/` `b;$int;$float;n;s;a[$dim];np.float32(2);np.int8(3)`",
@@ -127,7 +139,7 @@ if importlib.util.find_spec("numbagg"):
 if hasattr(xr.DataArray, "cumulative"):
     ROUNDED += ["a.cumulative($dim`;, min_periods=2`).`sum;mean;max`()"]
 
-TEMPLATES = [*EXACT, *ROUNDED, *PICKING, *PICKING_ROUNDED]
+TEMPLATES = [*EXACT, *ROUNDED, *READING, *PICKING, *PICKING_ROUNDED]
 QUANTILE_METHODS = (
     "linear lower higher nearest midpoint inverted_cdf averaged_inverted_cdf hazen weibull"
 )
@@ -214,6 +226,11 @@ def weights(obj, dim):
     return xr.DataArray(np.resize([1, 0.5, 0, 2], obj.sizes[dim]), dims=[dim])
 
 
+def table(dim):
+    """Something to look up by the labels 0 to 11."""
+    return xr.DataArray(np.arange(12, dtype="float32") ** 2, {dim: np.arange(12.0)})
+
+
 def first_series(obj, dim):
     array = obj if isinstance(obj, xr.DataArray) else obj[next(iter(obj))]
     return array.isel({other: 0 for other in array.dims if other != dim}, drop=True)
@@ -231,5 +248,5 @@ def update(obj, name, other):
 
 HELPERS = {"np": np, "xr": xr, "nan": np.nan, "NUMPY_1": NUMPY_1} | {
     each.__name__: each
-    for each in (label, between, beyond, as_traced, mask, weights, first_series, put, update)
+    for each in (label, between, beyond, as_traced, mask, weights, table, first_series, put, update)
 }

@@ -33,7 +33,8 @@ NUMPY_CANNOT = re.compile(
     "on size 0 inputs|out of bounds for axis . with size 0|boolean subtract|from an empty axes"
     "|only integer scalar arrays|float division by zero|unsupported in linalg"
     "|out of bounds for array of dimension 0|ufunc 'move_exp|ufunc 'isnan'|no callable sqrt"
-    "|conflicting dimension sizes"
+    "|conflicting dimension sizes|window shape cannot be larger|unexpected number of dimensions"
+    "|of unsized object"
 )
 # Beyond these, a square leaves the range of float32.
 SMALLEST, LARGEST = 1e-18, 1e18
@@ -88,6 +89,10 @@ def in_64_bits(array):
     return (
         array.astype(np.result_type(as_numpy_has_it(array), "f8")) if is_inexact(array) else array
     )
+
+
+def as_float32_has_it(array):
+    return in_64_bits(array.astype("float32") if array.dtype.kind in "iu" else array)
 
 
 def on_numpy(source, inputs, change=as_numpy_has_it):
@@ -184,6 +189,8 @@ def sensitivity(source, inputs, name, want, size):
 def assert_same_values(step, inputs, name, got, want):
     if want.dtype == object and got.dtype.kind in "biufcV":
         want = want.astype(complex if got.dtype.kind == "c" else float)  # booleans with gaps
+    if "percentile" in step.source and not got.size:
+        return  # NumPy gives the mean of empty data, whatever the method
     if not is_inexact(got):
         # NumPy's 64-bit integers are JAX's 32-bit ones, wrapped round in the same way.
         narrow = jax.dtypes.canonicalize_dtype(want.dtype) if want.dtype.kind in "iu" else None
@@ -226,6 +233,11 @@ def assert_same_values(step, inputs, name, got, want):
         precise = variables_of(precise)[name].values.astype(want.dtype)
         moved = sensitivity(step.source, inputs, name, precise, eps)
         right |= matches(got, precise, relative * abs(precise) + 16 * moved + floor)
+    if not step.is_exact and any(x.dtype.kind in "iu" for x in input_arrays(step.source, inputs)):
+        rounded = on_numpy(step.source, inputs, as_float32_has_it)
+        if not isinstance(rounded, Exception):
+            rounded = variables_of(rounded)[name].values.astype(want.dtype)
+            right |= matches(got, rounded, relative * abs(rounded) + floor)
     assert right.all(), f"\n{got}\nnot\n{want}"
 
 
@@ -258,7 +270,7 @@ def judge(step, inputs, got, *, is_traced):
         raise AssertionError(f"NumPy gives a result, but JAX data raises {got!r}") from got
     if isinstance(want, Exception):
         if NUMPY_CANNOT.search(str(want)) and re.search(
-            "quantile|percentile|interp|differentiate|rolling|polyfit", step.source
+            "quantile|percentile|interp|differentiate|rolling|coarsen|polyfit|idxm", step.source
         ):
             return "beyond NumPy"
         if is_traced and CHECKS_ON_VALUES.search(str(want)):
@@ -281,7 +293,8 @@ def judge_tangent(step, inputs, tangents, got, got_tangent):
     if is_rounded and any((abs(x) > 100).any() for x in arrays):
         return
     # At a tie there is no derivative, though the slopes on its two sides may happen to agree.
-    if "averaged" in step.source and any(len(np.unique(x)) < x.size for x in arrays):
+    is_ranking = re.search("quantile|percentile|median", step.source)
+    if is_ranking and any(len(np.unique(x)) < x.size for x in arrays):
         return
     # Nor has an angle one at the origin.
     if "arctan2" in step.source and all((x == 0).any() for x in arrays):

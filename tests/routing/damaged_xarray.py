@@ -37,7 +37,6 @@ NEEDED_BY = {
     "Variable._unary_op": "a.to_dataset().round()",
     "Variable._unravel_argminmax": "a.argmax('x')",
     "apply_ufunc:apply_variable_ufunc": "np.sqrt(a)",
-    "common:_contains_datetime_like_objects": "xjax.jit(abs, dynamic='x')(a)",
     "common:_full_like_variable": "xr.zeros_like(a)",
     "computation:_calc_idxminmax": "a.idxmax('x')",
     "computation:_cov_corr": "xr.corr(a, a)",
@@ -59,8 +58,6 @@ NEEDED_BY = {
     "groupby:GroupBy.quantile": "grouped(a).quantile(0.5)",
     "groupby:_resolve_group": "grouped(a)",
     "groupby:concat": "grouped(a).mean()",
-    "indexes:PandasIndex.join": "xjax.jit(abs, dynamic='x')(a)",
-    "indexes:PandasIndex.reindex_like": "xjax.jit(abs, dynamic='x')(a)",
     "indexes:PandasIndex.sel": "a.sel(x=1)",
     "indexing:expanded_indexer": "a[0]",
     "merge:collect_variables_and_indexes": "xr.merge([{'y': a.data[0]}])",
@@ -82,10 +79,7 @@ NEEDED_BY = {
 # These change only the wording of a repr or an error, or fetch data for a plot. The rest goes on.
 NEEDED_BY |= dict.fromkeys(
     [
-        *(
-            f"formatting:{name}"
-            for name in ("format_item", "inline_variable_array_repr", "short_data_repr")
-        ),
+        *(f"formatting:{name}" for name in ("inline_variable_array_repr", "short_data_repr")),
         *(
             "plot:DataArrayPlotAccessor.__init__",
             "plot:DatasetPlotAccessor.__init__",
@@ -94,6 +88,25 @@ NEEDED_BY |= dict.fromkeys(
     ],
     "repr(a * 2) + repr(a.to_dataset())",
 )
+# Without these, dynamic labels are pinned. That costs compiles, and gives the same results.
+NEEDED_BY |= dict.fromkeys(
+    [
+        "accessor_dt:CombinedDatetimelikeAccessor.__new__",
+        "common:_contains_cftime_datetimes",
+        *(
+            f"duck_array_ops:{name}"
+            for name in ("datetime_to_numeric", "isnull", "lazy_array_equiv")
+        ),
+        "indexes:PandasIndex._copy",
+        "indexes:create_default_index_implicit",
+        "variable:as_compatible_data",
+    ],
+    "repr(xjax.jit(read_dates, dynamic='x')(a.assign_coords(x=xr.date_range('2020', periods=3))))",
+)
+
+
+def read_dates(array):
+    return (array * array.x.dt.day).assign_coords(x=array.x.copy() + np.timedelta64(1, "D"))
 
 
 def traced(array):

@@ -76,7 +76,7 @@ def test_xarrays_methods_and_functions_still_pickle():
         for x in vars(owner).values()
         if inspect.isfunction(x) and x.__globals__["__name__"].startswith("xjax.")
     ]
-    assert xr.DataArray.isnull in wrapped and xr.polyval in wrapped
+    assert xr.DataArray.clip in wrapped and xr.polyval in wrapped
     assert [x for x in wrapped if pickle.loads(pickle.dumps(x)) is not x] == []
 
 

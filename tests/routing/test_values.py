@@ -28,6 +28,7 @@ CASES = {
     "float_over_huge_int": (lambda a: a / 10**10, line([1e10, 3e10])),
     "ramp_beside_nan": (lambda a: a.pad(x=(1, 3), mode="linear_ramp"), line([NAN, 6])),
     "ramp_of_integers": (lambda a: a.pad(x=3, mode="linear_ramp", end_values=2), line([-5, 7], "int8")),
+    "imaginary_truth": (lambda a: a.all() & a.any() & a.groupby("x").any(), line([2j, 1j], "complex64", x=[0, 0])),
     "int_by_zero": (lambda a: 7 // a, line([0, 2], "int32")),
     "int_round": (lambda a: a.round(-1), line([14, 25, 35, -15], "int32")),
     "nan_times_false": (lambda a: a * (a > 0), line([NAN, -INF, 1])),
@@ -214,3 +215,8 @@ def test_the_label_of_one_extreme_keeps_its_dtype(labels):
     found = data.idxmin("x")
     assert (found.dtype, found.item()) == (object, "a")
     assert data.expand_dims(y=2).idxmin("x").values.tolist() == ["a", "a"]
+
+
+def test_padding_with_the_maximum_of_complex_numbers_heeds_nan():
+    data = xjax.to_jax(line([1 + 1j, NAN, 2j], "complex64"))
+    assert np.isnan(data.pad(x=1, mode="maximum").values).tolist() == [1, 0, 1, 0, 1]

@@ -52,7 +52,7 @@ def test_traced_coords_and_dynamic_labels_come_back():
             jitted(dated(start)),
             dated(start).cumsum("time").assign_coords(peak=dated(start).max("x")),
         )
-    assert len(traces) == 1
+    assert len(traces) == 2  # both in the first call, since the labels are fed to the callback
 
 
 def test_a_result_with_other_labels_is_refused():

@@ -65,8 +65,8 @@ def test_mistakes_are_named(mesh):
         xjax.shard_map(abs, mesh, {"level": "data"})(DATA)
     with pytest.raises(ValueError, match="Did you mean 'model'"):
         xjax.shard(DATA, mesh, {"lon": "modle"})
-    with pytest.raises(ValueError, match="labels of 'lon' cannot be read"):
-        xjax.shard_map(lambda a: a * a.lon, mesh, CUTS)(DATA.wind)
+    with pytest.raises(ValueError, match="labels of 'lon' differ from part to part"):
+        xjax.shard_map(lambda a: a * a.lon.values, mesh, CUTS)(DATA.wind)
     with pytest.raises(ValueError, match="replicat"):
         xjax.shard_map(lambda a: a.sum("lon"), mesh, CUTS)(DATA.wind)
 
@@ -83,6 +83,16 @@ def test_shard_map_matches_a_loop_over_blocks(mesh):
     ]
     want = xr.concat([xr.concat(row, "lon") for row in blocks], "time")
     assert_same(jax.jit(xjax.shard_map(reverse_and_trim, mesh, CUTS))(data), want)
+
+
+def test_a_block_computes_from_its_own_labels(mesh):
+    def f(a):
+        return a * np.cos(a.lon) * a.time.dt.dayofyear
+
+    step = xjax.jit(xjax.shard_map(f, mesh, CUTS), dynamic="time")
+    for days in (0, 100):
+        data = DATA.wind.assign_coords(time=DATA.time + np.timedelta64(days, "D"))
+        assert_same(step(data), f(data), atol=1e-4)
 
 
 def test_shard_map_with_collectives_has_the_right_gradient(mesh):

@@ -1,50 +1,63 @@
 """Taking dynamic labels out of a call's arguments, and putting them into its results.
 
 The arguments cross `jax.jit` as split objects whose dynamic labels are deferred, so the treedef
-knows only their shapes and dtypes. Inside, they are rebuilt with stand-ins. The results cross back
-with each array of stand-ins deferred in turn, with its `Origins` as the ticket. Those are part of
-the cached treedef, and each later call looks its own labels up by them.
+knows only their layouts. Inside, they are rebuilt round nodes of the graph. The results cross back
+with each dynamic label deferred in turn, and its ticket says which output of the graph it is.
 """
 
-import functools
-from collections.abc import Hashable, Set
+import itertools
+from collections.abc import Hashable, Sequence, Set
 from typing import NamedTuple
 
 import jax
 import numpy as np
-import pandas as pd
 import xarray as xr
-from xarray.indexes import PandasIndex, PandasMultiIndex
+from xarray.indexes import PandasIndex
 
-from xjax._dynamic.origins import Origins, Source, StackedOrigins, holding
-from xjax._dynamic.stand_ins import LabelTrace, stand_ins_in
+from xjax._arrays import Dynamic
+from xjax._dynamic.indexes import as_dynamic, coord_data
+from xjax._dynamic.keys import layout_of, pandas_inside
+from xjax._dynamic.nodes import CallScope, Node, Value
+from xjax._dynamic.operations import node_of
 from xjax._errors import XjaxError
 from xjax._pytree.building import Supply
-from xjax._pytree.objects import is_xarray
+from xjax._pytree.frozen import freeze_array
+from xjax._pytree.loading import loaded
+from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.record import Deferred
 from xjax._pytree.split_objects import split_objects
 from xjax._types import Dims, PyTree
-from xjax._xarray.features import DATATREE
-from xjax._xarray.indexes import LabelDtype, Static
-from xjax._xarray.parts import LABELLED, attrs_of, dims_of, disassemble
+from xjax._xarray.indexes import Static, is_multiindex_wrapper, with_index
+from xjax._xarray.internals import require
+from xjax._xarray.parts import attrs_of, data_of, dims_of, disassemble
 
 
 class _ArgumentTicket(NamedTuple):
-    """Which of a call's sources has the labels of an argument. A new dtype needs a new trace."""
+    """Which of a call's sources has the labels of an argument. A new layout needs a new trace."""
 
     slot: int
-    dtype: LabelDtype
+    cls: type[xr.Variable]
+    layout: tuple[object, ...]
 
 
-class CallLabels:
+class _ResultTicket(NamedTuple):
+    """Which outputs are the data and the index of a result's variable."""
+
+    cls: type[xr.Variable]
+    data: int
+    xindex: int | None
+
+
+class Sources:
     """The dynamic labels of one call. `dynamic` names their dims or coords."""
 
-    __slots__ = ("dynamic", "layout", "sources")
+    __slots__ = ("dynamic", "layouts", "names", "values")
 
     def __init__(self, dynamic: Set[Hashable]) -> None:
         self.dynamic = dynamic
-        self.sources: list[Source] = []
-        self.layout: list[Deferred] = []
+        self.names: list[Hashable] = []
+        self.values: list[Value] = []
+        self.layouts: list[object] = []
 
     def defer(
         self, name: Hashable, variable: xr.Variable, index: xr.Index | None
@@ -52,73 +65,98 @@ class CallLabels:
         """Set a static variable's values aside if they are dynamic."""
         if name not in self.dynamic and self.dynamic.isdisjoint(dims_of(variable)):
             return None
-        if index is not None and type(index) is not PandasIndex:
+        data = data_of(variable)
+        value: Value
+        if type(index) is PandasIndex:
+            value = with_index(name, index.dim, index.index, data.dtype).xindex
+        elif index is not None or is_multiindex_wrapper(data):
             return None
-        source = Source.of(variable, index)
-        labels = source.labels
-        # NaN and NaT are unequal to themselves, which a stand-in cannot show. They stay static.
-        if not labels.size or (
-            labels.hasnans if isinstance(labels, pd.Index) else pd.isna(labels).any()
-        ):
-            return None
-        deferred = Deferred(
-            labels.shape, index is not None, _ArgumentTicket(len(self.sources), source.dtype)
-        )
-        self.sources.append(source)
-        self.layout.append(deferred)
-        return deferred
+        elif type(data) is not np.ndarray and pandas_inside(data) is not None:
+            value = data
+        else:
+            value = loaded(data)
+        ticket = _ArgumentTicket(len(self.values), type(variable), layout_of(value))
+        self.names.append(name)
+        self.values.append(value)
+        self.layouts.append(ticket.layout)
+        return Deferred(data.shape, index is not None, ticket)
 
-    def stand_ins(self, trace: LabelTrace) -> Supply:
-        """Supplies the deferred labels of the arguments, as stand-ins."""
-        # pandas' scalars hash alike whatever their unit; NumPy's dates do not.
-        issued: list[np.ndarray] = [
-            trace.issue(None, source.labels.shape, pd.Index(source.flat()).__getitem__)
-            for source in self.sources
-        ]
+    def supply(self, scope: CallScope, *, all_pinned: bool) -> Supply:
+        """Supplies the arguments of a trace with dynamic labels, or else with plain ones."""
+        if not all_pinned:
+            require("variable:as_compatible_data", "duck_array_ops:isnull")
+        for name, value in zip(self.names, self.values, strict=True):
+            kept = freeze_array(value).value if type(value) is np.ndarray else value
+            scope.sources.append(Node(kept, name, scope))
 
         def supply(name: Hashable, dims: Dims, deferred: Deferred) -> Static:
             assert isinstance(deferred.ticket, _ArgumentTicket)
-            trace.names[deferred.ticket.slot] = name
-            return holding(issued[deferred.ticket.slot], name, dims, deferred.has_index)
+            node = scope.sources[deferred.ticket.slot]
+            value = node.value if all_pinned else as_dynamic(node)
+            if deferred.has_index:
+                return Static(xr.IndexVariable, coord_data(value, name), value)
+            return Static(deferred.ticket.cls, value, None)
 
         return supply
 
-    def real_labels(self, name: Hashable, dims: Dims, deferred: Deferred) -> Static:
-        """Supplies the deferred labels of the results, from this call's."""
-        assert isinstance(deferred.ticket, Origins | StackedOrigins)
-        return deferred.ticket.look_up(self.sources, name, dims, deferred.has_index)
+
+class Outputs:
+    """The dynamic labels of what leaves a trace."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+
+    def _position(self, value: object) -> int:
+        node = node_of(value) or Node(value)
+        if node not in self.nodes:
+            self.nodes.append(node)
+        return self.nodes.index(node)
+
+    def _defer(
+        self, name: Hashable, variable: xr.Variable, index: xr.Index | None
+    ) -> Deferred | None:
+        data = data_of(variable)
+        if node_of(data) is None and node_of(index) is None:
+            return None
+        indexed = None if index is None else self._position(index)
+        ticket = _ResultTicket(type(variable), self._position(data), indexed)
+        return Deferred(data.shape, index is not None, ticket)
+
+    def split(self, tree: PyTree) -> PyTree:
+        """`tree`, split, with a ticket in place of each dynamic label."""
+        # This makes a traced array of each dynamic one that is not in an xarray object.
+        tree = jax.tree.map(lambda item: item, tree, is_leaf=is_xarray)
+        _refuse_dynamic_attrs(tree)
+        return split_objects(tree, self._defer)
 
 
-def _defer_stand_ins(
-    trace: LabelTrace, name: Hashable, variable: xr.Variable, index: xr.Index | None
-) -> Deferred | None:
-    """Note where the labels of a result come from, if they are stand-ins."""
-    if not variable.size and variable.dtype == object and name in trace.names:
-        # With no stand-in left to say where they came from, the name gives the dtype.
-        origins = Origins.of(variable.values, trace)
-        origins.used = [trace.names.index(name)]
-        return Deferred(variable.shape, index is not None, origins)
-    if not trace.owns(variable):
-        return None
-    if isinstance(index, PandasMultiIndex):
-        return Deferred(variable.shape, True, StackedOrigins(variable, index, trace))
-    return Deferred(variable.shape, index is not None, Origins.of(variable.values, trace))
+def _refuse_dynamic_attrs(tree: PyTree) -> None:
+    """Attrs are frozen into the treedef, where no call could give them its own labels."""
+
+    def is_dynamic(value: object) -> bool:
+        if is_xarray(value):
+            parts = [disassemble(each) for each in take_objects(value)[0]]
+            return any(is_dynamic(data_of(x)) for each in parts for x in each.variables.values())
+        return isinstance(value, Dynamic)
+
+    for parts in map(disassemble, filter(is_xarray, take_objects(tree)[0])):
+        for attrs in filter(None, [parts.attrs, *map(attrs_of, parts.variables.values())]):
+            held = (jax.tree.leaves(x, is_xarray) for x in attrs.values() if type(x) is not str)
+            if any(map(is_dynamic, itertools.chain(*held))):
+                raise XjaxError(
+                    "An attr holds an xarray object with dynamic labels.\nKeep it as a coord."
+                )
 
 
-def split_result(tree: PyTree, trace: LabelTrace) -> PyTree:
-    """A traced result, split, with origins in place of its stand-ins."""
-    for item in jax.tree.leaves(tree, is_leaf=is_xarray):
-        outside_variables = [] if isinstance(item, DATATREE) else [item]
-        if isinstance(item, LABELLED):
-            parts = disassemble(item)
-            every = filter(None, [parts.attrs, *map(attrs_of, parts.variables.values())])
-            outside_variables = [
-                parts.name,
-                *(value for attrs in every for value in attrs.values()),
-            ]
-        if any(type(each) is trace.stand_in_type for each in stand_ins_in(outside_variables)):
-            raise XjaxError(
-                "A dynamic label can leave xjax.jit only as a coord or a variable, not bare or in "
-                "attrs.\nReturn obj.time, not obj.time.values, and set attrs outside."
-            )
-    return split_objects(tree, functools.partial(_defer_stand_ins, trace))
+def supply_outputs(outputs: Sequence[Value]) -> Supply:
+    """Supplies the deferred labels of what has left a trace, from the values of its outputs."""
+
+    def supply(name: Hashable, dims: Dims, deferred: Deferred) -> Static:
+        assert isinstance(deferred.ticket, _ResultTicket)
+        cls, data, index = deferred.ticket
+        values = outputs[data]
+        # It may be a view of an argument, or a constant of the program.
+        values = values.copy() if type(values) is np.ndarray else values
+        return Static(cls, values, None if index is None else outputs[index])
+
+    return supply

@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 
 from xjax._arrays import canonical, is_jax, is_numeric, is_tracer, native, to_device, to_host
-from xjax._dynamic.origins import Source
 from xjax._formats.reading import Budget, Tree, expect, fault, located, named
 from xjax._formats.values import decode, encode, encode_array, is_plain
 from xjax._pytree.placeholder import Placeholder
@@ -89,7 +88,7 @@ def _role_and_values(
     if isinstance(variable.data, Placeholder):
         return role, None
     if not isinstance(variable.dtype, np.dtype) and not is_jax(variable.data):
-        return role, encode_array(Source.of(variable, None).labels, where)
+        return role, encode_array(variable.to_index_variable().to_index(), where)
     values = fetched(variable.data, where)
     if role == "data" and values.dtype == object:
         for item in values.flat:

@@ -113,6 +113,17 @@ def _extreme(plain: Reduction, skipping: Reduction) -> Reduction:
     return reduce
 
 
+def _of_truth(reduction: Reduction) -> Reduction:
+    # JAX's own would look only at the real part of a complex number.
+    def reduce(
+        values: jax.Array, axis: Axis = None, keepdims: bool = False, where: jax.Array | None = None
+    ) -> jax.Array:
+        return reduction(jnp.asarray(values).astype(bool), axis, keepdims=keepdims, where=where)
+
+    return reduce
+
+
+any_true, all_true = _of_truth(jnp.any), _of_truth(jnp.all)
 total = _accumulating(jnp.sum, jnp.nansum)
 product = _nonlinear(_accumulating(jnp.prod, jnp.nanprod))
 mean = _fractional(_accumulating(jnp.mean, jnp.nanmean))

@@ -42,7 +42,7 @@ def _reduce(
     if name == "count":
         return is_valid(cells).sum(axes, where=mask)
     if name in ("any", "all"):
-        return getattr(jnp, name)(cells, axes)
+        return getattr(reductions, f"{name}_true")(cells, axes)
     if name in ("first", "last"):
         return reductions.end_value(cells, axes[0], last=name == "last", skipna=skipna)
     if name in _UNMASKED:

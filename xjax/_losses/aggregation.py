@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._arrays import canonical, checked_for_jax, is_jax
+from xjax._arrays import canonical, checked_for_jax, fed, is_jax
 from xjax._errors import XjaxError, suggestion
 from xjax._grid import describes_grid
 from xjax._kernels.aggregate import weighted_means
@@ -85,7 +85,7 @@ _evaluate_once = jax.jit(_evaluate, static_argnums=(0, 1, 2))
 
 def _raw(variable: xr.Variable, dims: Dims) -> PyTree:
     """The variable's array with an axis for each of `dims`, of size 1 where it lacks one."""
-    data = (variable if variable.dims == dims else variable.set_dims(dims)).data
+    data = fed((variable if variable.dims == dims else variable.set_dims(dims)).data)
     return data if is_jax(data) else checked_for_jax(data)
 
 

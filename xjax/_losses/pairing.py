@@ -4,11 +4,11 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from xjax._arrays import is_jax, is_numeric, is_tracer, to_host
-from xjax._dynamic.stand_ins import StandIn
+from xjax._dynamic.graph import holds_throughout
+from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
 from xjax._errors import XjaxError, suggestion, warn
 from xjax._pytree.describe import brief, contrast
 from xjax._xarray.parts import DATA, Parts, data_of, disassemble
@@ -20,9 +20,9 @@ class Field(NamedTuple):
     variable: xr.Variable
     owner: Parts
 
-    def labels(self, dim: Hashable) -> pd.Index | None:
-        """The pandas index along `dim`, if there is one."""
-        return self.owner.indexes[dim].to_pandas_index() if dim in self.owner.indexes else None
+    def labels(self, dim: Hashable) -> xr.Index | None:
+        """The index along `dim`, if there is one."""
+        return self.owner.indexes.get(dim)
 
 
 def fields(obj: object, role: str, skipped: Set[Hashable] = frozenset()) -> dict[Hashable, Field]:
@@ -69,8 +69,11 @@ def aligned(field: Field, references: list[Field], roles: tuple[str, str]) -> xr
         sharing = [each for each in references if dim in each.variable.dims]
         mine = field.labels(dim)
         theirs = next((x for x in (each.labels(dim) for each in sharing) if x is not None), None)
-        if mine is not None and theirs is not None and not (mine is theirs or mine.equals(theirs)):
-            variable = variable.isel({dim: _permutation(dim, mine, theirs, roles)})
+        is_settled = mine is None or theirs is None or mine is theirs
+        if (
+            order := None if is_settled else ask(_permutation, dim, mine, theirs, roles)
+        ) is not None:
+            variable = variable.isel({dim: order})
         elif sharing and (other := sharing[0].variable.sizes[dim]) != size:
             raise XjaxError(
                 f"{dim!r} has size {size} in the {roles[0]} and {other} in the {roles[1]}."
@@ -79,8 +82,12 @@ def aligned(field: Field, references: list[Field], roles: tuple[str, str]) -> xr
 
 
 def _permutation(
-    dim: Hashable, mine: pd.Index, theirs: pd.Index, roles: tuple[str, str]
-) -> np.ndarray:
+    dim: Hashable, index: xr.Index, reference: xr.Index, roles: tuple[str, str]
+) -> np.ndarray | None:
+    """The order in which an index has the labels of another, or None if it has them already."""
+    mine, theirs = index.to_pandas_index(), reference.to_pandas_index()
+    if mine.equals(theirs):
+        return None
     if mine.is_unique and theirs.is_unique and len(mine) == len(theirs):
         order: np.ndarray = mine.get_indexer(theirs)
         if (order >= 0).all():
@@ -96,17 +103,21 @@ def _permutation(
     )
 
 
-def _known_to_differ(left: np.ndarray, right: np.ndarray) -> bool:
+def _on_host(variables: Iterable[xr.Variable]) -> list[np.ndarray]:
+    return [to_host(x.data) if is_jax(data_of(x)) else x.values for x in variables]
+
+
+def _contrasted(*pair: xr.Variable) -> str:
+    return contrast(*_on_host(pair))
+
+
+def _agree(*pair: xr.Variable) -> bool:
+    left, right = _on_host(pair)
     if left.dtype.kind == right.dtype.kind == "f":
         # One side may have been through float32.
         rtol = 0 if left.dtype == right.dtype else 1e-6
-        return not np.allclose(left, right, rtol, 0, equal_nan=True)
-    kinds = {type(item) for x in (left, right) if x.dtype == object for item in x.flat}
-    # Dynamic labels can be compared only with each other.
-    is_mixed = len(kinds) > 1 or left.dtype != right.dtype
-    if is_mixed and any(issubclass(kind, StandIn) for kind in kinds):
-        return False
-    return not xr.DataArray(left).equals(xr.DataArray(right))
+        return np.allclose(left, right, rtol, 0, equal_nan=True)
+    return xr.DataArray(left).equals(xr.DataArray(right))
 
 
 def unindexed_differences(prediction: Field, target: Field) -> Iterator[str]:
@@ -122,12 +133,9 @@ def unindexed_differences(prediction: Field, target: Field) -> Iterator[str]:
         if is_tracer(data_of(mine)) or is_tracer(data_of(theirs)):
             continue
         mine = aligned(Field(mine, prediction.owner), [target], ("prediction", "target"))
-        left, right = (
-            to_host(x.data) if is_jax(data_of(x)) else x.values
-            for x in (mine.transpose(*theirs.dims), theirs)
-        )
-        if _known_to_differ(left, right):
-            yield f"{name!r} is {contrast(left, right)}"
+        pair = mine.transpose(*theirs.dims), theirs
+        if not (holds_throughout(apply(_agree, *pair)) if holds_dynamic(pair) else _agree(*pair)):
+            yield f"{name!r} is {on_examples(_contrasted, pair, {})}"
 
 
 def warn_of_other_coords(pairs: Iterable[tuple[Field, Field]]) -> None:

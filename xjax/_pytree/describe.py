@@ -34,7 +34,7 @@ def brief(values: np.ndarray | pd.Index) -> str:
 def _item(item: object) -> str:
     if isinstance(item, np.datetime64):
         return str(np.datetime_as_string(item, unit="auto"))
-    text = repr(item) if hasattr(item, "treedef_key") else str(item).removesuffix(" 00:00:00")
+    text = str(item).removesuffix(" 00:00:00")
     return text if len(text) <= 30 else text[:27] + "..."
 
 

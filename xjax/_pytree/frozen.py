@@ -58,10 +58,7 @@ def _remember(source: np.ndarray | pd.Index, frozen: Frozen) -> None:
 def _item_key(item: Any) -> object:
     if hasattr(type(item), "calendar"):  # cftime dates raise when compared across calendars
         return type(item), item.calendar, item.has_year_zero, item.isoformat()
-    if isinstance(item, str):
-        return str(item)
-    # The stand-in for a dynamic label must not be compared in the ordinary way.
-    return item.treedef_key() if hasattr(type(item), "treedef_key") else freeze_value(item)
+    return str(item) if isinstance(item, str) else freeze_value(item)
 
 
 def _is_immutable(values: object) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 from jax.tree_util import DictKey, GetAttrKey
 
-from xjax._arrays import JAX_TYPES, holdable, is_lazy, is_numeric
+from xjax._arrays import JAX_TYPES, Dynamic, holdable, is_jax, is_lazy, is_numeric
 from xjax._pytree.attrs import freeze_all, thaw
 from xjax._pytree.building import Builder, Supply
 from xjax._pytree.describe import summary
@@ -95,6 +95,8 @@ def _host_leaf(variable: xr.Variable) -> PyTree:
         return data.leaf
     if not is_numeric(data.dtype):
         return _STATIC
+    if isinstance(data, Dynamic):
+        return traced if is_jax(traced := data.for_jax()) else _STATIC
     if isinstance(data, np.ndarray) or is_on_file(data) or is_lazy(data):
         values = leaf_values(variable)
         # JAX would wrap large integers round. As static values they stay right.

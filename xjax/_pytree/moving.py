@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from xjax._arrays import (
     OTHER_DUCK_TYPES,
+    Dynamic,
     canonical,
     is_float,
     is_jax,
@@ -57,11 +58,14 @@ def to_jax(obj: T, dtype: DTypeLike | None = None) -> T:
         ):
             return with_data(variable, to_jax(data_of(variable), dtype))  # a pytree, such as unxt's
         if carries_numbers(parts, name):
-            values = variable.data if is_jax(stored(variable)) else host_values(variable)
+            is_at_hand = is_jax(stored(variable)) or isinstance(stored(variable), Dynamic)
+            values = variable.data if is_at_hand else host_values(variable)
             return with_data(
                 variable, move(values, parts.title(name), name not in parts.coord_names)
             )
-        if name not in parts.indexes and variable.nbytes > LARGE and is_numeric(variable.dtype):
+        if name in parts.indexes or isinstance(data_of(variable), Dynamic):
+            return None
+        if variable.nbytes > LARGE and is_numeric(variable.dtype):
             # A read-only coord need not be checked for edits on each jitted call.
             return with_data(variable, freeze_array(host_values(variable)).value)
         return None

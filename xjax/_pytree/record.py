@@ -27,7 +27,7 @@ class Deferred(NamedTuple):
     shape: tuple[int, ...]
     has_index: bool
     # What the supplier needs to know in order to find the values.
-    ticket: Hashable
+    ticket: object
 
 
 class VariableLabels(NamedTuple):

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
+from xjax._arrays import Dynamic
 from xjax._pytree.attrs import freeze_value
 from xjax._pytree.frozen import Frozen, freeze_array, freeze_index
 from xjax._pytree.loading import loaded
@@ -55,6 +56,8 @@ class _Kept(Generic[T]):
 def snapshot(variable: xr.Variable, index: xr.Index | None) -> Snapshot:
     """A record of a static variable's values and index that later edits do not reach."""
     data = data_of(variable)
+    if isinstance(data, Dynamic):
+        return data.snapshot(type(variable), index)  # type: ignore[attr-defined]
     if type(index) is PandasIndex:
         return Snapshot(_indexed, freeze_index(index.index), (data.dtype,))
     if type(index) is PandasMultiIndex and is_multiindex_wrapper(data):

@@ -8,7 +8,6 @@ import types
 import xarray as xr
 
 from xjax._arrays import JAX_TYPES
-from xjax._dynamic.stand_ins import labels_are_dynamic
 from xjax._routing.duck import Duck, holds
 from xjax._xarray.parts import data_of
 
@@ -58,13 +57,3 @@ def either_operand(
 def always(*args: object, **options: object) -> bool:
     """For a handler that must look for itself, since looking would use an iterator up."""
     return True
-
-
-def while_dynamic(*args: object, **options: object) -> bool:
-    """Some labels are standing in for others just now."""
-    return labels_are_dynamic()
-
-
-def any_operand_or_dynamic(*args: object, **options: object) -> bool:
-    """Either of `any_operand` and `while_dynamic`."""
-    return labels_are_dynamic() or any_operand(*args, **options)

@@ -15,11 +15,11 @@ import xarray as xr
 from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._arrays import is_jax, is_numeric, seen_as, to_host
+from xjax._arrays import Dynamic, fed, is_jax, is_numeric, seen_as, to_host
 from xjax._kernels.floats import cast
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype, operand
-from xjax._routing.numpy_api.operands import weak_type
+from xjax._routing.numpy_api.operands import as_fill_value, weak_type
 from xjax._types import PyTree, T
 from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
 
@@ -57,8 +57,8 @@ class Duck(NDArrayOperatorsMixin):
         if any(isinstance(each, LABELLED) for each in inputs):
             return NotImplemented
         if method != "__call__":
-            return lend(call_ufunc_method(ufunc, method, take_back(inputs), take_back(options)))
-        return lend(call_ufunc(ufunc, take_back(inputs), options))
+            return lend(call_ufunc_method(ufunc, method, _for_jax(inputs), _for_jax(options)))
+        return lend(call_ufunc(ufunc, _for_jax(inputs), options))
 
     def __array_function__(
         self,
@@ -67,7 +67,10 @@ class Duck(NDArrayOperatorsMixin):
         args: tuple[object, ...],
         options: dict[str, object],
     ) -> object:
-        return seen_as(lend(call_function(function, take_back(args), take_back(options))))
+        if function is np.where or function is np.result_type:
+            arrays = take_back(args)
+            args = tuple(as_fill_value(x, arrays) if _is_dynamic(x) else x for x in args)  # type: ignore[arg-type]
+        return seen_as(lend(call_function(function, _for_jax(args), _for_jax(options))))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(to_host(self.array), dtype)
@@ -159,6 +162,15 @@ def lend(value: T) -> T:
 def take_back(value: T) -> T:
     """`value` with each Duck in it unwrapped."""
     return _swap(value, is_duck, operator.attrgetter("array"))
+
+
+def _is_dynamic(value: object) -> bool:
+    return isinstance(value, Dynamic)
+
+
+def _for_jax(value: T) -> T:
+    """The arguments of one of NumPy's functions, with no Ducks, and dynamic numbers fed."""
+    return _swap(take_back(value), _is_dynamic, fed)
 
 
 def holds(value: object, wanted: Callable[[object], bool]) -> bool:

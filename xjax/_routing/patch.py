@@ -88,14 +88,16 @@ class Replace(Row):
     """Where `when` holds, the handler runs instead. Its first argument is xarray's function."""
 
     when: Condition = any_operand
+    # Whether to stand back if an argument is another library's array.
+    yields: bool = True
 
     def wrap(self, original: Function) -> Function:
-        handler, when = self.handler, self.when
+        handler, when, yields = self.handler, self.when, self.yields
 
         def replaced(*args: object, **options: object) -> object:
             if not when(*args, **options):
                 return original(*args, **options)
-            if others := other_ducks((*args, *options.values())):
+            if yields and (others := other_ducks((*args, *options.values()))):
                 return leave_to_others(others, handler, original, args, options)
             return handler(original, *args, **options)
 
@@ -161,6 +163,14 @@ class Substitute(Row):
     def put(self, place: Place) -> None:
         code = place.value.__code__ if isinstance(place.value, types.FunctionType) else place.value
         SUBSTITUTES[code] = self.handler
+
+
+@dataclasses.dataclass(frozen=True)
+class Provide(Row):
+    """The handler is asked for an attribute that an instance of the target, a class, lacks."""
+
+    def put(self, place: Place) -> None:
+        place.value.__getattr__ = self.handler  # type: ignore[attr-defined]
 
 
 def _importers(name: str, function: object) -> list[types.ModuleType]:

@@ -1,22 +1,24 @@
 # ruff: noqa: E501
 """Everything that xjax intercepts in xarray. `patch.py` describes the kinds of row."""
 
+from xjax._dynamic.indexes import read_index
 from xjax._kernels.quantiles import weighted_quantile
 from xjax._routing import explain, precision
 from xjax._routing.conditions import (
     always,
-    any_operand_or_dynamic,
     either_operand,
     later_operand,
     own_array,
-    while_dynamic,
 )
 from xjax._routing.ops import (
     apply,
     arithmetic,
     array_functions,
     coords,
+    dynamic_dates,
     dynamic_labels,
+    dynamic_lookups,
+    dynamic_postponed,
     extremes,
     gaps,
     groupby,
@@ -28,8 +30,9 @@ from xjax._routing.ops import (
     selection,
     statistics,
 )
+from xjax._routing.ops.dynamic_labels import any_dynamic
 from xjax._routing.ops.lending import lent, lent_variable
-from xjax._routing.patch import Explain, Replace, Retry, Row, Substitute, installing
+from xjax._routing.patch import Explain, Provide, Replace, Retry, Row, Substitute, installing
 
 
 def _both(*methods: str) -> tuple[str, ...]:
@@ -38,6 +41,12 @@ def _both(*methods: str) -> tuple[str, ...]:
 
 def _all(*methods: str) -> tuple[str, ...]:
     return (*_both(*methods), *(f"Variable.{method}" for method in methods))
+
+
+def _of_indexes(*methods: str) -> tuple[str, ...]:
+    return tuple(
+        f"indexes.{cls}.{x}" for cls in ("PandasIndex", "PandasMultiIndex") for x in methods
+    )
 
 
 _OPERATORS = (
@@ -119,7 +128,7 @@ ROWS: list[Row] = [
     Replace("Dataset.to_dataarray", lent),
     Replace("Dataset._integrate_one", lent, needed_by=_both("integrate", "cumulative_integrate")),
     Replace("Dataset.quantile", lent, statistics.may_hide_numbers),
-    Replace("Dataset.reduce", statistics.reduce_dataset, statistics.may_hide_numbers),
+    Replace("Dataset.reduce", lent, statistics.may_hide_numbers),
 
     # Indexing. `isel` and `sel` index each coord, so a JAX key is looked for only after a failure.
     Retry("Variable.__getitem__", indexing.get_item, later_operand, _BAD_KEY),
@@ -128,7 +137,7 @@ ROWS: list[Row] = [
     Replace("Dataset._isel_fancy", selection.isel, later_operand, needed_by=_both("isel")),
     Replace("DataArray.__setitem__", selection.assign_to_array, selection.has_traced_key),
     Replace("Dataset.__setitem__", selection.assign_to_dataset, selection.has_traced_key_or_number),
-    Replace("indexes:PandasIndex.sel", selection.sel, selection.has_special_labels, needed_by=_both("sel")),
+    Replace("indexes:PandasIndex.sel", selection.sel, selection.has_jax_labels, needed_by=_both("sel")),
     Replace("Dataset.sortby", selection.sortby),
 
     # Traced coords.
@@ -150,7 +159,7 @@ ROWS: list[Row] = [
     Replace("Dataset.polyfit", array_functions.polyfit),
     Replace("computation:polyval", precision.polyval, needed_by=("polyval",)),
     Replace(("DataArray.interp", "DataArray.interp_like"), lent, interp.has_extra_float),
-    Replace("Dataset.interp", interp.interp_dataset, any_operand_or_dynamic),
+    Replace("Dataset.interp", interp.interp_dataset),
     Replace("missing:interp", interp.interp, needed_by=_both("interp")),
     Replace("missing:_localize", interp.keep_whole, interp.has_traced_axes, needed_by=_both("interp")),
     Replace("missing:interp_na", gaps.interpolate_na, needed_by=_both("interpolate_na")),
@@ -180,9 +189,31 @@ ROWS: list[Row] = [
     Replace(_both("coarsen"), explain.refuse_window, explain.has_traced_window),
     Replace(_both("curvefit"), explain.refuse_curvefit),
 
-    # Dynamic labels, whose values must not be read. `LabelTrace` itself requires the private targets.
-    Replace(("indexes:PandasIndex.join", "indexes:PandasIndex.reindex_like"), dynamic_labels.refuse_fixed_labels, while_dynamic),
-    Replace(("common:_contains_datetime_like_objects", "DataArray.isnull", "DataArray.notnull", "DataArray.fillna"), dynamic_labels.refuse_reading, while_dynamic),
-    Replace("formatting:format_item", dynamic_labels.format_item, while_dynamic),
+    # Dynamic labels. Where one of these is missing, xarray's own code pins them.
+    Provide("indexes.PandasIndex", read_index),
+    Replace((*_of_indexes("from_variables", "concat"), "indexes.PandasIndex.roll", "indexes.PandasMultiIndex.stack"), dynamic_labels.on_host, any_dynamic),
+    Replace(_of_indexes("create_variables"), dynamic_labels.create_variables, any_dynamic),
+    Replace(_of_indexes("rename"), dynamic_labels.renamed, any_dynamic),
+    Replace(_of_indexes("join"), dynamic_labels.join, any_dynamic),
+    Replace(("indexes.PandasIndex.equals", "indexes.PandasIndex.reindex_like"), dynamic_labels.aligning, any_dynamic),
+    Replace("indexes.PandasIndex.isel", dynamic_labels.isel, any_dynamic),
+    Replace("indexes.PandasMultiIndex.unstack", dynamic_labels.unstack, any_dynamic),
+    Replace("indexes:PandasIndex._copy", dynamic_labels.itself, any_dynamic),
+    Replace("indexes:create_default_index_implicit", dynamic_labels.default_index, dynamic_labels.is_dynamic_variable),
+    Replace("IndexVariable.__init__", dynamic_labels.start_index_variable, dynamic_labels.has_dynamic_data, yields=False),
+    Replace(("Variable.equals", "IndexVariable.equals"), dynamic_labels.equals, any_dynamic),
+    Replace(("Variable.reduce", "Variable.coarsen"), dynamic_labels.reduce, dynamic_labels.is_own_reduction),
+    Replace("variable:as_compatible_data", dynamic_labels.as_data, dynamic_labels.is_dynamic_array),
+    Replace("duck_array_ops:isnull", dynamic_labels.on_host, dynamic_labels.holds_dynamic_objects),
+    Replace("duck_array_ops:datetime_to_numeric", dynamic_labels.on_host, any_dynamic),
+    Replace("common:_contains_cftime_datetimes", dynamic_labels.answered, dynamic_labels.holds_dynamic_objects),
+    Replace(("formatting:short_data_repr", "formatting:inline_variable_array_repr"), dynamic_labels.shown, dynamic_labels.is_dynamic_variable),
+    Replace("accessor_dt:CombinedDatetimelikeAccessor.__new__", dynamic_dates.accessor, dynamic_dates.has_dynamic_dates),
+    Replace("Variable.__getitem__", dynamic_lookups.get_item, dynamic_lookups.has_dynamic_key, yields=False),
+    Replace("indexes.PandasIndex.sel", dynamic_lookups.sel, dynamic_lookups.has_dynamic_labels),
+    Replace(_both("reindex"), dynamic_lookups.reindex, dynamic_lookups.has_dynamic_indexers),
+    Replace("Dataset.sortby", dynamic_lookups.sortby, dynamic_lookups.has_dynamic_variables),
+    Replace(_both("groupby"), dynamic_postponed.groupby, dynamic_lookups.has_dynamic_variables),
+    Replace(_both("indexes"), dynamic_postponed.pandas_indexes, dynamic_postponed.has_dynamic_index),
 ]
 # fmt: on

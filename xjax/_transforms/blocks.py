@@ -2,17 +2,19 @@
 
 JAX's own transforms take raw arrays and axis numbers. `Blocks` takes those arrays out of the
 arguments, gives the function labelled objects again for one block, and labels the joined results.
-The coords of a cut dim are set aside meanwhile, and coords that span it get stand-ins.
+The coords of a cut dim are set aside meanwhile, and static variables that span it are dynamic.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from types import TracebackType
 from typing import NamedTuple
 
+import numpy as np
 import xarray as xr
 
-from xjax._arrays import as_host, holdable, is_jax, native
-from xjax._dynamic.blocks import BlockLabels
+from xjax._arrays import as_host, fed, holdable, is_jax, native
+from xjax._dynamic.blocks import BlockLabels, Label
+from xjax._dynamic.nodes import BlockScope, depth
 from xjax._errors import XjaxError, suggestion
 from xjax._pytree.describe import contrast
 from xjax._pytree.objects import Skeleton, is_xarray, take_objects
@@ -35,21 +37,14 @@ class _Result(NamedTuple):
     traced: Set[Hashable]
 
 
-class _Coord(NamedTuple):
-    """A coord of a cut dim alone, which is absent inside and is put back on the results."""
-
-    variable: xr.Variable
-    xindex: xr.Index | None
-
-
 def numbers_of(parts: Parts, name: Hashable) -> Values | None:
     """The raw array of a variable that can go through JAX, else None."""
     variable = parts.variables[name]
     if not carries_numbers(parts, name):
         return None
-    if is_jax(variable.data):
-        return variable.data
-    values = native(as_host(variable.data, parts.title(name)))
+    if is_jax(data := fed(variable.data)):
+        return data
+    values = native(as_host(data, parts.title(name)))
     return values if holdable(values) else None
 
 
@@ -76,7 +71,8 @@ class Blocks:
     """The arguments of one call, cut along some dims into blocks that one trace stands for.
 
     `counts` is the number of blocks along each dim. With `squeeze` there is one dim, and each
-    block is a single slice that lacks it. Use it as a context manager around the trace.
+    block is a single slice that lacks it, and unless `keep_coords` lacks its coords too. With
+    `numbered` the blocks have positions even if no label needs them. Use it as a context manager.
     """
 
     def __init__(
@@ -87,16 +83,24 @@ class Blocks:
         *,
         squeeze: bool,
         plain_too: bool = False,
+        keep_coords: bool = False,
+        numbered: bool = False,
     ) -> None:
         self.counts, self.operation, self.squeeze = counts, operation, squeeze
-        self.labels = BlockLabels(counts, self._explain, squeeze=squeeze)
+        self._keep_coords = keep_coords
         # The arrays to cut, and for each, the item and variable name that it belongs to.
         self.pieces: list[Piece] = []
         self._places: list[tuple[int, Hashable]] = []
-        # The coords of the cut dims alone, which are hidden inside and put back on the results.
-        self._coords: dict[Hashable, _Coord | None] = {}
+        # The static variables to cut, by those places.
+        self._labels: dict[tuple[int, Hashable], Label] = {}
+        # The coords that span a cut dim. None is for one on which the arguments disagree.
+        self.coords: dict[Hashable, Label | None] = {}
+        # The names of those that belong to a cut dim alone, and come back on all results.
+        self._own_coords: set[Hashable] = set()
         self._indexes: dict[Hashable, xr.Variable] = {}
         self._whole: dict[int, object] = {}
+        self._refusals: list[Exception] = []
+        self.labels = BlockLabels({}, squeeze=squeeze)
         self._items, self._skeleton = take_objects(tree)
         for i, item in enumerate(self._items):
             if is_xarray(item):
@@ -104,57 +108,68 @@ class Blocks:
             elif plain_too and hasattr(item, "shape"):
                 self.pieces.append(Piece(item, None))
                 self._places.append((i, None))
+        self.has_labels = bool(self._labels) or numbered
+        if self.has_labels:  # these tell a block which one it is
+            self.pieces += [Piece(np.arange(n, dtype=np.int32), (d,)) for d, n in counts.items()]
+
+    @property
+    def absent(self) -> Set[Hashable]:
+        """The coords of the arguments that a slice lacks for want of `keep_coords`."""
+        return self._own_coords if self.squeeze and not self._keep_coords else set()
 
     def __enter__(self) -> "Blocks":
-        self.labels.trace.__enter__()
+        self._token = depth.set(depth.get() + self.has_labels)
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self.labels.trace.__exit__(kind, error, traceback)
-        if isinstance(error, AttributeError | KeyError):
-            for name in self._coords:
-                if repr(name) in str(error):
-                    error.add_note(self._explain(name))
+        depth.reset(self._token)
+        self.labels.close()
+        # Code that caught a refusal and went on has taken a path that a loop would not.
+        if self._refusals and error is None:
+            raise self._refusals[0]
+        if isinstance(error, AttributeError | KeyError | ValueError):
+            for name in self.absent:
+                if repr(name) in str(error) and not isinstance(error, XjaxError):
+                    error.add_note(
+                        f"The coord {name!r} is absent inside {self.operation}.\nPass "
+                        "keep_coords=True to give each slice its own, or pass it as an argument."
+                    )
 
     def _explain(self, name: Hashable) -> str:
         return (
-            f"The labels of {name!r} cannot be read inside {self.operation}: one trace serves "
-            f"every part of {', '.join(map(repr, self.counts))}.\nCompute what you need outside, "
-            f"and pass it as an argument or a data variable, such as np.cos(obj[{name!r}])."
+            f"The labels of {name!r} differ from part to part of {self.operation}, and one trace "
+            "serves all the parts. So they cannot be read into Python, or decide a shape or an "
+            "`if`.\nCompute with them as xarray objects or through .data, not .values, and choose "
+            "with xr.where. Or do this step outside, and pass it as an argument."
         )
 
     def _cut(self, position: int, parts: Parts) -> Parts:
-        variables, indexes = {}, dict[Hashable, xr.Index | None](parts.indexes)
+        variables, indexes = {}, dict(parts.indexes)
         for name, variable in parts.variables.items():
             variables[name], index = variable.copy(deep=False), parts.indexes.get(name)
             if self.counts.keys().isdisjoint(variable.dims):
                 if carries_numbers(parts, name) and name in parts.coord_names:
                     self._whole[id(variable.data)] = variable.data
                 continue
-            array = numbers_of(parts, name)
-            if index is not None:
+            array, is_absent = numbers_of(parts, name), 0 in self.counts.values()
+            if indexes.pop(name, None) is not None:
                 self._check_labels(name, variable)
-            plain_index = index is None or type(index) is xr.indexes.PandasIndex
-            if (
-                name in parts.coord_names
-                and variable.ndim == 1
-                and (self.squeeze or not plain_index)
-            ):
-                self._set_aside(name, variable, index, is_traced=array is not None)
-                if array is None:
-                    del variables[name]
-                    continue
-            if array is None:
-                variables[name], indexes[name] = self.labels.hide(
-                    name, variable, index if plain_index else None
-                )
-            else:
+            if name in parts.coord_names:
+                self._note_coord(name, Label(variable, index), is_traced=array is not None)
+                is_plain = index is None or type(index) is xr.indexes.PandasIndex
+                if variable.ndim == 1 and (self.squeeze or not is_plain):
+                    self._own_coords.add(name)
+                    is_absent |= not self._keep_coords
+            if array is not None:
                 self.pieces.append(Piece(array, variable.dims))
                 self._places.append((position, name))
-        present = {name: index for name, index in indexes.items() if index is not None}
-        return parts._replace(indexes=present).having(variables)
+            elif is_absent:
+                del variables[name]
+            else:
+                self._labels[position, name] = Label(variable, index)
+        return parts._replace(indexes=indexes).having(variables)
 
     def _check_labels(self, name: Hashable, variable: xr.Variable) -> None:
         first = self._indexes.setdefault(name, variable)
@@ -165,29 +180,50 @@ class Blocks:
                 f"xr.align(a, b), or drop them from one with .drop_vars({name!r})."
             )
 
-    def _set_aside(
-        self, name: Hashable, variable: xr.Variable, index: xr.Index | None, is_traced: bool
-    ) -> None:
-        first = self._coords.setdefault(name, _Coord(variable, index))
-        if first is None or first.variable is variable or first.xindex is not None:
+    def _note_coord(self, name: Hashable, coord: Label, is_traced: bool) -> None:
+        first = self.coords.setdefault(name, coord)
+        if first is None or first.variable is coord.variable or first.xindex is not None:
             return
-        if index is not None:
-            self._coords[name] = _Coord(variable, index)
-        elif not (is_traced or is_jax(first.variable.data) or first.variable.equals(variable)):
-            self._coords[name] = None  # as in arithmetic, a coord in conflict is dropped
+        if coord.xindex is not None:
+            self.coords[name] = coord
+        elif not (
+            is_traced
+            or is_jax(first.variable.data)
+            or first.variable.broadcast_equals(coord.variable)
+        ):
+            self.coords[name] = None  # as in arithmetic, a coord in conflict is dropped
 
-    def inside(self, arrays: Sequence[PyTree]) -> PyTree:
-        """The arguments as the function sees them, given a block of each of `pieces`."""
+    def inside(self, arrays: Sequence[PyTree], only: int | None = None) -> PyTree:
+        """The arguments as the function sees them, given a block of each of `pieces`.
+
+        With `only`, the trace stands for just the slice at that position.
+        """
         items = [
             x._replace(variables=dict(x.variables)) if isinstance(x, Parts) else x
             for x in self._items
         ]
-        for array, (_, dims), (i, name) in zip(arrays, self.pieces, self._places, strict=True):
+        for array, (_, dims), (i, name) in zip(arrays, self.pieces, self._places, strict=False):
             if dims is None:
                 items[i] = array
             else:
                 kept = tuple(d for d in dims if not (self.squeeze and d in self.counts))
                 items[i].variables[name] = new_variable(kept, array, items[i].variables[name].attrs)
+        if self.has_labels:
+            # JAX may trace the function twice, and the first trace's positions are then dead.
+            self.labels.close()
+            scopes = {
+                dim: BlockScope(
+                    n if only is None else 1, at.reshape(()), self._explain, self._refusals.append
+                )
+                for (dim, n), at in zip(
+                    self.counts.items(), arrays[len(self._places) :], strict=True
+                )
+            }
+            self.labels = BlockLabels(scopes, squeeze=self.squeeze, first=only or 0)
+        for (i, name), whole in self._labels.items():
+            items[i].variables[name], index = self.labels.cut(name, whole)
+            if index is not None:
+                items[i] = items[i]._replace(indexes={**items[i].indexes, name: index})
         return self._skeleton.rebuild(assemble(x) if isinstance(x, Parts) else x for x in items)
 
     def take_result(self, tree: PyTree) -> list[Piece]:
@@ -218,32 +254,55 @@ class Blocks:
         self._result: tuple[list[_Result | None], Skeleton] = templates, skeleton
         return pieces
 
-    def join(self, arrays: Sequence[PyTree]) -> PyTree:
-        """The whole result, given the joined arrays in the order of `take_result`."""
+    def join(self, arrays: Sequence[PyTree], *, all_coords: bool = False) -> PyTree:
+        """The whole result, given the joined arrays in the order of `take_result`.
+
+        It gets the coords of the cut dims, and with `all_coords` those that span other dims too.
+        """
         (templates, skeleton), rest = self._result, iter(arrays)
+        names = [name for name in self.coords if all_coords or name in self._own_coords]
         return skeleton.rebuild(
-            next(rest) if x is None else self._labelled(x.parts, x.traced, rest) for x in templates
+            next(rest) if x is None else self._labelled(x, rest, names) for x in templates
         )
 
-    def _labelled(self, parts: Parts, traced: Set[Hashable], arrays: Iterator[Values]) -> Labelled:
-        lead = tuple(self.counts) if self.squeeze else ()
+    def _labelled(
+        self, result: _Result, arrays: Iterator[Values], names: list[Hashable]
+    ) -> Labelled:
+        parts, lead = result.parts, tuple(self.counts) if self.squeeze else ()
         variables, indexes = {}, dict[Hashable, xr.Index | None](parts.indexes)
+        # What the function has made of the arguments' own coords stands. The rest gives way.
+        made = {k for k, v in parts.coords() if self.labels.is_from_arguments(v)}
+        made |= result.traced & parts.coord_names - self._own_coords
         for name, variable in parts.variables.items():
-            if name in traced:
+            if name in result.traced:
                 variables[name] = new_variable(lead + variable.dims, next(arrays), variable.attrs)
-            elif not self.labels.trace.owns(variable):
+            elif not self.labels.varies(variable):
                 variables[name] = variable.copy(deep=False)
-            elif whole := self.labels.reveal(name, variable, name in indexes):
+            elif whole := self.labels.join(name, Label(variable, parts.indexes.get(name))):
                 variables[name], indexes[name] = whole
+        for name in set(lead) & parts.coord_names:
+            if variables[name].dims != lead or name in result.traced:
+                del variables[name]
+            elif indexes.get(name) is None:
+                index = xr.indexes.PandasIndex.from_variables({name: variables[name]}, options={})
+                variables[name], indexes[name] = Label.indexed(name, index, variables[name])
         sizes = {dim: n for variable in variables.values() for dim, n in variable.sizes.items()}
         coord_names = set(parts.coord_names)
-        for name in coord_names.intersection(lead):
-            variables.pop(name, None)
-        for name, kept in self._coords.items():
-            is_data = name in variables and name not in coord_names
-            fits = kept is not None and sizes.get(kept.variable.dims[0]) == kept.variable.size
-            if kept is not None and fits and not is_data and parts.kind is not xr.Variable:
-                variables[name], indexes[name] = kept.variable.copy(deep=False), kept.xindex
-                coord_names.add(name)
+        for name in names if parts.kind is not xr.Variable else ():
+            coord, is_data = self.coords[name], name in variables and name not in coord_names
+            if coord is None or is_data or name in made or not self._fits(coord, parts, sizes):
+                continue
+            variables[name], indexes[name] = coord.variable.transpose(*lead, ...), coord.xindex
+            coord_names.add(name)
         present = {name: index for name, index in indexes.items() if index is not None}
         return assemble(parts._replace(coord_names=coord_names, indexes=present).having(variables))
+
+    def _fits(self, coord: Label, result: Parts, sizes: Mapping[Hashable, int]) -> bool:
+        """Whether a result has the dims of a coord, with the labels that the arguments have."""
+        others = set(coord.variable.dims).difference(self.counts) & result.indexes.keys()
+        given = [x for x in self._items if isinstance(x, Parts)]
+        return coord.variable.sizes.items() <= sizes.items() and all(
+            result.variables[dim].equals(parts.variables[dim])
+            for parts in given
+            for dim in others & parts.indexes.keys()
+        )

@@ -8,10 +8,15 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import canonical, checked_for_jax, is_tracer, seen_as, to_device
+from xjax._dynamic.calls import Outputs, supply_outputs
+from xjax._dynamic.shipping import receive, ship
 from xjax._errors import UnsupportedError, XjaxError
 from xjax._pytree.moving import to_numpy
+from xjax._pytree.split_objects import rebuild_objects
 from xjax._transforms.matching import Template
 from xjax._types import PyTree, T
+
+_ROLES = "The callback's result", "like"
 
 
 def _for_numpy(leaf: object) -> object:
@@ -38,7 +43,7 @@ def callback(f: Callable[..., object], *args: PyTree, like: T) -> T:
         >>> jax.jit(lambda a: callback(np.sort, a, like=a))(field).data
         Array([1., 2., 3.], dtype=float32)
     """
-    template = Template(like, "The callback's result", "like")
+    template = Template(like, *_ROLES)
     shapes = {
         key: jax.ShapeDtypeStruct(np.shape(x), canonical(getattr(x, "dtype", type(x))))
         for key, x in template.arrays.items()
@@ -46,19 +51,21 @@ def callback(f: Callable[..., object], *args: PyTree, like: T) -> T:
     # The traced coords of `like` are labels: they are not asked of `f`.
     coords = {key: template.arrays[key] for key in template.coord_keys}
     shapes = {key: shape for key, shape in shapes.items() if key not in coords}
-    leaves, treedef = jax.tree.flatten(args)
+    # The host function outlives the trace, so it must hold no tracers and no dynamic labels.
+    labels = Outputs()
+    leaves, treedef = jax.tree.flatten(labels.split(args))
+    blank, shipped = labels.split(template.without_values()), ship(labels.nodes)
     traced = {i: leaf for i, leaf in enumerate(leaves) if is_tracer(leaf)}
     fixed = [None if i in traced else leaf for i, leaf in enumerate(leaves)]
     dims = like.dims if isinstance(like, xr.DataArray) else None
-    # The host function outlives the trace, so it must not hold on to tracers.
-    checker = template.without_values()
 
-    def on_host(arrays: dict[int, jax.Array]) -> dict[str, np.ndarray]:
-        filled = [arrays.get(i, leaf) for i, leaf in enumerate(fixed)]
-        result = f(*to_numpy(jax.tree.unflatten(treedef, map(_for_numpy, filled))))
+    def on_host(arrays: dict[int, jax.Array], shipped: jax.Array | None) -> dict[str, np.ndarray]:
+        supply = supply_outputs(receive(shipped))
+        filled = [_for_numpy(arrays.get(i, leaf)) for i, leaf in enumerate(fixed)]
+        result = f(*to_numpy(rebuild_objects(jax.tree.unflatten(treedef, filled), supply)))
         if dims is not None and isinstance(result, np.ndarray | np.generic | float):
             result = xr.DataArray(result, dims=dims)
-        found = checker.match(result, {}, check_stand_ins=False)
+        found = Template(rebuild_objects(blank, supply), *_ROLES).match(result, {})
         for key, shape in shapes.items():
             if np.shape(found[key]) != shape.shape:
                 raise XjaxError(
@@ -73,8 +80,8 @@ def callback(f: Callable[..., object], *args: PyTree, like: T) -> T:
         }
 
     @jax.custom_jvp
-    def call(arrays: dict[int, jax.Array]) -> dict[str, jax.Array]:
-        return jax.pure_callback(on_host, shapes, arrays, vmap_method="sequential")
+    def call(arrays: dict[int, jax.Array], shipped: jax.Array | None) -> dict[str, jax.Array]:
+        return jax.pure_callback(on_host, shapes, arrays, shipped, vmap_method="sequential")
 
     @call.defjvp
     def refuse_gradient(primals: object, tangents: object) -> NoReturn:
@@ -85,5 +92,6 @@ def callback(f: Callable[..., object], *args: PyTree, like: T) -> T:
             "derivative with jax.custom_vjp."
         )
 
-    arrays = call(traced) if traced else jax.tree.map(to_device, on_host({}))
+    is_traced = traced or shipped is not None
+    arrays = call(traced, shipped) if is_traced else jax.tree.map(to_device, on_host({}, None))
     return template.build(arrays | coords)

@@ -1,38 +1,29 @@
 """Saying what is wrong with the arguments of a jitted function."""
 
-import inspect
+import sys
 import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 import jax
 
 from xjax._arrays import is_jax, is_numeric
-from xjax._errors import suggestion
+from xjax._errors import suggestion, warn
 from xjax._pytree.compare import findings
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._types import Names, PyTree, as_names
+from xjax._transforms.nnx_nodes import variables_in
+from xjax._transforms.signature import Arguments
+from xjax._types import PyTree, T
 from xjax._xarray.parts import disassemble
 
 _RECOMPILES_BEFORE_WARNING = 3
 
 
-def _parameter_names(function: Callable[..., object]) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-
-
 class Diagnosis:
     """Watches the traces of one function."""
 
-    def __init__(
-        self, function: Callable[..., object], static_argnums: Names, static_argnames: Names
-    ) -> None:
+    def __init__(self, function: Callable[..., object], static: Arguments) -> None:
         self._name = getattr(function, "__name__", "The function")
-        self._parameters = _parameter_names(function)
-        self._static = static_argnums, static_argnames
+        self._parameters, self._static = static.positional, static
         self._last_traced: dict[str, dict[str, PyTree]] = {}
         self._recompiles = 0
 
@@ -45,10 +36,9 @@ class Diagnosis:
 
     def check_arrays(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> None:
         """Raise for an argument that is neither static nor made of arrays."""
-        numbers, names = (() if each is None else as_names(each) for each in self._static)
         for position, (name, value) in enumerate(self._by_name(args, kwargs).items()):
-            place = self._parameters.index(name) if name in self._parameters else position
-            if name in names or place in numbers or place - len(args) in numbers:
+            by_position = position < len(args)
+            if self._static.has(position, len(args)) if by_position else name in self._static.names:
                 continue
             for keys, leaf in jax.tree_util.tree_flatten_with_path(value)[0]:
                 is_number = isinstance(leaf, int | float | complex)
@@ -62,7 +52,8 @@ class Diagnosis:
 
     def check_dynamic(self, dynamic: Collection[Hashable], arguments: PyTree) -> None:
         """Warn of a name in `dynamic` that no argument has."""
-        all_parts = [disassemble(item) for item in take_objects(arguments)[0] if is_xarray(item)]
+        items = take_objects(arguments)[0] if dynamic else []
+        all_parts = [disassemble(item) for item in items if is_xarray(item)]
         variables = [item for parts in all_parts for item in parts.variables.items()]
         known = {each for name, variable in variables for each in (name, *variable.dims)}
         for name in dynamic:
@@ -72,6 +63,41 @@ class Diagnosis:
                     + suggestion(name, sorted(x for x in known if isinstance(x, str))),
                     stacklevel=2,
                 )
+
+    def watch_updates(
+        self, function: Callable[..., T], args: Sequence[PyTree], kwargs: Mapping[str, PyTree]
+    ) -> T:
+        """Call the function, and warn if it updates a variable of NNX's that it does not return."""
+        if "flax.nnx" not in sys.modules:
+            return function(*args, **kwargs)
+        before = [(each, jax.tree.leaves(each)) for each in variables_in((args, kwargs))]
+        result = function(*args, **kwargs)
+        returned = set(map(id, variables_in(result)))
+        lost = ((each, leaves) for each, leaves in before if id(each) not in returned)
+        if any(
+            new is not old
+            for each, leaves in lost
+            for new, old in zip(jax.tree.leaves(each), leaves, strict=False)
+        ):
+            warn(
+                f"{self._name} updates an NNX object in place, and xjax.jit drops the update.\n"
+                "Use xjax.nnx.jit, or return the object."
+            )
+        return result
+
+    def note_read(self, name: Hashable, reader: str | None) -> None:
+        """Warn once if a line that reads dynamic labels keeps causing new traces."""
+        if reader is None:
+            return
+        self._recompiles += 1
+        if self._recompiles == _RECOMPILES_BEFORE_WARNING:
+            warn(
+                f"{self._name} has recompiled {self._recompiles} times because labels changed.\n"
+                f"  {name!r} is dynamic, but the trace depends on its values: {reader}\n"
+                "To compile once, leave them in xarray objects or "
+                ".data, not .values; select by position; and choose with xr.where, not `if`. Or "
+                "do that step before the call."
+            )
 
     def note_trace(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> None:
         """Warn once if labels alone keep causing new traces."""

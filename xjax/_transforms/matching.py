@@ -8,9 +8,8 @@ loop, in a dict by path, and a `Template` checks the labels that matter and lays
 from collections.abc import Hashable, Iterator
 
 import numpy as np
-import xarray as xr
 
-from xjax._dynamic.stand_ins import StandIn
+from xjax._arrays import fed
 from xjax._errors import XjaxError
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
@@ -18,10 +17,6 @@ from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.variables import as_transformed, carries_numbers, stored
 from xjax._types import PyTree
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
-
-
-def _has_stand_ins(variable: xr.Variable) -> bool:
-    return variable.dtype == object and any(isinstance(x, StandIn) for x in variable.values.flat)
 
 
 class Template:
@@ -50,15 +45,15 @@ class Template:
             if name is not None and name in item.coord_names
         ]
 
-    def without_values(self) -> "Template":
-        """The same template with blanks for arrays. It holds no tracers, so it can be kept."""
+    def without_values(self) -> PyTree:
+        """The tree with blanks for arrays, and no traced coords. It can outlive a trace."""
         blanks = {key: np.broadcast_to(False, np.shape(x)) for key, x in self.arrays.items()}
         items, skeleton = take_objects(self.build(blanks))
         for i, item in enumerate(self._items):
             if isinstance(item, Parts) and item.coord_names:
                 traced = [name for name in item.coord_names if carries_numbers(item, name)]
                 items[i] = items[i].drop_vars(traced)
-        return Template(skeleton.rebuild(items), self._what, self._other)
+        return skeleton.rebuild(items)
 
     @staticmethod
     def _slots(path: str, item: PyTree) -> Iterator[tuple[str, Hashable]]:
@@ -107,9 +102,7 @@ class Template:
         by_path = dict(zip(skeleton.paths, items, strict=True))
         return [by_path[path] for path in self._skeleton.paths]
 
-    def match(
-        self, tree: PyTree, current: dict[str, PyTree], *, check_stand_ins: bool = True
-    ) -> dict[str, PyTree]:
+    def match(self, tree: PyTree, current: dict[str, PyTree]) -> dict[str, PyTree]:
         """The arrays of `tree`, laid out as the template's. Missing coords are from `current`."""
         arrays = {}
         for path, item, other in zip(
@@ -127,7 +120,7 @@ class Template:
                     path, f"it is a {type(other).__name__}, not a {item.kind.__name__}."
                 )
             parts = disassemble(other)
-            self._check_labels(path, item, parts, check_stand_ins)
+            self._check_labels(path, item, parts)
             for key, name in self._slots(path, item):
                 like, found = item.variables[name], parts.variables.get(name)
                 if found is not None and dict(found.sizes) != dict(like.sizes):
@@ -136,20 +129,18 @@ class Template:
                         f"{item.title(name)} has sizes {dict(found.sizes)}, not "
                         f"{dict(like.sizes)}.",
                     )
-                arrays[key] = current[key] if found is None else found.transpose(*like.dims).data
+                arrays[key] = (
+                    current[key] if found is None else fed(found.transpose(*like.dims).data)
+                )
         return arrays
 
-    def _check_labels(self, path: str, like: Parts, parts: Parts, check_stand_ins: bool) -> None:
+    def _check_labels(self, path: str, like: Parts, parts: Parts) -> None:
         mine, theirs = (dict(each.data_vars()) for each in (like, parts))
         if mine.keys() != theirs.keys():
             raise self._mismatch(path, f"its variables are {list(theirs)}, not {list(mine)}.")
         for name, variable in like.variables.items():
             found = parts.variables.get(name)
-            if (
-                found is None
-                or carries_numbers(like, name)
-                or (_has_stand_ins(variable) and not check_stand_ins)
-            ):
+            if found is None or carries_numbers(like, name):
                 continue
             if carries_numbers(parts, name):
                 raise self._mismatch(

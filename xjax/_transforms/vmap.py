@@ -6,20 +6,24 @@ from collections.abc import Callable, Hashable
 import jax
 
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
-from xjax._types import Names, P, PyTree, R, as_names
+from xjax._types import Dims, Names, P, PyTree, R, as_names
 
 # `jax.vmap`, or another framework's version of it.
 Batching = Callable[..., Callable[..., PyTree]]
 
 
-def _over(f: Callable[P, R], dim: Hashable, transform: Batching) -> Callable[P, R]:
+def _over(
+    f: Callable[P, R], dim: Hashable, transform: Batching, keep_coords: bool
+) -> Callable[P, R]:
     @functools.wraps(f)
     def mapped(*args: P.args, **kwargs: P.kwargs) -> R:
         arguments, operation = {"args": args, "kwargs": kwargs}, f"vmap({dim!r})"
         size = size_along(arguments, dim, operation)
         if size is None:
             raise missing_dim(arguments, dim, operation)
-        with Blocks(arguments, {dim: size}, operation, squeeze=True) as blocks:
+        with Blocks(
+            arguments, {dim: size}, operation, squeeze=True, keep_coords=keep_coords
+        ) as blocks:
 
             def one_slice(*arrays: jax.Array) -> list[PyTree]:
                 inside = blocks.inside(arrays)
@@ -33,21 +37,32 @@ def _over(f: Callable[P, R], dim: Hashable, transform: Batching) -> Callable[P, 
     return mapped
 
 
-def vmap_with(transform: Batching, f: Callable[P, R], dim: Names) -> Callable[P, R]:
-    """`vmap` by way of another framework's version of `jax.vmap`."""
+def distinct_dims(dim: Names) -> Dims:
+    """The dims to map over."""
     dims = as_names(dim)
     if len(set(dims)) != len(dims):
         raise ValueError(f"vmap got a dim twice: {dims}.")
-    return functools.reduce(lambda inner, each: _over(inner, each, transform), reversed(dims), f)
+    return dims
 
 
-def vmap(f: Callable[P, R], dim: Names) -> Callable[P, R]:
+def vmap_with(
+    transform: Batching, f: Callable[P, R], dim: Names, keep_coords: bool
+) -> Callable[P, R]:
+    """`vmap` by way of another framework's version of `jax.vmap`."""
+    dims = distinct_dims(dim)
+    return functools.reduce(
+        lambda inner, each: _over(inner, each, transform, keep_coords), reversed(dims), f
+    )
+
+
+def vmap(f: Callable[P, R], dim: Names, *, keep_coords: bool = False) -> Callable[P, R]:
     """As `jax.vmap`, but over the dim or dims named, wherever they lie in each argument.
 
     Args:
-        f: The function. Inside it the dim and its coords are absent, and collectives such as
-            `jax.lax.pmean` take the dim's name.
+        f: The function. Inside it the dim is absent, and collectives such as `jax.lax.pmean` take
+            the dim's name.
         dim: One dim or several. Plain arrays, and variables without it, are broadcast.
+        keep_coords: Whether each slice has the dim's coords, as `isel` would give them.
 
     Returns:
         The mapped function. Its results have the dim first, with its coords.
@@ -58,4 +73,4 @@ def vmap(f: Callable[P, R], dim: Names) -> Callable[P, R]:
         >>> float(vmap(lambda one: one.sum(), "member")(field).sel(member="b"))
         6.0
     """
-    return vmap_with(jax.vmap, f, dim)
+    return vmap_with(jax.vmap, f, dim, keep_coords)

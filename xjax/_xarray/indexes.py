@@ -39,6 +39,11 @@ def is_index_wrapper(data: object) -> bool:
     return type(data) is private("indexing:PandasIndexingAdapter")
 
 
+def is_pandas_wrapper(data: object) -> bool:
+    """Whether `data` is xarray's wrapper of any pandas index."""
+    return isinstance(data, private("indexing:PandasIndexingAdapter"))
+
+
 def is_multiindex_wrapper(data: object) -> bool:
     """Whether `data` is xarray's wrapper of a MultiIndex, or of one of its levels."""
     return isinstance(data, private("indexing:PandasMultiIndexingAdapter"))
@@ -94,6 +99,16 @@ def buffer_of(index: pd.Index) -> np.ndarray | None:
     return values if type(values) is np.ndarray and not values.dtype.hasobject else None
 
 
-def index_of_objects(cls: type[pd.Index], items: np.ndarray, name: Hashable) -> pd.Index:
-    """An index of a subclass. pandas' constructor would look at the items to infer a dtype."""
-    return cls._simple_new(items, name)
+def labels_of(index: PandasIndex, name: Hashable) -> Shaped:
+    """The data of one of an index's coords."""
+    if type(index) is PandasIndex:
+        return wrap_index(index.index, index.coord_dtype)
+    return data_of(index.create_variables()[name])
+
+
+def blank_index(index: PandasIndex) -> PandasIndex:
+    """A copy of an index with everything but its pandas index."""
+    blank = object.__new__(type(index))
+    for name in {"dim", "coord_dtype", "level_coords_dtype"}.intersection(dir(index)):
+        setattr(blank, name, getattr(index, name))
+    return blank

@@ -73,6 +73,11 @@ def _pad(
             options[name] = tuple(map(tuple, pairs))  # type: ignore[assignment]
     if mode == "linear_ramp":
         return _with_ramps(array, pad_width, options.get("end_values") or 0)
+    if mode in ("maximum", "minimum") and jnp.iscomplexobj(array):
+        # XLA orders complex numbers by their parts, and does not look for NaN.
+        is_new = np.pad(np.zeros(array.shape, bool), pad_width, constant_values=True)
+        spoiled = is_new & jnp.pad(jnp.isnan(array), pad_width, "maximum", **options)
+        return jnp.where(spoiled, jnp.nan, jnp.pad(array, pad_width, mode, **options))
     if "constant_values" in options:
         options["constant_values"] = _for_filling(array.dtype, options["constant_values"])
     return jnp.pad(array, pad_width, mode, **options)
@@ -385,6 +390,8 @@ ADAPTERS: dict[object, Callable] = {
     **{getattr(np, k): functools.partial(f, skipna=False) for k, f in _REDUCTIONS.items()},
     **{getattr(np, f"nan{k}"): functools.partial(f, skipna=True) for k, f in _REDUCTIONS.items()},
     **{getattr(np, name): function for name, function in _RECENT.items() if hasattr(np, name)},
+    np.all: reductions.all_true,
+    np.any: reductions.any_true,
     np.amax: functools.partial(reductions.maximum, skipna=False),
     np.amin: functools.partial(reductions.minimum, skipna=False),
     np.argpartition: _partitioning(jnp.argsort),

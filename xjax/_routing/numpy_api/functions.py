@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from xjax._arrays import checked_for_jax, is_jax, is_tracer, seen_as, to_host
-from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, XjaxError, dynamic_size, unsupported
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.numpy_api.adapters import ADAPTERS
@@ -36,8 +35,8 @@ _COMBINING = """
     searchsorted setdiff1d setxor1d tensordot union1d vdot vstack
 """
 _OTHERS = """
-    all angle any apply_along_axis apply_over_axes argwhere array_split atleast_1d atleast_2d
-    atleast_3d average bincount broadcast_arrays broadcast_to can_cast choose compress copy corrcoef
+    angle apply_along_axis apply_over_axes argwhere array_split atleast_1d atleast_2d
+    atleast_3d average bincount broadcast_arrays broadcast_to choose compress copy corrcoef
     count_nonzero cov delete diag diag_indices_from diagflat diagonal diff dsplit ediff1d
     einsum_path empty_like expand_dims extract flatnonzero flip fliplr flipud geomspace gradient
     histogram_bin_edges hsplit i0 imag insert iscomplex iscomplexobj isneginf isposinf isreal
@@ -125,7 +124,6 @@ def _translated(name: str, value: object) -> object:
             return [_translated("", each) for each in value]
         return jnp.asarray(value) if _holds_jax(value) else checked_for_jax(value)
     if isinstance(value, np.ndarray):
-        refuse_stand_ins(value)
         return checked_for_jax(value)
     return value
 

@@ -9,15 +9,16 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from xjax._arrays import (
+    Dynamic,
     canonical,
     checked_for_jax,
+    fed,
     is_jax,
     is_numeric,
     is_tracer,
     overflows,
     to_host,
 )
-from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._errors import unsupported, untraceable
 from xjax._kernels.floats import is_half
 
@@ -48,6 +49,7 @@ def weak_type(value: object) -> type | None:
 
 def operand(value: object) -> Operand:
     """`value` in a form that jax.numpy accepts. Python numbers stay weakly typed."""
+    value = fed(value)
     return value if is_jax(value) or is_python_number(value) else checked_for_jax(value)
 
 
@@ -77,7 +79,6 @@ def run_on_host(
 ) -> object:
     """Run one of NumPy's functions on JAX data and text or dates, which only NumPy can combine."""
     odd = next(filter(is_text_or_date, flattened(args)))
-    refuse_stand_ins(odd)
     if any(map(is_tracer, flattened(args))):
         raise untraceable(
             f"{function.__name__} of a traced array and {np.asarray(odd).dtype} values",
@@ -110,6 +111,9 @@ def check_signs(operation: str, values: Iterable[object]) -> None:
 def as_fill_value(value: Operand, others: Iterable[object]) -> Operand:
     """A 0-d host number as a Python one, where it must not widen the arrays that it fills."""
     narrow = _NUMPY_1 or any(is_jax(each) and is_half(each.dtype) for each in others)
+    if narrow and isinstance(value, Dynamic) and not value.shape and is_jax(number := fed(value)):
+        # An array that is like a Python number is weakly typed too.
+        return jax.lax.full_like(jnp.asarray(_PYTHON_TYPES[number.dtype.kind](0)), number)
     return value.item() if narrow and isinstance(value, np.ndarray) and not value.ndim else value
 
 

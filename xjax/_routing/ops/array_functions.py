@@ -7,8 +7,7 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._arrays import is_jax, to_device
-from xjax._dynamic.stand_ins import refuse_stand_ins
+from xjax._arrays import fed, is_jax, to_device
 from xjax._kernels import calculus, fill, fit
 from xjax._kernels.locate import count_before
 from xjax._routing.conditions import any_operand
@@ -22,8 +21,7 @@ from xjax._types import Values
 @on_raw_arrays
 def einsum(original: Function, *args: object, **options: object) -> jax.Array:
     """`dot`, and the sums of `weighted`."""
-    refuse_stand_ins(args)
-    return adapters.einsum(*args, **options)  # type: ignore[arg-type]
+    return adapters.einsum(*map(fed, args), **options)  # type: ignore[arg-type]
 
 
 @on_raw_arrays

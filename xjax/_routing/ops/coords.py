@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 import xarray as xr
 
 from xjax._arrays import is_tracer
+from xjax._context import setting
 from xjax._errors import CONCRETIZATION_ERRORS, XjaxError
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import holds, lend, take_back
@@ -55,15 +56,17 @@ def equals(
         return False
 
 
+def is_merging() -> bool:
+    """Whether xarray is comparing coords for itself, and has had no plain answer."""
+    return _assumed_equal.get() is not None
+
+
 def assuming(equal: bool) -> Function:
     """A handler that runs xarray's function again, taking traced arrays as equal or not."""
 
     def retry(original: Callable[..., T], /, *args: object, **options: object) -> T:
-        token = _assumed_equal.set(equal)
-        try:
+        with setting(_assumed_equal, equal):
             return original(*args, **options)
-        finally:
-            _assumed_equal.reset(token)
 
     return retry
 

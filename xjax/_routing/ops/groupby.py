@@ -14,6 +14,7 @@ import xarray as xr
 from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, is_numeric, is_tracer, to_host
+from xjax._context import setting
 from xjax._errors import untraceable
 from xjax._kernels import segments
 from xjax._kernels.modes import numpy_rules
@@ -157,11 +158,8 @@ class _Reduction:
                 return labelled_by_shortcut(grouped, variables[DATA], new_dim)
             return assemble(parts._replace(variables=variables))
 
-        token = _answer.set(answer)
-        try:
+        with setting(_answer, answer):
             return regrouped(grouped, map_variables(obj, _zeros)).map(first_cell, shortcut=False)
-        finally:
-            _answer.reset(token)
 
 
 def reduce(

@@ -14,8 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_jax, is_numeric, is_tracer, to_device, to_host
-from xjax._dynamic.stand_ins import refuse_stand_ins
+from xjax._arrays import fed, is_jax, is_numeric, is_tracer, to_device, to_host
 from xjax._errors import dynamic_size, untraceable
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.duck import holds, on_raw_arrays
@@ -224,8 +223,7 @@ def set_item(
                 "their number would depend on traced values",
                 "Use xr.where(mask, value, obj), with a value as long as the whole dim.",
             )
-    values = value.set_dims(dims).data
-    refuse_stand_ins(values)
+    values = fed(value.set_dims(dims).data)
     values = values if is_jax(values) or data.dtype.kind in "iu" else np.asarray(values, data.dtype)
     values = _reordered(jnp.asarray(operand(values)), dims, selection.raw_dims).astype(data.dtype)
     set_data(variable, data.at[_last_wins(selection.key, data.shape)].set(values, mode="drop"))

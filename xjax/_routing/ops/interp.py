@@ -15,7 +15,6 @@ import xarray as xr
 from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, is_tracer, to_device
-from xjax._dynamic.stand_ins import refuse_stand_ins
 from xjax._errors import ON_THE_HOST, suggestion, unsupported
 from xjax._kernels.floats import blend, float_dtype, widened
 from xjax._kernels.locate import bracket
@@ -98,9 +97,6 @@ def interp_dataset(
     if coords is not None and by_keyword:
         raise ValueError("cannot specify both keyword and positional arguments to .interp")
     targets = dict(coords or by_keyword or {})
-    for variable in dataset.variables.values():
-        if not targets.keys().isdisjoint(variable.dims):
-            refuse_stand_ins(variable)
     on_device = [dim for dim, each in targets.items() if holds(each, is_jax)]
     targets = {dim: on_host_if_known(each) for dim, each in targets.items()}
     traced = [dim for dim, each in targets.items() if is_traced(each)]

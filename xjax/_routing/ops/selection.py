@@ -15,8 +15,7 @@ from jax.typing import ArrayLike
 from xarray.indexes import PandasIndex
 
 from xjax._arrays import holdable, is_jax, is_numeric, is_tracer, to_device
-from xjax._dynamic.stand_ins import labels_are_dynamic, refuse_mixing
-from xjax._errors import untraceable
+from xjax._errors import dynamic_size, untraceable
 from xjax._kernels.locate import look_up
 from xjax._kernels.modes import numpy_rules
 from xjax._pytree.variables import host_values
@@ -145,14 +144,14 @@ def assign_to_dataset(
         dataset.variables[name].data = array.data
 
 
-def has_special_labels(
+def has_jax_labels(
     index: PandasIndex, /, labels: Mapping[Hashable, Indexer], *args: object, **options: object
 ) -> bool:
-    """Whether a label lookup may involve tracers or dynamic labels."""
+    """Whether a label lookup involves JAX data."""
     for label in labels.values():
         if type(label) not in (int, float, str) and holds(label, is_jax_data):
             return True
-    return labels_are_dynamic()
+    return False
 
 
 @numpy_rules()
@@ -172,8 +171,6 @@ def sel(
             # JAX's 0.1 is not the label 0.1, but it stands for it, as it does under jit.
             restored = as_labels(np.asarray(index.index), np.asarray(label))
             label = label.copy(deep=False, data=restored) if hasattr(label, "dims") else restored
-        if not isinstance(label, slice) and np.asarray(label).dtype != bool:
-            refuse_mixing(index.index, label)
         return original(index, {name: label}, method=method, tolerance=tolerance)
     if label.dtype == bool:
         return xr.IndexSelResult({index.dim: label})
@@ -188,10 +185,11 @@ def sel(
     if method not in (None, "nearest", "pad", "ffill", "backfill", "bfill"):
         raise ValueError(f"Invalid fill method {method!r}. Expecting pad, backfill or nearest.")
     is_sorted = index.index.is_monotonic_increasing or index.index.is_monotonic_decreasing
-    if not index.index.is_unique or (method and not is_sorted):
-        raise ValueError(
-            f"To look up traced labels, {name!r} must be unique, and sorted for a method."
-        )
+    if not index.index.is_unique:
+        fix = f"Labels are repeated. Keep one of each, with obj.drop_duplicates({index.dim!r})."
+        raise dynamic_size(f"sel({name}=...) at traced labels", fix)
+    if method and not is_sorted:
+        raise ValueError(f"To look up labels with a method, {name!r} must be sorted.")
     labelled = isinstance(label, xr.DataArray | xr.Variable)
     if method is None and tolerance is not None:
         raise ValueError("tolerance argument only valid if doing pad, backfill or nearest")

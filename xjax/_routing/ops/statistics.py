@@ -10,45 +10,25 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._arrays import canonical, is_jax, is_tracer, to_host
-from xjax._dynamic.stand_ins import labels_are_dynamic, refuse_stand_ins
 from xjax._kernels.floats import is_half
 from xjax._kernels.modes import numpy_rules
 from xjax._kernels.rank import rank
 from xjax._pytree.variables import map_variables
 from xjax._routing.conditions import is_jax_data
-from xjax._routing.duck import holds, on_raw_arrays, with_ducks
+from xjax._routing.duck import holds, on_raw_arrays
 from xjax._routing.numpy_api import guarded_gradients
 from xjax._routing.ops.lending import on_jax
 from xjax._routing.patch import Function
-from xjax._types import DataWithCoords, Labelled, LabelledT, Names, as_names
+from xjax._types import DataWithCoords, Labelled, LabelledT
 from xjax._xarray.features import reductions_keep_attrs
 from xjax._xarray.helpers import Weighted
 from xjax._xarray.parts import Parts, assemble, data_of, disassemble, own_data, with_data
 
 
 def may_hide_numbers(dataset: xr.Dataset, /, *args: object, **options: object) -> bool:
-    """Whether a Dataset may have bfloat16 or dynamic labels, which xarray takes for no numbers."""
+    """Whether a Dataset has bfloat16, which xarray takes for no number."""
     held = map(data_of, disassemble(dataset).variables.values())
-    return labels_are_dynamic() or any(
-        is_jax(x) and getattr(x.dtype, "kind", "") == "V" for x in held
-    )
-
-
-def reduce_dataset(
-    original: Callable[..., xr.Dataset],
-    dataset: xr.Dataset,
-    /,
-    func: Function,
-    dim: Names = None,
-    **options: object,
-) -> xr.Dataset:
-    """`Dataset.reduce`, which must not drop bfloat16 variables, nor dynamic dates."""
-    if options.get("numeric_only"):
-        dims = dataset.dims if dim is None or dim is ... else (dim := as_names(dim))
-        for _, variable in disassemble(dataset).data_vars():
-            if any(each in dims for each in variable.dims):
-                refuse_stand_ins(variable)
-    return with_ducks(original, dataset, func, dim, **options)
+    return any(is_jax(x) and getattr(x.dtype, "kind", "") == "V" for x in held)
 
 
 def _cast(obj: LabelledT, dtypes: Mapping[Hashable, DTypeLike]) -> LabelledT:

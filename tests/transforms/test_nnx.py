@@ -1,0 +1,134 @@
+"""Flax NNX's updates in place last, and are those that NNX makes without a transform."""
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+
+import xjax
+from tests.samples import assert_same, counting, dated, message_of
+
+nnx = pytest.importorskip("flax.nnx")
+optax = pytest.importorskip("optax")
+
+
+class Model(nnx.Module):
+    def __init__(self):
+        self.linear = nnx.Linear(3, 3, rngs=nnx.Rngs(0))
+        self.calls = nnx.Variable(jax.numpy.zeros((), int))
+        self.rngs = nnx.Rngs(noise=1)
+
+    def __call__(self, a):
+        self.calls[...] += 1
+        return a.copy(data=self.linear(a.data)) * np.cos(a.time.dt.dayofyear)
+
+    def noise(self):
+        return jax.random.normal(self.rngs.noise())
+
+
+def train(model, optimiser, batch):
+    value, gradient = nnx.value_and_grad(lambda m: ((m(batch) - batch) ** 2).mean().data)(model)
+    optimiser.update(model, gradient)
+    return value, batch.time
+
+
+@pytest.mark.parametrize("options", [{}, {"donate_argnums": (0, 1)}], ids=str)
+def test_six_batches_give_six_optimiser_steps_and_one_compile(options):
+    step, traces = counting(train, xjax.nnx.jit, dynamic="time", **options)
+    models = Model(), Model()
+    optimisers = [nnx.Optimizer(model, optax.adam(0.1), wrt=nnx.Param) for model in models]
+    for month in range(1, 7):
+        batch = dated(f"2020-0{month}", seed=month)
+        value, time = step(models[0], optimisers[0], batch)
+        np.testing.assert_allclose(value, train(models[1], optimisers[1], batch)[0], rtol=1e-4)
+        assert time.equals(batch.time)
+    assert int(optimisers[0].step[...]) == int(models[0].calls[...]) == 6 and len(traces) == 2
+    np.testing.assert_allclose(*(model.linear.kernel[...] for model in models), atol=1e-5)
+
+
+def test_shared_objects_stay_shared_and_new_state_is_kept():
+    @xjax.nnx.jit(static_argnames="name")
+    def note(pair, *, calls, name):
+        assert pair[0] is pair[1] and calls is pair[0].calls
+        calls[...] += 1
+        setattr(pair[0], name, nnx.Variable(calls[...] * 10))
+        return pair[1]
+
+    model = Model()
+    assert note((model, model), calls=model.calls, name="seen") is model
+    assert (int(model.calls[...]), int(model.seen[...])) == (1, 10)
+
+
+def test_plain_jit_warns_that_it_drops_updates():
+    with pytest.warns(UserWarning, match="xjax.nnx.jit"):
+        xjax.jit(lambda model, a: model(a))(Model(), dated())
+
+
+@pytest.mark.filterwarnings("error")
+def test_plain_jit_does_not_warn_if_the_model_is_returned_or_unchanged():
+    model, _ = xjax.jit(lambda model, a: (model, model(a)))(Model(), dated())
+    xjax.jit(lambda model, a: model.linear(a.data))(model, dated())
+    assert int(model.calls[...]) == 1
+
+
+@pytest.mark.parametrize("remat", [False, True])
+def test_scan_passes_state_and_keys_from_step_to_step(remat):
+    def f(carry, x):
+        model, total = carry
+        return (model, total + model(x).data), x + model.noise()
+
+    def loss(model, scan):
+        (same, total), ys = scan(f, (model, np.zeros(3, "float32")), dated())
+        assert same is model
+        return total.sum(), ys
+
+    def by_loop(f, carry, xs):
+        ys = []
+        for x in xjax.to_jax(xs):
+            carry, y = f(carry, x)
+            ys.append(y)
+        return carry, xr.concat(ys, "time")
+
+    def scanned(*args):
+        return xjax.nnx.scan(*args, dim="time", keep_coords=True, remat=remat)
+
+    model, twin = Model(), Model()
+    (gradient, ys), (slope, want) = (
+        nnx.grad(lambda m, scan=scan: loss(m, scan), has_aux=True)(each)
+        for each, scan in ((model, scanned), (twin, by_loop))
+    )
+    assert_same(ys, want)
+    assert int(model.calls[...]) == 4 and model.noise() == twin.noise()
+    np.testing.assert_allclose(*(x["linear"]["kernel"][...] for x in (gradient, slope)), atol=1e-5)
+
+
+@pytest.mark.parametrize("split_rng", [True, False])
+def test_vmap_shares_state_and_can_split_keys(split_rng):
+    model, data = Model(), dated().expand_dims(member=2)
+    mapped = xjax.nnx.vmap(
+        lambda m, x: (m(x), m.noise()), ["member", "time"], split_rng=split_rng, keep_coords=True
+    )
+    step = xjax.nnx.jit(mapped, dynamic="time")
+    (got, noise), (_, again) = step(model, data), step(model, data)
+    assert_same(got, Model()(data))
+    assert len(np.unique([noise, again])) == (16 if split_rng else 2)
+    assert int(model.calls[...]) == 2
+
+
+def test_updates_that_would_be_lost_are_refused():
+    def diverging(model, x):
+        model.calls[...] += x.data[0].astype(int)
+
+    model = Model()
+    for run, words in [
+        (lambda: xjax.nnx.vmap(diverging, "time")(model, dated()), "axis_name='time'"),
+        (lambda: xjax.nnx.jit(lambda a: model(a))(dated()), "Pass it as an argument"),
+        (
+            lambda: xjax.nnx.scan(lambda c, x: (c, model.noise()), 0, dim="t", length=2),
+            "in the carry",
+        ),
+        (lambda: xjax.nnx.scan(lambda c, x: (c, None), 0, model, dim="t"), "in the carry"),
+    ]:
+        with pytest.raises(Exception) as error:
+            run()
+        assert words in message_of(error)

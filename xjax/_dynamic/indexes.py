@@ -1,0 +1,130 @@
+"""Dynamic labels in the forms that xarray keeps an index in.
+
+xarray aligns only indexes of one class, so a dynamic index is a true `PandasIndex`. But it has a
+node in place of its pandas index. The table's rows note its methods in the graph. Any other code
+that reaches for the missing `index` gets it from `read_index`, which pins it.
+"""
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+
+import jax
+import numpy as np
+import xarray as xr
+from xarray.indexes import PandasIndex
+
+from xjax._arrays import Dynamic
+from xjax._dynamic.arrays import as_array
+from xjax._dynamic.graph import pin
+from xjax._dynamic.nodes import Function, Node, Value
+from xjax._dynamic.operations import apply, node_of
+from xjax._dynamic.snapshots import snapshot_of
+from xjax._xarray.indexes import blank_index, is_pandas_wrapper, labels_of
+
+
+def read_index(index: PandasIndex, name: str) -> Value:
+    """The pandas index of a dynamic index. As `__getattr__`, it is reached only for those."""
+    if name != "index" or (node := node_of(index)) is None:
+        raise AttributeError(f"{type(index).__name__!r} object has no attribute {name!r}")
+    return pin(node).index
+
+
+def _indexed(labels: Value, way: str | None, cls: type, key: tuple[object, ...]) -> Value:
+    return (getattr(labels, way) if way else labels)[cls(key)]
+
+
+def _values(labels: Value) -> Value:
+    return xr.Variable(("labels",), labels, fastpath=True).data
+
+
+class _Indexing:
+    """What a wrapper gives as its `oindex` or `vindex`."""
+
+    def __init__(self, labels: "_DynamicLabels", way: str | None) -> None:
+        self._labels, self._way = labels, way
+
+    def __getitem__(self, indexer: Value) -> Value:
+        return computed(_indexed, self._labels, self._way, type(indexer), indexer.tuple)
+
+
+class _DynamicLabels(Dynamic):
+    """The data of an indexed coord. Mixed into xarray's wrapper, which reads only `array`."""
+
+    __slots__ = ()
+    node: Node
+
+    array = property(lambda self: pin(self.node).array)
+    shape = property(lambda self: self.node.example.shape)
+    dtype = _dtype = property(lambda self: self.node.example.dtype)
+    nbytes = property(lambda self: self.node.example.nbytes)
+    level = property(lambda self: self.node.example.level)
+    oindex = property(lambda self: _Indexing(self, "oindex"))
+    vindex = property(lambda self: _Indexing(self, "vindex"))
+    snapshot = snapshot_of
+
+    def __new__(cls, *args: object, **options: object) -> Value:
+        # The wrapper's own methods make their results with `type(self)`, from pinned labels.
+        return cls.__bases__[-1](*args, **options)
+
+    def __getitem__(self, indexer: Value) -> Value:
+        return _Indexing(self, None)[indexer]
+
+    def get_duck_array(self) -> Value:
+        return computed(_values, self)
+
+    def __array_function__(
+        self,
+        function: Function,
+        types: object,
+        args: Sequence[object],
+        options: Mapping[str, object],
+    ) -> Value:
+        def as_arrays(value: object) -> Value:
+            if type(value) is list or type(value) is tuple:
+                return type(value)(map(as_arrays, value))
+            return value.get_duck_array() if isinstance(value, _DynamicLabels) else value
+
+        return function(*as_arrays(args), **{k: as_arrays(x) for k, x in options.items()})
+
+    def for_jax(self) -> jax.Array | np.ndarray:
+        return self.get_duck_array().for_jax()
+
+    def copy(self, deep: object = True) -> "_DynamicLabels":
+        return self
+
+    __copy__ = __deepcopy__ = copy
+
+    def __reduce__(self) -> Value:
+        return pin(self.node).__reduce_ex__(2)
+
+
+@functools.cache
+def _dynamic_kind_of(wrapper: type) -> type:
+    return type(wrapper.__name__, (_DynamicLabels, wrapper), {"__slots__": ("node",)})
+
+
+def as_dynamic(node: Node) -> Value:
+    """What stands for a node's index or array in xarray's objects."""
+    example = node.example
+    if node.is_constant:
+        return example
+    if isinstance(example, PandasIndex):
+        index = blank_index(example)
+        vars(index)["node"] = node
+        return index
+    if not is_pandas_wrapper(example):
+        return as_array(node)
+    wrapper: type = type(example)
+    labels: Value = object.__new__(_dynamic_kind_of(wrapper))
+    labels.node = node
+    return labels
+
+
+def computed(function: Function, /, *args: object, **options: object) -> Value:
+    """The dynamic result of a function that gives an index or an array."""
+    return as_dynamic(apply(function, *args, **options))
+
+
+def coord_data(index: PandasIndex, name: Hashable) -> Value:
+    """The data of one of the coords of an index, dynamic or not."""
+    return computed(labels_of, index, name) if node_of(index) else labels_of(index, name)

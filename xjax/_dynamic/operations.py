@@ -1,0 +1,126 @@
+"""Noting a call of a host function, some of whose arguments are dynamic, as a node of the graph."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from xarray.indexes import PandasIndex
+
+from xjax._arrays import Dynamic
+from xjax._dynamic.graph import pin, record
+from xjax._dynamic.keys import content_of
+from xjax._dynamic.nodes import Function, Node, Value
+from xjax._pytree.frozen import freeze_array
+from xjax._types import Dims
+from xjax._xarray.parts import data_of
+
+
+def node_of(value: object) -> Node | None:
+    """The node behind a dynamic array or index."""
+    if isinstance(value, Dynamic):
+        return value.node  # type: ignore[attr-defined]
+    if isinstance(value, PandasIndex):
+        return vars(value).get("node")
+    return value if type(value) is Node else None
+
+
+def holds_dynamic(value: object) -> bool:
+    """Whether `value` is dynamic, or is a variable or a container with dynamic data."""
+    if isinstance(value, xr.Variable):
+        return isinstance(data_of(value), Dynamic)
+    if isinstance(value, xr.DataArray):
+        return isinstance(data_of(value.variable), Dynamic)
+    if isinstance(value, list | tuple | dict):
+        return any(map(holds_dynamic, value.values() if isinstance(value, dict) else value))
+    return node_of(value) is not None
+
+
+class _Input(NamedTuple):
+    """In the arguments of an operation, the place of one of its inputs."""
+
+    position: int
+
+
+class _InVariable(NamedTuple):
+    """The place of a variable whose data is one of the inputs."""
+
+    cls: type[xr.Variable]
+    dims: Dims
+    position: int
+
+
+def _with_gaps(value: object, inputs: list[Node]) -> Value:
+    """`value` with a marker for each dynamic thing, whose node is added to `inputs`."""
+    if node := node_of(value):
+        inputs.append(node)
+        return _Input(len(inputs) - 1)
+    if isinstance(value, xr.Variable) and holds_dynamic(value):
+        return _InVariable(type(value), value.dims, _with_gaps(data_of(value), inputs).position)
+    if isinstance(value, xr.DataArray) and holds_dynamic(value):
+        return _with_gaps(value.variable, inputs)
+    if type(value) is list or type(value) is tuple:
+        return type(value)(_with_gaps(item, inputs) for item in value)
+    if type(value) is dict:
+        return {key: _with_gaps(item, inputs) for key, item in value.items()}
+    # The user may edit an array after the call, and a replay must not see that.
+    return freeze_array(value).value if type(value) is np.ndarray else value
+
+
+def _filled(pattern: Value, values: Sequence[Value]) -> Value:
+    cls = type(pattern)
+    if cls is _Input:
+        return values[pattern.position]
+    if cls is list or cls is tuple:
+        return cls([_filled(item, values) for item in pattern])
+    if cls is dict:
+        return {key: _filled(item, values) for key, item in pattern.items()}
+    if cls is _InVariable:
+        return pattern.cls(pattern.dims, values[pattern.position], fastpath=True)
+    return pattern
+
+
+class _Operation:
+    """A function with all its arguments, but for gaps where the dynamic ones go."""
+
+    def __init__(self, function: Function, args: Value, options: Value) -> None:
+        self._function, self._args, self._options = function, args, options
+        self._key = function, content_of(args), content_of(options)
+
+    def __call__(self, *values: Value) -> Value:
+        options = self._options and _filled(self._options, values)
+        return self._function(*_filled(self._args, values), **options)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Operation) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+def apply(function: Function, /, *args: object, **options: object) -> Node:
+    """The node for a call. The function must be pure, and be the same object each time."""
+    inputs: list[Node] = []
+    operation = _Operation(function, _with_gaps(args, inputs), _with_gaps(options, inputs))
+    return record(operation, inputs)
+
+
+def ask(function: Function, /, *args: object, **options: object) -> Value:
+    """The result of a call, for Python code to see. Only that is pinned, and not the arguments."""
+    if not holds_dynamic((args, options)):
+        return function(*args, **options)
+    return pin(apply(function, *args, **options))
+
+
+def pinned(value: Value) -> Value:
+    """`value` with the real values in place of the dynamic ones."""
+    inputs: list[Node] = []
+    return _filled(_with_gaps(value, inputs), [pin(node) for node in inputs])
+
+
+def on_examples(function: Function, args: Sequence[object], options: Mapping[str, object]) -> Value:
+    """The result of a call that depends on nothing but the layouts of its arguments."""
+    inputs: list[Node] = []
+    operation = _with_gaps((tuple(args), dict(options)), inputs)
+    args, options = _filled(operation, [node.example for node in inputs])
+    return function(*args, **options)

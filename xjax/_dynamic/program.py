@@ -1,0 +1,92 @@
+"""Replaying the graph of one trace on the labels of a later call."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from xjax._dynamic.keys import content_of, layout_of
+from xjax._dynamic.nodes import CallScope, Node, Recipe, Value, ancestry
+
+Judge = Callable[[Value], object]
+
+
+class Replayed(NamedTuple):
+    """What a call's labels give to the compiled function, and to its results."""
+
+    feeds: list[Value]
+    outputs: list[Value]
+
+
+class Divergence(NamedTuple):
+    """The first step at which a call's labels answer otherwise than those of the trace did."""
+
+    step: int
+    answer: object
+
+
+class _Step(NamedTuple):
+    """One node. With no recipe it is the next of the call's sources."""
+
+    recipe: Recipe | None
+    inputs: tuple[int, ...]
+    judge: Judge
+    answer: object
+
+
+@functools.cache
+def _in_each_block(judge: Judge) -> Judge:
+    return lambda table: tuple(map(judge, table.values()))
+
+
+def _ignored(value: Value) -> None:
+    """The judge of a source that is not pinned: its layout is in the key of JAX's own cache."""
+
+
+class Program:
+    """The part of a graph that a trace depends on. It keeps none of that call's values."""
+
+    def __init__(self, scope: CallScope, outputs: Sequence[Node]) -> None:
+        needed = ancestry([*scope.sources, *scope.pinned, *scope.measured, *scope.feeds, *outputs])
+        # What does not depend on the call is worked out already.
+        nodes = [node for node in needed if node.call]
+        used = dict.fromkeys([*(each for node in nodes for each in node.inputs), *outputs])
+        constants = [node for node in used if not node.call]
+        places = {node: place for place, node in enumerate([*constants, *nodes])}
+        self._constants = [node.value for node in constants]
+        self._steps = [self._step(node, scope, places) for node in nodes]
+        self._feeds = [places[node] for node in scope.feeds]
+        self._outputs = [places[node] for node in outputs]
+        self._readers = [(node.name, scope.pinned.get(node)) for node in nodes]
+
+    @staticmethod
+    def _step(node: Node, scope: CallScope, places: dict[Node, int]) -> _Step:
+        judge: Judge = layout_of if node.recipe else _ignored
+        judge = content_of if node in scope.pinned else judge
+        judge = _in_each_block(judge) if node.blocks else judge
+        return _Step(node.recipe, tuple(places[x] for x in node.inputs), judge, judge(node.value))
+
+    def replay(self, sources: Sequence[Value]) -> Replayed | Divergence:
+        """Run the steps on a call's labels, as far as they answer as the trace's did."""
+        values, rest = self._constants.copy(), iter(sources)
+        for step, (recipe, inputs, judge, expected) in enumerate(self._steps):
+            try:
+                value = next(rest) if recipe is None else recipe([values[i] for i in inputs])
+            except Exception as error:  # a new trace will raise it where the user's code does
+                return Divergence(step, type(error))
+            if (answer := judge(value)) != expected:
+                return Divergence(step, answer)
+            values.append(value)
+        return Replayed([values[i] for i in self._feeds], [values[i] for i in self._outputs])
+
+    def reader(self, step: int) -> tuple[Hashable, str | None]:
+        """The label behind a step, and the line that read it, if any did."""
+        return self._readers[step]
+
+    def is_same(self, other: "Program") -> bool:
+        """Whether two programs do the same on all labels."""
+
+        def key(program: Program) -> tuple[object, ...]:
+            constants = content_of(program._constants)
+            return program._steps, program._feeds, program._outputs, constants
+
+        return key(self) == key(other)

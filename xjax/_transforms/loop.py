@@ -1,0 +1,295 @@
+"""The loop behind `scan`, which carries labels from step to step as well as arrays."""
+
+import contextlib
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from xjax._arrays import to_device
+from xjax._dynamic.blocks import Label
+from xjax._dynamic.nodes import Node
+from xjax._dynamic.recurrence import unrolled
+from xjax._errors import XjaxError
+from xjax._pytree.objects import is_xarray
+from xjax._transforms.blocks import Blocks, missing_dim, size_along
+from xjax._transforms.carry import (
+    Key,
+    as_labels,
+    as_nodes,
+    at_each_step,
+    can_become,
+    changed,
+    is_always,
+    labels_of,
+    relabelled,
+)
+from xjax._transforms.matching import Template
+from xjax._types import Carry, PyTree, T, Y
+
+
+def _length(xs: PyTree, dim: Hashable, length: int | None, operation: str) -> int:
+    labelled = size_along(xs, dim, operation)
+    items = jax.tree.leaves(xs, is_leaf=is_xarray)
+    plain = [jnp.shape(x)[:1] for x in items if not is_xarray(x) and hasattr(x, "shape")]
+    sizes = {(n,) for n in (labelled, length) if n is not None}.union(plain)
+    if not sizes:
+        raise (
+            missing_dim(xs, dim, operation)
+            if items
+            else XjaxError(f"{operation} needs xs or length.")
+        )
+    if len(sizes) > 1 or () in sizes:
+        raise XjaxError(
+            f"{operation}: the lengths differ: length={length}, {dim!r} has size {labelled}, and "
+            f"the plain arrays in xs start with {plain}."
+        )
+    return sizes.pop()[0]
+
+
+# The moving labels of the carry before each step, and after the last.
+History = list[Mapping[Key, Node]]
+
+
+class Framework(NamedTuple):
+    """JAX's functions that a scan needs, or another framework's versions of them."""
+
+    scan: Callable[..., PyTree]
+    eval_shape: Callable[..., PyTree]
+    # None unless each step is to be recomputed in the backward pass.
+    checkpoint: Callable[..., Callable[..., PyTree]] | None
+
+
+class _LabelsMove(Exception):
+    """Leaves the trace of a step that has changed the labels of its carry."""
+
+
+class Loop:
+    """One call of `scan`.
+
+    The loop is first traced as if the carry's labels stood still, which they mostly do. If they do
+    not, the first step is traced alone to see how they move, their values at all the steps are
+    worked out on the host, and the loop is traced again with those.
+    """
+
+    def __init__(
+        self,
+        framework: Framework,
+        f: Callable[[Carry, PyTree], tuple[Carry, Y]],
+        init: Carry,
+        xs: PyTree,
+        dim: Hashable,
+        length: int | None,
+        options: Mapping[str, object],
+    ) -> None:
+        self._framework, self._f, self._xs, self._dim = framework, f, xs, dim
+        self._options, self._operation = options, f"scan({dim!r})"
+        self._length = _length(xs, dim, length, self._operation)
+        # The positions of the steps, in the order that they are taken.
+        self._order = range(self._length)[:: -1 if options["reverse"] else 1]
+        self._template, self._first = Template(init, "The carry", "init"), labels_of(init)
+        self._start = {
+            key: x if isinstance(x, int | float) else to_device(x, f"init{key}")
+            for key, x in self._template.arrays.items()
+        }
+        # The labels that a step has been seen to change.
+        self._moving: list[Key] = []
+
+    def _blocks(self, keep_coords: bool) -> Blocks:
+        return Blocks(
+            self._xs,
+            {self._dim: self._length},
+            self._operation,
+            squeeze=True,
+            plain_too=True,
+            keep_coords=keep_coords,
+            numbered=bool(self._moving),
+        )
+
+    def _rows(self, blocks: Blocks) -> list[PyTree]:
+        return [
+            array if dims is None else jnp.moveaxis(array, dims.index(self._dim), 0)
+            for array, dims in blocks.pieces
+        ]
+
+    def _step(
+        self,
+        arrays: dict[str, PyTree],
+        x: PyTree,
+        moving: Mapping[Key, Node],
+        without: Collection[Key] = (),
+    ) -> tuple[PyTree, PyTree, list[Key]]:
+        """The next carry, the result, and the labels that have changed but were not expected to."""
+        changes = {**as_labels(moving, self._first), **dict.fromkeys(without)}
+        carry = relabelled(self._template.build(arrays), changes)
+        result = self._f(carry, x)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError(
+                f"The function given to {self._operation} must return a pair (carry, y)."
+            )
+        still = {key: label for key, label in self._first.items() if key not in moving}
+        return *result, changed(still, labels_of(result[0])) if self._length else []
+
+    def _rehearse(self, blocks: Blocks, step: Callable[[dict[str, PyTree], list[PyTree]], T]) -> T:
+        """What `step` finds out in a trace that is then thrown away."""
+        found: list[T] = []
+        slices = [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in self._rows(blocks)]
+        self._framework.eval_shape(lambda *args: found.append(step(*args)), self._start, slices)
+        return found[0]
+
+    def _history(self, keep_coords: bool) -> History | None:
+        """The history of the moving labels, or None if the first step shows that more move."""
+        first = as_nodes(self._first, self._first, self._moving)
+
+        def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> History | None:
+            x = blocks.inside(slices, only=self._order[0])
+            position = blocks.labels.positions.get(self._dim, Node(0))
+            before = at_each_step({self._order[0]: first}, position)
+            carry, _, more = self._step(arrays, x, before)
+            self._moving += more
+            if more or not before:
+                return None
+            after = as_nodes(self._moved(carry), self._first, before)
+            return unrolled(position, self._order, first, before, after)
+
+        with self._blocks(keep_coords) as blocks:
+            return self._rehearse(blocks, step)
+
+    def _moved(self, carry: PyTree) -> dict[Key, Label]:
+        labels = labels_of(carry)
+        for key in self._moving:
+            if key not in labels or not can_become(self._first[key], labels[key]):
+                raise self._irregular(key)
+        return labels
+
+    def _irregular(self, key: Key) -> Exception:
+        return XjaxError(
+            f"{self._operation}: the labels of {key[1]!r} in the carry{key[0]} do not change in "
+            "the same way at each step.\nCompute the next ones from the carry's or the slice's "
+            f"own, as in carry.assign_coords({key[1]}=carry.{key[1]} + step), or drop them."
+        )
+
+    def _loop(self, keep_coords: bool, history: History) -> tuple[PyTree, PyTree]:
+        last_carry = None
+
+        def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> tuple[PyTree, list[PyTree]]:
+            nonlocal last_carry
+            x = blocks.inside(slices)
+            before, after = (self._by_position(each, blocks) for each in (history, history[1:]))
+            carry, y, more = self._step(arrays, x, before)
+            if more:
+                self._moving += more
+                raise _LabelsMove
+            labels = self._moved(carry)
+            for key, expected in as_labels(after, self._first).items():
+                if not is_always(labels[key], expected):
+                    raise self._irregular(key)
+            as_at_first = relabelled(carry, self._without_variation(labels, blocks))
+            last_carry = relabelled(
+                as_at_first, as_labels(history[-1] if history else {}, self._first)
+            )
+            ys = [piece.array for piece in blocks.take_result(y)]
+            return self._template.match(as_at_first, arrays), ys
+
+        checkpoint = self._framework.checkpoint
+        with self._blocks(keep_coords) as blocks:
+            final, stacked = self._framework.scan(
+                checkpoint(step) if checkpoint else step,
+                self._start,
+                self._rows(blocks),
+                length=self._length,
+                **self._options,
+            )
+            ys = blocks.join(stacked, all_coords=True)
+        carry = self._template.build(final, last_carry)
+        self._check_lost(carry, blocks.coords.keys() - blocks.absent, keep_coords, history)
+        return self._without_outdated(carry, blocks.absent), ys
+
+    def _by_position(self, history: History, blocks: Blocks) -> Mapping[Key, Node]:
+        if not history:
+            return {}
+        by_position = dict(zip(self._order, history, strict=False))
+        return at_each_step(by_position, blocks.labels.positions[self._dim])
+
+    def _without_variation(
+        self, labels: Mapping[Key, Label], blocks: Blocks
+    ) -> dict[Key, Label | None]:
+        """For each label of a step's carry that differs by step, that of `init`, or else None."""
+        varying = [key for key, label in labels.items() if blocks.labels.varies(label.variable)]
+        return {
+            key: self._first[key]
+            if key in self._first and can_become(self._first[key], labels[key])
+            else None
+            for key in (*varying, *self._moving)
+        }
+
+    def _check_lost(
+        self, carry: PyTree, shown: Collection[Hashable], keep_coords: bool, history: History
+    ) -> None:
+        """Raise if a step reads a coord that its carry then loses by meeting that of the slice.
+
+        Each step is traced with the coords of `init`, so it would read the start date every time.
+        """
+        lost = [key for key in self._first.keys() - labels_of(carry).keys() if key[1] in shown]
+        if not lost:
+            return
+
+        def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> None:
+            x = blocks.inside(slices)
+            self._step(arrays, x, self._by_position(history, blocks), without=lost)
+
+        try:
+            with self._blocks(keep_coords) as blocks:
+                self._rehearse(blocks, step)
+        except (AttributeError, KeyError) as error:
+            name = lost[0][1]
+            raise XjaxError(
+                f"{self._operation}: the step reads the carry's {name!r}, but returns a carry "
+                f"without it, since it differs from the slice's.\nRead the slice's {name!r}, or "
+                f"give the next carry one, with .assign_coords({name}=...)."
+            ) from error
+
+    def _without_outdated(self, carry: PyTree, hidden: Collection[Hashable]) -> PyTree:
+        """The final carry, less the coords that it has kept only because the slices lacked theirs.
+
+        In a loop, a carry's start date meets the date of each slice, and arithmetic drops it.
+        """
+        kept = labels_of(carry).items()
+        doubtful = [
+            k
+            for k, x in kept
+            if k[1] in hidden and x.xindex is None and k in self._first and k not in self._moving
+        ]
+        if not doubtful:
+            return carry
+
+        def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> list[Key]:
+            after, _, different = self._step(arrays, blocks.inside(slices), {})
+            return [key for key in doubtful if key in different or key not in labels_of(after)]
+
+        try:
+            with self._blocks(keep_coords=True) as blocks:
+                outdated = self._rehearse(blocks, step)
+        except Exception:  # the function was not written for slices that have coords
+            outdated = doubtful
+        return relabelled(carry, dict.fromkeys(outdated))
+
+    def run(self, keep_coords: bool) -> tuple[PyTree, PyTree]:
+        """The last carry and the stacked results."""
+        history = None
+        while True:
+            try:
+                return self._loop(keep_coords, history or [])
+            except _LabelsMove:
+                pass
+            except Exception:
+                # Labels that should have moved may be the cause, if they have met a slice's.
+                if not (keep_coords and self._first and self._length) or self._moving:
+                    raise
+                with contextlib.suppress(Exception):
+                    self._history(keep_coords)
+                if not self._moving:
+                    raise
+            while (history := self._history(keep_coords)) is None:
+                continue

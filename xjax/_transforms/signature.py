@@ -1,0 +1,82 @@
+"""What `jax.jit` tells calls apart by, and how its options name their arguments."""
+
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypedDict
+
+import jax
+import numpy as np
+
+from xjax._arrays import JAX_TYPES, canonical, is_numeric
+from xjax._types import PyTree, as_names
+
+
+class JitOptions(TypedDict, total=False):
+    """The options of `jax.jit`."""
+
+    in_shardings: PyTree
+    out_shardings: PyTree
+    static_argnums: int | Sequence[int] | None
+    static_argnames: str | Iterable[str] | None
+    donate_argnums: int | Sequence[int] | None
+    donate_argnames: str | Iterable[str] | None
+    keep_unused: bool
+    device: "jax.Device | None"
+    backend: str | None
+    inline: bool
+    compiler_options: dict[str, object] | None
+
+
+def _kind_of(leaf: PyTree) -> object:
+    """What a trace knows of one leaf."""
+    if JAX_TYPES[type(leaf)] and hasattr(leaf, "aval"):
+        aval = leaf.aval
+        return aval.shape, aval.dtype, aval.weak_type
+    if type(leaf) in (bool, int, float, complex):
+        return (), canonical(type(leaf)), type(leaf) is not bool
+    if not hasattr(leaf, "dtype"):
+        return type(leaf)
+    dtype = canonical(leaf.dtype) if is_numeric(leaf.dtype) else leaf.dtype
+    return np.shape(leaf), dtype, getattr(leaf, "weak_type", False)
+
+
+class Arguments:
+    """Some of a function's arguments, given as JAX takes them: by number, by name, or both."""
+
+    def __init__(self, function: Callable[..., object], options: JitOptions, kind: str) -> None:
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):
+            parameters = []
+        # The names of those that can be given by position.
+        self.positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        either = {i: p.name for i, p in enumerate(parameters) if p.kind is p.POSITIONAL_OR_KEYWORD}
+        numbers, names = options.get(f"{kind}_argnums"), options.get(f"{kind}_argnames")
+        self.numbers: tuple[int, ...] = () if numbers is None else as_names(numbers)  # type: ignore[assignment]
+        self.names = () if names is None else as_names(names)
+        if names is None:
+            self.names = tuple(either[i] for i in self.numbers if i in either)
+        if numbers is None:
+            self.numbers = tuple(i for i, name in either.items() if name in self.names)
+
+    def has(self, position: int, count: int) -> bool:
+        """Whether one of `count` positional arguments is among them."""
+        return position in self.numbers or position - count in self.numbers
+
+    def after_one_more(self) -> tuple[int, ...]:
+        """Their numbers, once another argument has been put in front."""
+        return tuple(number + (number >= 0) for number in self.numbers)
+
+
+def signature_of(
+    static: Arguments, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]
+) -> tuple[object, ...]:
+    """A key that is equal for two calls if JAX could give both one trace."""
+    fixed: dict[Hashable, object] = {}
+    if static.numbers or static.names:
+        fixed = {i: x for i, x in enumerate(args) if static.has(i, len(args))}
+        fixed |= {name: x for name, x in kwargs.items() if name in static.names}
+        args = [None if i in fixed else x for i, x in enumerate(args)]
+        kwargs = {name: x for name, x in kwargs.items() if name not in fixed}
+    leaves, treedef = jax.tree.flatten((args, kwargs))
+    return treedef, *map(_kind_of, leaves), *((k, type(x), x) for k, x in fixed.items())

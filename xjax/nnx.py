@@ -1,0 +1,235 @@
+"""`jit`, `scan` and `vmap` for functions that update Flax NNX's modules and optimisers in place."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from typing import Unpack, overload
+
+import jax
+
+from xjax._errors import XjaxError
+from xjax._transforms.jit import Jitted
+from xjax._transforms.nnx_nodes import (
+    Split,
+    flax_nnx,
+    merge_nodes,
+    nodes_in,
+    split_nodes,
+    with_nodes,
+)
+from xjax._transforms.scan import scan as plain_scan
+from xjax._transforms.signature import JitOptions
+from xjax._transforms.vmap import distinct_dims, vmap_with
+from xjax._types import Carry, Names, P, PyTree, R, Y
+
+__all__ = ["jit", "scan", "vmap"]
+
+
+@contextlib.contextmanager
+def _explaining_closures(fix: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if type(error).__name__ == "TraceContextError":
+            error.add_note(f"The function has changed an object that it closes over.\n{fix}")
+        raise
+
+
+@overload
+def jit(
+    fun: Callable[P, R], /, *, dynamic: Names = (), **options: Unpack[JitOptions]
+) -> Callable[P, R]: ...
+@overload
+def jit(
+    *, dynamic: Names = (), **options: Unpack[JitOptions]
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def jit(
+    fun: Callable[P, R] | None = None, /, *, dynamic: Names = (), **options: Unpack[JitOptions]
+) -> Callable[P, R] | Callable[[Callable[P, R]], Callable[P, R]]:
+    """As `xjax.jit`, but changes to the NNX objects among the arguments last, as with `nnx.jit`.
+
+    Args:
+        fun: The function to compile. Without it, the result is a decorator.
+        dynamic: The dims or coords whose labels change between calls.
+        **options: Those of `jax.jit`, such as `static_argnames`.
+
+    Returns:
+        The compiled function.
+
+    Examples:
+        >>> import xarray as xr
+        >>> from flax import nnx
+        >>> @jit(dynamic="day")
+        ... def add(total, rain):
+        ...     total[...] += rain.sum().data
+        >>> total = nnx.Variable(jax.numpy.zeros(()))
+        >>> add(total, xr.DataArray([1.0, 2.0], {"day": [1, 2]}))
+        >>> float(total[...])
+        3.0
+    """
+    if fun is None:
+        return lambda decorated: jit(decorated, dynamic=dynamic, **options)
+    nnx, tag, function = flax_nnx(), object(), fun
+
+    @functools.wraps(function)
+    def pure(*args: PyTree, **kwargs: PyTree) -> PyTree:
+        args, kwargs = merge_nodes((args, kwargs), tag, is_inside=True)
+        nodes = nodes_in((args, kwargs))
+        with _explaining_closures("Pass it as an argument."):
+            return split_nodes((nodes, function(*args, **kwargs)), tag)
+
+    if "out_shardings" in options:
+        options["out_shardings"] = None, options["out_shardings"]
+    jitted = Jitted(pure, dynamic, options)
+
+    @functools.wraps(function)
+    def updating(*args: P.args, **kwargs: P.kwargs) -> R:
+        with nnx.update_context(tag):
+            split_args, split_kwargs = split_nodes((args, kwargs), tag)
+            return merge_nodes(jitted(*split_args, **split_kwargs), tag, is_inside=False)[1]
+
+    return updating
+
+
+def scan(
+    f: Callable[[Carry, PyTree], tuple[Carry, Y]],
+    init: Carry,
+    xs: PyTree = None,
+    *,
+    dim: Hashable,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    remat: bool = False,
+    keep_coords: bool = False,
+) -> tuple[Carry, Y]:
+    """As `xjax.scan`, with NNX objects in the carry. Their state passes from step to step.
+
+    Args:
+        f: Takes the carry and one slice of `xs`, and returns the next carry and a result. It may
+            close over a module that it does not change.
+        init: The first carry. Its NNX objects are updated in place, and are those of the last.
+        xs: What to scan over. Variables without the dim are the same at each step, and plain arrays
+            are scanned along their first axis.
+        dim: The dim of `xs` to scan along, and of the stacked results.
+        length: The number of steps, if there is no `xs`.
+        reverse: Whether to go from the last slice to the first.
+        unroll: As in `lax.scan`.
+        remat: Whether to recompute each step in the backward pass, to save memory.
+        keep_coords: Whether each slice has the dim's coords, as `isel` would give them.
+
+    Returns:
+        The last carry, and the results stacked along `dim`.
+
+    Examples:
+        >>> import xarray as xr
+        >>> from flax import nnx
+        >>> def step(rngs, x):
+        ...     return rngs, x + jax.random.normal(rngs.noise())
+        >>> _, noisy = scan(step, nnx.Rngs(noise=0), xr.DataArray([0.0, 0.0], dims="t"), dim="t")
+        >>> bool(noisy[0] == noisy[1])
+        False
+    """
+    nnx, nodes = flax_nnx(), nodes_in(init)
+    if nodes_in(xs):
+        raise XjaxError(
+            f"scan({dim!r}): xs holds an NNX object, and changes to it would be lost.\n"
+            "Put it in the carry. To scan over stacked layers, pass nnx.state(layers)."
+        )
+
+    def step(carry: PyTree, x: PyTree) -> tuple[PyTree, Y]:
+        carry, y = f(merge_nodes(carry), x)
+        return split_nodes(carry), y
+
+    with _explaining_closures("Put it in the carry."):
+        final, ys = plain_scan(
+            step,
+            split_nodes(init),
+            xs,
+            dim=dim,
+            length=length,
+            reverse=reverse,
+            unroll=unroll,
+            remat=remat,
+            keep_coords=keep_coords,
+        )
+    nnx.update(nodes, nnx.state(nodes_in(merge_nodes(final))))
+    return with_nodes(final, nodes), ys
+
+
+def _streams(nodes: list[PyTree]) -> list[PyTree]:
+    nnx = flax_nnx()
+    return [each for _, each in nnx.iter_graph(nodes) if isinstance(each, nnx.RngStream)]
+
+
+def _over(f: Callable[P, R], dim: Hashable, split_rng: bool, keep_coords: bool) -> Callable[P, R]:
+    nnx = flax_nnx()
+
+    @functools.wraps(f)
+    def mapped(*args: P.args, **kwargs: P.kwargs) -> R:
+        nodes = nodes_in((args, kwargs))
+        keys = [stream() for stream in _streams(nodes) if split_rng]
+        shared, updates = split_nodes(nodes), []
+
+        def one_slice(*args: PyTree, **kwargs: PyTree) -> R:
+            copies = merge_nodes(shared)
+            for stream, key in zip(_streams(copies), keys, strict=False):
+                stream.key[...] = jax.random.fold_in(key, jax.lax.axis_index(dim))
+            args, kwargs = with_nodes((args, kwargs), copies)
+            result = f(*args, **kwargs)
+            updates.append(nnx.state(copies, nnx.Not(nnx.RngState) if split_rng else ...))
+            return result
+
+        def transform(on_arrays: Callable[..., PyTree], **options: PyTree) -> Callable[..., PyTree]:
+            def batched(*arrays: jax.Array) -> PyTree:
+                both = jax.vmap(
+                    lambda *x: (on_arrays(*x), updates[-1]), out_axes=(0, None), **options
+                )
+                try:
+                    results, state = both(*arrays)
+                except ValueError as error:
+                    if updates:  # so JAX is objecting to the results
+                        error.add_note(
+                            f"The slices of {dim!r} share NNX's state, but would update it in "
+                            f"different ways.\nCombine them with jax.lax.pmean(x, {dim!r}), or "
+                            f"give BatchNorm axis_name={dim!r}."
+                        )
+                    raise
+                nnx.update(nodes, state)
+                return results
+
+            return batched
+
+        # A split object with no state marks the place of each, and is not mapped.
+        args, kwargs = with_nodes((args, kwargs), [Split(None, None)] * len(nodes))
+        with _explaining_closures("Pass it as an argument."):
+            return vmap_with(transform, one_slice, [dim], keep_coords)(*args, **kwargs)
+
+    return mapped
+
+
+def vmap(
+    f: Callable[P, R], dim: Names, *, split_rng: bool = True, keep_coords: bool = False
+) -> Callable[P, R]:
+    """As `xjax.vmap`, with NNX objects among the arguments. All slices share their state.
+
+    Args:
+        f: The function.
+        dim: One dim or several.
+        split_rng: Whether each slice draws its own random numbers.
+        keep_coords: Whether each slice has the dim's coords, as `isel` would give them.
+
+    Returns:
+        The mapped function.
+
+    Examples:
+        >>> import xarray as xr
+        >>> from flax import nnx
+        >>> perturb = vmap(lambda rngs, x: x + jax.random.normal(rngs.noise()), "member")
+        >>> drawn = perturb(nnx.Rngs(noise=0), xr.DataArray([0.0, 0.0], dims="member"))
+        >>> bool(drawn[0] == drawn[1])
+        False
+    """
+    for each in reversed(distinct_dims(dim)):
+        f = _over(f, each, split_rng, keep_coords)
+    return f
