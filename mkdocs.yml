@@ -20,6 +20,7 @@ nav:
   - Operations: operations.md
   - Differences and refusals: differences.md
   - Transforms and sharding: transforms.md
+  - Training a forecast model: training.md
   - Losses: losses.md
   - Validation: validation.md
   - Formats: formats.md

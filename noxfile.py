@@ -16,9 +16,12 @@ OLD_HAIKU = ["jax==0.4.38", "pandas<2.3", "dm-haiku==0.0.13"]
 MATRIX = {
     "2023.12": ("3.11", ["xarray==2023.12.0", "numpy<2", *OLD_HAIKU, "bottleneck"]),
     "2024.7": ("3.11", ["xarray==2024.7.0", "numpy<2.2", *OLD_HAIKU, "bottleneck"]),
-    "2025.1": ("3.11", ["xarray==2025.1.2", "jax==0.6.2", "pandas<3", "bottleneck"]),
+    "2025.1": (
+        "3.11",
+        ["xarray==2025.1.2", "jax==0.6.2", "pandas<3", "bottleneck", "flax==0.11.2"],
+    ),
     "2025.10": ("3.11", ["xarray==2025.10.1", "jax==0.8.0", "pandas<3"]),
-    "2026.2": ("3.11", ["xarray==2026.2.0", "jax==0.9.0", "bottleneck"]),
+    "2026.2": ("3.11", ["xarray==2026.2.0", "jax==0.9.0", "bottleneck", "flax"]),
     "newest": ("3.13", ["xarray", "jax", "bottleneck", "numbagg", "flox"]),
 }
 NEWEST_PYTHON = MATRIX["newest"][0]
@@ -117,14 +120,16 @@ def ecosystem(session: nox.Session) -> None:
 
 @nox.session(python="3.11")
 def package(session: nox.Session) -> None:
-    """Install the wheel, then a git URL, and run the forecast on each outside the checkout."""
+    """Install the wheel and run the forecast outside the checkout; then install from a git URL."""
     root, folder = Path.cwd(), Path(session.create_tmp()).resolve()
     session.run("uv", "build", "--wheel", "--out-dir", str(folder), external=True)
     shutil.copy("examples/forecast.py", folder)
-    for source in (max(folder.glob("*.whl")).as_uri(), f"git+{root.as_uri()}"):
+    wheel = max(folder.glob("*.whl")).as_uri()
+    for source in (wheel, f"git+{root.as_uri()}"):
         install(session, f"xjax[examples,protobuf] @ {source}")
         with session.chdir(folder):
-            session.run("python", "forecast.py", *(session.posargs or ["--steps", "5"]))
+            if source == wheel:
+                session.run("python", "forecast.py", *(session.posargs or ["--steps", "5"]))
             session.run("python", "-c", "import numpy, xjax; xjax.io.to_protobuf(numpy.ones(1))")
 
 
@@ -138,7 +143,7 @@ def docs(session: nox.Session) -> None:
 @nox.session(python=NEWEST_PYTHON)
 def benchmarks(session: nox.Session) -> None:
     """Print the table of docs/performance.md."""
-    install(session, ".", "bottleneck", "flox", "coordax")
+    install(session, ".", "bottleneck", "cftime", "flox", "coordax")
     session.run("python", "-m", "benchmarks", *session.posargs)
     if not session.posargs:
         session.notify("benchmark_xarray_jax")

@@ -10,6 +10,7 @@ import sys
 
 SECTIONS = {
     "calls": ("calls", "run"),
+    "reads": ("reads", "run"),
     "losses": ("losses", "run"),
     "operations": ("operations", "run"),
     "compile": ("operations", "compile_times"),

@@ -22,8 +22,8 @@ from tqdm import trange
 
 import xjax
 
-HISTORY = 2  # time steps that the model sees
-LEADS = 3  # time steps that it predicts, each from its own last prediction
+PAST = [0, -1]  # the leads that the model sees
+FUTURE = [1, 2, 3]  # those that it predicts, each from its own last prediction
 BATCH = 4
 FEWEST_TIMES = 16
 
@@ -63,28 +63,32 @@ def open_field(path: Path, name: str) -> xr.DataArray:
     return field.reset_coords(drop=True).transpose("time", *latitude, ...)
 
 
-def monthly_climatology(field: xr.DataArray, training: xr.DataArray) -> xr.DataArray:
-    """For each time in `field`, the training mean for its calendar month."""
+def monthly_climatology(training: xr.DataArray) -> xr.DataArray:
+    """The mean for each calendar month."""
     by_month = training.groupby("time.month").mean().reindex(month=range(1, 13))
-    return by_month.fillna(training.mean("time")).sel(month=field.time.dt.month).drop_vars("month")
+    return by_month.fillna(training.mean("time"))
 
 
-def cases(record: xr.Dataset, starts: np.ndarray) -> tuple[xr.DataArray, xr.Dataset]:
-    """The past and the future of each start. The start's date labels the dim `time`."""
-    start = xr.DataArray(starts, dims="time")
-    lag = xr.DataArray(np.arange(HISTORY), dims="lag")
-    lead = xr.DataArray(np.arange(1, LEADS + 1), {"lead": np.arange(1, LEADS + 1)})
-    unlabelled, dates = record.drop_vars("time"), record.time[starts]
-    past = (unlabelled.value - unlabelled.normal).isel(time=start - lag)
-    future = unlabelled.isel(time=start + lead)
-    return past.assign_coords(time=dates), future.assign_coords(time=dates)
+def cases(field: xr.DataArray, starts: np.ndarray) -> xr.DataArray:
+    """The times round each start, along (time, lead). The start's date labels `time`."""
+    start = xr.DataArray(starts, {"time": field.time.values[starts]})
+    leads = np.array(PAST + FUTURE)
+    return field.rename(time="valid_time").isel(
+        valid_time=start + xr.DataArray(leads, {"lead": leads})
+    )
+
+
+def normal_at(case: xr.DataArray, normals: xr.DataArray) -> xr.DataArray:
+    """The climatology at each valid time."""
+    return normals.sel(month=case.valid_time.dt.month).drop_vars("month")
 
 
 @hk.without_apply_rng
 @hk.transform
-def model(past: xr.DataArray, normals: xr.DataArray, scale: float) -> xr.DataArray:
-    """Roll the anomaly forward, one residual step for each lead of `normals`."""
-    grid = past.dims[-2:]
+def model(case: xr.DataArray, normals: xr.DataArray, scale: float) -> xr.DataArray:
+    """Roll the anomaly forward, one residual step for each future lead."""
+    grid, normal = case.dims[-2:], normal_at(case, normals)
+    past = (case - normal).sel(lead=PAST).drop_vars(["lead", "valid_time"]).rename(lead="lag")
     network = hk.Sequential(
         [
             hk.Conv2D(16, 3),
@@ -102,50 +106,56 @@ def model(past: xr.DataArray, normals: xr.DataArray, scale: float) -> xr.DataArr
         return anomalies, normal + latest * scale
 
     # Land is NaN in the targets, which the loss skips. The inputs must be finite.
-    return xjax.haiku.scan(step, (past / scale).fillna(0), normals.fillna(0), dim="lead")[1]
+    start, future = (past / scale).fillna(0), normal.sel(lead=FUTURE).fillna(0)
+    return xjax.haiku.scan(step, start, future, dim="lead")[1]
 
 
 def predict(
-    params: hk.Params, past: xr.DataArray, future: xr.Dataset, scale: float
+    params: hk.Params, case: xr.DataArray, normals: xr.DataArray, scale: float
 ) -> xr.DataArray:
     """The network computes in bfloat16, from parameters that are kept in float32."""
-    return model.apply(xjax.to_jax(params, dtype=jnp.bfloat16), past, future.normal, scale)
+    return model.apply(xjax.to_jax(params, dtype=jnp.bfloat16), case, normals, scale)
 
 
-def train(record: xr.Dataset, starts: np.ndarray, scale: float, steps: int) -> hk.Params:
+def train(field: xr.DataArray, normals: xr.DataArray, scale: float, steps: int) -> hk.Params:
     """Fit the model through its whole rollout."""
-    weights = xjax.weights.latitude(record)
+    weights, starts = xjax.weights.latitude(field), np.arange(-min(PAST), len(field) - max(FUTURE))
     optimiser = optax.adamw(optax.cosine_decay_schedule(3e-3, steps), weight_decay=0.1)
 
-    def loss(params: hk.Params, past: xr.DataArray, future: xr.Dataset) -> xr.DataArray:
-        prediction = predict(params, past, future, scale)
-        return xjax.losses.mse(prediction, future.value, weights=weights).total / scale**2
+    def loss(params: hk.Params, case: xr.DataArray) -> xr.DataArray:
+        prediction, truth = predict(params, case, normals, scale), case.sel(lead=FUTURE)
+        return xjax.losses.mse(prediction, truth, weights=weights).total / scale**2
 
     @xjax.jit(dynamic="time")  # each batch has other dates, and this compiles once
-    def update(params: hk.Params, state: optax.OptState, past: xr.DataArray, future: xr.Dataset):
-        value, gradient = xjax.value_and_grad(loss)(params, past, future)
+    def update(params: hk.Params, state: optax.OptState, case: xr.DataArray):
+        value, gradient = xjax.value_and_grad(loss)(params, case)
         changes, state = optimiser.update(gradient, state, params)
         return optax.apply_updates(params, changes), state, value
 
-    past, future = cases(record, starts[:1])
-    params = xjax.jit(model.init)(jax.random.key(0), past, future.normal, scale)
+    params = xjax.jit(model.init)(jax.random.key(0), cases(field, starts[:1]), normals, scale)
     params = xjax.to_jax(params, dtype=jnp.float32)
     state, rng = optimiser.init(params), np.random.default_rng(0)
     for _ in (progress := trange(steps, desc="training")):
-        batch = cases(record, rng.choice(starts, BATCH, replace=False))
-        params, state, value = update(params, state, *batch)
+        batch = cases(field, rng.choice(starts, BATCH, replace=False))
+        params, state, value = update(params, state, batch)
         progress.set_postfix(loss=f"{float(value):.3f}", refresh=False)
     return params
 
 
-def draw(forecast: xr.DataArray, future: xr.Dataset, errors: xr.DataArray, path: Path) -> None:
+def draw(
+    forecast: xr.DataArray,
+    truth: xr.DataArray,
+    normal: xr.DataArray,
+    errors: xr.DataArray,
+    path: Path,
+) -> None:
     """The last forecast's anomaly beside the observed one, and the errors by lead."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     axes = figure.subplot_mosaic(
         [["observed", "errors"], ["forecast", "errors"]], width_ratios=[5, 2]
     )
     last, units = {"time": -1, "lead": 0}, forecast.attrs.get("units", "")
-    maps = {"observed": future.value - future.normal, "forecast": forecast - future.normal}
+    maps = {"observed": truth - normal, "forecast": forecast - normal}
     limit = float(abs(maps["observed"][last]).quantile(0.99))
     for name, anomaly in maps.items():
         label = {"label": f"anomaly ({units})"}
@@ -163,21 +173,24 @@ def run(field: xr.DataArray, steps: int, output: Path) -> None:
     """Train on the first three quarters of `field`, and forecast the rest."""
     size = field.sizes["time"]
     split = size - size // 4
-    record = xr.Dataset({"value": field, "normal": monthly_climatology(field, field[:split])})
-    scale = float((record.value - record.normal)[:split].std()) or float(field.std())
-    params = train(record, np.arange(HISTORY - 1, split - LEADS), scale, steps)
+    training, normals = field[:split], monthly_climatology(field[:split])
+    scale = float((training.groupby("time.month") - normals).std()) or float(field.std())
+    params = train(training, normals, scale, steps)
 
-    starts = np.arange(split - 1, size - LEADS)
-    past, future = cases(record, starts)
-    forecast = xjax.jit(predict)(params, past, future, scale).where(future.normal.notnull())
+    starts = np.arange(split - 1, size - max(FUTURE))
+    case = cases(field, starts)
+    truth, last = case.sel(lead=FUTURE), case.sel(lead=0, drop=True)
+    normal = normal_at(truth, normals)
+    forecast = xjax.jit(predict)(params, case, normals, scale).where(normal.notnull())
     # Where the last state has a gap, persistence falls back on the climatology.
+    anomaly = (last - normal_at(last, normals)).drop_vars("valid_time").fillna(0)
     rivals = {
         "model": forecast,
-        "persistence": field[starts].fillna(future.normal),
-        "anomaly persistence": past.isel(lag=0).fillna(0) + future.normal,
-        "climatology": future.normal,
+        "persistence": last.drop_vars("valid_time").fillna(normal),
+        "anomaly persistence": anomaly + normal,
+        "climatology": normal,
     }
-    scored, weights = future.value.where(future.normal.notnull()), xjax.weights.latitude(field)
+    scored, weights = truth.where(normal.notnull()), xjax.weights.latitude(field)
     by_lead = [
         xjax.losses.rmse(x, scored, weights=weights, keep="lead").total for x in rivals.values()
     ]
@@ -185,15 +198,14 @@ def run(field: xr.DataArray, steps: int, output: Path) -> None:
     print(f"Held-out RMSE ({field.attrs.get('units', 'no units')}), from {len(starts)} starts:")
     print(errors.to_pandas().rename_axis(index=None).round(3))
 
-    valid = field.time.values[starts[:, None] + forecast.lead.values]
-    forecast = forecast.rename(field.name).assign_coords(valid_time=(("time", "lead"), valid))
+    forecast = forecast.rename(field.name)
     forecast.attrs = {
         k: v for k, v in field.attrs.items() if k in ("units", "standard_name", "long_name")
     }
     forecast.time.attrs = {"long_name": "start of the forecast"}
     forecast.lead.attrs = {"long_name": "time steps ahead"}
     forecast.transpose("time", "lead", ...).to_netcdf(output / "forecast.nc")
-    draw(forecast, future, errors, output / "forecast.png")
+    draw(forecast, truth, normal, errors, output / "forecast.png")
     print(f"Wrote {output / 'forecast.nc'} and {output / 'forecast.png'}")
 
 

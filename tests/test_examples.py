@@ -1,22 +1,34 @@
+import itertools
 import json
 import os
 import re
 import subprocess
 import sys
+import time
+import tracemalloc
 
+import grain
+import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 import xarray as xr
 
-from examples import validated_request
+from examples import ensemble, validated_request
 from tests.manual import ROOT
 
 
-def run(name, *args):
-    environment = {k: v for k, v in os.environ.items() if k != "XLA_FLAGS"}
+def launching(name, *args):
+    # The short runs keep the tests' flags, with which they compile sooner.
+    is_short = name == "ensemble" or "--data" in args
+    environment = {k: v for k, v in os.environ.items() if k != "XLA_FLAGS" or is_short}
     environment |= {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, ROOT / "examples" / f"{name}.py", *map(str, args)]
-    return subprocess.run(command, capture_output=True, text=True, env=environment)
+    return {"args": command, "env": environment}
+
+
+def run(name, *args):
+    return subprocess.run(**launching(name, *args), capture_output=True, text=True)
 
 
 def errors_of(method, printed):
@@ -75,6 +87,71 @@ def test_the_forecast_runs_on_another_file(own_file):
 def test_a_wrong_file_or_name_gets_one_line(own_file, file, variable, words):
     done = run("forecast", "--data", own_file.parent / file, "--variable", variable)
     assert done.returncode == 1 and words in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Two variables, one with levels and a gap, six-hourly, with latitude descending."""
+    rng, time = np.random.default_rng(0), xr.date_range("2000", periods=40, freq="6h")
+    wind = rng.normal(size=(40, 2, 4, 3))
+    wind[:, :, 0, 0] = np.nan
+    variables = {
+        "wind": (("t", "level", "Y", "X"), wind),
+        "sst": (("t", "Y", "X"), rng.normal(size=(40, 4, 3))),
+        "land": (("Y", "X"), np.ones((4, 3))),
+    }
+    coords = {"t": time, "Y": ("Y", [60, 20, -20, -60], {"units": "degrees_north"})}
+    xr.Dataset(variables, coords).to_zarr(tmp_path / "store", zarr_format=2)
+    return tmp_path / "store"
+
+
+def saved_state(output, step):
+    with ocp.StandardCheckpointer() as checkpointer:
+        return jax.tree.leaves(checkpointer.restore(output / "checkpoints" / str(step) / "state"))
+
+
+def test_the_ensemble_compiles_once_and_ends_the_same_if_it_is_killed(store, caplog):
+    whole, resumed = store.parent / "whole", store.parent / "resumed"
+    options = "ensemble", "--data", store, "--steps", 100, "--output", resumed
+    with subprocess.Popen(**launching(*options), stderr=subprocess.DEVNULL) as first:
+        while not (resumed / "checkpoints" / "20").exists() and first.poll() is None:
+            time.sleep(0.01)
+        first.kill()
+    assert not (resumed / "checkpoints" / "100").exists()
+    done = run(*options)
+    assert done.returncode == 0 and "| 1/100" not in done.stderr, done.stderr
+
+    record = ensemble.open_record(store)
+    with jax.log_compiles():
+        ensemble.run(record, 100, whole)
+    assert caplog.text.count("Finished XLA compilation of jit(update)") == 1
+    for got, want in zip(saved_state(resumed, 100), saved_state(whole, 100), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+    forecast = xr.open_zarr(resumed / "forecast.zarr").load()
+    starts = xr.DataArray(record.valid_time.values[29:37], dims="batch")
+    want = starts + forecast.lead * np.timedelta64(6, "h")
+    assert (forecast.valid_time == want).all() and set(forecast) == {"wind", "sst"}
+    assert (forecast.wind.isnull() == record.wind[0].isnull().drop_vars("valid_time")).all()
+    assert (forecast.sst.std("member") > 0).all()
+    assert (resumed / "ensemble.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_ensemble_reads_only_the_times_of_a_batch(tmp_path):
+    time = xr.date_range("1900", periods=8000, calendar="360_day", use_cftime=True)
+    field = xr.DataArray(
+        np.ones((8000, 50, 50), "f4"), {"t": time, "lat": np.arange(50)}, ("t", "lat", "x")
+    )
+    field.to_dataset(name="v").to_netcdf(tmp_path / "long.nc")
+    tracemalloc.start()
+    try:
+        record = ensemble.open_record(tmp_path / "long.nc")
+        batches = ensemble.windows(record, grain.MapDataset.range(3, 7997).shuffle(seed=0))
+        sizes = [batch.v.shape for batch in itertools.islice(batches, 20)]
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert sizes == [(4, 7, 50, 50)] * 20 and peak < field.nbytes / 5
 
 
 def test_sharded_training_learns_the_rate():

@@ -50,6 +50,12 @@ SCORES = {
         ENSEMBLE,
         lambda mean, p, t: mean(crps_by_pairs(p, t, False)),
     ),
+    "spread": (
+        losses.spread,
+        {},
+        ENSEMBLE,
+        lambda mean, p, t: np.sqrt(mean(p.var("member", ddof=1).where(t.notnull()))),
+    ),
     "spread_skill": (
         losses.spread_skill,
         {},

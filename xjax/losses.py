@@ -23,7 +23,19 @@ from xjax._losses.aggregation import Loss, Score, VariableWeights, aggregate
 from xjax._losses.weighting import Weights
 from xjax._types import Names
 
-__all__ = ["Loss", "acc", "bias", "crps", "huber", "mae", "mse", "rmse", "spread_skill", "weighted"]
+__all__ = [
+    "Loss",
+    "acc",
+    "bias",
+    "crps",
+    "huber",
+    "mae",
+    "mse",
+    "rmse",
+    "spread",
+    "spread_skill",
+    "weighted",
+]
 
 Data = xr.DataArray | xr.Dataset | Mapping[Any, xr.DataArray]
 
@@ -62,7 +74,7 @@ def _crps(prediction: Array, target: Array, pairs: int) -> tuple[Array]:
 
 
 def _spread_and_error(prediction: Array, target: Array) -> tuple[Array, Array]:
-    _members(prediction, "spread_skill")
+    _members(prediction, "A spread")
     errors = prediction - target
     return errors.var(0, ddof=1), errors.mean(0) ** 2
 
@@ -75,6 +87,7 @@ _HUBER = Score(_huber, _same)
 _ACC = Score(_anomaly_products, lambda both, p, t: _ratio(both, safe_sqrt(p) * safe_sqrt(t)))
 _CRPS = Score(lambda p, t: _crps(p, t, len(p) ** 2), _same)
 _FAIR_CRPS = Score(lambda p, t: _crps(p, t, len(p) * (_members(p, "crps(fair=True)") - 1)), _same)
+_SPREAD = Score(_spread_and_error, lambda variance, _: safe_sqrt(variance))
 _SPREAD_SKILL = Score(
     _spread_and_error, lambda spread, error: _ratio(safe_sqrt(spread), safe_sqrt(error))
 )
@@ -351,6 +364,48 @@ def crps(
     """
     return aggregate(
         _FAIR_CRPS if fair else _CRPS,
+        prediction,
+        target,
+        weights=weights,
+        variable_weights=variable_weights,
+        keep=keep,
+        skipna=skipna,
+        member_dim=member_dim,
+    )
+
+
+def spread(
+    prediction: Data,
+    target: Data,
+    *,
+    member_dim: Hashable = "member",
+    weights: Weights = (),
+    variable_weights: VariableWeights | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The root of an ensemble's mean variance (ddof=1), in the cells that the target has.
+
+    Args:
+        prediction: The ensemble.
+        target: The truth, with the same variables and labels in any order.
+        member_dim: The dim of the members, which the target lacks.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Examples:
+        >>> target = xr.DataArray([1.0, 3.0], dims="x")
+        >>> ensemble = target + xr.DataArray([-1.0, 3.0], dims="member")
+        >>> round(float(spread(ensemble, target).total), 2)
+        2.83
+    """
+    return aggregate(
+        _SPREAD,
         prediction,
         target,
         weights=weights,

@@ -331,6 +331,15 @@ def test_arguments_that_overlap_in_new_ways_are_not_warned_of():
             step(line(range(5), x=range(5)), line(range(5), x=np.arange(5) + shift))
 
 
+def test_the_two_ways_in_which_dynamic_labels_show():
+    def f(a):
+        is_same = jax.tree.structure(a) == jax.tree.structure(dated())
+        return isinstance(a.time.data, np.ndarray), is_same
+
+    assert jax.jit(f)(dated()) == (True, True)
+    assert xjax.jit(f, dynamic="time")(dated()) == (False, False)
+
+
 def test_labels_that_are_kept_past_their_trace_are_refused():
     kept = []
     xjax.jit(lambda a: kept.append(a.time), dynamic="time")(dated())

@@ -21,7 +21,10 @@ def scores(d):
             getattr(xjax.losses, x)(target + 1, target, weights=weights)
             for x in ("mse", "rmse", "mae", "huber")
         ),
-        *(getattr(xjax.losses, x)(ensemble, target, keep="lat") for x in ("crps", "spread_skill")),
+        *(
+            getattr(xjax.losses, x)(ensemble, target, keep="lat")
+            for x in ("crps", "spread", "spread_skill")
+        ),
         xjax.losses.acc(target * 2, target, climatology=target.mean("lon")),
     ]
 

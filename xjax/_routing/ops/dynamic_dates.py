@@ -1,7 +1,7 @@
 """The `.dt` accessor of dynamic dates and durations.
 
 Whatever is asked of it is asked of xarray's own accessor, on the host, as one node of the graph.
-That takes a fifth of a millisecond, on each call. So the plain fields of a date, which are what
+That takes half a millisecond, on each call. So the plain fields of a date, which are what
 models mostly read, are taken straight from pandas or cftime.
 """
 
@@ -23,19 +23,32 @@ from xjax._xarray.parts import DATA, Parts, assemble, data_of, disassemble, own_
 # The arguments of a method, or None for a property.
 _Arguments = tuple[tuple[object, ...], dict[str, object]] | None
 
-_FIELDS = {name: name for name in "year month day hour minute second microsecond".split()}
-# Each field's name in pandas and in cftime.
-_IN_PANDAS = _FIELDS | {"dayofyear": "day_of_year", "day_of_year": "day_of_year"}
-_IN_CFTIME = _FIELDS | {"dayofyear": "dayofyr", "day_of_year": "dayofyr"}
+_PLAIN = {name: name for name in "year month day hour minute second microsecond".split()}
+# For each field of the accessor, its name in pandas, and in cftime.
+_IN_PANDAS = {
+    **_PLAIN,
+    **{name: name for name in "quarter is_leap_year days seconds microseconds".split()},
+    **dict.fromkeys(["dayofyear", "day_of_year"], "day_of_year"),
+    **dict.fromkeys(["dayofweek", "day_of_week", "weekday"], "day_of_week"),
+    **dict.fromkeys(["daysinmonth", "days_in_month"], "days_in_month"),
+}
+_IN_CFTIME = {
+    **_PLAIN,
+    **dict.fromkeys(["dayofyear", "day_of_year"], "dayofyr"),
+    **dict.fromkeys(["dayofweek", "day_of_week", "weekday"], "dayofwk"),
+    **dict.fromkeys(["daysinmonth", "days_in_month"], "daysinmonth"),
+}
 
 
 def _field(dates: Value, name: str, dtype: np.dtype) -> np.ndarray:
     labels = pandas_inside(dates)
     if dates.dtype == object:
-        values = np.array([getattr(date, _IN_CFTIME[name]) for date in np.ravel(dates)])
+        flat = dates.flat if labels is None else labels.values
+        values = np.array([getattr(date, _IN_CFTIME[name]) for date in flat])
     else:
-        flat = pd.DatetimeIndex(dates.ravel()) if labels is None else labels
-        values = getattr(flat.array, _IN_PANDAS[name])
+        values = getattr(
+            pd.array(dates.ravel()) if labels is None else labels.array, _IN_PANDAS[name]
+        )
     # NaT gives NaN, which raises here. The call then gets a trace that goes by way of xarray.
     return values.astype(dtype, casting="safe").reshape(dates.shape)
 

@@ -4,6 +4,7 @@ Without these rows all would still be right, since xarray's code would pin the l
 touches. With them, its function is one node of the graph, and at most its answer is pinned.
 """
 
+import datetime
 from collections.abc import Callable, Hashable, Mapping
 from typing import cast
 
@@ -81,13 +82,24 @@ def reduce(
     )
 
 
+def _as_durations(objects: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Differences of cftime dates. xarray converts them by way of pandas, which is slow."""
+    exact = objects.astype("timedelta64[us]")
+    if (exact.astype(dtype).astype(exact.dtype) != exact).any():
+        raise OverflowError(f"The durations do not fit {dtype}.")
+    return exact.astype(dtype)
+
+
 def as_data(original: Function, array: DynamicArray, /, *args: object, **options: object) -> Value:
     """What a Variable makes of an array. It may change the unit of dates, or box a scalar."""
     before = array.node.example
     if type(before) is np.ndarray and before.dtype.kind not in "OMm":
         return array
-    if layout_of(original(before, *args, **options)) == layout_of(before):
+    after: Value = original(before, *args, **options)
+    if layout_of(after) == layout_of(before):
         return array
+    if layout_of(before)[-1] is datetime.timedelta and after.dtype.kind == "m":
+        return computed(_as_durations, array, after.dtype)
     return computed(original, array, *args, **options)
 
 
