@@ -27,7 +27,9 @@ MATRIX = {
 NEWEST_PYTHON = MATRIX["newest"][0]
 PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
 # These do not depend on the versions of xarray and JAX, or take long; the main test run has them.
-NOT_IN_MATRIX = ["--ignore=tests/test_examples.py", "--ignore=tests/test_manual.py"]
+NOT_IN_MATRIX = [
+    f"--ignore={path}" for path in ("tests/test_examples.py", "tests/test_manual.py", "xjax/nnx.py")
+]
 # To keep CI short, these run in the oldest cell, and on the newest versions in the main test run.
 ONLY_AT_THE_ENDS = [
     *("-m", "not thorough"),

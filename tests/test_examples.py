@@ -107,7 +107,8 @@ def store(tmp_path):
 
 def saved_state(output, step):
     with ocp.StandardCheckpointer() as checkpointer:
-        return jax.tree.leaves(checkpointer.restore(output / "checkpoints" / str(step) / "state"))
+        state = checkpointer.restore(output / "checkpoints" / str(step) / "state")
+    return [jax.random.key_data(x) if "key" in str(x.dtype) else x for x in jax.tree.leaves(state)]
 
 
 def test_the_ensemble_compiles_once_and_ends_the_same_if_it_is_killed(store, caplog):

@@ -116,6 +116,7 @@ def test_values_and_gradients_match_the_definition(name, keep):
 
 
 @pytest.mark.parametrize("name", SCORES)
+@pytest.mark.thorough
 def test_gradients_are_finite_at_zero_error_and_on_masked_slices(name):
     function, options, prediction, _ = SCORES[name]
     perfect = TARGET.fillna(0).broadcast_like(prediction.height)

@@ -268,6 +268,19 @@ def test_a_callback_gets_the_labels_of_each_step():
     assert_slices(jax.device_get(ys), [on_host(each) for each in data], "time")
 
 
+def test_scan_and_vmap_pass_jaxs_check_for_leaked_tracers():
+    def step(total, x):
+        return total + x * x.time.dt.hour, x
+
+    def f(a):
+        doubled = xjax.vmap(lambda x: x * 2, "time", keep_coords=True)(a)
+        return xjax.scan(step, a.sum("time"), doubled, dim="time", keep_coords=True)[0]
+
+    with jax.checking_leaks():
+        got = xjax.jit(f, dynamic="time")(dated())
+    assert_same(got, (dated() * (1 + 2 * dated().time.dt.hour)).sum("time"), atol=1e-4)
+
+
 def test_no_steps_give_no_labels():
     final, ys = xjax.scan(lambda c, x: (c + x, x), dated()[0], batch(STARTS[0])[:0], dim="time")
     assert ys.sizes["time"] == 0 and ys.valid.shape == (0, 3)

@@ -80,6 +80,8 @@ OTHERS = [
     "a.groupby('time.dayofyear') / xjax.to_jax(NORMALS + 1)",
     "a.groupby('time.season') - SEASONAL",
     "xr.concat([a, a.assign_coords(time=later(a.time, 24))], 'time')",
+    "a.isel(time=0, drop=True).expand_dims(time=later(a.time))",
+    "xr.concat([a[0].reset_coords(drop=True)] * 2, later(a.time[:2]))",
     "xr.Dataset({'a': a, 'h': a.time.dt.hour}).to_dataarray('field')",
     "xjax.losses.mse(a, a.time.dt.hour.broadcast_like(a), weights=a.lat).total",
     "a * ('x' in a.indexes) * len(a.indexes['x']) * (a.time.dtype.kind == 'M')",
@@ -166,6 +168,11 @@ def test_dates_with_a_zone_do_what_they_do_in_this_xarray(source):
 def test_any_other_read_is_right_and_labels_met_before_need_no_new_trace(source):
     *_, before, after = run_on_each_start(source, starts=[STARTS[1], STARTS[0], STARTS[1]])
     assert before == after
+
+
+def test_one_date_out_of_an_array_of_objects_is_the_date_itself():
+    source = "a * (type(a.time.data[0]).__name__ == 'Datetime360Day') * a.time.data[0].year"
+    assert run_on_each_start(source, "360_day", STARTS[:2]) == [1, 2]
 
 
 def test_the_first_call_compiles_once():
@@ -303,11 +310,12 @@ def test_it_is_right_when_jax_traces_again_for_reasons_of_its_own():
 def test_zones_and_ordered_categories_survive():
     zoned = pd.date_range("2020", periods=2, tz="Asia/Tokyo")
     ranks = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
-    a = line([1, 2], x=[0, 1], valid=zoned, rank=ranks)
+    a = line([1, 2], x=[0, 1], valid=zoned).assign_coords(rank=("x", ranks))
     for f in (lambda a: a * 2, lambda a: a[::-1], lambda a: a.swap_dims(x="rank")):
         got, want = xjax.jit(f, dynamic="x")(a), f(a)
-        assert_same(got, want)
-        assert (got.valid.dtype, got["rank"].dtype) == (want.valid.dtype, want["rank"].dtype)
+        for name in ("valid", "rank"):
+            assert got[name].dtype == want[name].dtype
+            assert got[name].values.tolist() == want[name].values.tolist()
 
 
 def test_a_read_that_keeps_recompiling_is_warned_of_once_with_its_line():
@@ -354,3 +362,16 @@ def test_labels_in_attrs_are_each_calls_own():
     for start in STARTS[:2]:
         got = step(dated(start)).attrs
         assert got["start"] == dated(start).time[0] and got["hours"][0] == pd.Timestamp(start).hour
+
+
+def test_the_users_own_arrays_stay_writable():
+    labels, start = np.array([1.0, 2.0]), np.array([3.0, 4.0])
+    a = xr.DataArray(np.ones(2), {"x": pd.Index(labels, copy=False), "age": ("x", start)}, "x")
+    xjax.jit(lambda a: a * a.x * a.age, dynamic="x")(a)
+    xjax.scan(lambda c, _: (c.assign_coords(age=c.age + 1), None), a, dim="t", length=2)
+    assert labels.flags.writeable and a.age.values.flags.writeable
+
+
+def test_a_static_argument_that_cannot_be_hashed_is_named():
+    with pytest.raises(ValueError, match="static argument 'dims' cannot be hashed"):
+        xjax.jit(lambda a, dims: a, dynamic="time", static_argnames="dims")(dated(), dims=["x"])

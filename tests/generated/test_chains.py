@@ -15,7 +15,9 @@ from tests.generated.chains import MODES, Chain, picker
 from tests.generated.oracle import Inputs, evaluate, is_inexact, judge, variables_of
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize(
+    "batch", [0, 1, *(pytest.param(i, marks=pytest.mark.thorough) for i in (2, 3))]
+)
 def test_a_chain_gives_numpys_answer_eagerly_and_under_each_transform(batch):
     @seed(batch)
     @settings(max_examples=15, derandomize=False)
@@ -59,6 +61,7 @@ KEEPING_NAN = [
 
 
 @pytest.mark.parametrize("source", KEEPING_NAN)
+@pytest.mark.thorough
 def test_a_nan_result_that_is_skipped_later_spoils_no_gradient(source):
     start = Chain(
         random.Random(0).choice, ["a"], [1], dtypes=["float32"], seed=3, **WITH_GAPS

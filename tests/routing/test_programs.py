@@ -51,6 +51,7 @@ def temporary_bytes(f, *args):
 
 
 @pytest.mark.parametrize("name", ["sum", "mean", "min", "max", "count", "std", "var"])
+@pytest.mark.thorough
 def test_a_rolling_reduction_does_not_grow_with_the_window(name):
     def rolled(size):
         return lambda a: getattr(a.rolling(time=size), name)()

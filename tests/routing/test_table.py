@@ -31,6 +31,7 @@ def test_the_private_names_that_handlers_call_are_as_declared():
     assert [fault for x in PRIVATE.keys() - in_rows - absent if (fault := fault_of(x))] == []
 
 
+@pytest.mark.thorough
 def test_a_name_that_xarray_has_dropped_breaks_only_its_own_operation():
     printed = run_python("""
         import xarray as xr, xarray.core.missing
@@ -63,6 +64,7 @@ def test_names_imported_before_xjax_work_and_no_extra_is_imported():
     assert printed == "[]\n[-1.  2.]\n"
 
 
+@pytest.mark.thorough
 def test_kernels_need_no_optional_package():
     printed = run_python("""
         import sys

@@ -104,6 +104,7 @@ def test_rolling_exp_keeps_an_infinity():
 @pytest.mark.parametrize(
     "method", ["lower", "higher", "nearest", "inverted_cdf", "midpoint", "linear"]
 )
+@pytest.mark.thorough
 def test_a_long_quantile_picks_numpys_sample(method):
     q = np.r_[np.arange(101) / 100, 1 / 3, np.pi / 4, 1e-7, 0.09 + 1e-12]
     for size in (10001, 12345, 100_000):
@@ -214,7 +215,7 @@ def test_the_label_of_one_extreme_keeps_its_dtype(labels):
     data = xjax.to_jax(line([3, 1, 2], x=labels))
     found = data.idxmin("x")
     assert (found.dtype, found.item()) == (object, "a")
-    assert data.expand_dims(y=2).idxmin("x").values.tolist() == ["a", "a"]
+    assert data.expand_dims(y=2).idxmin("x", skipna=False).values.tolist() == ["a", "a"]
 
 
 def test_padding_with_the_maximum_of_complex_numbers_heeds_nan():

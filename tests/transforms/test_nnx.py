@@ -67,6 +67,7 @@ def test_plain_jit_warns_that_it_drops_updates():
 @pytest.mark.filterwarnings("error")
 def test_plain_jit_does_not_warn_if_the_model_is_returned_or_unchanged():
     model, _ = xjax.jit(lambda model, a: (model, model(a)))(Model(), dated())
+    xjax.jit(lambda model, a: (model(a), nnx.state(model)))(model, dated())
     xjax.jit(lambda model, a: model.linear(a.data))(model, dated())
     assert int(model.calls[...]) == 1
 

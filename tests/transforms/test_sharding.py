@@ -124,6 +124,7 @@ def test_an_explicit_mesh_that_is_the_context_is_respected():
         pytest.param("data.zarr", marks=[needs("zarr"), pytest.mark.thorough]),
     ],
 )
+@pytest.mark.thorough
 def test_two_processes_read_their_own_slabs_and_agree_with_one(tmp_path, store):
     path = tmp_path / store
     DATA.to_netcdf(path) if store.endswith(".nc") else DATA.to_zarr(path)

@@ -173,7 +173,10 @@ class DynamicArray(Dynamic):
         return lambda *args, **options: _computed(_call_method, (self, name, *args), options)
 
     def __getitem__(self, key: object) -> Value:
-        return _elementwise(operator.getitem, self, with_sizes_pinned(key))
+        item = _elementwise(operator.getitem, self, with_sizes_pinned(key))
+        # Code takes one object out of an array to look at it, as with `type` or `isinstance`.
+        is_object = isinstance(item, DynamicArray) and not _is_array(item.node.example)
+        return pin(item.node) if is_object else item
 
     def __setitem__(self, key: object, value: object) -> None:
         value = value.data if isinstance(value, xr.DataArray | xr.Variable) else value

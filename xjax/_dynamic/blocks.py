@@ -18,6 +18,7 @@ from xjax._dynamic.indexes import as_dynamic, computed, coord_data
 from xjax._dynamic.keys import pandas_inside
 from xjax._dynamic.nodes import BlockScope, Node, Value, ancestry
 from xjax._dynamic.operations import apply, holds_dynamic, node_of
+from xjax._errors import XjaxError
 from xjax._pytree.variables import host_values
 from xjax._types import Dims
 from xjax._xarray.parts import attrs_of, data_of
@@ -39,6 +40,14 @@ class Label(NamedTuple):
     def plain(cls, dims: Dims, data: object, like: xr.Variable) -> "Label":
         """A variable with no index, with the attrs of `like`."""
         return cls(xr.Variable(dims, data, attrs_of(like), fastpath=True), None)
+
+
+def always_equal(left: xr.Variable, right: xr.Variable) -> bool:
+    """Whether two static variables are equal in all blocks, whatever the order of their dims."""
+    try:
+        return left.sizes == right.sizes and bool(left.equals(right.transpose(*left.dims)))
+    except XjaxError:  # in some blocks and not in others
+        return False
 
 
 def _key(position: int, thickness: int | None) -> int | slice:

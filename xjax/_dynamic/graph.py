@@ -36,15 +36,21 @@ def record(function: Function, inputs: Sequence[Node], gathers: BlockScope | Non
         _note_failure(error, recipe, inputs, blocks)
         raise
     name = next((node.name for node in inputs if node.name is not None), None)
+    value = {at: _read_only(x) for at, x in value.items()} if blocks else _read_only(value)
     node = Node(value, name, call, blocks)
     node.recipe, node.inputs, node.gathers = recipe, tuple(inputs), gathers
     if len({layout_of(each)[0] for each in node.values}) > 1:
         _refuse_reading(node)
-    for each in node.values:
-        if type(each) is np.ndarray:  # an edit could not be replayed
-            each.flags.writeable = False
     known[key] = node
     return node
+
+
+def _read_only(value: Value) -> Value:
+    """An edit could not be replayed. It is a view, since the array may be the user's own."""
+    if type(value) is np.ndarray and value.flags.writeable:
+        value = value.view()
+        value.flags.writeable = False
+    return value
 
 
 def _note_failure(
@@ -68,8 +74,12 @@ def _refuse_reading(node: Node) -> NoReturn:
     raise error
 
 
+class LeakError(XjaxError):
+    """Dynamic labels are read after their trace has ended."""
+
+
 def _refuse_leak(node: Node) -> NoReturn:
-    raise XjaxError(
+    raise LeakError(
         f"The dynamic labels of {node.name!r} were kept after their trace ended, when they have "
         "no values.\nReturn them from the function, as a coord or a variable, and read them there."
     )

@@ -200,6 +200,7 @@ ROWS: list[Row] = [
     Replace("indexes.PandasMultiIndex.unstack", dynamic_labels.unstack, any_dynamic),
     Replace("indexes:PandasIndex._copy", dynamic_labels.itself, any_dynamic),
     Replace("indexes:create_default_index_implicit", dynamic_labels.default_index, dynamic_labels.is_dynamic_variable),
+    Replace("indexes.PandasIndex.__init__", dynamic_labels.start_index, dynamic_labels.has_dynamic_array, yields=False),
     Replace("IndexVariable.__init__", dynamic_labels.start_index_variable, dynamic_labels.has_dynamic_data, yields=False),
     Replace(("Variable.equals", "IndexVariable.equals"), dynamic_labels.equals, any_dynamic),
     Replace(("Variable.reduce", "Variable.coarsen"), dynamic_labels.reduce, dynamic_labels.is_own_reduction),

@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import as_host, fed, holdable, is_jax, native
-from xjax._dynamic.blocks import BlockLabels, Label
+from xjax._dynamic.blocks import BlockLabels, Label, always_equal
 from xjax._dynamic.nodes import BlockScope, depth
 from xjax._errors import XjaxError, suggestion
 from xjax._pytree.describe import contrast
@@ -46,6 +46,11 @@ def numbers_of(parts: Parts, name: Hashable) -> Values | None:
         return data
     values = native(as_host(data, parts.title(name)))
     return values if holdable(values) else None
+
+
+def _blank(variable: xr.Variable) -> xr.Variable:
+    """A variable with no values, which can outlive a trace without leaking its tracers."""
+    return new_variable(variable.dims, np.broadcast_to(False, variable.shape), variable.attrs)
 
 
 def size_along(tree: PyTree, dim: Hashable, operation: str) -> int | None:
@@ -187,9 +192,7 @@ class Blocks:
         if coord.xindex is not None:
             self.coords[name] = coord
         elif not (
-            is_traced
-            or is_jax(first.variable.data)
-            or first.variable.broadcast_equals(coord.variable)
+            is_traced or is_jax(first.variable.data) or always_equal(first.variable, coord.variable)
         ):
             self.coords[name] = None  # as in arithmetic, a coord in conflict is dropped
 
@@ -209,8 +212,7 @@ class Blocks:
                 kept = tuple(d for d in dims if not (self.squeeze and d in self.counts))
                 items[i].variables[name] = new_variable(kept, array, items[i].variables[name].attrs)
         if self.has_labels:
-            # JAX may trace the function twice, and the first trace's positions are then dead.
-            self.labels.close()
+            # New scopes, since JAX may trace the function twice.
             scopes = {
                 dim: BlockScope(
                     n if only is None else 1, at.reshape(()), self._explain, self._refusals.append
@@ -250,7 +252,9 @@ class Blocks:
                 ):
                     traced.add(name)
                     pieces.append(Piece(array, variable.dims))
-            templates.append(_Result(parts, traced))
+            blanks = {name: _blank(parts.variables[name]) for name in traced}
+            templates.append(_Result(parts._replace(variables=parts.variables | blanks), traced))
+        self.labels.close()
         self._result: tuple[list[_Result | None], Skeleton] = templates, skeleton
         return pieces
 
@@ -302,7 +306,7 @@ class Blocks:
         others = set(coord.variable.dims).difference(self.counts) & result.indexes.keys()
         given = [x for x in self._items if isinstance(x, Parts)]
         return coord.variable.sizes.items() <= sizes.items() and all(
-            result.variables[dim].equals(parts.variables[dim])
+            always_equal(result.variables[dim], parts.variables[dim])
             for parts in given
             for dim in others & parts.indexes.keys()
         )

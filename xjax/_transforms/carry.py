@@ -6,12 +6,10 @@ from collections.abc import Hashable, Iterable, Mapping
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._dynamic.blocks import Label, in_each_block
-from xjax._dynamic.graph import holds_throughout
+from xjax._dynamic.blocks import Label, always_equal, in_each_block
 from xjax._dynamic.indexes import as_dynamic
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.operations import apply, node_of
-from xjax._errors import XjaxError
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.variables import carries_numbers
 from xjax._types import PyTree
@@ -62,17 +60,10 @@ def can_become(before: Label, after: Label) -> bool:
     return is_alike and (before.xindex is None or type(before.xindex) is PandasIndex)
 
 
-def _are_equal(before: Label, after: Label) -> bool:
-    try:
-        return bool(before.variable.equals(after.variable.transpose(*before.variable.dims)))
-    except XjaxError:  # at some steps and not at others
-        return False
-
-
 def changed(before: Mapping[Key, Label], after: Mapping[Key, Label]) -> list[Key]:
     """The labels to which a step has given other values."""
     alike = [key for key in before if key in after and can_become(before[key], after[key])]
-    return [key for key in alike if not _are_equal(before[key], after[key])]
+    return [key for key in alike if not always_equal(before[key].variable, after[key].variable)]
 
 
 def as_nodes(
@@ -108,9 +99,3 @@ def at_each_step(history: Mapping[int, Mapping[Key, Node]], position: Node) -> d
         nodes[key] = apply(operator.getitem, values, position)
         nodes[key].name = key[1]
     return nodes
-
-
-def is_always(found: Label, expected: Label) -> bool:
-    """Whether two labels are equal at each step."""
-    variable = found.variable.transpose(*expected.variable.dims)
-    return holds_throughout(apply(xr.Variable.equals, variable, expected.variable))

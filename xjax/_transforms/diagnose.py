@@ -70,15 +70,11 @@ class Diagnosis:
         """Call the function, and warn if it updates a variable of NNX's that it does not return."""
         if "flax.nnx" not in sys.modules:
             return function(*args, **kwargs)
-        before = [(each, jax.tree.leaves(each)) for each in variables_in((args, kwargs))]
+        variables = variables_in((args, kwargs))
+        before = jax.tree.leaves(variables)
         result = function(*args, **kwargs)
-        returned = set(map(id, variables_in(result)))
-        lost = ((each, leaves) for each, leaves in before if id(each) not in returned)
-        if any(
-            new is not old
-            for each, leaves in lost
-            for new, old in zip(jax.tree.leaves(each), leaves, strict=False)
-        ):
+        updates = set(map(id, jax.tree.leaves(variables))).difference(map(id, before))
+        if updates and updates.difference(map(id, jax.tree.leaves(result))):
             warn(
                 f"{self._name} updates an NNX object in place, and xjax.jit drops the update.\n"
                 "Use xjax.nnx.jit, or return the object."
@@ -94,9 +90,8 @@ class Diagnosis:
             warn(
                 f"{self._name} has recompiled {self._recompiles} times because labels changed.\n"
                 f"  {name!r} is dynamic, but the trace depends on its values: {reader}\n"
-                "To compile once, leave them in xarray objects or "
-                ".data, not .values; select by position; and choose with xr.where, not `if`. Or "
-                "do that step before the call."
+                "To compile once, compute with xarray objects or .data, not .values; select by "
+                "position; and choose with xr.where, not `if`. Or do that step before the call."
             )
 
     def note_trace(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> None:

@@ -22,6 +22,7 @@ import jax
 from xjax._context import setting
 from xjax._dynamic.cache import Hit, Miss, Variant, find
 from xjax._dynamic.calls import Outputs, Sources, supply_outputs
+from xjax._dynamic.graph import LeakError
 from xjax._dynamic.keys import content_of
 from xjax._dynamic.nodes import CallScope, Value, depth
 from xjax._dynamic.program import Program
@@ -152,6 +153,10 @@ class DynamicFunction:
                 break
             except _TraceAgain:
                 continue
+            except LeakError as error:  # JAX has kept a dynamic array as a constant of the program
+                if attempt.failure is not None:
+                    raise
+                attempt = _Attempt(call.sources, failure=f"JAX read them too late: {error}")
         assert attempt.program is not None
         variant = Variant(function, attempt.program)
         if miss is None:

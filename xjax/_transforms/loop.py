@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from xjax._arrays import to_device
-from xjax._dynamic.blocks import Label
+from xjax._dynamic.blocks import Label, always_equal
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.recurrence import unrolled
 from xjax._errors import XjaxError
@@ -21,7 +21,6 @@ from xjax._transforms.carry import (
     at_each_step,
     can_become,
     changed,
-    is_always,
     labels_of,
     relabelled,
 )
@@ -135,7 +134,12 @@ class Loop:
         """What `step` finds out in a trace that is then thrown away."""
         found: list[T] = []
         slices = [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in self._rows(blocks)]
-        self._framework.eval_shape(lambda *args: found.append(step(*args)), self._start, slices)
+
+        def traced(arrays: dict[str, PyTree], slices: list[PyTree]) -> None:
+            found.append(step(arrays, slices))
+            blocks.labels.close()
+
+        self._framework.eval_shape(traced, self._start, slices)
         return found[0]
 
     def _history(self, keep_coords: bool) -> History | None:
@@ -183,14 +187,14 @@ class Loop:
                 raise _LabelsMove
             labels = self._moved(carry)
             for key, expected in as_labels(after, self._first).items():
-                if not is_always(labels[key], expected):
+                if not always_equal(labels[key].variable, expected.variable):
                     raise self._irregular(key)
             as_at_first = relabelled(carry, self._without_variation(labels, blocks))
-            last_carry = relabelled(
-                as_at_first, as_labels(history[-1] if history else {}, self._first)
-            )
-            ys = [piece.array for piece in blocks.take_result(y)]
-            return self._template.match(as_at_first, arrays), ys
+            last = relabelled(as_at_first, as_labels(history[-1] if history else {}, self._first))
+            # Only its labels are needed, and a tracer must not outlive its trace.
+            last_carry = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), float), last)
+            matched = self._template.match(as_at_first, arrays)
+            return matched, [piece.array for piece in blocks.take_result(y)]
 
         checkpoint = self._framework.checkpoint
         with self._blocks(keep_coords) as blocks:

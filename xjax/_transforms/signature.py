@@ -76,6 +76,10 @@ def signature_of(
     if static.numbers or static.names:
         fixed = {i: x for i, x in enumerate(args) if static.has(i, len(args))}
         fixed |= {name: x for name, x in kwargs.items() if name in static.names}
+        if unhashable := [key for key, x in fixed.items() if not isinstance(x, Hashable)]:
+            raise ValueError(
+                f"The static argument {unhashable[0]!r} cannot be hashed.\nPass a tuple for a list."
+            )
         args = [None if i in fixed else x for i, x in enumerate(args)]
         kwargs = {name: x for name, x in kwargs.items() if name not in fixed}
     leaves, treedef = jax.tree.flatten((args, kwargs))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import cast
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
@@ -39,8 +40,8 @@ def any_dynamic(*args: object, **options: object) -> bool:
 
 
 def is_dynamic_array(value: object, /, *args: object, **options: object) -> bool:
-    """The cheapest condition: the first argument is a dynamic array."""
-    return type(value) is DynamicArray
+    """The cheapest condition: the first argument is dynamic data."""
+    return isinstance(value, Dynamic)
 
 
 def is_dynamic_variable(value: object, /, *args: object, **options: object) -> bool:
@@ -90,7 +91,7 @@ def _as_durations(objects: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return exact.astype(dtype)
 
 
-def as_data(original: Function, array: DynamicArray, /, *args: object, **options: object) -> Value:
+def as_data(original: Function, array: Value, /, *args: object, **options: object) -> Value:
     """What a Variable makes of an array. It may change the unit of dates, or box a scalar."""
     before = array.node.example
     if type(before) is np.ndarray and before.dtype.kind not in "OMm":
@@ -128,6 +129,22 @@ def start_index_variable(
     if type(data) is DynamicArray and data.ndim == 1:
         data = computed(_wrapped_for_index, data)
     original(variable, dims, data, *args, **options)
+
+
+def has_dynamic_array(
+    index: PandasIndex, /, array: object, *args: object, **options: object
+) -> bool:
+    """Whether a plain index is being made of dynamic data."""
+    return not isinstance(array, pd.Index) and type(index) is PandasIndex and holds_dynamic(array)
+
+
+def start_index(
+    original: Function, index: PandasIndex, /, *args: object, **options: object
+) -> None:
+    """`PandasIndex.__init__`, as `expand_dims` and `concat` call it with their new labels."""
+    made = computed(PandasIndex, *args, **options)
+    index.dim, index.coord_dtype = made.dim, made.coord_dtype
+    vars(index).update(vars(made))
 
 
 def default_index(
