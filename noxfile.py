@@ -36,7 +36,10 @@ ONLY_AT_THE_ENDS = [
     "--ignore=tests/formats/test_bad_input.py",
 ]
 # The main test run has the newest versions too. All that their cell adds is flox.
-WITH_FLOX = ["-m", "not thorough", "tests/kernels", "tests/routing"]
+WITH_FLOX = [
+    *("-m", "not thorough", "tests/dynamic/test_reads.py"),
+    *(f"tests/routing/test_{name}.py" for name in ("expressions", "manual_rows", "refusals")),
+]
 UPSTREAM = ["variable", "dataarray", "dataset", "groupby", "rolling", "weighted"]
 
 

@@ -66,7 +66,10 @@ def small_operations() -> Iterator[Row]:
         operation()
     assert "xjax" not in sys.modules
     before = _definitions()
-    import xjax  # noqa: F401
+    import xjax
+
+    # Some rows are installed only when labels are first dynamic, as in a process that trains.
+    xjax.jit(abs, dynamic="x").eval_shape(array)
 
     changed = {key: x for key, x in _definitions().items() if before.get(key, x) is not x}
     inherited = [

@@ -49,7 +49,8 @@ def windows(record: xr.Dataset, starts: grain.MapDataset) -> grain.IterDataset:
     """Batches along (batch, lead). Each is read when it is needed."""
 
     def read(batch: np.ndarray) -> xr.Dataset:
-        return record.isel(valid_time=xr.DataArray(batch, dims="batch") + OFFSETS).load()
+        cases = record.isel(valid_time=xr.DataArray(batch, dims="batch") + OFFSETS)
+        return cases.load().astype("float32")
 
     return starts.batch(BATCH).map(read).to_iter_dataset(grain.ReadOptions(1, 2))
 

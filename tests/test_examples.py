@@ -97,7 +97,7 @@ def store(tmp_path):
     wind[:, :, 0, 0] = np.nan
     variables = {
         "wind": (("t", "level", "Y", "X"), wind),
-        "sst": (("t", "Y", "X"), rng.normal(size=(40, 4, 3))),
+        "sst": (("t", "Y", "X"), rng.integers(0, 30, (40, 4, 3))),
         "land": (("Y", "X"), np.ones((4, 3))),
     }
     coords = {"t": time, "Y": ("Y", [60, 20, -20, -60], {"units": "degrees_north"})}

@@ -5,9 +5,10 @@ import warnings
 from collections.abc import Callable
 from types import ModuleType
 
+from xjax._dynamic.nodes import preparations
 from xjax._pytree.register import object_classes, register
-from xjax._routing.patch import install
-from xjax._routing.table import ROWS
+from xjax._routing.patch import install, installer
+from xjax._routing.table import DYNAMIC_ROWS, ROWS
 from xjax._types import PyTree
 from xjax._xarray.features import DATATREE
 from xjax._xarray.internals import LAYOUT, fault_of, refusal
@@ -36,6 +37,7 @@ def _route() -> None:
     fault = next(filter(None, map(fault_of, LAYOUT)), None)
     if fault is None:
         install(ROWS)
+        preparations.append(installer(DYNAMIC_ROWS))
     else:
         warnings.warn(str(refusal("xarray code", fault)), stacklevel=2)
 

@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import xjax
-from tests.samples import assert_same, counting, dated, line
+from tests.samples import assert_same, counting, dated, line, needs
 
 HOUR = np.timedelta64(1, "h")
 NORMALS = xr.DataArray(
@@ -362,6 +362,18 @@ def test_labels_in_attrs_are_each_calls_own():
     for start in STARTS[:2]:
         got = step(dated(start)).attrs
         assert got["start"] == dated(start).time[0] and got["hours"][0] == pd.Timestamp(start).hour
+
+
+@needs("pint")
+def test_a_look_up_keeps_the_units_of_another_librarys_array():
+    import pint
+
+    normals = MONTHLY.copy(data=pint.Quantity(MONTHLY.data, "km"))
+
+    def f(a):
+        return a * normals.sel(month=a.time.dt.month).data.m_as("m")[:, None]
+
+    assert_same(xjax.jit(f, dynamic="time")(dated("2020-03")), dated("2020-03") * 2000)
 
 
 def test_the_users_own_arrays_stay_writable():

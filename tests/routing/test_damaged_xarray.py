@@ -10,12 +10,12 @@ import pytest
 
 from tests.routing import damaged_xarray
 from tests.samples import run_python
-from xjax._routing.table import ROLLING_ROWS, ROWS
+from xjax._routing.table import ALL_ROWS
 from xjax._xarray.internals import PRIVATE, locate
 
 
 def test_every_private_function_and_target_of_a_row_has_a_trial():
-    targets = {target for row in ROWS + ROLLING_ROWS for target in row.targets if target in PRIVATE}
+    targets = {target for row in ALL_ROWS for target in row.targets if target in PRIVATE}
     functions = {target for target, parameters in PRIVATE.items() if parameters is not None}
     assert (targets | functions) - damaged_xarray.NEEDED_BY.keys() == set()
 

@@ -8,23 +8,24 @@ import xarray as xr
 import xjax
 from tests.samples import needs, run_python, series, weather
 from xjax._routing.patch import FAULTS
-from xjax._routing.table import ROLLING_ROWS, ROWS
+from xjax._routing.table import ALL_ROWS
 from xjax._xarray.internals import PRIVATE, fault_of
 
 
 def test_every_row_is_in_place_on_this_xarray():
-    xjax.to_jax(weather()).rolling(time=2)  # which installs its rows
+    xjax.to_jax(weather()).rolling(time=2)  # these two install their own rows
+    xjax.jit(abs, dynamic="x").eval_shape(series())
     assert FAULTS == {}
 
 
 def test_every_private_target_of_a_row_is_declared():
-    targets = [target for row in ROWS + ROLLING_ROWS for target in row.targets]
+    targets = [target for row in ALL_ROWS for target in row.targets]
     is_private = re.compile(r":|\._(?!_)")
     assert [x for x in targets if is_private.search(x) and x not in PRIVATE] == []
 
 
 def test_the_private_names_that_handlers_call_are_as_declared():
-    in_rows = {target for row in ROWS + ROLLING_ROWS for target in row.targets}
+    in_rows = {target for row in ALL_ROWS for target in row.targets}
     absent = {"DataTree._set_node_data"} if not hasattr(xr, "DataTree") else set()
     if hasattr(weather().groupby("level"), "encoded"):
         absent.add("groupby:GroupBy._group_indices")

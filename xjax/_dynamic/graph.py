@@ -92,10 +92,11 @@ def is_uniform(node: Node) -> bool:
 
 def depend_on(node: Node, *, is_read: bool) -> None:
     """Let the trace serve only calls in which `node` is what it is now, in each block."""
-    if node.call and node not in node.call.pinned:
-        if not node.call.is_open:
-            _refuse_leak(node)
-        node.call.pinned[node] = users_line() if is_read else None
+    if node.call is None or node in node.call.pinned or node.serial in node.call.once_pinned:
+        return
+    if not node.call.is_open:
+        _refuse_leak(node)
+    node.call.pinned[node] = users_line() if is_read else None
 
 
 def pin(node: Node, *, is_read: bool = True) -> Value:

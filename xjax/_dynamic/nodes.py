@@ -7,6 +7,7 @@ Its function is simply called for each, so a slice gets what a Python loop would
 import contextvars
 import itertools
 import operator
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +20,11 @@ _serials = itertools.count()
 # How many dynamic traces this thread is inside.
 depth: contextvars.ContextVar[int] = contextvars.ContextVar("depth", default=0)
 
+# The serials of the scopes that are still in memory. If there are none, nothing is dynamic.
+live_scopes: set[int] = set()
+# What must be done before labels are made dynamic.
+preparations: list[Callable[[], None]] = []
+
 
 class Scope:
     """What the two kinds of scope share."""
@@ -26,6 +32,10 @@ class Scope:
     def __init__(self) -> None:
         # An inner scope starts after an outer one, so this orders them.
         self.serial = next(_serials)
+        for prepare in preparations:
+            prepare()
+        live_scopes.add(self.serial)
+        weakref.finalize(self, live_scopes.discard, self.serial)
         self.is_open = True
         # The nodes made so far, so that doing the same thing twice gives the same node.
         self.nodes: dict[Hashable, Node] = {}
@@ -50,12 +60,16 @@ class CallScope(Scope):
         self.feeds: dict[Node, int] = {}
         # Each pinned node, with the line of the user's code that read it.
         self.pinned: dict[Node, str | None] = {}
+        # Their serials, once the trace has ended. They can still be read.
+        self.once_pinned: set[int] = set()
         # Nodes whose shape depends on the values. The trace may have used nothing but that shape.
         self.measured: set[Node] = set()
 
     def close(self) -> None:
         super().close()
-        self.inputs = ()  # tracers must not outlive their trace
+        # Tracers must not outlive their trace, and nodes would keep this scope alive in a cycle.
+        self.inputs, self.sources, self.feeds, self.measured = (), [], {}, set()
+        self.once_pinned, self.pinned = {node.serial for node in self.pinned}, {}
 
 
 class BlockScope(Scope):

@@ -11,9 +11,10 @@ import inspect
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
+from xjax._dynamic.nodes import live_scopes
 from xjax._errors import CONCRETIZATION_ERRORS, XjaxError
 from xjax._routing.conditions import any_operand
 from xjax._routing.neighbours import leave_to_others, other_ducks
@@ -88,20 +89,33 @@ class Replace(Row):
     """Where `when` holds, the handler runs instead. Its first argument is xarray's function."""
 
     when: Condition = any_operand
-    # Whether to stand back if an argument is another library's array.
-    yields: bool = True
 
     def wrap(self, original: Function) -> Function:
-        handler, when, yields = self.handler, self.when, self.yields
+        handler, when = self.handler, self.when
 
         def replaced(*args: object, **options: object) -> object:
             if not when(*args, **options):
                 return original(*args, **options)
-            if yields and (others := other_ducks((*args, *options.values()))):
+            if others := other_ducks((*args, *options.values())):
                 return leave_to_others(others, handler, original, args, options)
             return handler(original, *args, **options)
 
         return replaced
+
+
+@dataclasses.dataclass(frozen=True)
+class Watch(Replace):
+    """As `Replace`, for dynamic labels. While there are none, `when` is not even asked."""
+
+    def wrap(self, original: Function) -> Function:
+        handler, when = self.handler, self.when
+
+        def watched(*args: object, **options: object) -> object:
+            if live_scopes and when(*args, **options):
+                return handler(original, *args, **options)
+            return original(*args, **options)
+
+        return watched
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,15 +214,25 @@ def install(rows: Iterable[Row]) -> None:
                     row.refusing(operation, _refusal_handler(operation, str(fault))).put(place)
 
 
-def installing(rows: Iterable[Row]) -> Function:
-    """A handler that installs `rows` when it is first called, and then lets the call go on."""
+def installer(rows: Iterable[Row]) -> Callable[[], None]:
+    """A function that installs `rows` when it is first called."""
     lock, waiting = threading.Lock(), list(rows)
-    needed = [target for row in waiting if row.needed_by for target in row.targets]
 
-    def handler(original: Callable[..., T], /, *args: object, **options: object) -> T:
+    def install_once() -> None:
         with lock:
             install(waiting)
             waiting.clear()
+
+    return install_once
+
+
+def installing(rows: Sequence[Row]) -> Function:
+    """A handler that installs `rows` when it is first called, and then lets the call go on."""
+    install_once = installer(rows)
+    needed = [target for row in rows if row.needed_by for target in row.targets]
+
+    def handler(original: Callable[..., T], /, *args: object, **options: object) -> T:
+        install_once()
         for fault in filter(None, map(FAULTS.get, needed)):
             raise refusal(original.__name__, fault)
         return original(*args, **options)

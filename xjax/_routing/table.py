@@ -32,7 +32,7 @@ from xjax._routing.ops import (
 )
 from xjax._routing.ops.dynamic_labels import any_dynamic
 from xjax._routing.ops.lending import lent, lent_variable
-from xjax._routing.patch import Explain, Provide, Replace, Retry, Row, Substitute, installing
+from xjax._routing.patch import Explain, Provide, Replace, Retry, Row, Substitute, Watch, installing
 
 
 def _both(*methods: str) -> tuple[str, ...]:
@@ -188,33 +188,38 @@ ROWS: list[Row] = [
     Explain(explain.TARGETS, explain.explain),
     Replace(_both("coarsen"), explain.refuse_window, explain.has_traced_window),
     Replace(_both("curvefit"), explain.refuse_curvefit),
+]
 
-    # Dynamic labels. Where one of these is missing, xarray's own code pins them.
+# These keep labels dynamic. Where one is missing, xarray's own code pins them. They sit on xarray's
+# busiest functions, so they too wait until they are needed.
+DYNAMIC_ROWS: list[Row] = [
     Provide("indexes.PandasIndex", read_index),
-    Replace((*_of_indexes("from_variables", "concat"), "indexes.PandasIndex.roll", "indexes.PandasMultiIndex.stack"), dynamic_labels.on_host, any_dynamic),
-    Replace(_of_indexes("create_variables"), dynamic_labels.create_variables, any_dynamic),
-    Replace(_of_indexes("rename"), dynamic_labels.renamed, any_dynamic),
-    Replace(_of_indexes("join"), dynamic_labels.join, any_dynamic),
-    Replace(("indexes.PandasIndex.equals", "indexes.PandasIndex.reindex_like"), dynamic_labels.aligning, any_dynamic),
-    Replace("indexes.PandasIndex.isel", dynamic_labels.isel, any_dynamic),
-    Replace("indexes.PandasMultiIndex.unstack", dynamic_labels.unstack, any_dynamic),
-    Replace("indexes:PandasIndex._copy", dynamic_labels.itself, any_dynamic),
-    Replace("indexes:create_default_index_implicit", dynamic_labels.default_index, dynamic_labels.is_dynamic_variable),
-    Replace("indexes.PandasIndex.__init__", dynamic_labels.start_index, dynamic_labels.has_dynamic_array, yields=False),
-    Replace("IndexVariable.__init__", dynamic_labels.start_index_variable, dynamic_labels.has_dynamic_data, yields=False),
-    Replace(("Variable.equals", "IndexVariable.equals"), dynamic_labels.equals, any_dynamic),
-    Replace(("Variable.reduce", "Variable.coarsen"), dynamic_labels.reduce, dynamic_labels.is_own_reduction),
-    Replace("variable:as_compatible_data", dynamic_labels.as_data, dynamic_labels.is_dynamic_array),
-    Replace("duck_array_ops:isnull", dynamic_labels.on_host, dynamic_labels.holds_dynamic_objects),
-    Replace("duck_array_ops:datetime_to_numeric", dynamic_labels.on_host, any_dynamic),
-    Replace("common:_contains_cftime_datetimes", dynamic_labels.answered, dynamic_labels.holds_dynamic_objects),
-    Replace(("formatting:short_data_repr", "formatting:inline_variable_array_repr"), dynamic_labels.shown, dynamic_labels.is_dynamic_variable),
-    Replace("accessor_dt:CombinedDatetimelikeAccessor.__new__", dynamic_dates.accessor, dynamic_dates.has_dynamic_dates),
-    Replace("Variable.__getitem__", dynamic_lookups.get_item, dynamic_lookups.has_dynamic_key, yields=False),
-    Replace("indexes.PandasIndex.sel", dynamic_lookups.sel, dynamic_lookups.has_dynamic_labels),
-    Replace(_both("reindex"), dynamic_lookups.reindex, dynamic_lookups.has_dynamic_indexers),
-    Replace("Dataset.sortby", dynamic_lookups.sortby, dynamic_lookups.has_dynamic_variables),
-    Replace(_both("groupby"), dynamic_postponed.groupby, dynamic_lookups.has_dynamic_variables),
-    Replace(_both("indexes"), dynamic_postponed.pandas_indexes, dynamic_postponed.has_dynamic_index),
+    Watch((*_of_indexes("from_variables", "concat"), "indexes.PandasIndex.roll", "indexes.PandasMultiIndex.stack"), dynamic_labels.on_host, any_dynamic),
+    Watch(_of_indexes("create_variables"), dynamic_labels.create_variables, any_dynamic),
+    Watch(_of_indexes("rename"), dynamic_labels.renamed, any_dynamic),
+    Watch(_of_indexes("join"), dynamic_labels.join, any_dynamic),
+    Watch(("indexes.PandasIndex.equals", "indexes.PandasIndex.reindex_like"), dynamic_labels.aligning, any_dynamic),
+    Watch("indexes.PandasIndex.isel", dynamic_labels.isel, any_dynamic),
+    Watch("indexes.PandasMultiIndex.unstack", dynamic_labels.unstack, any_dynamic),
+    Watch("indexes:PandasIndex._copy", dynamic_labels.itself, any_dynamic),
+    Watch("indexes:create_default_index_implicit", dynamic_labels.default_index, dynamic_labels.is_dynamic_variable),
+    Watch("indexes.PandasIndex.__init__", dynamic_labels.start_index, dynamic_labels.has_dynamic_array),
+    Watch("IndexVariable.__init__", dynamic_labels.start_index_variable, dynamic_labels.has_dynamic_data),
+    Watch(("Variable.equals", "IndexVariable.equals"), dynamic_labels.equals, any_dynamic),
+    Watch(("Variable.reduce", "Variable.coarsen"), dynamic_labels.reduce, dynamic_labels.is_own_reduction),
+    Watch("variable:as_compatible_data", dynamic_labels.as_data, dynamic_labels.is_dynamic_array),
+    Watch("duck_array_ops:isnull", dynamic_labels.on_host, dynamic_labels.holds_dynamic_objects),
+    Watch("duck_array_ops:datetime_to_numeric", dynamic_labels.on_host, any_dynamic),
+    Watch("common:_contains_cftime_datetimes", dynamic_labels.answered, dynamic_labels.holds_dynamic_objects),
+    Watch(("formatting:short_data_repr", "formatting:inline_variable_array_repr"), dynamic_labels.shown, dynamic_labels.is_dynamic_variable),
+    Watch("accessor_dt:CombinedDatetimelikeAccessor.__new__", dynamic_dates.accessor, dynamic_dates.has_dynamic_dates),
+    Watch("Variable.__getitem__", dynamic_lookups.get_item, dynamic_lookups.has_dynamic_key),
+    Watch("indexes.PandasIndex.sel", dynamic_lookups.sel, dynamic_lookups.has_dynamic_labels),
+    Watch(_both("reindex"), dynamic_lookups.reindex, dynamic_lookups.has_dynamic_indexers),
+    Watch("Dataset.sortby", dynamic_lookups.sortby, dynamic_lookups.has_dynamic_variables),
+    Watch(_both("groupby"), dynamic_postponed.groupby, dynamic_lookups.has_dynamic_variables),
+    Watch(_both("indexes"), dynamic_postponed.pandas_indexes, dynamic_postponed.has_dynamic_index),
 ]
 # fmt: on
+
+ALL_ROWS = ROWS + ROLLING_ROWS + DYNAMIC_ROWS

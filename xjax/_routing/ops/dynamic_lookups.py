@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._arrays import Dynamic
+from xjax._arrays import OTHER_DUCK_TYPES, Dynamic, is_lazy
 from xjax._dynamic.arrays import as_array, with_sizes_pinned
 from xjax._dynamic.graph import holds_throughout, pin
 from xjax._dynamic.indexes import computed
@@ -79,6 +79,8 @@ def get_item(original: Callable[..., xr.Variable], variable: xr.Variable, key: I
         return original(variable, tuple(map(_for_jax, key, variable.shape)))
 
     data, dims = data_of(variable), variable.dims
+    if OTHER_DUCK_TYPES[type(data)] and not is_lazy(data):  # it may have units, which must stay
+        return original(variable, pinned(tuple(key)))
     layout = on_examples(original, [xr.Variable(dims, np.broadcast_to(0, data.shape)), (*key,)], {})
     axis, *others = (
         i for i, x in enumerate(key) if not (isinstance(x, slice) and x == slice(None))
