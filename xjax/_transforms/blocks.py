@@ -1,11 +1,11 @@
-"""What vmap, scan and shard_map share: cutting labelled arguments up, and joining the results.
+"""What vmap, scan and shard_map share: cutting labelled arguments up.
 
 JAX's own transforms take raw arrays and axis numbers. `Blocks` takes those arrays out of the
-arguments, gives the function labelled objects again for one block, and labels the joined results.
+arguments, and gives the function labelled objects again for one block. `joining` does the rest.
 The coords of a cut dim are set aside meanwhile, and static variables that span it are dynamic.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from types import TracebackType
 from typing import NamedTuple
 
@@ -17,9 +17,9 @@ from xjax._dynamic.blocks import BlockLabels, Label, always_equal
 from xjax._dynamic.nodes import BlockScope, depth
 from xjax._errors import XjaxError, suggestion
 from xjax._pytree.describe import contrast
-from xjax._pytree.objects import Skeleton, is_xarray, take_objects
+from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.variables import as_transformed, carries_numbers
-from xjax._types import Dims, Labelled, PyTree, Values
+from xjax._types import Dims, PyTree, Values
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
 
 
@@ -28,13 +28,6 @@ class Piece(NamedTuple):
 
     array: PyTree
     dims: Dims | None
-
-
-class _Result(NamedTuple):
-    """One block's xarray result, and which of its variables go through the transform."""
-
-    parts: Parts
-    traced: Set[Hashable]
 
 
 def numbers_of(parts: Parts, name: Hashable) -> Values | None:
@@ -46,11 +39,6 @@ def numbers_of(parts: Parts, name: Hashable) -> Values | None:
         return data
     values = native(as_host(data, parts.title(name)))
     return values if holdable(values) else None
-
-
-def _blank(variable: xr.Variable) -> xr.Variable:
-    """A variable with no values, which can outlive a trace without leaking its tracers."""
-    return new_variable(variable.dims, np.broadcast_to(False, variable.shape), variable.attrs)
 
 
 def size_along(tree: PyTree, dim: Hashable, operation: str) -> int | None:
@@ -101,15 +89,16 @@ class Blocks:
         # The coords that span a cut dim. None is for one on which the arguments disagree.
         self.coords: dict[Hashable, Label | None] = {}
         # The names of those that belong to a cut dim alone, and come back on all results.
-        self._own_coords: set[Hashable] = set()
+        self.own_coords: set[Hashable] = set()
         self._indexes: dict[Hashable, xr.Variable] = {}
-        self._whole: dict[int, object] = {}
+        # The traced coords that are not cut, by id.
+        self.whole: dict[int, object] = {}
         self._refusals: list[Exception] = []
         self.labels = BlockLabels({}, squeeze=squeeze)
-        self._items, self._skeleton = take_objects(tree)
-        for i, item in enumerate(self._items):
+        self.items, self._skeleton = take_objects(tree)
+        for i, item in enumerate(self.items):
             if is_xarray(item):
-                self._items[i] = self._cut(i, as_transformed(disassemble(item)))
+                self.items[i] = self._cut(i, as_transformed(disassemble(item)))
             elif plain_too and hasattr(item, "shape"):
                 self.pieces.append(Piece(item, None))
                 self._places.append((i, None))
@@ -120,7 +109,7 @@ class Blocks:
     @property
     def absent(self) -> Set[Hashable]:
         """The coords of the arguments that a slice lacks for want of `keep_coords`."""
-        return self._own_coords if self.squeeze and not self._keep_coords else set()
+        return self.own_coords if self.squeeze and not self._keep_coords else set()
 
     def __enter__(self) -> "Blocks":
         self._token = depth.set(depth.get() + self.has_labels)
@@ -156,7 +145,7 @@ class Blocks:
             variables[name], index = variable.copy(deep=False), parts.indexes.get(name)
             if self.counts.keys().isdisjoint(variable.dims):
                 if carries_numbers(parts, name) and name in parts.coord_names:
-                    self._whole[id(variable.data)] = variable.data
+                    self.whole[id(variable.data)] = variable.data
                 continue
             array, is_absent = numbers_of(parts, name), 0 in self.counts.values()
             if indexes.pop(name, None) is not None:
@@ -165,7 +154,7 @@ class Blocks:
                 self._note_coord(name, Label(variable, index), is_traced=array is not None)
                 is_plain = index is None or type(index) is xr.indexes.PandasIndex
                 if variable.ndim == 1 and (self.squeeze or not is_plain):
-                    self._own_coords.add(name)
+                    self.own_coords.add(name)
                     is_absent |= not self._keep_coords
             if array is not None:
                 self.pieces.append(Piece(array, variable.dims))
@@ -203,7 +192,7 @@ class Blocks:
         """
         items = [
             x._replace(variables=dict(x.variables)) if isinstance(x, Parts) else x
-            for x in self._items
+            for x in self.items
         ]
         for array, (_, dims), (i, name) in zip(arrays, self.pieces, self._places, strict=False):
             if dims is None:
@@ -227,86 +216,3 @@ class Blocks:
             if index is not None:
                 items[i] = items[i]._replace(indexes={**items[i].indexes, name: index})
         return self._skeleton.rebuild(assemble(x) if isinstance(x, Parts) else x for x in items)
-
-    def take_result(self, tree: PyTree) -> list[Piece]:
-        """The raw arrays of one block's result. Its labels are kept for `join`."""
-        items, skeleton = take_objects(tree)
-        pieces: list[Piece] = []
-        templates: list[_Result | None] = []
-        for item in items:
-            if not is_xarray(item):
-                pieces.append(Piece(item, None))
-                templates.append(None)
-                continue
-            parts, traced = as_transformed(disassemble(item)), set[Hashable]()
-            if self.squeeze and not self.counts.keys().isdisjoint(item.dims):
-                raise XjaxError(
-                    f"{self.operation}: a result already has the dim {next(iter(self.counts))!r}.\n"
-                    "Pass the array that brings it in as an argument, or rename that dim."
-                )
-            for name, variable in parts.variables.items():
-                array = numbers_of(parts, name)
-                # A traced coord that was handed through whole is the same for every block.
-                if array is not None and not (
-                    name in parts.coord_names and id(array) in self._whole
-                ):
-                    traced.add(name)
-                    pieces.append(Piece(array, variable.dims))
-            blanks = {name: _blank(parts.variables[name]) for name in traced}
-            templates.append(_Result(parts._replace(variables=parts.variables | blanks), traced))
-        self.labels.close()
-        self._result: tuple[list[_Result | None], Skeleton] = templates, skeleton
-        return pieces
-
-    def join(self, arrays: Sequence[PyTree], *, all_coords: bool = False) -> PyTree:
-        """The whole result, given the joined arrays in the order of `take_result`.
-
-        It gets the coords of the cut dims, and with `all_coords` those that span other dims too.
-        """
-        (templates, skeleton), rest = self._result, iter(arrays)
-        names = [name for name in self.coords if all_coords or name in self._own_coords]
-        return skeleton.rebuild(
-            next(rest) if x is None else self._labelled(x, rest, names) for x in templates
-        )
-
-    def _labelled(
-        self, result: _Result, arrays: Iterator[Values], names: list[Hashable]
-    ) -> Labelled:
-        parts, lead = result.parts, tuple(self.counts) if self.squeeze else ()
-        variables, indexes = {}, dict[Hashable, xr.Index | None](parts.indexes)
-        # What the function has made of the arguments' own coords stands. The rest gives way.
-        made = {k for k, v in parts.coords() if self.labels.is_from_arguments(v)}
-        made |= result.traced & parts.coord_names - self._own_coords
-        for name, variable in parts.variables.items():
-            if name in result.traced:
-                variables[name] = new_variable(lead + variable.dims, next(arrays), variable.attrs)
-            elif not self.labels.varies(variable):
-                variables[name] = variable.copy(deep=False)
-            elif whole := self.labels.join(name, Label(variable, parts.indexes.get(name))):
-                variables[name], indexes[name] = whole
-        for name in set(lead) & parts.coord_names:
-            if variables[name].dims != lead or name in result.traced:
-                del variables[name]
-            elif indexes.get(name) is None:
-                index = xr.indexes.PandasIndex.from_variables({name: variables[name]}, options={})
-                variables[name], indexes[name] = Label.indexed(name, index, variables[name])
-        sizes = {dim: n for variable in variables.values() for dim, n in variable.sizes.items()}
-        coord_names = set(parts.coord_names)
-        for name in names if parts.kind is not xr.Variable else ():
-            coord, is_data = self.coords[name], name in variables and name not in coord_names
-            if coord is None or is_data or name in made or not self._fits(coord, parts, sizes):
-                continue
-            variables[name], indexes[name] = coord.variable.transpose(*lead, ...), coord.xindex
-            coord_names.add(name)
-        present = {name: index for name, index in indexes.items() if index is not None}
-        return assemble(parts._replace(coord_names=coord_names, indexes=present).having(variables))
-
-    def _fits(self, coord: Label, result: Parts, sizes: Mapping[Hashable, int]) -> bool:
-        """Whether a result has the dims of a coord, with the labels that the arguments have."""
-        others = set(coord.variable.dims).difference(self.counts) & result.indexes.keys()
-        given = [x for x in self._items if isinstance(x, Parts)]
-        return coord.variable.sizes.items() <= sizes.items() and all(
-            always_equal(result.variables[dim], parts.variables[dim])
-            for parts in given
-            for dim in others & parts.indexes.keys()
-        )

@@ -24,6 +24,7 @@ from xjax._transforms.carry import (
     labels_of,
     relabelled,
 )
+from xjax._transforms.joining import Results
 from xjax._transforms.matching import Template
 from xjax._types import Carry, PyTree, T, Y
 
@@ -175,7 +176,8 @@ class Loop:
         )
 
     def _loop(self, keep_coords: bool, history: History) -> tuple[PyTree, PyTree]:
-        last_carry = None
+        blocks, last_carry = self._blocks(keep_coords), None
+        results = Results(blocks)
 
         def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> tuple[PyTree, list[PyTree]]:
             nonlocal last_carry
@@ -194,10 +196,10 @@ class Loop:
             # Only its labels are needed, and a tracer must not outlive its trace.
             last_carry = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), float), last)
             matched = self._template.match(as_at_first, arrays)
-            return matched, [piece.array for piece in blocks.take_result(y)]
+            return matched, [piece.array for piece in results.take(y)]
 
         checkpoint = self._framework.checkpoint
-        with self._blocks(keep_coords) as blocks:
+        with blocks:
             final, stacked = self._framework.scan(
                 checkpoint(step) if checkpoint else step,
                 self._start,
@@ -205,7 +207,7 @@ class Loop:
                 length=self._length,
                 **self._options,
             )
-            ys = blocks.join(stacked, all_coords=True)
+            ys = results.join(stacked, all_coords=True)
         carry = self._template.build(final, last_carry)
         self._check_lost(carry, blocks.coords.keys() - blocks.absent, keep_coords, history)
         return self._without_outdated(carry, blocks.absent), ys

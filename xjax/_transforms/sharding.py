@@ -16,6 +16,7 @@ from xjax._errors import XjaxError, suggestion
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
 from xjax._pytree.variables import carries_numbers, map_variables, stored
 from xjax._transforms.blocks import Blocks, size_along
+from xjax._transforms.joining import Results
 from xjax._types import Dims, Names, P, PyTree, R, T, as_names
 from xjax._xarray.parts import Parts, with_data
 
@@ -165,13 +166,14 @@ def shard_map(
         was_traced = False
 
         with Blocks(arguments, counts, "shard_map", squeeze=False, plain_too=True) as blocks:
+            results = Results(blocks)
 
             def one_block(*arrays: jax.Array) -> list[list[PyTree]]:
                 nonlocal was_traced
                 inside = blocks.inside(arrays)
                 lists: list[list[PyTree]] = [[] for _ in subsets]
                 layout.clear()
-                for array, dims in blocks.take_result(f(*inside["args"], **inside["kwargs"])):
+                for array, dims in results.take(f(*inside["args"], **inside["kwargs"])):
                     cut = tuple(dim for dim in counts if dim in (dims or ()))
                     axes = [(dims or ()).index(dim) for dim in cut]
                     layout.append((subsets.index(cut), axes))
@@ -204,7 +206,7 @@ def shard_map(
                     )
                 raise
             arrays = ((next(lists[i]), axes) for i, axes in layout)
-            return blocks.join(
+            return results.join(
                 [jnp.moveaxis(x, range(len(axes)), axes) if axes else x for x, axes in arrays]
             )
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 import jax
 
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
+from xjax._transforms.joining import Results
 from xjax._types import Dims, Names, P, PyTree, R, as_names
 
 # `jax.vmap`, or another framework's version of it.
@@ -24,15 +25,16 @@ def _over(
         with Blocks(
             arguments, {dim: size}, operation, squeeze=True, keep_coords=keep_coords
         ) as blocks:
+            results = Results(blocks)
 
             def one_slice(*arrays: jax.Array) -> list[PyTree]:
                 inside = blocks.inside(arrays)
                 result = f(*inside["args"], **inside["kwargs"])
-                return [piece.array for piece in blocks.take_result(result)]
+                return [piece.array for piece in results.take(result)]
 
             axes = tuple((piece.dims or ()).index(dim) for piece in blocks.pieces)
             batched = transform(one_slice, in_axes=axes, axis_name=dim, axis_size=size)
-            return blocks.join(batched(*(piece.array for piece in blocks.pieces)))
+            return results.join(batched(*(piece.array for piece in blocks.pieces)))
 
     return mapped
 
