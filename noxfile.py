@@ -87,8 +87,11 @@ def upstream(session: nox.Session) -> None:
     # An empty configuration, so that this project's own options do not apply.
     (folder / "pytest.ini").write_text("[pytest]")
     pytest += ["-W", "ignore", "-p", "no:cacheprovider", "--pyargs"]
+    # While a scope is alive, the rows for dynamic labels are at work too.
+    plugin_source = "from xjax._dynamic.nodes import Scope\nalive = Scope()\n"
+    (folder / "with_xjax.py").write_text(plugin_source)
     modules = [f"xarray.tests.test_{name}" for name in UPSTREAM]
-    reports = {folder / "without.xml": [], folder / "with.xml": ["-p", "xjax"]}
+    reports = {folder / "without.xml": [], folder / "with.xml": ["-p", "with_xjax"]}
     runs = [
         subprocess.Popen(
             [*pytest, *modules, *plugin, f"--junitxml={report}"],

@@ -29,6 +29,7 @@ CASES = {
     "ramp_beside_nan": (lambda a: a.pad(x=(1, 3), mode="linear_ramp"), line([NAN, 6])),
     "ramp_of_integers": (lambda a: a.pad(x=3, mode="linear_ramp", end_values=2), line([-5, 7], "int8")),
     "imaginary_truth": (lambda a: a.all() & a.any() & a.groupby("x").any(), line([2j, 1j], "complex64", x=[0, 0])),
+    "lone_cell_reflected": (lambda a: a.pad(x=2, mode="reflect", reflect_type="odd"), line([INF])),
     "int_by_zero": (lambda a: 7 // a, line([0, 2], "int32")),
     "int_round": (lambda a: a.round(-1), line([14, 25, 35, -15], "int32")),
     "nan_times_false": (lambda a: a * (a > 0), line([NAN, -INF, 1])),

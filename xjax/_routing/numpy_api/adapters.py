@@ -73,6 +73,12 @@ def _pad(
             options[name] = tuple(map(tuple, pairs))  # type: ignore[assignment]
     if mode == "linear_ramp":
         return _with_ramps(array, pad_width, options.get("end_values") or 0)
+    if options.get("reflect_type") == "odd" and 1 in array.shape:
+        # NumPy repeats a lone cell, where reflecting would turn an infinity into NaN.
+        widths = np.broadcast_to(pad_width, (array.ndim, 2))
+        is_lone = np.equal(array.shape, 1)[:, None]
+        reflected = jnp.pad(array, (widths * ~is_lone).tolist(), mode, **options)
+        return jnp.pad(reflected, (widths * is_lone).tolist(), "edge")
     if mode in ("maximum", "minimum") and jnp.iscomplexobj(array):
         # XLA orders complex numbers by their parts, and does not look for NaN.
         is_new = np.pad(np.zeros(array.shape, bool), pad_width, constant_values=True)
