@@ -24,6 +24,7 @@ import xjax
 
 PAST = [0, -1]  # the leads that the model sees
 FUTURE = [1, 2, 3]  # those that it predicts, each from its own last prediction
+LEAD = xr.DataArray(PAST + FUTURE, {"lead": PAST + FUTURE})
 BATCH = 4
 FEWEST_TIMES = 16
 
@@ -72,10 +73,7 @@ def monthly_climatology(training: xr.DataArray) -> xr.DataArray:
 def cases(field: xr.DataArray, starts: np.ndarray) -> xr.DataArray:
     """The times round each start, along (time, lead). The start's date labels `time`."""
     start = xr.DataArray(starts, {"time": field.time.values[starts]})
-    leads = np.array(PAST + FUTURE)
-    return field.rename(time="valid_time").isel(
-        valid_time=start + xr.DataArray(leads, {"lead": leads})
-    )
+    return field.rename(time="valid_time").isel(valid_time=start + LEAD)
 
 
 def normal_at(case: xr.DataArray, normals: xr.DataArray) -> xr.DataArray:
@@ -142,25 +140,18 @@ def train(field: xr.DataArray, normals: xr.DataArray, scale: float, steps: int) 
     return params
 
 
-def draw(
-    forecast: xr.DataArray,
-    truth: xr.DataArray,
-    normal: xr.DataArray,
-    errors: xr.DataArray,
-    path: Path,
-) -> None:
+def draw(maps: dict[str, xr.DataArray], errors: xr.DataArray, units: str, path: Path) -> None:
     """The last forecast's anomaly beside the observed one, and the errors by lead."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     axes = figure.subplot_mosaic(
         [["observed", "errors"], ["forecast", "errors"]], width_ratios=[5, 2]
     )
-    last, units = {"time": -1, "lead": 0}, forecast.attrs.get("units", "")
-    maps = {"observed": truth - normal, "forecast": forecast - normal}
+    last = {"time": -1, "lead": 0}
     limit = float(abs(maps["observed"][last]).quantile(0.99))
     for name, anomaly in maps.items():
         label = {"label": f"anomaly ({units})"}
         anomaly[last].plot(ax=axes[name], vmin=-limit, vmax=limit, cmap="RdBu_r", cbar_kwargs=label)
-        axes[name].set(title=f"{name.capitalize()}, {str(forecast.valid_time[last].values)[:10]}")
+        axes[name].set(title=f"{name.capitalize()}, {str(anomaly.valid_time[last].values)[:10]}")
         axes[name].set(xlabel="", ylabel="latitude", facecolor="0.75")
     errors.plot.line(ax=axes["errors"], x="lead", marker="o")
     axes["errors"].set(
@@ -198,14 +189,15 @@ def run(field: xr.DataArray, steps: int, output: Path) -> None:
     print(f"Held-out RMSE ({field.attrs.get('units', 'no units')}), from {len(starts)} starts:")
     print(errors.to_pandas().rename_axis(index=None).round(3))
 
-    forecast = forecast.rename(field.name)
+    forecast.name = field.name
     forecast.attrs = {
         k: v for k, v in field.attrs.items() if k in ("units", "standard_name", "long_name")
     }
     forecast.time.attrs = {"long_name": "start of the forecast"}
     forecast.lead.attrs = {"long_name": "time steps ahead"}
     forecast.transpose("time", "lead", ...).to_netcdf(output / "forecast.nc")
-    draw(forecast, truth, normal, errors, output / "forecast.png")
+    maps = {"observed": truth - normal, "forecast": forecast - normal}
+    draw(maps, errors, field.attrs.get("units", ""), output / "forecast.png")
     print(f"Wrote {output / 'forecast.nc'} and {output / 'forecast.png'}")
 
 

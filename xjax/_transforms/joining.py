@@ -44,9 +44,9 @@ class Results:
                 templates.append(None)
                 continue
             parts, traced = as_transformed(disassemble(item)), set[Hashable]()
-            if self._blocks.squeeze and not self._blocks.counts.keys().isdisjoint(item.dims):
+            if self._blocks.squeeze and (cut := self._blocks.counts.keys() & set(item.dims)):
                 raise XjaxError(
-                    f"{self._blocks.operation}: a result already has the dim {next(iter(self._blocks.counts))!r}.\n"
+                    f"{self._blocks.operation}: a result already has the dim {cut.pop()!r}.\n"
                     "Pass the array that brings it in as an argument, or rename that dim."
                 )
             for name, variable in parts.variables.items():
