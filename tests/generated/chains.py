@@ -125,7 +125,10 @@ class Chain:
             is_held = any(
                 isinstance(x, jax.Array) or x.dtype.kind in "mMO" or not x.size for x in held
             )
-            is_held |= "integrate" in step.source and "stacked" in self.description["labels"]
+            # With no two labels to subtract, xarray multiplies the data by an array of objects.
+            kind, size = self.description["labels"][0], self.description["shape"][0]
+            has_no_steps = kind == "stacked" or (kind == "cftime" and size < 2)
+            is_held |= "integrate" in step.source and has_no_steps
             assert is_held, f"{step.source} left JAX in\n{self}"
 
     def check_jit(self):
