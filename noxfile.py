@@ -35,11 +35,6 @@ ONLY_AT_THE_ENDS = [
     *("-m", "not thorough"),
     "--ignore=tests/formats/test_bad_input.py",
 ]
-# The main test run has the newest versions too. All that their cell adds is flox.
-WITH_FLOX = [
-    *("-m", "not thorough", "tests/dynamic/test_reads.py"),
-    *(f"tests/routing/test_{name}.py" for name in ("expressions", "manual_rows", "refusals")),
-]
 UPSTREAM = ["variable", "dataarray", "dataset", "groupby", "rolling", "weighted"]
 
 
@@ -62,7 +57,7 @@ def matrix(session: nox.Session, cell: str) -> None:
     """The tests on one set of versions. The oldest runs the most."""
     packages = ["netCDF4", "cftime", "iris-sample-data", "matplotlib", "jsonschema"]
     install(session, ".[haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
-    selection = {"2023.12": [], "newest": WITH_FLOX}.get(cell, ONLY_AT_THE_ENDS)
+    selection = [] if cell == "2023.12" else ONLY_AT_THE_ENDS
     session.run("pytest", "-q", "-n", "auto", *NOT_IN_MATRIX, *selection, *session.posargs)
 
 
@@ -120,9 +115,9 @@ def upstream(session: nox.Session) -> None:
 @nox.session(python=NEWEST_PYTHON)
 def ecosystem(session: nox.Session) -> None:
     """The heavy libraries that xjax works with, and the manual's recipes for them."""
-    libraries = ["optax", "flax", "equinox", "diffrax", "orbax-checkpoint", "flatbuffers"]
+    libraries = ["optax", "equinox", "diffrax", "orbax-checkpoint", "flatbuffers"]
     peers = ["docarray", "grpcio-tools", "mypy", "unxt"]
-    install(session, ".[haiku,pydantic,protobuf]", *PYTEST, *libraries, *peers)
+    install(session, ".[haiku,nnx,pydantic,protobuf]", *PYTEST, *libraries, *peers)
     session.run("pytest", "-q", "-n", "auto", "tests/ecosystem", *session.posargs)
 
 
