@@ -257,3 +257,9 @@ def test_a_second_registration_says_how_to_proceed():
             print(error)
     """)
     assert "already registered xarray.Dataset" in printed and "xjax.compat.install()" in printed
+
+
+def test_durations_in_attrs_keep_their_unit():
+    identity = jax.jit(lambda a: a)
+    for step in (np.timedelta64(1, "D"), np.timedelta64(24, "h"), np.timedelta64("NaT", "s")):
+        assert repr(identity(xr.DataArray(0.0, attrs={"step": step})).step) == repr(step)

@@ -63,7 +63,8 @@ def freeze_value(value: Any) -> FrozenValue:
         return value
     if cls is int or cls is bool or cls is bytes or value is None:
         return cls, value
-    if cls is float or isinstance(value, np.floating | np.integer | np.bool_):
+    # NumPy counts a duration as an integer, but equal ones may have different units.
+    if cls is float or (isinstance(value, np.generic) and value.dtype.kind in "biuf"):
         # Text stands for the values that `==` gets wrong.
         is_odd = value != value or (value == 0 and np.signbit(value))
         return cls, str(float(value)) if is_odd else value
