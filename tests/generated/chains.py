@@ -153,7 +153,10 @@ class Chain:
         def run(*inputs):
             traceable, raised, _ = self.traceable()
             results = traceable(*inputs)
-            return results, xr.DataArray(0, attrs={"errors": [type(x).__name__ for x in raised]})
+            # xarray cannot broadcast a categorical coord, unless it is dynamic.
+            trips = any("Invalid array type: <class 'pandas" in str(x) for x in raised)
+            errors = [type(x).__name__ for x in raised]
+            return results, xr.DataArray(0, attrs={"errors": errors, "trips": trips})
 
         dynamic = xjax.jit(run, dynamic=list(first.dims))
         for change in ("none", self.change):
@@ -162,6 +165,8 @@ class Chain:
                 dynamic(start, *rest),
                 jax.jit(lambda *x: run(*x))(start, *rest),
             )
+            if expected.trips:
+                return
             for step, *pair in zip(self.steps, got, want, strict=True):
                 with self.blaming(
                     f"dynamic, with labels {change}", step, self.inputs._replace(a=start)

@@ -70,7 +70,7 @@ EXACT = [
 READING = [
     "a * a[$dim].dt.`hour;dayofyear;days_in_month;second`",
     "a.assign_coords({$dim: a[$dim] + `a[$dim][-1] - a[$dim][0];(a[$dim][-1] - a[$dim][0]);1`})",
-    "a * `np.cos(a.height);(a.height - a.height.mean());(a[$dim] - a[$dim][0]) / (a[$dim][-1] - a[$dim][0])`",
+    "a * `np.cos(a.height);(a.height - a.height.mean());((a[$dim] - a[$dim][0]) / (a[$dim][-1] - a[$dim][0]))`",
     "a.where(`a[$dim] >= a[$dim][-1];a[$dim].isin(a[$dim][:2]);a.height > 3;a[$dim].notnull()`)",
     "a - table('height').sel(height=a.height`;, method='nearest'`).drop_vars('height')",
     "a.groupby(`'height';a.height // 4`) - table('height')",

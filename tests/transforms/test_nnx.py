@@ -64,7 +64,7 @@ def test_plain_jit_warns_that_it_drops_updates():
         xjax.jit(lambda model, a: model(a))(Model(), dated())
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:.*drops the update")
 def test_plain_jit_does_not_warn_if_the_model_is_returned_or_unchanged():
     model, _ = xjax.jit(lambda model, a: (model, model(a)))(Model(), dated())
     xjax.jit(lambda model, a: (model(a), nnx.state(model)))(model, dated())
