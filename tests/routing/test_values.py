@@ -222,3 +222,14 @@ def test_the_label_of_one_extreme_keeps_its_dtype(labels):
 def test_padding_with_the_maximum_of_complex_numbers_heeds_nan():
     data = xjax.to_jax(line([1 + 1j, NAN, 2j], "complex64"))
     assert np.isnan(data.pad(x=1, mode="maximum").values).tolist() == [1, 0, 1, 0, 1]
+
+
+def test_booleans_are_looked_up_at_traced_targets():
+    flags = line([True, False, True], bool, x=[0, 10, 20])
+    data = xr.Dataset({"flag": flags, "value": flags * 2.0}).assign_coords(odd=~flags.variable)
+    targets = np.float32([2.5, 12.5, 30])
+    got = jax.jit(lambda d, x: d.interp(x=x))(data, targets)
+    assert_same(got, data.interp(x=targets))
+    both = data.assign(other=("y", [True, False])).assign_coords(y=[0, 1])
+    got = jax.jit(lambda d, x: d.interp(x=x, y=[0.2, 0.9]))(both, targets)
+    assert_same(got, both.interp(x=targets, y=[0.2, 0.9]))

@@ -19,7 +19,7 @@ from xjax._errors import ON_THE_HOST, suggestion, unsupported
 from xjax._kernels.floats import blend, float_dtype, widened
 from xjax._kernels.locate import bracket
 from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
-from xjax._routing.ops.indexing import is_traced, on_host_if_known
+from xjax._routing.ops.indexing import Indexer, is_traced, on_host_if_known
 from xjax._routing.ops.selection import moved_for_picking
 from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, STEPS_TO_PICK, check_targets
@@ -86,6 +86,23 @@ def has_extra_float(array: xr.DataArray, /, *args: object, **options: object) ->
     return is_jax(own_data(array)) and array.dtype.kind == "V"
 
 
+def _booleans_at(
+    dataset: xr.Dataset, targets: Mapping[Hashable, Indexer], method: str
+) -> dict[Hashable, xr.Variable]:
+    """The boolean variables at traced targets. xarray looks them up only on a dim of one name."""
+    picked = {}
+    for name, variable in disassemble(dataset).variables.items():
+        own = {dim: getattr(x, "variable", x) for dim, x in targets.items() if dim in variable.dims}
+        if (
+            variable.dtype == bool
+            and any(variable.sizes[dim] > 1 for dim in own)
+            and any(map(is_traced, own.values()))
+        ):
+            alone = xr.DataArray(variable, {dim: dataset[dim].variable for dim in own})
+            picked[name] = alone.sel(own, method=method).variable
+    return picked
+
+
 @on_raw_arrays
 def interp_dataset(
     original: Callable[..., xr.Dataset], dataset: xr.Dataset, /, *args: object, **named: object
@@ -125,9 +142,20 @@ def interp_dataset(
         dataset, parts._replace(variables={**parts.variables, **ready.variables}, indexes=indexes)
     )
 
+    how = options.get("method_non_numeric", "nearest")
+    picked = _booleans_at(dataset, targets, how) if renamed else {}
+    rest = dataset.drop_vars(list(picked))
+
     # The targets stay raw: they are only passed on, and end up as coords.
-    result = with_ducks(lambda lent: original(lent, targets, **options), dataset)
+    result = with_ducks(lambda lent: original(lent, targets, **options), rest)
     parts = disassemble(result)
+    coord_names = {*parts.coord_names, *(name for name in picked if name in dataset.coords)}
+    variables = parts.variables | picked
+    for name, variable in dataset.variables.items() if picked else ():
+        # xarray lists the booleans that it has looked up last, in their own order.
+        if variable.dtype == bool and name in variables and targets.keys() & set(variable.dims):
+            variables[name] = variables.pop(name)
+    parts = parts._replace(variables=variables, coord_names=coord_names)
     variables = {
         name: xr.Variable([renamed.get(dim, dim) for dim in v.dims], v.data, v.attrs)
         if renamed.keys() & set(v.dims)
