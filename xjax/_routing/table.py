@@ -1,7 +1,8 @@
 # ruff: noqa: E501
 """Everything that xjax intercepts in xarray. `patch.py` describes the kinds of row."""
 
-from xjax._dynamic.indexes import read_index
+from xjax._dynamic.indexes import computed, read_index
+from xjax._dynamic.operations import ask
 from xjax._kernels.quantiles import weighted_quantile
 from xjax._routing import explain, precision
 from xjax._routing.conditions import (
@@ -194,7 +195,7 @@ ROWS: list[Row] = [
 # busiest functions, so they too wait until they are needed.
 DYNAMIC_ROWS: list[Row] = [
     Provide("indexes.PandasIndex", read_index),
-    Watch((*_of_indexes("from_variables", "concat"), "indexes.PandasIndex.roll", "indexes.PandasMultiIndex.stack"), dynamic_labels.on_host, any_dynamic),
+    Watch((*_of_indexes("from_variables", "concat"), "indexes.PandasIndex.roll", "indexes.PandasMultiIndex.stack"), computed, any_dynamic),
     Watch(_of_indexes("create_variables"), dynamic_labels.create_variables, any_dynamic),
     Watch(_of_indexes("rename"), dynamic_labels.renamed, any_dynamic),
     Watch(_of_indexes("join"), dynamic_labels.join, any_dynamic),
@@ -208,9 +209,9 @@ DYNAMIC_ROWS: list[Row] = [
     Watch(("Variable.equals", "IndexVariable.equals"), dynamic_labels.equals, any_dynamic),
     Watch(("Variable.reduce", "Variable.coarsen"), dynamic_labels.reduce, dynamic_labels.is_own_reduction),
     Watch("variable:as_compatible_data", dynamic_labels.as_data, dynamic_labels.is_dynamic_array),
-    Watch("duck_array_ops:isnull", dynamic_labels.on_host, dynamic_labels.holds_dynamic_objects),
-    Watch("duck_array_ops:datetime_to_numeric", dynamic_labels.on_host, any_dynamic),
-    Watch("common:_contains_cftime_datetimes", dynamic_labels.answered, dynamic_labels.holds_dynamic_objects),
+    Watch("duck_array_ops:isnull", computed, dynamic_labels.holds_dynamic_objects),
+    Watch("duck_array_ops:datetime_to_numeric", computed, any_dynamic),
+    Watch("common:_contains_cftime_datetimes", ask, dynamic_labels.holds_dynamic_objects),
     Watch(("formatting:short_data_repr", "formatting:inline_variable_array_repr"), dynamic_labels.shown, dynamic_labels.is_dynamic_variable),
     Watch("accessor_dt:CombinedDatetimelikeAccessor.__new__", dynamic_dates.accessor, dynamic_dates.has_dynamic_dates),
     Watch("Variable.__getitem__", dynamic_lookups.get_item, dynamic_lookups.has_dynamic_key),

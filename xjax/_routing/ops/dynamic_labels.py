@@ -19,7 +19,7 @@ from xjax._dynamic.graph import holds_throughout, is_uniform, pin
 from xjax._dynamic.indexes import as_dynamic, computed, coord_data
 from xjax._dynamic.keys import layout_of
 from xjax._dynamic.nodes import Value
-from xjax._dynamic.operations import apply, ask, holds_dynamic, node_of, on_examples, pinned
+from xjax._dynamic.operations import apply, holds_dynamic, node_of, on_examples, pinned
 from xjax._errors import XjaxError
 from xjax._routing.conditions import any_operand
 from xjax._routing.neighbours import origin
@@ -52,16 +52,6 @@ def is_dynamic_variable(value: object, /, *args: object, **options: object) -> b
 def holds_dynamic_objects(value: object, /) -> bool:
     """Whether the argument is dynamic and has objects, which xarray would look at one by one."""
     return isinstance(value, Dynamic) and value.dtype == object
-
-
-def on_host(original: Function, /, *args: object, **options: object) -> Value:
-    """A function whose result is an array or an index, with a shape that follows from others."""
-    return computed(original, *args, **options)
-
-
-def answered(original: Function, /, *args: object, **options: object) -> Value:
-    """A function whose result decides what xarray does next."""
-    return ask(original, *args, **options)
 
 
 def is_own_reduction(variable: xr.Variable, /, *args: object, **options: object) -> bool:

@@ -144,7 +144,7 @@ def interp_dataset(
 
     how = options.get("method_non_numeric", "nearest")
     picked = _booleans_at(dataset, targets, how) if renamed else {}
-    rest = dataset.drop_vars(list(picked))
+    rest = dataset.drop_vars(list(picked)) if picked else dataset
 
     # The targets stay raw: they are only passed on, and end up as coords.
     result = with_ducks(lambda lent: original(lent, targets, **options), rest)
