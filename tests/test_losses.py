@@ -258,3 +258,19 @@ def test_the_scores_package_agrees():
     ]
     for got, want in pairs:
         np.testing.assert_allclose(got.total, want, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [2, 17, 130])
+def test_crps_and_its_gradient_equal_the_pairwise_formula_at_each_size(size):
+    rng = np.random.default_rng(size)
+    members = xr.DataArray(rng.normal(size=(size, 3)), dims=("member", "x"))
+    truth = xr.DataArray(rng.normal(size=3), dims="x")
+    got, want = (
+        jax.jit(xjax.value_and_grad(f))(members, truth)
+        for f in (
+            lambda p, t: losses.crps(p, t).total,
+            lambda p, t: crps_by_pairs(p, t, True).mean(),
+        )
+    )
+    np.testing.assert_allclose(got[0], want[0], atol=1e-6)
+    np.testing.assert_allclose(got[1], want[1], atol=1e-6)

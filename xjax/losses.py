@@ -19,6 +19,7 @@ from jax.typing import ArrayLike
 
 from xjax._errors import XjaxError
 from xjax._kernels.floats import safe_sqrt
+from xjax._kernels.pairs import crps as crps_of_errors
 from xjax._losses.aggregation import Loss, Score, VariableWeights, aggregate
 from xjax._losses.weighting import Weights
 from xjax._types import Names
@@ -67,10 +68,7 @@ def _members(prediction: Array, needed_by: str) -> int:
 
 
 def _crps(prediction: Array, target: Array, pairs: int) -> tuple[Array]:
-    errors, size = jnp.sort(prediction - target, axis=0), len(prediction)
-    # In sorted order, the sum of |a - b| over all pairs is a weighted sum of the members.
-    ranks = jnp.arange(1 - size, size, 2, errors.dtype).reshape(-1, *[1] * target.ndim)
-    return (abs(errors).mean(0) - (ranks * errors).sum(0) / pairs,)
+    return (crps_of_errors(prediction - target, pairs),)
 
 
 def _spread_and_error(prediction: Array, target: Array) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from tests import conftest  # noqa: F401  (it sets XLA's flags, so it comes before JAX's first use)
 from tests.generated.chains import TRANSFORMS, Chain, picker
+from tests.kernels.paths import PATHS, on_path
 
 # A process keeps all that it has compiled, and the system limits how much code it may map.
 CHAINS_IN_A_BATCH = 700
@@ -41,7 +42,9 @@ def run_batch(seed):
             failures.append(f"{traceback.format_exc(-4)}{chain}\nin batch {seed}")
         tally.update(chain.tally)
 
-    run()
+    # Kernels have other forms for large arrays and for accelerators. The batches take turns.
+    with on_path(list(PATHS)[seed % len(PATHS)]):
+        run()
     return tally, seen, failures
 
 

@@ -88,6 +88,10 @@ NEEDED_BY |= dict.fromkeys(
     ],
     "repr(a * 2) + repr(a.to_dataset())",
 )
+# Without these, xarray's own code gives the same results more slowly.
+NEEDED_BY |= dict.fromkeys(
+    ["duck_array_ops:sum_where", "missing:_bfill"], "repr(a.bfill('x').sum())"
+)
 # Without these, dynamic labels are pinned. That costs compiles, and gives the same results.
 NEEDED_BY |= dict.fromkeys(
     [

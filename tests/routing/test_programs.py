@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import xjax
-from tests.samples import equation_count
+from tests.samples import assert_as_on_numpy, equation_count
 
 
 def daily(days, rest=(4, 5)):
@@ -34,6 +34,21 @@ def test_a_grouped_reduction_does_not_grow_with_the_groups(name):
         return getattr(a.resample(time="7D"), name)()
 
     assert equation_count(reduce, daily(30)) == equation_count(reduce, daily(3000))
+
+
+@pytest.mark.parametrize("by", ["time.dayofyear", "holes"])
+def test_a_grouped_reduction_over_another_dim_does_not_grow_with_the_groups(by):
+    def sample(days):
+        holes = np.where(np.arange(days) % 7, np.arange(days) % (days // 4), np.nan)
+        values = np.random.default_rng(0).normal(size=(days, 4, 5)).astype("float32")
+        return daily(days).copy(data=values).assign_coords(holes=("time", holes))
+
+    def reduce(a):
+        return a.to_dataset(name="t").groupby(by).mean("lon")
+
+    assert equation_count(reduce, sample(400)) == equation_count(reduce, sample(800))
+    assert equation_count(reduce, sample(400)) < 60
+    assert_as_on_numpy(reduce, sample(400))
 
 
 def test_very_uneven_groups_are_not_padded_to_the_largest():

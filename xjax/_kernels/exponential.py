@@ -1,10 +1,11 @@
-"""Exponentially weighted moving statistics along the last axis, as pandas defines them.
+"""Exponentially weighted moving statistics, as pandas defines them.
 
-Each step moves the mean towards the new sample, as in Welford's method. The mean is kept as the
-sum of two floats, so that a large offset costs the variance no digits, and a large sample that
-has decayed away leaves no rounding error behind.
+Stretches of a series merge as in Chan's method. The mean is kept as the sum of two floats, so that
+a large offset costs the variance no digits, and a large sample that has decayed away leaves no
+rounding error behind. All sums are as of the last sample, so a long gap cannot make them vanish.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -12,23 +13,34 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
+from xjax._kernels.dispatch import run
 from xjax._kernels.floats import is_valid, safe_sqrt, widened
+from xjax._kernels.kernel import Arrays, Axes
+from xjax._kernels.running import Running, in_64_bits
 
 
-class _State(NamedTuple):
-    """What is known so far. `mean`, `error`, `squares` and `infinite` have a row per series."""
+class _Mean(NamedTuple):
+    """The weighted mean of one series, and the sum of its squared departures from it."""
 
-    has_samples: jax.Array
+    value: jax.Array
+    error: jax.Array
+    squares: jax.Array
+    # The sum of the infinite samples, which the other fields take as 0.
+    infinite: jax.Array
+
+
+class _Stretch(NamedTuple):
+    """What is known of some cells in a row."""
+
+    # How much a weight decays from the start to the last sample, and from there to the end.
+    lead: jax.Array
+    tail: jax.Array
     weight: jax.Array
     # The sum of w[i] * w[j] over i != j, which divides the unbiased variance.
     pair_weight: jax.Array
-    mean: jax.Array
-    error: jax.Array
-    squares: jax.Array
-    products: jax.Array
     total: jax.Array
-    # The sum of the infinite samples, which the other fields take as 0.
-    infinite: jax.Array
+    products: jax.Array
+    means: tuple[_Mean, ...]
 
 
 def _two_sum(left: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -38,63 +50,126 @@ def _two_sum(left: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array]:
     return total, (left - (total - from_right)) + (right - from_right)
 
 
-def _advance(state: _State, samples: jax.Array, seen: jax.Array, decay: jax.Array) -> _State:
-    finite = jnp.where(seen & jnp.isfinite(samples), samples, 0)
-    infinite = jnp.where(seen & jnp.isinf(samples), lax.stop_gradient(samples), 0)
-    old_weight = state.weight * decay
-    weight = old_weight + seen
-    new_share, old_share = (x / jnp.maximum(weight, 1) for x in (seen, old_weight))
-    departure = jnp.where(seen, (finite - state.mean) - state.error, 0)
-    # The step is taken from whichever end is nearer, so that the other's size does not matter.
-    from_new = new_share > 0.5
-    mean, error = _two_sum(
-        jnp.where(from_new, finite, state.mean),
-        jnp.where(from_new, -departure * old_share, state.error + departure * new_share),
-    )
-    return _State(
-        state.has_samples | seen,
-        weight,
-        state.pair_weight * decay**2 + 2 * old_weight * seen,
-        mean,
-        error,
-        state.squares * decay + departure * departure * old_share,
-        state.products * decay + departure[0] * departure[-1] * old_share,
-        state.total * decay + finite[0],
-        state.infinite * lax.stop_gradient(jnp.sign(decay)) + infinite,
-    )
+@dataclasses.dataclass(frozen=True)
+class _Moments(Running[_Stretch]):
+    """Any of the statistics. Its operands are one or two series, and the decay at each cell."""
+
+    name: str
+
+    def lift(self, *cells: jax.Array) -> _Stretch:
+        *samples, decay = cells
+        seen = is_valid(samples[0]) & is_valid(samples[-1])
+        zero = jnp.zeros_like(samples[0])
+        means = tuple(
+            _Mean(
+                value=jnp.where(seen & jnp.isfinite(each), each, 0),
+                error=zero,
+                squares=zero,
+                infinite=jnp.where(seen & jnp.isinf(each), lax.stop_gradient(each), 0),
+            )
+            for each in samples
+        )
+        lead, tail = jnp.where(seen, decay, 1), jnp.where(seen, 1, decay)
+        return _Stretch(
+            lead, tail, seen.astype(decay.dtype), zero.real, means[0].value, zero, means
+        )
+
+    def empty(self, *cells: jax.Array) -> _Stretch:
+        return self.lift(*(jnp.full_like(x, jnp.nan) for x in cells[:-1]), jnp.ones_like(cells[-1]))
+
+    def merge(self, earlier: _Stretch, later: _Stretch) -> _Stretch:
+        is_new = later.weight > 0
+        decay = jnp.where(is_new, earlier.tail * later.lead, 1)
+        old_weight = earlier.weight * decay
+        weight = old_weight + later.weight
+        old_share, new_share = (
+            x / jnp.where(weight > 0, weight, 1) for x in (old_weight, later.weight)
+        )
+        # The step is taken from whichever mean is nearer, so the other's size does not matter.
+        from_new = new_share > 0.5
+        steps, means = [], []
+        for old, new in zip(earlier.means, later.means, strict=True):
+            step = jnp.where(is_new, (new.value - old.value) + (new.error - old.error), 0)
+            value, error = _two_sum(
+                jnp.where(from_new, new.value, old.value),
+                jnp.where(from_new, new.error - step * old_share, old.error + step * new_share),
+            )
+            squares = old.squares * decay + new.squares + step * old_share * later.weight * step
+            # An infinity never decays away, unless the decay is complete.
+            infinite = old.infinite * lax.stop_gradient(jnp.sign(decay)) + new.infinite
+            steps.append(step)
+            means.append(_Mean(value, error, squares, infinite))
+        between = steps[0] * old_share * later.weight * steps[-1]
+        return _Stretch(
+            lead=earlier.lead * decay,
+            tail=jnp.where(is_new, 1, earlier.tail) * later.tail,
+            weight=weight,
+            pair_weight=earlier.pair_weight * decay**2
+            + later.pair_weight
+            + 2 * old_weight * later.weight,
+            total=earlier.total * decay + later.total,
+            products=earlier.products * decay + later.products + between,
+            means=tuple(means),
+        )
+
+    def finish(self, state: _Stretch, *cells: jax.Array) -> jax.Array:
+        first, last, decay = state.means[0], state.means[-1], cells[-1]
+        if self.name == "sum":
+            return jnp.where(state.weight > 0, state.total * state.tail + first.infinite, jnp.nan)
+        if self.name == "mean":
+            # With complete decay, a gap leaves no weight to divide by.
+            defined = (state.weight > 0) & ((state.tail > 0) | (decay > 0))
+            return jnp.where(defined, first.value + first.infinite, jnp.nan)
+        defined = (state.pair_weight > 0) & (first.infinite == 0) & (last.infinite == 0)
+        if self.name == "corr":
+            divisor = safe_sqrt(first.squares) * safe_sqrt(last.squares)
+            defined &= divisor > 0
+        else:
+            divisor = state.pair_weight / jnp.where(defined, state.weight, 1)
+        result = state.products / jnp.where(defined, divisor, 1)
+        return jnp.where(defined, safe_sqrt(result) if self.name == "std" else result, jnp.nan)
 
 
-def _statistic(name: str, state: _State) -> jax.Array:
-    if name in ("sum", "mean"):
-        result = state.total if name == "sum" else state.mean[0]
-        return jnp.where(state.has_samples, result + state.infinite[0], jnp.nan)
-    defined = (state.pair_weight > 0) & (state.infinite == 0).all(0)
-    if name == "corr":
-        divisor = safe_sqrt(state.squares).prod(0)
-        defined &= divisor > 0
-    else:
-        divisor = state.pair_weight / jnp.where(defined, state.weight, 1)
-    result = state.products / jnp.where(defined, divisor, 1)
-    return jnp.where(defined, safe_sqrt(result) if name == "std" else result, jnp.nan)
+_Sums = tuple[jax.Array, jax.Array]
 
 
-def moving_exp(name: str, *series: ArrayLike, alpha: ArrayLike) -> jax.Array:
+@dataclasses.dataclass(frozen=True)
+class _Sums32(Running[_Sums]):
+    """The sum or the mean of float32 at a fixed decay, for which 64 bits need no such care."""
+
+    name: str
+    decay: float
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        return _Moments(self.name).portable([*arrays, jnp.full_like(arrays[0], self.decay)], axes)
+
+    def widen(self, row: jax.Array) -> jax.Array:
+        return in_64_bits(row)
+
+    def lift(self, *cells: jax.Array) -> _Sums:
+        seen = is_valid(cells[0])
+        return jnp.where(seen, cells[0], 0), seen.astype(cells[0].dtype)
+
+    def merge(self, earlier: _Sums, later: _Sums) -> _Sums:
+        """Only the CPU's loop calls this, so `later` is one cell."""
+        # In a long gap the decay stops, far below all that float32 can hold, and short of 0.
+        decay = jnp.where(earlier[1] + later[1] > 1e-100, self.decay, 1)
+        return earlier[0] * decay + later[0], earlier[1] * decay + later[1]
+
+    def finish(self, state: _Sums, *cells: jax.Array) -> jax.Array:
+        total, weight = state
+        result = total / jnp.where(weight > 0, weight, 1) if self.name == "mean" else total
+        return jnp.where(weight > 0, result, jnp.nan)
+
+
+def moving_exp(name: str, *series: jax.Array, alpha: ArrayLike, axis: int) -> jax.Array:
     """The moving "sum", "mean", "var" or "std" of one series, or the "cov" or "corr" of two."""
-    stacked = jnp.stack(jnp.broadcast_arrays(*series))
-    if jnp.iscomplexobj(stacked) and name not in ("sum", "mean"):
+    dtype = jnp.result_type(*series, 1.0)
+    if jnp.issubdtype(dtype, jnp.complexfloating) and name not in ("sum", "mean"):
         raise TypeError(f"rolling_exp's {name} needs real numbers.")
-    rows = jnp.moveaxis(widened(stacked), -1, 0)
-    decay = jnp.asarray(1 - alpha, rows.real.dtype)
-
-    def step(state: _State, samples: jax.Array) -> tuple[_State, jax.Array]:
-        seen = is_valid(samples).all(0)
-        state = _advance(state, samples, seen, decay)
-        result = _statistic(name, state)
-        # With no decay, a gap leaves no weight to divide by.
-        return state, jnp.where(seen | (decay > 0), result, jnp.nan) if name == "mean" else result
-
-    each = jnp.zeros_like(rows).sum(0)  # under shard_map, the carry must vary as the rows do
-    one, weight = each[0], each[0].real
-    start = _State(weight > 0, weight, weight, each, each, each, one, one, each)
-    results = lax.scan(step, start, rows)[1]
-    return jnp.moveaxis(results, 0, -1).astype(jnp.result_type(stacked, 1.0))
+    wide = [widened(each.astype(dtype)) for each in series]
+    is_simple = name in ("sum", "mean") and wide[0].dtype == jnp.float32
+    if is_simple and isinstance(alpha, float) and alpha < 1:
+        return run(_Sums32(name, 1 - alpha), wide, [axis])[0].astype(dtype)
+    decay = jnp.zeros_like(wide[0].real[(slice(None),) * axis + (slice(1),)]) + (1 - alpha)
+    return run(_Moments(name), [*wide, decay.astype(wide[0].real.dtype)], [axis])[0].astype(dtype)

@@ -1,12 +1,16 @@
 """Filling NaNs from their neighbours along an axis."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from xjax._kernels.dispatch import run
 from xjax._kernels.floats import blend, is_inexact, is_valid, widened
+from xjax._kernels.running import Running
 
 
 def _previous_valid(valid: jax.Array, axis: int) -> jax.Array:
@@ -21,40 +25,33 @@ def _next_valid(valid: jax.Array, axis: int) -> jax.Array:
     return lax.cummin(jnp.where(valid, positions, valid.shape[axis]), axis, reverse=True)
 
 
-def forward_fill(values: jax.Array, limit: int | None = None, axis: int = -1) -> jax.Array:
-    """Replace each NaN with the last valid value at most `limit` steps before it."""
-    if not is_inexact(values):
+_Last = tuple[jax.Array, jax.Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fill(Running[_Last]):
+    """Its state is the last valid value, and how many gaps have followed it."""
+
+    limit: int | None
+
+    def lift(self, *cells: jax.Array) -> _Last:
+        return cells[0], jnp.isnan(cells[0]).astype(jnp.int32)
+
+    def merge(self, earlier: _Last, later: _Last) -> _Last:
+        is_gap = jnp.isnan(later[0])
+        return jnp.where(is_gap, earlier[0], later[0]), later[1] + jnp.where(is_gap, earlier[1], 0)
+
+    def finish(self, state: _Last, *cells: jax.Array) -> jax.Array:
+        last, age = state
+        return last if self.limit is None else jnp.where(age > self.limit, jnp.nan, last)
+
+
+def fill(values: jax.Array, limit: int | None, axis: int, *, backward: bool) -> jax.Array:
+    """Replace each NaN with the nearest valid value at most `limit` steps before it, or after."""
+    if not is_inexact(values) or not values.size:
         return values
-    axis %= values.ndim
-    if limit is not None and limit >= values.shape[axis]:
-        limit = None
-
-    def by_scan(values: jax.Array) -> jax.Array:
-        def step(
-            carry: tuple[jax.Array, jax.Array], row: jax.Array
-        ) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
-            last, age = carry
-            gap = jnp.isnan(row)
-            last = jnp.where(gap, last, row)
-            if limit is None:
-                return (last, age), last
-            age = jnp.where(gap, age + 1, 0)
-            return (last, age), jnp.where(age > limit, jnp.nan, last)
-
-        rows = jnp.moveaxis(values, axis, 0)
-        start = jnp.full_like(rows[0], jnp.nan), jnp.zeros_like(rows[0], jnp.int32)
-        return jnp.moveaxis(lax.scan(step, start, rows)[1], 0, axis)
-
-    def by_gather(values: jax.Array) -> jax.Array:
-        source = _previous_valid(is_valid(values), axis)
-        filled = jnp.take_along_axis(values, jnp.maximum(source, 0), axis)
-        if limit is None:
-            return filled
-        age = lax.broadcasted_iota(jnp.int32, values.shape, axis) - source
-        return jnp.where(age > limit, jnp.nan, filled)
-
-    # A CPU runs the scan much faster; an accelerator pays a kernel launch for each step.
-    return lax.platform_dependent(values, cpu=by_scan, default=by_gather) if values.size else values
+    limit = None if limit is None or limit >= values.shape[axis] else int(limit)
+    return run(_Fill(limit, reverse=backward), [values], [axis])[0]
 
 
 def fill_gaps(

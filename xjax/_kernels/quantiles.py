@@ -9,10 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from xjax._kernels import ordering
+from xjax._kernels.dispatch import is_large
 from xjax._kernels.floats import float_dtype, is_inexact, is_valid, skipping_nan, widened
-from xjax._kernels.reductions import Axis, merge_axes
+from xjax._kernels.kernel import Arrays, Axes, resized
+from xjax._kernels.reductions import Axis, as_axes, merge_axes, total
 
 Offset = Callable[[jax.Array, np.ndarray], jax.Array]
+
+# To select more quantiles than this, one by one, takes longer than a sort.
+_MOST_SELECTED = 2
 
 
 def _plotting_position(alpha: float, beta: float) -> Offset:
@@ -66,24 +72,33 @@ def _product(count: jax.Array, q: np.ndarray) -> tuple[jax.Array, jax.Array]:
     return whole - whole % 2, whole % 2 + part + jnp.where(abs(drift) > half_ulp, visible, 0)
 
 
-def _sorted(
-    values: jax.Array, axis: Axis, where: jax.Array | None
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Each slice in order along a last axis, how many samples it has, and whether it has NaN."""
-    rows, _ = merge_axes(values, axis)
-    chosen = (
-        jnp.ones(rows.shape, bool)
-        if where is None
-        else merge_axes(jnp.broadcast_to(where, values.shape), axis)[0]
-    )
-    valid = chosen & is_valid(rows)
+def _samples(
+    values: jax.Array, axes: Axes, where: jax.Array | None
+) -> tuple[jax.Array, int, jax.Array, jax.Array]:
+    """The series, their one axis, and for each how many samples it has and whether it has NaN."""
+    chosen = jnp.broadcast_to(True if where is None else where, values.shape)
+    if len(axes) != 1:
+        values, chosen, axes = merge_axes(values, axes)[0], merge_axes(chosen, axes)[0], (-1,)
+    axis, valid = axes[0] % values.ndim, chosen & is_valid(values)
     # What is not a sample becomes a value that sorts last.
-    largest = np.iinfo(rows.dtype).max if rows.dtype.kind in "iu" else np.nan
-    last = np.asarray(largest, rows.dtype)
-    ordered = jnp.sort(jnp.where(valid, rows, last), axis=-1)
-    if not rows.shape[-1]:
-        ordered = jnp.full((*rows.shape[:-1], 1), last)
-    return ordered, valid.sum(-1, keepdims=True), (valid != chosen).any(-1, keepdims=True)
+    largest = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else np.nan
+    last = np.asarray(largest, values.dtype)
+    series = values if where is None else jnp.where(chosen, values, last)
+    if not values.shape[axis]:
+        series = jnp.full(resized(values, (axis,), 1).shape, last)
+    count, gaps = (total(x, axis, skipna=False, keepdims=True) for x in (valid, valid != chosen))
+    return series, axis, count, gaps > 0
+
+
+def _in_order(series: jax.Array, axis: int, low: jax.Array, high: jax.Array) -> Arrays:
+    """The cells that would be at two tables of positions, if each series were sorted."""
+    wanted = low.shape[axis]
+    if is_large(series) and jnp.issubdtype(series.dtype, jnp.floating) and wanted <= _MOST_SELECTED:
+        each = zip(jnp.split(low, wanted, axis), jnp.split(high, wanted, axis), strict=True)
+        pairs = [ordering.select(series, *positions, axis) for positions in each]
+        return [jnp.concatenate(ends, axis) for ends in zip(*pairs, strict=True)]
+    ordered = ordering.sort(series, axis)
+    return [jnp.take_along_axis(ordered, positions, axis) for positions in (low, high)]
 
 
 def _between(low: jax.Array, high: jax.Array, weight: jax.Array) -> jax.Array:
@@ -102,7 +117,8 @@ def _quantiles(
     skipna: bool,
 ) -> jax.Array:
     """The quantiles along a last axis. The method "median" is the mean of the middle samples."""
-    ordered, count, has_nan = _sorted(values, axis, where)
+    series, along, count, has_nan = _samples(values, axis, where)
+    count, has_nan = jnp.moveaxis(count, along, -1), jnp.moveaxis(has_nan, along, -1)
     last = jnp.maximum(count - 1, 0)
     if method == "median":
         low, high = last // 2, count // 2
@@ -114,9 +130,10 @@ def _quantiles(
         if method == "averaged_inverted_cdf":  # NumPy comes to a sample from the one below it
             low, weight = low - (weight == 0), jnp.where(weight == 0, 1, weight)
         low, high = jnp.clip(low, 0, last), jnp.clip(low + 1, 0, last)
-    result = jnp.take_along_axis(ordered, low, -1)
+    found = _in_order(series, along, jnp.moveaxis(low, -1, along), jnp.moveaxis(high, -1, along))
+    result, next_up = (jnp.moveaxis(each, along, -1) for each in found)
     if method not in _PICKING:
-        ends = widened(result), widened(jnp.take_along_axis(ordered, high, -1))
+        ends = widened(result), widened(next_up)
         if method == "median":
             result = ends[0] / 2 + ends[1] / 2
         else:
@@ -134,8 +151,7 @@ def _reduce(
     where: jax.Array | None,
     keepdims: bool,
 ) -> jax.Array:
-    listed = range(values.ndim) if axis is None else np.atleast_1d(axis).tolist()
-    axes = tuple(range(values.ndim)[each] for each in listed)
+    axes = as_axes(axis, values.ndim)
     if not is_inexact(values) and not all(values.shape[each] for each in axes):
         values = values.astype(float)
     found = _quantiles(values, where, tuple(q.ravel().tolist()), axes, method, skipna)

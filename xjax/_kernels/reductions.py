@@ -5,6 +5,7 @@ All take `(values, axis, *, skipna, where, keepdims)`.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,8 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
+from xjax._kernels import folds, masked
+from xjax._kernels.dispatch import is_large, run
 from xjax._kernels.floats import (
     float_dtype,
     is_half,
@@ -20,9 +23,47 @@ from xjax._kernels.floats import (
     no_gradient_where,
     safe_sqrt,
 )
+from xjax._kernels.kernel import Axes, Kernel
+from xjax._kernels.running import RunningProduct, RunningTotal
 
 Axis = int | Sequence[int] | None
 Reduction = Callable[..., jax.Array]
+
+
+def as_axes(axis: Axis, ndim: int) -> Axes:
+    """The axes that NumPy's `axis` argument means, counted from the first."""
+    listed = range(ndim) if axis is None else np.atleast_1d(axis).tolist()
+    return tuple(range(ndim)[each] for each in listed)
+
+
+def _folding(plain: Reduction, folded: Reduction, *, skips_nan: bool) -> Reduction:
+    """`plain`, or for large data that needs a mask, `folded(values, valid, axes)`."""
+
+    def reduce(values: jax.Array, axis: Axis = None, **options: object) -> jax.Array:
+        where = cast(jax.Array | None, options.get("where"))
+        rest = {k: v for k, v in options.items() if k not in ("where", "keepdims", "dtype")}
+        if not (
+            is_large(values)
+            and (skips_nan or where is not None)
+            and jnp.issubdtype(values.dtype, jnp.floating)
+            and options.get("dtype") in (None, values.dtype)
+            and rest.keys() <= {"ddof"}
+        ):
+            return plain(values, axis, **options)
+        valid = is_valid(values) if skips_nan else jnp.ones(values.shape, bool)
+        axes = as_axes(axis, values.ndim)
+        result = folded(
+            values, valid if where is None else jnp.logical_and(valid, where), axes, **rest
+        )
+        return result if options.get("keepdims") else result.squeeze(axes)
+
+    return reduce
+
+
+def _with_folds(
+    plain: Reduction, skipping: Reduction, folded: Reduction
+) -> tuple[Reduction, Reduction]:
+    return _folding(plain, folded, skips_nan=False), _folding(skipping, folded, skips_nan=True)
 
 
 def _accumulating(plain: Reduction, skipping: Reduction) -> Reduction:
@@ -89,12 +130,46 @@ def _variance(skipping: bool) -> Reduction:
     return reduce
 
 
+def _sum(values: jax.Array, axis: Axis, **options: object) -> jax.Array:
+    """`jnp.sum`, which would store a copy of large booleans as integers to count them."""
+    if values.dtype != bool or not is_large(values) or options.keys() - {"dtype", "keepdims"}:
+        return jnp.sum(values, axis, **options)  # type: ignore[arg-type]
+    axes = as_axes(axis, values.ndim)
+    counts = folds.fold(folds.SUM, values.astype(jnp.int32), axes)
+    return jnp.sum(counts, axes, **options)  # type: ignore[arg-type]
+
+
+def _along_one_axis(kernel: Kernel, values: jax.Array, axis: int | None) -> jax.Array:
+    series = values.ravel() if axis is None or not values.ndim else values
+    return run(kernel, [series], as_axes(axis or 0, series.ndim))[0]
+
+
+def _running_total(skipna: bool) -> Reduction:
+    def accumulate(
+        values: jax.Array, axis: int | None, dtype: DTypeLike | None = None
+    ) -> jax.Array:
+        if dtype is not None and (is_inexact(values) or np.dtype(dtype) == bool):
+            return (jnp.nancumsum if skipna else jnp.cumsum)(values, axis, dtype)
+        kernel = RunningTotal(skipna, is_large(values))
+        return _along_one_axis(kernel, values if dtype is None else values.astype(dtype), axis)
+
+    return accumulate
+
+
+def _running_product_of_valid(
+    values: jax.Array, axis: int | None, dtype: DTypeLike | None = None
+) -> jax.Array:
+    if dtype is None and is_large(values):
+        return _along_one_axis(RunningProduct(), values, axis)
+    return jnp.nancumprod(values, axis, dtype)
+
+
 def _running_product(values: jax.Array, axis: int | None, **options: DTypeLike | None) -> jax.Array:
     """`jnp.cumprod`, in which a NaN does not spoil the gradient of the cells before it."""
     if not is_inexact(values):
         return jnp.cumprod(values, axis, **options)  # type: ignore[arg-type]
-    spoiled = jnp.cumsum(jnp.isnan(values), axis) > 0
-    return jnp.where(spoiled, jnp.nan, jnp.nancumprod(values, axis, **options))  # type: ignore[arg-type]
+    spoiled = running_total(jnp.isnan(values), axis, skipna=False) > 0
+    return jnp.where(spoiled, jnp.nan, _running_product_of_valid(values, axis, **options))
 
 
 def _extreme(plain: Reduction, skipping: Reduction) -> Reduction:
@@ -124,17 +199,16 @@ def _of_truth(reduction: Reduction) -> Reduction:
 
 
 any_true, all_true = _of_truth(jnp.any), _of_truth(jnp.all)
-total = _accumulating(jnp.sum, jnp.nansum)
+total = _accumulating(*_with_folds(_sum, jnp.nansum, masked.total))
 product = _nonlinear(_accumulating(jnp.prod, jnp.nanprod))
-mean = _fractional(_accumulating(jnp.mean, jnp.nanmean))
-variance = _nonlinear(_fractional(_accumulating(_variance(False), _variance(True))))
-deviation = _nonlinear(
-    _fractional(_accumulating(_root_of(_variance(False)), _root_of(_variance(True))))
-)
-running_total = _accumulating(jnp.cumsum, jnp.nancumsum)
-running_product = _accumulating(_running_product, jnp.nancumprod)
-minimum = _extreme(jnp.min, jnp.nanmin)
-maximum = _extreme(jnp.max, jnp.nanmax)
+mean = _fractional(_accumulating(*_with_folds(jnp.mean, jnp.nanmean, masked.mean)))
+_variances = _variance(False), _folding(_variance(True), masked.variance, skips_nan=True)
+variance = _nonlinear(_fractional(_accumulating(*_variances)))
+deviation = _nonlinear(_fractional(_accumulating(*map(_root_of, _variances))))
+running_total = _accumulating(_running_total(skipna=False), _running_total(skipna=True))
+running_product = _accumulating(_running_product, _running_product_of_valid)
+minimum = _extreme(jnp.min, _folding(jnp.nanmin, masked.minimum, skips_nan=True))
+maximum = _extreme(jnp.max, _folding(jnp.nanmax, masked.maximum, skips_nan=True))
 
 
 def position_of_extreme(
@@ -149,23 +223,27 @@ def position_of_extreme(
 
     JAX's own answer, -1, would silently pick the last element.
     """
-    find = jnp.argmax if largest else jnp.argmin
-    if not is_inexact(values):
-        return find(values, axis, keepdims=keepdims)
-    missing = jnp.isnan(values)
-    if skipna:
-        values = jnp.where(missing, -jnp.inf if largest else jnp.inf, values)
-    if jnp.iscomplexobj(values):  # which JAX's argmax does not take
-        extreme = (maximum if largest else minimum)(values, axis, skipna=False, keepdims=True)
-        found = jnp.argmax((values == extreme) | jnp.isnan(values), axis, keepdims=keepdims)
+    if not (skipna and is_inexact(values)):
+        return _first_extreme(values, axis, largest, keepdims)
+    length = values.size if axis is None else values.shape[axis]
+    if is_large(values) and axis is not None and not jnp.iscomplexobj(values):
+        found = masked.position_of_extreme(values, as_axes(axis, values.ndim)[0], largest)
+        found = found if keepdims else found.squeeze(axis)
     else:
-        found = find(values, axis, keepdims=keepdims)
-    if not skipna:
-        return found
-    empty = missing.all(axis, keepdims=keepdims)
-    if not isinstance(empty, jax.core.Tracer) and jax.device_get(empty.any()):
+        missing = jnp.isnan(values)
+        filled = jnp.where(missing, -jnp.inf if largest else jnp.inf, values)
+        found = _first_extreme(filled, axis, largest, keepdims)
+        found = jnp.where(missing.all(axis, keepdims=keepdims), length, found)
+    if not isinstance(found, jax.core.Tracer) and jax.device_get((found == length).any()):
         raise ValueError("All-NaN slice encountered")
-    return jnp.where(empty, values.size if axis is None else values.shape[axis], found)
+    return found
+
+
+def _first_extreme(values: jax.Array, axis: int | None, largest: bool, keepdims: bool) -> jax.Array:
+    if not jnp.iscomplexobj(values):
+        return (jnp.argmax if largest else jnp.argmin)(values, axis, keepdims=keepdims)
+    extreme = (maximum if largest else minimum)(values, axis, skipna=False, keepdims=True)
+    return jnp.argmax((values == extreme) | jnp.isnan(values), axis, keepdims=keepdims)
 
 
 def end_value(values: jax.Array, axis: int, *, last: bool, skipna: bool) -> jax.Array:
@@ -179,8 +257,7 @@ def end_value(values: jax.Array, axis: int, *, last: bool, skipna: bool) -> jax.
 
 def merge_axes(values: jax.Array, axis: Axis) -> tuple[jax.Array, tuple[int, ...]]:
     """`values` with the given axes merged into a last one, and those axes as a tuple."""
-    listed = range(values.ndim) if axis is None else np.atleast_1d(axis).tolist()
-    axes = tuple(range(values.ndim)[each] for each in listed)
+    axes = as_axes(axis, values.ndim)
     kept = [i for i in range(values.ndim) if i not in axes]
     size = math.prod(values.shape[i] for i in axes)
     return values.transpose(*kept, *axes).reshape(*(values.shape[i] for i in kept), size), axes

@@ -1,5 +1,11 @@
-"""Moving-window reductions whose time, memory and program do not grow with the window."""
+"""Moving-window reductions and their gradients.
 
+JAX's own gradient of a slice pads it with zeros, and XLA cannot vectorise a sum of many of those.
+But what a cell gets back is itself a moving reduction, over the windows that take it in. So the
+gradients are written here as such.
+"""
+
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,133 +15,51 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from xjax._kernels.dispatch import run
 from xjax._kernels.floats import float_dtype, is_valid, larger, safe_sqrt, smaller, widened
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.kernel import Arrays, Axes, Form, Kernel, Shapes
 from xjax._kernels.reductions import Axis
+from xjax._kernels.running import Running, in_64_bits
+from xjax._kernels.sliding import Merge, Reach, State, padded, slide, stored, stream
 
-State = tuple[jax.Array, ...]
-# The state of the block so far, and the number of valid cells in the window.
-_Running = tuple[State, jax.Array]
+Pick = Callable[[jax.Array, jax.Array], jax.Array]
+
+# From this size on a window takes three passes or more, and a CPU does better with two loops.
+_SHORTEST_STREAMED = 48
+
+_total = functools.partial(functools.reduce, jnp.add)
 
 
 class Window(NamedTuple):
-    """A window of `size` cells along `axis` that ends at each cell, or is centred on it."""
+    """A window of `size` cells that ends at each cell, or is centred on it."""
 
-    axis: int
     size: int
     center: bool
 
-    @property
-    def ahead(self) -> int:
-        """How many cells the window reaches past its own."""
-        return (self.size - 1) // 2 if self.center else 0
+    def reach(self, axis: int, length: int) -> Reach:
+        """The window along an axis, cut down to that axis' length."""
+        ahead = (self.size - 1) // 2 if self.center else 0
+        most = max(length - 1, 0)
+        return Reach(axis, min(self.size - 1 - ahead, most), min(ahead, most))
 
 
-class _Fold(NamedTuple):
-    """A reduction: the state of no cells, the state of each cell, and how two states merge."""
-
-    empty: tuple[float, ...]
-    lift: Callable[[jax.Array], State]
-    merge: Callable[[State, State], State]
+def _each_by(*picks: Pick) -> Merge:
+    """Merges each field of a state on its own."""
+    return lambda parts: tuple(map(functools.reduce, picks, zip(*parts, strict=True)))
 
 
-def _reach(window: Window, length: int) -> tuple[int, int, int]:
-    """The axis' length, and the window's reach ahead and size once cut down to it."""
-    ahead = min(window.ahead, length)
-    return length, ahead, min(window.size - window.ahead, length) + ahead
+def _sum_at_extreme(pick: Pick) -> Merge:
+    """Merges an extreme, and the sums of some amounts over the cells that equal it."""
 
-
-def _slide(state: State, fold: _Fold, window: Window) -> State:
-    """Merge `state` over each window, by van Herk's method.
-
-    With the axis cut into blocks as long as the window, each window is the end of one block
-    and the start of the next. Nothing is subtracted, so errors and infinities stay local.
-    """
-    empty, _, merge = fold
-    length, ahead, size = _reach(window, state[0].shape[window.axis])
-    blocks = -(-(length + ahead) // size)
-
-    def cut(array: jax.Array, fill: float) -> jax.Array:
-        rows = jnp.moveaxis(array, window.axis, 0)
-        widths = [(0, blocks * size - length)] + [(0, 0)] * (rows.ndim - 1)
-        padded = jnp.pad(rows, widths, constant_values=fill)
-        return padded.reshape(blocks, size, *rows.shape[1:]).swapaxes(0, 1)
-
-    def join(array: jax.Array) -> jax.Array:
-        rows = array.swapaxes(0, 1).reshape(blocks * size, *array.shape[2:])
-        return jnp.moveaxis(rows[ahead : ahead + length], 0, window.axis)
-
-    def backward(end: State, row: State) -> tuple[State, State]:
-        of_previous_block = zip(start, end, strict=True)
-        return merge(row, end), tuple(
-            jnp.concatenate([a[:1], b[:-1]]) for a, b in of_previous_block
+    def merge(parts: Sequence[State]) -> State:
+        keys, *fields = zip(*parts, strict=True)
+        extreme = stored(functools.reduce(pick, keys))
+        return extreme, *(
+            _total(jnp.where(key == extreme, x, 0) for key, x in zip(keys, field, strict=True))
+            for field in fields
         )
 
-    def forward(so_far: State, rows: tuple[State, State]) -> tuple[State, State]:
-        so_far = merge(so_far, rows[0])
-        return so_far, merge(rows[1], so_far)
-
-    cells = tuple(map(cut, state, empty))
-    start = tuple(jnp.full_like(array[0], fill) for array, fill in zip(cells, empty, strict=True))
-    _, ends = lax.scan(backward, start, cells, reverse=True)
-    _, merged = lax.scan(forward, start, (cells, ends))
-    return tuple(map(join, merged))
-
-
-def _slide_all(state: State, fold: _Fold, windows: Sequence[Window]) -> State:
-    return functools.reduce(lambda state, window: _slide(state, fold, window), windows, state)
-
-
-def _stream(
-    values: jax.Array, fold: _Fold, window: Window, finish: Callable[[State, jax.Array], jax.Array]
-) -> jax.Array:
-    """The same method for one axis, a row at a time, which keeps a CPU's work in its cache."""
-    rows = jnp.moveaxis(values, window.axis, 0)
-    length, ahead, size = _reach(window, len(rows))
-    lifted = fold.lift(rows)
-    start = tuple(jnp.full_like(x[0], fill) for x, fill in zip(lifted, fold.empty, strict=True))
-
-    def chosen(condition: jax.Array, state: State) -> State:
-        return tuple(
-            jnp.where(condition, x, fill) for x, fill in zip(state, fold.empty, strict=True)
-        )
-
-    def row_at(t: jax.Array, array: jax.Array = rows) -> jax.Array:
-        return lax.dynamic_index_in_dim(array, jnp.clip(t, 0, length - 1), keepdims=False)
-
-    def put(array: jax.Array, row: jax.Array, at: jax.Array) -> jax.Array:
-        return lax.dynamic_update_index_in_dim(array, row, jnp.clip(at, 0, length - 1), 0)
-
-    # The end of the previous block is stored in the row whose window needs it, and the result
-    # then overwrites it. A write past the last row lands on it, and the next write mends that.
-    def backward(i: jax.Array, carry: tuple[State, State]) -> tuple[State, State]:
-        t = length - 1 - i
-        end = chosen(t % size != size - 1, carry[0])
-        ends = tuple(put(x, row, t + size - ahead) for x, row in zip(carry[1], end, strict=True))
-        return fold.merge(fold.lift(row_at(t)), end), ends
-
-    _, ends = lax.fori_loop(0, length, backward, (start, tuple(map(jnp.zeros_like, lifted))))
-
-    def advance(t: jax.Array, carry: _Running) -> _Running:
-        row = jnp.where(t < length, row_at(t), jnp.nan)
-        so_far = fold.merge(chosen(t % size != 0, carry[0]), fold.lift(row))
-        return so_far, carry[1] + is_valid(row) - (is_valid(row_at(t - size)) & (t >= size))
-
-    def forward(i: jax.Array, carry: tuple[_Running, jax.Array]) -> tuple[_Running, jax.Array]:
-        (so_far, count), results = advance(i + ahead, carry[0]), carry[1]
-        before = chosen(i + ahead >= size, tuple(row_at(i, x) for x in (*ends[:-1], results)))
-        return (so_far, count), put(results, finish(fold.merge(before, so_far), count), i)
-
-    first = lax.fori_loop(0, ahead, advance, (start, jnp.zeros_like(rows[0], jnp.int32)))
-    return jnp.moveaxis(lax.fori_loop(0, length, forward, (first, ends[-1]))[1], 0, window.axis)
-
-
-def _plain_fold(empty: float, combine: Callable[..., jax.Array]) -> _Fold:
-    return _Fold(
-        (empty,),
-        lambda x: (jnp.where(jnp.isnan(x), empty, x),),
-        lambda a, b: (combine(a[0], b[0]),),
-    )
+    return merge
 
 
 def _abs_squared(values: jax.Array) -> jax.Array:
@@ -143,75 +67,239 @@ def _abs_squared(values: jax.Array) -> jax.Array:
     return (values * jnp.conj(values)).real
 
 
-def _lift_moments(values: jax.Array) -> State:
-    valid = is_valid(values)
-    known = jnp.where(valid, values, 0)
-    # known * 0 is NaN at an infinity, as the variance then is.
-    return valid.astype(values.real.dtype), known, jnp.zeros_like(known), _abs_squared(known * 0)
+def _of_heaviest(weights: Arrays, values: Arrays) -> jax.Array:
+    """At each cell, the one of `values` that has the most weight."""
+    most, chosen = weights[0], values[0]
+    for weight, value in zip(weights[1:], values[1:], strict=True):
+        most, chosen = (
+            jnp.where(weight > most, weight, most),
+            jnp.where(weight > most, value, chosen),
+        )
+    return stored(chosen)
 
 
-def _merge_moments(left: State, right: State) -> State:
+def _merge_moments(parts: Sequence[State]) -> State:
     """Chan's update. A mean is kept as a sample plus an offset, which is exact in float32."""
-    (n_left, base_left, offset_left, m_left), (n_right, base, offset, m_right) = left, right
-    count = n_left + n_right
-    share = n_right / jnp.maximum(count, 1)
-    step = jnp.where(n_left * n_right > 0, (base - base_left) + (offset - offset_left), 0)
-    return (
-        count,
-        jnp.where(n_left > 0, base_left, base),
-        jnp.where(n_left > 0, offset_left + step * share, offset),
-        m_left + m_right + _abs_squared(step) * (n_left * share),
-    )
+    counts, bases, offsets, squares = zip(*parts, strict=True)
+    count, base = _total(counts), _of_heaviest(counts, bases)
+    # A part with no samples must add nothing, even where the square of `base` would overflow.
+    means = [
+        jnp.where(n > 0, (own_base - base) + own_offset, 0)
+        for n, own_base, own_offset in zip(counts, bases, offsets, strict=True)
+    ]
+    offset = stored(_total(map(jnp.multiply, counts, means)) / jnp.maximum(count, 1))
+    between = [n * _abs_squared(mean - offset) for n, mean in zip(counts, means, strict=True)]
+    return count, base, offset, _total([*squares, *between])
 
 
-_SUM = _plain_fold(0, jnp.add)
-_MOMENTS = _Fold((0, 0, 0, 0), _lift_moments, _merge_moments)
-_FOLDS = {
-    "sum": _SUM,
-    "mean": _SUM,
-    "prod": _plain_fold(1, jnp.multiply),
-    "min": _plain_fold(np.inf, smaller),
-    "max": _plain_fold(-np.inf, larger),
-    "var": _MOMENTS,
-    "std": _MOMENTS,
+def _merge_pulls(parts: Sequence[State]) -> State:
+    """Merges weights, their magnitudes, a base, and the weighted departures from that base."""
+    weights, magnitudes, bases, departures = zip(*parts, strict=True)
+    base = _of_heaviest(magnitudes, bases)
+    moves = [weight * (own - base) for weight, own in zip(weights, bases, strict=True)]
+    return _total(weights), _total(magnitudes), base, _total([*departures, *moves])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Moving(Kernel):
+    """A reduction over the valid cells of each window, which is NaN where they are too few."""
+
+    name: str
+    windows: tuple[Window, ...]
+    min_periods: int = 0
+    ddof: float = 0
+
+    def lift(self, cells: jax.Array) -> State:
+        """The state of each cell alone. A state starts with a count, and ends with a result."""
+        raise NotImplementedError
+
+    def merge(self, parts: Sequence[State]) -> State:
+        """The state of some parts of a window together."""
+        raise NotImplementedError
+
+    def states(self, values: jax.Array, reaches: Sequence[Reach]) -> State:
+        return slide(self.merge, self.lift(padded(values, np.nan, reaches)), reaches)
+
+    def reaches(self, values: jax.Array, axes: Axes) -> list[Reach]:
+        return [
+            x.reach(axis, values.shape[axis]) for x, axis in zip(self.windows, axes, strict=True)
+        ]
+
+    def finish(self, count: jax.Array, result: jax.Array) -> jax.Array:
+        if self.name == "count":
+            return count
+        divisor = count - self.ddof
+        if self.name in ("mean", "var", "std"):
+            result /= jnp.maximum(divisor, 1)
+        result = safe_sqrt(result) if self.name == "std" else result
+        return jnp.where((count >= self.min_periods) & (divisor > 0), result, jnp.nan)
+
+    def unfinished(self, count: jax.Array, result: jax.Array, cotangent: jax.Array) -> jax.Array:
+        """The cotangent of what `finish` takes, from that of what it gives."""
+        return jax.vjp(functools.partial(self.finish, count), result)[1](cotangent)[0]
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        state = self.states(arrays[0], self.reaches(arrays[0], axes))
+        return [self.finish(state[0], state[-1])]
+
+    def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
+        (values,), (reach, *others) = arrays, self.reaches(arrays[0], axes)
+        if others or reach.behind + reach.ahead < _SHORTEST_STREAMED:
+            return self.portable(arrays, axes)
+        if reach == (reach.axis, values.shape[reach.axis] - 1, 0):
+            return _Cumulative(self).on_cpu(arrays, axes)
+        return [stream(self.lift, self.merge, lambda x: self.finish(x[0], x[-1]), values, reach)]
+
+    def tangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        return super().tangents(self.portable, arrays, directions, axes)
+
+    def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        return super().cotangents(self.portable, arrays, directions, axes)
+
+    def results(self, operands: Shapes, axes: Axes) -> Shapes:
+        (values,) = operands
+        is_real = self.name in ("count", "var", "std")
+        return [
+            jax.ShapeDtypeStruct(values.shape, jnp.finfo(values.dtype).dtype) if is_real else values
+        ]
+
+
+def _counted(cells: jax.Array, empty: float) -> State:
+    return is_valid(cells).astype(cells.real.dtype), jnp.where(is_valid(cells), cells, empty)
+
+
+class _Product(_Moving):
+    def lift(self, cells: jax.Array) -> State:
+        return _counted(cells, 1)
+
+    def merge(self, parts: Sequence[State]) -> State:
+        return _each_by(jnp.add, jnp.multiply)(parts)
+
+
+class _Sum(_Moving):
+    def lift(self, cells: jax.Array) -> State:
+        return _counted(cells, 0)
+
+    def merge(self, parts: Sequence[State]) -> State:
+        return _each_by(jnp.add, jnp.add)(parts)
+
+    def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        (values,), reaches = arrays, self.reaches(arrays[0], axes)
+        count, total = self.states(values, reaches)
+        back = [each.mirrored() for each in reaches]
+        shares = padded(self.unfinished(count, total, *directions), 0, back)
+        return [jnp.where(is_valid(values), slide(_each_by(jnp.add), (shares,), back)[0], 0)]
+
+
+class _Extreme(_Moving):
+    """A minimum or a maximum. Cells that tie share its derivative equally."""
+
+    @property
+    def order(self) -> tuple[Pick, Pick, float]:
+        """What picks the extreme, what picks the opposite, and the value that is never picked."""
+        return (larger, smaller, -np.inf) if self.name == "max" else (smaller, larger, np.inf)
+
+    def lift(self, cells: jax.Array) -> State:
+        return _counted(cells, self.order[2])
+
+    def merge(self, parts: Sequence[State]) -> State:
+        return _each_by(jnp.add, self.order[0])(parts)
+
+    def _at_extreme(self, values: jax.Array, amounts: Arrays, reaches: Sequence[Reach]) -> State:
+        """Each window's count, its extreme, how many cells tie for it, and their `amounts`."""
+        pick, _, worst = self.order
+        ones, keys = _counted(padded(lax.stop_gradient(values), np.nan, reaches), worst)
+        more = [padded(jnp.where(is_valid(values), each, 0), 0, reaches) for each in amounts]
+        (count,) = slide(_each_by(jnp.add), (ones,), reaches)
+        return count, *slide(_sum_at_extreme(pick), (keys, ones, *more), reaches)
+
+    def tangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        count, extreme, ties, moves = self._at_extreme(
+            arrays[0], directions, self.reaches(arrays[0], axes)
+        )
+        finish = functools.partial(self.finish, count)
+        return [jax.jvp(finish, [extreme], [moves / jnp.maximum(ties, 1)])[1]]
+
+    def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        (values,), reaches = arrays, self.reaches(arrays[0], axes)
+        count, extreme, ties = self._at_extreme(values, [], reaches)
+        shares = self.unfinished(count, extreme, *directions) / jnp.maximum(ties, 1)
+        # No window's maximum is below a cell of its own. So if any equals it, the least does.
+        (_, opposite, worst), back = self.order, [each.mirrored() for each in reaches]
+        windows = padded(extreme, -worst, back), padded(shares, 0, back)
+        nearest, total = slide(_sum_at_extreme(opposite), windows, back)
+        return [jnp.where(nearest == values, total, 0)]
+
+
+class _Variance(_Moving):
+    def lift(self, cells: jax.Array) -> State:
+        count, known = _counted(cells, 0)
+        base = lax.stop_gradient(known)
+        # The offset is 0, and carries the derivative. At an infinity it is NaN, as the result is.
+        return count, base, known - base, jnp.zeros_like(count)
+
+    def merge(self, parts: Sequence[State]) -> State:
+        return _merge_moments(parts)
+
+    def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        """Each window pulls a cell by twice its departure from that window's mean."""
+        (values,), reaches = arrays, self.reaches(arrays[0], axes)
+        count, base, offset, squares = stored(self.states(values, reaches))
+        pull = stored(self.unfinished(count, squares, *directions))
+        pull, base, offset = (jnp.where(jnp.isfinite(squares), x, 0) for x in (pull, base, offset))
+        back = [each.mirrored() for each in reaches]
+        windows = tuple(padded(x, 0, back) for x in (pull, abs(pull), base, pull * offset))
+        weight, _, base, departures = slide(_merge_pulls, windows, back)
+        known = jnp.where(jnp.isfinite(values), values, 0)
+        return [
+            jnp.where(jnp.isfinite(values), 2 * jnp.conj((known - base) * weight - departures), 0)
+        ]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cumulative(Running[State]):
+    """The CPU form of a window that reaches back to the start, which needs only one pass."""
+
+    moving: _Moving
+
+    def widen(self, row: jax.Array) -> jax.Array:
+        return in_64_bits(row) if isinstance(self.moving, _Sum) else row
+
+    def lift(self, *cells: jax.Array) -> State:
+        return self.moving.lift(*cells)
+
+    def merge(self, earlier: State, later: State) -> State:
+        return self.moving.merge([earlier, later])
+
+    def finish(self, state: State, *cells: jax.Array) -> jax.Array:
+        return self.moving.finish(state[0], state[-1])
+
+
+_KERNELS = {
+    "sum": _Sum,
+    "mean": _Sum,
+    "prod": _Product,
+    "min": _Extreme,
+    "max": _Extreme,
+    "var": _Variance,
+    "std": _Variance,
 }
-REDUCTIONS = frozenset(_FOLDS)
+REDUCTIONS = frozenset(_KERNELS)
 
 
-def moving_count(valid: jax.Array, windows: Sequence[Window]) -> jax.Array:
-    """The number of true cells in each window."""
-    return _slide_all((valid.astype(int),), _SUM, windows)[0]
-
-
-@functools.partial(jax.jit, static_argnames=("name", "windows", "min_periods", "ddof"))
 def moving(
-    name: str, values: jax.Array, windows: tuple[Window, ...], *, min_periods: int, ddof: int = 0
+    name: str, values: jax.Array, windows: dict[int, Window], *, min_periods: int, ddof: float = 0
 ) -> jax.Array:
-    """One of `REDUCTIONS` over the valid cells of each window; NaN where they are too few."""
-    fold = _FOLDS[name]
+    """One of `REDUCTIONS` over a window along each of some axes."""
+    kernel = _KERNELS[name](name, tuple(windows.values()), min_periods, ddof)
+    (result,) = run(kernel, [widened(values)], list(windows))
+    return result.astype(float_dtype(values.real if name in ("var", "std") else values))
 
-    def finish(state: State, count: jax.Array) -> jax.Array:
-        result, divisor = state[-1], count - (ddof if fold is _MOMENTS else 0)
-        if name in ("mean", "var", "std"):
-            result /= jnp.maximum(divisor, 1).astype(result.dtype)
-        result = safe_sqrt(result) if name == "std" else result
-        return jnp.where((count >= min_periods) & (divisor > 0), result, jnp.nan)
 
-    # JAX calls this as the rule for the derivative, long after `moving` has returned.
-    @numpy_rules()
-    def by_blocks(wide: jax.Array) -> jax.Array:
-        state = _slide_all(fold.lift(wide), fold, windows)
-        return finish(state, moving_count(is_valid(wide), windows))
-
-    @jax.custom_jvp
-    def fastest(wide: jax.Array) -> jax.Array:
-        streamed = functools.partial(_stream, fold=fold, window=windows[0], finish=finish)
-        return lax.platform_dependent(wide, cpu=streamed, default=by_blocks)
-
-    # The gradient of reading one row at a time would take quadratic time.
-    fastest.defjvp(functools.partial(jax.jvp, by_blocks))
-    result = (fastest if len(windows) == 1 else by_blocks)(widened(values))
-    return result.astype(float_dtype(values.real if fold is _MOMENTS else values))
+def moving_count(values: jax.Array, windows: dict[int, Window]) -> jax.Array:
+    """The number of valid cells in each window."""
+    kernel = _Sum("count", tuple(windows.values()))
+    return run(kernel, [widened(lax.stop_gradient(values))], list(windows))[0].astype(int)
 
 
 def window_view(x: jax.Array, window_shape: int | Sequence[int], axis: Axis = None) -> jax.Array:

@@ -4,6 +4,7 @@ A gather sums pairwise and deterministically. A scatter-add does neither, and lo
 digits on large float32 groups.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from xjax._kernels import quantiles, reductions
+from xjax._kernels.dispatch import is_large, run
 from xjax._kernels.floats import is_inexact, is_valid
+from xjax._kernels.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
 
 # Groups are padded to one size unless that takes this many times the memory of the data.
 _MOST_PADDING = 4
@@ -27,6 +30,7 @@ _MASKED = {
 }
 # Padding repeats a group's last cell, which these do not notice.
 _UNMASKED = {"min": reductions.minimum, "max": reductions.maximum}
+_SKIPPING = frozenset({*_MASKED, *_UNMASKED, "count", "quantile"})
 REDUCTIONS = frozenset({*_MASKED, *_UNMASKED, "count", "any", "all", "first", "last", "quantile"})
 
 
@@ -39,8 +43,9 @@ def _reduce(
     **options: Any,
 ) -> jax.Array:
     skipna = is_inexact(cells) if skipna is None else skipna
+    masking = {} if mask is None else {"where": mask}
     if name == "count":
-        return is_valid(cells).sum(axes, where=mask)
+        return reductions.total(is_valid(cells), axes, skipna=False, **masking)
     if name in ("any", "all"):
         return getattr(reductions, f"{name}_true")(cells, axes)
     if name in ("first", "last"):
@@ -86,8 +91,14 @@ def reduce_groups(
         offsets, lengths = np.arange(sizes[chosen].max()), sizes[chosen, None]
         table = members[starts[chosen, None] + np.minimum(offsets, lengths - 1)]
         used = (offsets < lengths).reshape(table.shape + (1,) * (values.ndim - axis - 1))
-        cells = _gather(values, table, axis)
-        mask = None if used.all() else jnp.broadcast_to(used, cells.shape)
+        if is_large(values) and is_inexact(values) and skipna in (None, True) and name in _SKIPPING:
+            cells, mask = (
+                _gather_with_gaps(values, np.where(offsets < lengths, table, -1), axis),
+                None,
+            )
+        else:
+            cells = _gather(values, table, axis)
+            mask = None if used.all() else jnp.broadcast_to(used, cells.shape)
         result = _reduce(name, cells, axes, mask, skipna, **options)
         results.append(jnp.moveaxis(result, group_axis, 0))
     if len(results) == 1:
@@ -99,3 +110,52 @@ def _gather(values: jax.Array, table: np.ndarray, axis: int) -> jax.Array:
     if np.array_equal(table.ravel(), np.arange(values.shape[axis])):
         return values.reshape(values.shape[:axis] + table.shape + values.shape[axis + 1 :])
     return jnp.take(values, table.astype(np.int32), axis, mode="clip")
+
+
+def _take(values: jax.Array, positions: np.ndarray, axis: int, fill: float) -> jax.Array:
+    """The cells at `positions` along `axis`, and `fill` for a position of -1."""
+    cells = values.at[(slice(None),) * axis + (np.maximum(positions, 0),)].get(
+        mode="promise_in_bounds"
+    )
+    is_used = np.expand_dims(positions >= 0, tuple(range(1, values.ndim - axis)))
+    return cells if is_used.all() else jnp.where(is_used, cells, fill)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Regroup(Kernel):
+    """Moves cells to new positions, and leaves NaN in those that get none.
+
+    No cell is taken twice, so the gradient is a gather too. JAX's own would be a slow scatter.
+    """
+
+    needs_scratch = derivatives_need_scratch = False
+    # For each new position, the old one or -1, as int32. Bytes can be hashed.
+    packed_sources: bytes
+
+    @property
+    def sources(self) -> np.ndarray:
+        return np.frombuffer(self.packed_sources, np.int32)
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        return [_take(arrays[0], self.sources, axes[0], np.nan)]
+
+    def results(self, operands: Shapes, axes: Axes) -> Shapes:
+        return [resized(operands[0], axes, len(self.sources))]
+
+    def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        (filled,) = np.nonzero(self.sources >= 0)
+        destinations = np.full(arrays[0].shape[axes[0]], -1, np.int32)
+        destinations[self.sources[filled]] = filled
+        return [_take(directions[0], destinations, axes[0], 0)]
+
+
+def _gather_with_gaps(values: jax.Array, table: np.ndarray, axis: int) -> jax.Array:
+    """As `_gather`, with NaN where the table has -1."""
+    sources = table[table >= 0]
+    if len(np.unique(sources)) < len(sources):  # groups that overlap, such as some seasons
+        cells = _take(values, table.ravel(), axis, np.nan)
+    elif np.array_equal(table.ravel(), np.arange(values.shape[axis])):
+        cells = values
+    else:
+        (cells,) = run(_Regroup(table.astype(np.int32).tobytes()), [values], [axis])
+    return cells.reshape(values.shape[:axis] + table.shape + values.shape[axis + 1 :])

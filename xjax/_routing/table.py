@@ -153,6 +153,8 @@ ROWS: list[Row] = [
     # Kernels, in place of SciPy, bottleneck, numbagg, flox and Python loops.
     Replace("duck_array_ops:einsum", array_functions.einsum, needed_by=("dot", "DataArray.dot", *_both("weighted"))),
     Replace("duck_array_ops:push", array_functions.push, needed_by=_both("ffill", "bfill")),
+    Replace("missing:_bfill", array_functions.pull),
+    Replace("duck_array_ops:sum_where", array_functions.sum_where, array_functions.sums_large_array),
     Replace("duck_array_ops:gradient", array_functions.gradient, needed_by=_both("differentiate"), local=True),
     Replace("duck_array_ops:least_squares", array_functions.least_squares, needed_by=_both("polyfit")),
     Replace(("DataArray.clip", "Variable.clip"), array_functions.clip, array_functions.called_by_numpy),

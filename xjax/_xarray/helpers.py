@@ -74,6 +74,18 @@ def group_positions(grouped: Grouped) -> Sequence[int | slice | list[int] | np.n
     return grouped._group_indices  # type: ignore[attr-defined]
 
 
+def as_one_group(grouped: GroupedT, positions: list[int]) -> GroupedT:
+    """The same object and labels, with only one group to loop over."""
+    twin = copy.copy(grouped)
+    if hasattr(twin, "encoded"):
+        twin.encoded = copy.copy(twin.encoded)
+        twin.encoded.group_indices = (positions,)
+    else:
+        require("groupby:GroupBy._group_indices")
+        twin._group_indices = [positions]  # type: ignore[attr-defined]
+    return twin
+
+
 def labelled_by_shortcut(grouped: Grouped, stacked: xr.Variable, dim: Hashable) -> xr.DataArray:
     """The groups' results as a DataArray, with the coords that xarray's quick way gives them."""
     join = private("groupby:DataArrayGroupByBase._concat_shortcut")

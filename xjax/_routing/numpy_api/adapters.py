@@ -15,11 +15,12 @@ from jax.typing import ArrayLike, DTypeLike
 
 from xjax._arrays import canonical, is_jax, is_numeric, is_tracer, to_host
 from xjax._errors import ON_THE_HOST, unsupported, untraceable
-from xjax._kernels import integers, quantiles, reductions
+from xjax._kernels import integers, masked, quantiles, reductions
 from xjax._kernels.floats import blend, cast, is_half, is_inexact, no_gradient_where, widened
 from xjax._kernels.locate import bracket
 from xjax._kernels.reductions import Axis
 from xjax._kernels.rolling import window_view
+from xjax._routing.numpy_api.guard import sums_masked_data
 from xjax._routing.numpy_api.operands import (
     ArrayFunction,
     Operand,
@@ -118,8 +119,9 @@ def einsum(*operands: object, dtype: DTypeLike | None = None, **_: object) -> ja
     arrays = [operand(x) for x in operands[1:]]
     check_signs("dot", arrays)
     common = jnp.result_type(*arrays) if dtype is None else jax_dtype(dtype)
-    arrays = [cast(jnp.asarray(array), common) for array in arrays]
-    return jnp.einsum(operands[0], *arrays)
+    factors = [cast(jnp.asarray(array), common) for array in arrays]
+    total = masked.weighted_total(operands[0], *factors, is_masked=sums_masked_data.get())
+    return jnp.einsum(operands[0], *factors) if total is None else total
 
 
 def _clip(a: Operand, min: Operand | None = None, max: Operand | None = None) -> jax.Array:

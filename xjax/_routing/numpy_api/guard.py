@@ -1,20 +1,18 @@
-"""Keeping NaN out of the gradients of statistics that xarray writes as plain arithmetic."""
+"""What NumPy's functions must know while xarray writes a statistic as plain arithmetic."""
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+
+from xjax._context import setting
 
 is_guarded = contextvars.ContextVar("is_guarded", default=False)
+# Whether the operand of `einsum` is a masked copy, which a matrix product would have to store.
+sums_masked_data = contextvars.ContextVar("sums_masked_data", default=False)
 
 
-@contextlib.contextmanager
-def guarded_gradients() -> Iterator[None]:
+def guarded_gradients() -> contextlib.AbstractContextManager[None]:
     """Within this, NaN cells pass no gradient back through products, quotients and roots.
 
     Otherwise the sum that later skips such a cell sends back 0 * NaN.
     """
-    token = is_guarded.set(True)
-    try:
-        yield
-    finally:
-        is_guarded.reset(token)
+    return setting(is_guarded, True)

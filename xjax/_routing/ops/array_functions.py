@@ -5,13 +5,14 @@ from collections.abc import Callable, Hashable
 import jax
 import numpy as np
 import xarray as xr
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from xjax._arrays import fed, is_jax, to_device
-from xjax._kernels import calculus, fill, fit
+from xjax._kernels import calculus, fill, fit, reductions
+from xjax._kernels.dispatch import is_large
 from xjax._kernels.locate import count_before
 from xjax._routing.conditions import any_operand
-from xjax._routing.duck import on_raw_arrays
+from xjax._routing.duck import is_duck, on_raw_arrays, take_back
 from xjax._routing.numpy_api import adapters, call_function
 from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
@@ -28,8 +29,32 @@ def einsum(original: Function, *args: object, **options: object) -> jax.Array:
 def push(
     original: Function, array: jax.Array, n: int | None, axis: int, method: str = ""
 ) -> jax.Array:
-    """`ffill` and `bfill`. `method` is for dask."""
-    return fill.forward_fill(array, n, axis)
+    """`ffill`. `method` is for dask."""
+    return fill.fill(array, n, axis, backward=False)
+
+
+@on_raw_arrays
+def pull(original: Function, arr: jax.Array, n: int | None = None, axis: int = -1) -> jax.Array:
+    """`bfill`, which xarray would make of `ffill` and two reversed copies."""
+    return fill.fill(arr, n, axis, backward=True)
+
+
+def sums_large_array(data: object, /, *args: object, **options: object) -> bool:
+    """Whether `data` is a lent array that is too large for the cache."""
+    return is_duck(data) and is_large(take_back(data))  # type: ignore[arg-type]
+
+
+@on_raw_arrays
+def sum_where(
+    original: Function,
+    data: jax.Array,
+    axis: reductions.Axis = None,
+    dtype: DTypeLike | None = None,
+    where: jax.Array | None = None,
+) -> jax.Array:
+    """The sum that skips NaN, without xarray's masked copy. `where` marks the cells to skip."""
+    kept = {} if where is None else {"where": ~where}
+    return call_function(np.sum, [data], {"axis": axis, "dtype": dtype} | kept)
 
 
 @on_raw_arrays

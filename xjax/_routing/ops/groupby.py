@@ -26,6 +26,7 @@ from xjax._routing.patch import Function
 from xjax._types import DataWithCoords, Labelled, Names, as_names
 from xjax._xarray.helpers import (
     Grouped,
+    as_one_group,
     group_positions,
     grouped_dim,
     grouped_object,
@@ -83,6 +84,21 @@ def _members(grouped: Grouped) -> list[np.ndarray]:
         return []
     positions = np.arange(grouped_object(grouped).sizes[dim])
     return [positions[each] for each in listed if isinstance(each, slice) or np.size(each)]
+
+
+def _merged_if_alike(grouped: Grouped, dim: Names) -> Grouped:
+    """For a reduction over other dims, which treats all groups alike: those groups as one.
+
+    xarray then puts the cells back in their order, as it would after a loop over the groups.
+    """
+    members, group_dim = _members(grouped), grouped_dim(grouped)
+    if not members or dim is None or dim is ... or group_dim in as_names(dim):
+        return grouped
+    positions, size = np.concatenate(members), grouped_object(grouped).sizes[group_dim]
+    if len(members) == size and not hasattr(grouped, "encoded"):
+        return grouped  # older xarray drops the dim from groups that all have one cell
+    is_complete = np.array_equal(np.sort(positions), np.arange(size))
+    return as_one_group(grouped, list(range(size)) if is_complete else positions.tolist())
 
 
 def _zeros(parts: Parts, name: Hashable) -> xr.Variable | None:
@@ -195,7 +211,9 @@ def reduce(
         bool(shortcut),
     )
     result = reduction.apply(grouped, dim) if has_kernel else None
-    return original(grouped, func, dim, **options) if result is None else result
+    if result is not None:
+        return result
+    return original(_merged_if_alike(grouped, dim) if has_kernel else grouped, func, dim, **options)
 
 
 def quantile(
@@ -214,4 +232,4 @@ def quantile(
         for_kernel["method"] = options["interpolation"]
     reduction = _Reduction("quantile", for_kernel, lambda x, dims: x.quantile(q, dims, **options))
     result = reduction.apply(grouped, dim)
-    return original(grouped, q, dim, **options) if result is None else result
+    return original(_merged_if_alike(grouped, dim), q, dim, **options) if result is None else result

@@ -6,20 +6,20 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 
 import jax
+import jax.numpy as jnp
 import xarray as xr
 from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, is_tracer, seen_as
 from xjax._kernels import rolling
 from xjax._kernels.exponential import moving_exp
-from xjax._kernels.floats import is_valid
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.duck import holds
 from xjax._routing.numpy_api import operand
 from xjax._routing.patch import Function
 from xjax._types import DataWithCoords
 from xjax._xarray.helpers import Rolling
-from xjax._xarray.parts import own_data
+from xjax._xarray.parts import disassemble, own_data
 
 _PASSED_BY_XARRAY = frozenset(
     {"array_agg_func", "bottleneck_move_func", "numbagg_move_func", "rolling_agg_func"}
@@ -32,9 +32,9 @@ def rolls_jax(roller: Rolling, /, *args: object, **options: object) -> bool:
     return is_jax(own_data(roller.obj))
 
 
-def _windows(roller: Rolling) -> tuple[rolling.Window, ...]:
-    axes = roller.obj.get_axis_num(roller.dim)
-    return tuple(map(rolling.Window, axes, map(int, roller.window), map(bool, roller.center)))
+def _windows(roller: Rolling) -> dict[int, rolling.Window]:
+    windows = map(rolling.Window, map(int, roller.window), map(bool, roller.center))
+    return dict(zip(roller.obj.get_axis_num(roller.dim), windows, strict=True))
 
 
 def _like(array: xr.DataArray, data: jax.Array, keep_attrs: bool) -> xr.DataArray:
@@ -68,7 +68,7 @@ def reduce(
         roller.obj.data,
         _windows(roller),
         min_periods=int(roller.min_periods),
-        ddof=options.get("ddof", 0),
+        ddof=float(options.get("ddof", 0)),  # type: ignore[arg-type]
     )
     return _like(roller.obj, data, bool(options["keep_attrs"]))
 
@@ -76,7 +76,7 @@ def reduce(
 @numpy_rules()
 def counts(original: Function, roller: Rolling, keep_attrs: bool) -> xr.DataArray:
     """The number of valid cells in each window."""
-    data = rolling.moving_count(is_valid(roller.obj.data), _windows(roller))
+    data = rolling.moving_count(roller.obj.data, _windows(roller))
     return _like(roller.obj, data, keep_attrs)
 
 
@@ -92,9 +92,18 @@ class ExponentialWindow:
     ) -> DataWithCoords:
         if keep_attrs is None:
             keep_attrs = xr.get_options()["keep_attrs"] is not False
-        kernel = functools.partial(moving_exp, name, alpha=self.alpha)
+        variables = (each for _, each in disassemble(self.obj).data_vars())
+        axis = next((x.dims.index(self.dim) for x in variables if self.dim in x.dims), 0)
+
+        def compute(*arrays: object) -> jax.Array:
+            # xarray has moved the dim to the end. Once it is moved back, XLA drops both moves.
+            series = jnp.broadcast_arrays(*map(operand, arrays))
+            home = min(axis, series[0].ndim - 1)
+            moved = (jnp.moveaxis(each, -1, home) for each in series)
+            return jnp.moveaxis(moving_exp(name, *moved, alpha=self.alpha, axis=home), home, -1)
+
         return xr.apply_ufunc(
-            lambda *arrays: kernel(*map(operand, arrays)),
+            compute,
             self.obj,
             *others,
             input_core_dims=[[self.dim]] * (1 + len(others)),

@@ -10,13 +10,15 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._arrays import canonical, is_jax, is_tracer, to_host
+from xjax._context import setting
 from xjax._kernels.floats import is_half
 from xjax._kernels.modes import numpy_rules
-from xjax._kernels.rank import rank
+from xjax._kernels.pairs import rank
 from xjax._pytree.variables import map_variables
 from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import holds, on_raw_arrays
 from xjax._routing.numpy_api import guarded_gradients
+from xjax._routing.numpy_api.guard import sums_masked_data
 from xjax._routing.ops.lending import on_jax
 from xjax._routing.patch import Function
 from xjax._types import DataWithCoords, Labelled, LabelledT
@@ -99,7 +101,8 @@ def weighted_reduction(
         spoiled = jax.lax.stop_gradient(original(twin, *args, **options)).isnull()
         return original(twin, *args, **options | {"skipna": True}).where(~spoiled)
 
-    return _in_float32(reduce, weighted.obj, weighted.weights)
+    with setting(sums_masked_data, options.get("skipna") is not False):
+        return _in_float32(reduce, weighted.obj, weighted.weights)
 
 
 def covariance(
@@ -123,8 +126,7 @@ def rank_variable(
     original: Function, variable: xr.Variable, /, dim: Hashable, pct: bool = False
 ) -> xr.Variable:
     """`Variable.rank`, with or without bottleneck."""
-    ranks = xr.apply_ufunc(rank, variable, input_core_dims=[[dim]], output_core_dims=[[dim]])
-    ranks = ranks.transpose(*variable.dims)
+    ranks = xr.apply_ufunc(rank, variable, kwargs={"axis": variable.get_axis_num(dim)})
     if pct:
         ranks /= variable.notnull().sum(dim)
     return ranks

@@ -1,0 +1,128 @@
+"""Reductions that take in the arithmetic before them, so that no masked copy is ever stored.
+
+On a CPU, XLA gives a plain sum or maximum to a library, which needs its operand in memory. For a
+mean that skips NaN, that is two arrays as large as the data. Any other reduction it fuses, but
+computes a cell at a time. So each axis is cut into about a dozen slabs, and those are merged by a
+reduction that is short enough to be unrolled and vectorised. The library gets the small rest.
+A sum so becomes a tree, and loses no accuracy on a long axis.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from xjax._kernels.dispatch import run
+from xjax._kernels.kernel import Arrays, Axes, Kernel, Shapes, resized
+from xjax._kernels.modes import numpy_rules
+
+# The longest reduction that LLVM unrolls. To cut up so short a last axis would spoil its vectors.
+_LONGEST_UNROLLED = 32
+# In order of preference. A count that divides the axis leaves no cells over.
+_SLAB_COUNTS = (12, 10, 9, 8, 11, 13, 14, 15, 16)
+
+
+class Operation(NamedTuple):
+    """How two cells merge, the result of no cells, and JAX's own reduction."""
+
+    merge: Callable[[jax.Array, jax.Array], jax.Array]
+    empty: Callable[[jnp.dtype], float]
+    plain: Callable[..., jax.Array]
+
+
+SUM = Operation(jnp.add, lambda _: 0, jnp.sum)
+# These two are for floats, and skip NaN.
+LARGEST = Operation(lambda a, b: jnp.where((a > b) | (b != b), a, b), lambda _: jnp.nan, jnp.nanmax)
+SMALLEST = Operation(
+    lambda a, b: jnp.where((a < b) | (b != b), a, b), lambda _: jnp.nan, jnp.nanmin
+)
+LEAST_INTEGER = Operation(jnp.minimum, lambda dtype: jnp.iinfo(dtype).max, jnp.min)
+
+
+def _merge_neighbours(shape: tuple[int, ...], axes: Axes) -> tuple[list[int], list[int]]:
+    """The shape in which adjacent axes are one if both are reduced or both kept, and its axes."""
+    real = [(axis in axes, size) for axis, size in enumerate(shape) if size > 1]
+    runs = [(k, math.prod(n for _, n in run)) for k, run in itertools.groupby(real, lambda x: x[0])]
+    return [size for _, size in runs], [i for i, (is_reduced, _) in enumerate(runs) if is_reduced]
+
+
+def _fused(operation: Operation, arrays: Arrays, axes: Sequence[int]) -> Arrays:
+    """Reductions that XLA compiles itself. The axes stay."""
+
+    def merge(left: Arrays, right: Arrays) -> Arrays:
+        # The barrier keeps XLA from knowing this for a reduction that its library has.
+        return lax.optimization_barrier(list(map(operation.merge, left, right)))
+
+    empty = [jnp.array(operation.empty(x.dtype), x.dtype) for x in arrays]
+    return [jnp.expand_dims(x, axes) for x in lax.reduce(list(arrays), empty, merge, axes)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Fold(Kernel):
+    """One reduction of each of some arrays of one shape. The reduced axes stay, with one cell."""
+
+    needs_scratch = False
+    is_derived_inline = True
+    operation: Operation
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        return [self.operation.plain(x, axes, keepdims=True).astype(x.dtype) for x in arrays]
+
+    def _by_slabs(self, arrays: Arrays, axes: Sequence[int]) -> Arrays:
+        shape, axis = arrays[0].shape, axes[0]
+        length, axes = shape[axis], tuple(axes)
+        most = _LONGEST_UNROLLED if axes[-1] == len(shape) - 1 else max(_SLAB_COUNTS)
+        if length <= most:
+            sizes = itertools.accumulate((shape[each] for each in axes), lambda a, b: a * b)
+            short = axes[: sum(size <= most for size in sizes)]
+            merged = _fused(self.operation, arrays, short)
+            rest = axes[len(short) :]
+            return self._by_slabs(lax.optimization_barrier(merged), rest) if rest else merged
+        count = next((each for each in _SLAB_COUNTS if not length % each), _SLAB_COUNTS[0])
+        end = length - length % count
+        cut = (*shape[:axis], count, end // count, *shape[axis + 1 :])
+        slabs = [lax.slice_in_dim(x, 0, end, axis=axis).reshape(cut) for x in arrays]
+        merged = lax.optimization_barrier(_fused(self.operation, slabs, [axis]))
+        results = self.portable([each.squeeze(axis) for each in merged], axes)
+        if end == length:
+            return results
+        left_over = self._by_slabs(
+            [lax.slice_in_dim(x, end, None, axis=axis) for x in arrays], axes
+        )
+        return list(map(self.operation.merge, results, left_over))
+
+    def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
+        shape, merged_axes = _merge_neighbours(arrays[0].shape, axes)
+        if not merged_axes:
+            return arrays
+        results = self._by_slabs([each.reshape(shape) for each in arrays], merged_axes)
+        return [each.reshape(resized(arrays[0], axes, 1).shape) for each in results]
+
+    def results(self, operands: Shapes, axes: Axes) -> Shapes:
+        return [resized(each, axes, 1) for each in operands]
+
+
+def fold(operation: Operation, values: jax.Array, axes: Axes) -> jax.Array:
+    """The reduction of `values` over `axes`, which stay."""
+    return run(Fold(operation), [values], axes)[0]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def as_one_of(axes: Axes, picked: jax.Array, values: jax.Array) -> jax.Array:
+    """`picked`, a cell of each series, with that cell's derivative. Equal cells share it."""
+    return picked
+
+
+@as_one_of.defjvp
+@numpy_rules()  # JAX may call this long after the function itself has returned
+def _as_one_of_jvp(axes: Axes, primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
+    picked, values = primals
+    ties = fold(SUM, (values == picked).astype(picked.dtype), axes)
+    moves = fold(SUM, jnp.where(values == picked, tangents[1], 0), axes)
+    return as_one_of(axes, picked, values), moves / jnp.maximum(ties, 1)

@@ -1,0 +1,120 @@
+"""A computation along some axes, in one form for a CPU and one for everything else.
+
+The two want opposite things. A CPU is fastest in a loop whose rows stay in its cache, and an
+accelerator pays for each step of a loop. So a `Kernel` gives both forms, and `dispatch.py` picks
+one when the program is compiled. The derivatives of a kernel are kernels too, made here by
+differentiating each form, so they get the same choice.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import jax
+
+Axes = tuple[int, ...]
+Arrays = Sequence[jax.Array]
+Shapes = Sequence[jax.ShapeDtypeStruct]
+Form = Callable[[Arrays, Axes], Arrays]
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """Computes each series along `axes` apart from the others. Its fields are static options.
+
+    All operands and results have the same sizes along the other axes, however many those are.
+    """
+
+    # Whether the CPU form keeps arrays as large as its operands, and so should run in tiles.
+    needs_scratch: ClassVar[bool] = True
+    derivatives_need_scratch: ClassVar[bool] = True
+    # Whether JAX's derivatives of the portable form are the best everywhere, as those of a sum are.
+    is_derived_inline: ClassVar[bool] = False
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        """The form for accelerators and sharded data. It has no loop along a long axis."""
+        raise NotImplementedError
+
+    def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
+        """The form for one CPU. It may use 64 bits inside, whether or not the user has x64."""
+        return self.portable(arrays, axes)
+
+    def results(self, operands: Shapes, axes: Axes) -> Shapes:
+        """The shapes and dtypes of the results."""
+        return operands[:1]
+
+    def tangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        """The tangents of the results of `form`, from those of the operands."""
+        return jax.jvp(lambda *x: form(x, axes), list(arrays), list(directions))[1]
+
+    def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        """The cotangents of the operands of `form`, from those of the results."""
+        return jax.vjp(lambda *x: form(x, axes), *arrays)[1](list(directions))
+
+
+def resized(like: jax.ShapeDtypeStruct | jax.Array, axes: Axes, size: int) -> jax.ShapeDtypeStruct:
+    """`like`, with `size` cells along each of `axes`."""
+    shape = [size if axis in axes else each for axis, each in enumerate(like.shape)]
+    return jax.ShapeDtypeStruct(shape, like.dtype)
+
+
+def run_form(form: Form, kernel: Kernel, arrays: Arrays, axes: Axes) -> Arrays:
+    """The results of one of the kernel's forms, in the dtypes that the kernel declares."""
+    declared = kernel.results([jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays], axes)
+    return [x.astype(like.dtype) for x, like in zip(form(arrays, axes), declared, strict=True)]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Derivative(Kernel):
+    """A derivative of `base` in the operands at `positions`.
+
+    It takes the `count` operands of `base`, and then some directions. Nothing is saved from the
+    forward pass: to compute a tile again is quicker than to fetch its residuals from memory.
+    """
+
+    base: Kernel
+    count: int
+    positions: tuple[int, ...]
+
+    @property
+    def needs_scratch(self) -> bool:  # type: ignore[override]
+        return self.base.derivatives_need_scratch
+
+    def derive(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        """The derivative of a form that takes only the operands that vary."""
+        raise NotImplementedError
+
+    def _of_form(self, form: Form, arrays: Arrays, axes: Axes) -> Arrays:
+        operands, directions = arrays[: self.count], arrays[self.count :]
+
+        def of_varying(varying: Arrays, axes: Axes) -> Arrays:
+            merged = dict(enumerate(operands)) | dict(zip(self.positions, varying, strict=True))
+            return run_form(form, self.base, list(merged.values()), axes)
+
+        return self.derive(of_varying, [operands[i] for i in self.positions], directions, axes)
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        return self._of_form(self.base.portable, arrays, axes)
+
+    def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
+        return self._of_form(self.base.on_cpu, arrays, axes)
+
+
+class Tangent(_Derivative):
+    """Carries tangents of the operands forward to the results."""
+
+    def derive(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        return self.base.tangents(form, arrays, directions, axes)
+
+    def results(self, operands: Shapes, axes: Axes) -> Shapes:
+        return self.base.results(operands[: self.count], axes)
+
+
+class Cotangent(_Derivative):
+    """Carries cotangents of the results back to the operands."""
+
+    def derive(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        return self.base.cotangents(form, arrays, directions, axes)
+
+    def results(self, operands: Shapes, axes: Axes) -> Shapes:
+        return [operands[i] for i in self.positions]

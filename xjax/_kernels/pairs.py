@@ -1,0 +1,125 @@
+"""Sums over all pairs of cells of a series: ranks, and the spread of an ensemble.
+
+A short series compares each pair, which XLA vectorises. Only a long one is worth a sort.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from xjax._kernels.dispatch import run
+from xjax._kernels.floats import is_valid
+from xjax._kernels.kernel import Arrays, Axes, Kernel, Shapes, resized
+from xjax._kernels.modes import numpy_rules
+from xjax._kernels.ordering import sort, sort_keys
+
+OfPair = Callable[[jax.Array, jax.Array], jax.Array]
+
+# Up to this length the pairs are written out. Up to the next, a CPU loops over them.
+_LONGEST_UNROLLED = 16
+_LONGEST_LOOPED = 128
+
+_total = functools.partial(functools.reduce, jnp.add)
+
+
+def _looped(of_pair: OfPair, values: jax.Array, axis: int) -> jax.Array:
+    """For each cell, the sum of `of_pair(other, cell)` over all cells of its series."""
+
+    def add(i: jax.Array, total: jax.Array) -> jax.Array:
+        return total + of_pair(lax.dynamic_slice_in_dim(values, i, 1, axis), values)
+
+    return lax.fori_loop(0, values.shape[axis], add, jnp.zeros_like(of_pair(values, values)))
+
+
+def _half_steps(other: jax.Array, cell: jax.Array) -> jax.Array:
+    """Twice what `other` adds to the rank of `cell`."""
+    return (other < cell).astype(jnp.int32) + (other <= cell)
+
+
+def _count_before(
+    comes_before: OfPair, ordered: jax.Array, keys: jax.Array, axis: int
+) -> jax.Array:
+    """A binary search for each key in its own series."""
+    length = keys.shape[axis]
+    steps = length.bit_length()
+
+    def halve(i: int, count: jax.Array) -> jax.Array:
+        trial = jnp.minimum(count + (1 << steps - 1 - i), length).astype(jnp.uint32)
+        cell = jnp.take_along_axis(ordered, trial - 1, axis, mode="promise_in_bounds")
+        return jnp.where(comes_before(cell, keys), trial, count)
+
+    return lax.fori_loop(0, steps, halve, jnp.zeros_like(keys, jnp.uint32))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rank(Kernel):
+    dtype: jnp.dtype
+
+    def _finish(self, values: jax.Array, half_steps: jax.Array) -> Arrays:
+        return [jnp.where(is_valid(values), (half_steps.astype(self.dtype) + 1) / 2, jnp.nan)]
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        (axis,), keys = axes, sort_keys(arrays[0])
+        if keys.shape[axis] <= _LONGEST_UNROLLED:
+            steps = [_half_steps(each, keys) for each in jnp.split(keys, keys.shape[axis], axis)]
+        else:
+            ordered = lax.sort(keys, axis, is_stable=False)
+            steps = [_count_before(x, ordered, keys, axis) for x in (jnp.less, jnp.less_equal)]
+        return self._finish(arrays[0], _total(steps))
+
+    def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
+        (values,), (axis,) = arrays, axes
+        if _LONGEST_UNROLLED < values.shape[axis] <= _LONGEST_LOOPED:
+            return self._finish(values, _looped(_half_steps, sort_keys(values), axis))
+        return self.portable(arrays, axes)
+
+    def results(self, operands: Shapes, axes: Axes) -> Shapes:
+        return [jax.ShapeDtypeStruct(operands[0].shape, self.dtype)]
+
+
+def rank(values: jax.Array, axis: int) -> jax.Array:
+    """Ranks from 1, with ties given their mean rank and NaN left as NaN."""
+    return run(_Rank(jnp.result_type(float)), [lax.stop_gradient(values)], [axis])[0]
+
+
+class _Distances(Kernel):
+    """The sum of |a - b| over each pair of floats, taken once."""
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        (values,), (axis,) = arrays, axes
+        # In sorted order, a cell is added once for each below it and subtracted for each above.
+        times = 2 * lax.broadcasted_iota(values.dtype, values.shape, axis) - values.shape[axis] + 1
+        return [(times * sort(values, axis)).sum(axis, keepdims=True)]
+
+    def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
+        if arrays[0].shape[axes[0]] > _LONGEST_LOOPED:
+            return self.portable(arrays, axes)
+        return [_looped(lambda a, b: abs(a - b), arrays[0], axes[0]).sum(axes, keepdims=True) / 2]
+
+    def results(self, operands: Shapes, axes: Axes) -> Shapes:
+        return [resized(operands[0], axes, 1)]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def crps(errors: jax.Array, pairs: int) -> jax.Array:
+    """The mean size of the errors along the first axis, less their distances over `pairs`."""
+    size = len(errors)
+    if size > _LONGEST_UNROLLED:
+        return abs(errors).mean(0) - run(_Distances(), [errors], [0])[0][0] / pairs
+    members = list(errors)
+    distances = (abs(a - b) for a, b in itertools.combinations(members, 2))
+    return _total(map(abs, members)) / size - _total(distances, jnp.zeros_like(members[0])) / pairs
+
+
+@crps.defjvp
+@numpy_rules()  # JAX may call this long after the function itself has returned
+def _crps_jvp(pairs: int, primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
+    (errors,), (tangent,), size = primals, tangents, len(primals[0])
+    times = jnp.nan_to_num(2 * rank(errors, 0) - size - 1).astype(errors.dtype)
+    slopes = jnp.sign(jnp.nan_to_num(errors)) / size - times / pairs
+    return crps(errors, pairs), (slopes * tangent).sum(0)

@@ -1,0 +1,144 @@
+"""Running totals, and whatever else is known of a series from its start up to each cell."""
+
+import dataclasses
+import functools
+import math
+from typing import Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from xjax._kernels.floats import is_inexact
+from xjax._kernels.kernel import Arrays, Axes, Kernel
+from xjax._kernels.tiles import FEWEST_SERIES, blank
+
+State = TypeVar("State")
+
+
+@dataclasses.dataclass(frozen=True)
+class Running(Kernel, Generic[State]):
+    """A statistic of all cells so far along one axis, whose states merge associatively.
+
+    A CPU merges in one row after another. An accelerator merges pairs, then pairs of those.
+    An operand after the first may have one cell along the axis, which then holds for all.
+    """
+
+    needs_scratch = False
+    reverse: bool = dataclasses.field(default=False, kw_only=True)
+
+    def lift(self, *cells: jax.Array) -> State:
+        """The state of each cell alone."""
+        raise NotImplementedError
+
+    def merge(self, earlier: State, later: State) -> State:
+        """The state of two stretches of a series together."""
+        raise NotImplementedError
+
+    def finish(self, state: State, *cells: jax.Array) -> jax.Array:
+        """The statistic at each cell."""
+        raise NotImplementedError
+
+    def empty(self, *cells: jax.Array) -> State:
+        """The state before the first cells."""
+        return self.lift(*(jnp.full_like(each, jnp.nan) for each in cells))
+
+    def widen(self, row: jax.Array) -> jax.Array:
+        """A row as the CPU's loop takes it."""
+        return row
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        states = lax.associative_scan(self.merge, self.lift(*arrays), self.reverse, axes[0])
+        return [self.finish(states, *arrays)]
+
+    def _step(self, so_far: State, row: Arrays) -> tuple[State, jax.Array]:
+        cells = list(map(self.widen, row))
+        state = self.merge(so_far, self.lift(*cells))
+        return state, self.finish(state, *cells).astype(row[0].dtype)
+
+    def _by_scan(self, *arrays: jax.Array) -> jax.Array:
+        """Along the middle one of three axes, in a form that JAX can differentiate."""
+        outer, length, inner = arrays[0].shape
+        tables = [jnp.broadcast_to(x, arrays[0].shape).swapaxes(0, 1) for x in arrays]
+        rows = [each.reshape(length, -1) for each in tables]
+        start = self.empty(*(self.widen(each[0]) for each in rows))
+        _, results = lax.scan(self._step, start, rows, reverse=self.reverse)
+        return results.reshape(length, outer, inner).swapaxes(0, 1)
+
+    def _in_place(self, *arrays: jax.Array) -> jax.Array:
+        """The same with no transposes, each of which would take as long as the work itself."""
+        outer, length, inner = arrays[0].shape
+        height, zero = min(outer, -(-FEWEST_SERIES // inner)), jnp.uint32(0)
+
+        def block(i: jax.Array, results: jax.Array) -> jax.Array:
+            def row_at(t: jax.Array) -> Arrays:
+                return [
+                    lax.dynamic_slice(x, (i * height, t, zero), (height, 1, inner)) for x in arrays
+                ]
+
+            def step(t: jax.Array, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
+                t = length - 1 - t if self.reverse else t
+                state, row = self._step(carry[0], row_at(t))
+                return state, lax.dynamic_update_slice(carry[1], row, (i * height, t, zero))
+
+            start = self.empty(*map(self.widen, row_at(zero)))
+            return lax.fori_loop(zero, jnp.uint32(length), step, (start, results))[1]
+
+        blocks = jnp.uint32(-(-outer // height))
+        return lax.fori_loop(zero, blocks, block, blank(arrays[0].shape, arrays[0].dtype, arrays))
+
+    def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
+        (axis,), shape = axes, arrays[0].shape
+        outer = math.prod(shape[:axis])
+        compute = jax.custom_jvp(self._in_place)
+        compute.defjvp(functools.partial(jax.jvp, self._by_scan))
+        return [compute(*(x.reshape(outer, x.shape[axis], -1) for x in arrays)).reshape(shape)]
+
+
+def in_64_bits(values: jax.Array) -> jax.Array:
+    """Floats with enough digits to be added one after another, however many they are."""
+    return (
+        values.astype(jnp.promote_types(values.dtype, "float64")) if is_inexact(values) else values
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class RunningTotal(Running[jax.Array]):
+    """`cumsum`."""
+
+    skipna: bool
+    is_large: bool
+
+    def lift(self, *cells: jax.Array) -> jax.Array:
+        return jnp.where(jnp.isnan(cells[0]), 0, cells[0]) if self.skipna else cells[0]
+
+    def merge(self, earlier: jax.Array, later: jax.Array) -> jax.Array:
+        return earlier + later
+
+    def finish(self, state: jax.Array, *cells: jax.Array) -> jax.Array:
+        return state
+
+    def empty(self, *cells: jax.Array) -> jax.Array:
+        return jnp.zeros_like(cells[0])
+
+    def widen(self, row: jax.Array) -> jax.Array:
+        return in_64_bits(row)
+
+    def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
+        """JAX's own serves for a small array. It is not portable: exported for CUDA, it loops."""
+        if self.is_large:
+            return super().on_cpu(arrays, axes)
+        return [lax.cumsum(self.lift(*arrays), axes[0])]
+
+
+class RunningProduct(Running[jax.Array]):
+    """`cumprod`, which skips NaN."""
+
+    def lift(self, *cells: jax.Array) -> jax.Array:
+        return jnp.where(jnp.isnan(cells[0]), 1, cells[0])
+
+    def merge(self, earlier: jax.Array, later: jax.Array) -> jax.Array:
+        return earlier * later
+
+    def finish(self, state: jax.Array, *cells: jax.Array) -> jax.Array:
+        return state
