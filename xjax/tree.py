@@ -17,32 +17,39 @@ from xjax._pytree.objects import is_xarray, take_objects
 from xjax._types import PyTree, T
 from xjax._xarray.datatree import checked_tree, nodes
 from xjax._xarray.features import DATATREE
+from xjax._xarray.parts import data_arrays
 
 __all__ = ["diff", "leaves", "map", "reduce", "weighted_sum"]
+
+
+def _check_names(first: Mapping[Any, PyTree], others: tuple[PyTree, ...]) -> None:
+    for other in others:
+        if not isinstance(other, Mapping):
+            raise XjaxError(f"Cannot match a {type(first).__name__} with a {type(other).__name__}.")
+        ours, theirs = set(first), set(other)
+        if ours != theirs:
+            raise XjaxError(
+                f"The names differ: {[x for x in first if x not in theirs]} only in the first "
+                f"tree, {[x for x in other if x not in ours]} only in another."
+            )
 
 
 def _entries(
     first: Mapping[Any, PyTree], others: tuple[PyTree, ...]
 ) -> dict[Hashable, list[PyTree]]:
-    for other in others:
-        if not isinstance(other, Mapping):
-            raise XjaxError(f"Cannot match a {type(first).__name__} with a {type(other).__name__}.")
-        if set(other) != set(first):
-            raise XjaxError(
-                f"The names differ: {[name for name in first if name not in set(other)]} only "
-                "in the "
-                f"first tree, {[name for name in other if name not in set(first)]} only in another."
-            )
+    _check_names(first, others)
     return {name: [tree[name] for tree in (first, *others)] for name in first}
 
 
 def _map_dataset(f: Callable[..., PyTree], first: xr.Dataset, *others: PyTree) -> PyTree:
-    results = {name: f(*arrays) for name, arrays in _entries(first, others).items()}
+    _check_names(first, others)
+    opened = [data_arrays(x) if isinstance(x, xr.Dataset) else x for x in (first, *others)]
+    results = {name: f(*(each[name] for each in opened)) for name in first}
     results = {name: result for name, result in results.items() if result is not None}
     if not all(isinstance(result, xr.DataArray) for result in results.values()):
         return results
     # A coord that belongs to no variable has not been seen by f, so it is kept.
-    used = [set(array.dims) for array in first.data_vars.values()]
+    used = {frozenset(array.dims) for array in opened[0].values()}
     unseen = [
         k
         for k, v in first.coords.variables.items()
@@ -114,7 +121,7 @@ def _named_leaves(tree: PyTree) -> Iterator[tuple[Hashable, PyTree]]:
             for _, dataset in sorted(
                 zip(skeleton.paths, datasets, strict=True), key=lambda x: x[0]
             ):
-                yield from ((name, dataset[name]) for name in sorted(dataset.data_vars, key=str))
+                yield from sorted(data_arrays(dataset).items(), key=lambda each: str(each[0]))
         else:
             key = getattr(keys[-1], "key", getattr(keys[-1], "name", None)) if keys else None
             yield getattr(item, "name", None) if key is None else key, item

@@ -263,3 +263,31 @@ def test_durations_in_attrs_keep_their_unit():
     identity = jax.jit(lambda a: a)
     for step in (np.timedelta64(1, "D"), np.timedelta64(24, "h"), np.timedelta64("NaT", "s")):
         assert repr(identity(xr.DataArray(0.0, attrs={"step": step})).step) == repr(step)
+
+
+def _swap_first_label(data):
+    data.indexes["x"]._data[0] += 1
+
+
+EDITS = {
+    "attr": lambda data: data.u.attrs.update(units="m"),
+    "own_attr": lambda data: data.attrs.update(u="x"),
+    "type_of_attr": lambda data: data.u.attrs.update(units=np.str_("K")),
+    "label": _swap_first_label,
+    "step": lambda data: setattr(data.indexes["time"], "freq", None),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_in_place_is_seen_though_the_labels_were_just_split(edit):
+    coords = {"time": pd.date_range("2020", periods=2), "x": np.array([1.0, 5.0])}
+    data = xr.Dataset({"u": (("time", "x"), jnp.ones((2, 2)), {"units": "K"})}, coords)
+    before = jax.tree.structure(data)
+    assert jax.tree.structure(data) == before
+    EDITS[edit](data)
+    assert jax.tree.structure(data) != before
+
+
+def test_attrs_keep_their_order_though_equal_labels_were_just_split():
+    for attrs in {"a": "1", "b": "2"}, {"b": "2", "a": "1"}:
+        assert list(jax.tree.map(jnp.sin, xr.DataArray(jnp.ones(2), attrs=attrs)).attrs) == [*attrs]

@@ -32,8 +32,9 @@ def fields(obj: object, role: str, skipped: Set[Hashable] = frozenset()) -> dict
     """
     if isinstance(obj, xr.Dataset):
         parts = disassemble(obj)
+        owner = parts.having(dict(parts.coords()))  # so that no field has to search all the others
         return {
-            k: Field(v, parts)
+            k: Field(v, owner)
             for k, v in parts.data_vars()
             if is_numeric(v.dtype) and k not in skipped
         }

@@ -35,7 +35,15 @@ _PLAIN_NAMES = frozenset({str, np.str_, type(None), type(DATA)})
 class Labels:
     """Everything about an xarray object but its leaves: the static part of its treedef."""
 
-    __slots__ = ("_builder", "_by_name", "dim_order", "leaf_names", "only_text", "record")
+    __slots__ = (
+        "__weakref__",
+        "_builder",
+        "_by_name",
+        "dim_order",
+        "leaf_names",
+        "only_text",
+        "record",
+    )
 
     def __init__(
         self, record: Record, leaf_names: Dims, only_text: bool, dim_order: Dims = ()
@@ -53,6 +61,8 @@ class Labels:
         return self._by_name
 
     def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
         if not isinstance(other, Labels):
             return NotImplemented
         if self.record != other.record and self.by_name() != other.by_name():
@@ -107,7 +117,8 @@ def _host_leaf(variable: xr.Variable) -> PyTree:
 @functools.lru_cache(maxsize=256)
 def _leaf_order(names: Dims, static_names: Dims, coord_names: frozenset[Hashable]) -> Dims:
     """Data by name, then coords by name. Models unflatten with the treedef of another Dataset."""
-    leaves = [name for name in names if name not in static_names]
+    static = set(static_names)
+    leaves = [name for name in names if name not in static]
     try:
         return tuple(sorted(leaves, key=lambda name: (name in coord_names, name)))
     except TypeError:  # names of mixed types

@@ -8,8 +8,9 @@ import jax
 import xarray as xr
 from jax.tree_util import DictKey, GetAttrKey
 
-from xjax._pytree.labels import Labels, leaf_key, split
+from xjax._pytree.labels import Labels, leaf_key
 from xjax._pytree.new_dims import dims_change, with_dims
+from xjax._pytree.recent import split_again
 from xjax._types import Labelled, PyTree
 from xjax._xarray.datatree import Outline, direct_tree, nodes, view_classes
 from xjax._xarray.features import DATATREE
@@ -26,7 +27,7 @@ class TreeLabels(NamedTuple):
 
 
 def _flatten(obj: Labelled) -> tuple[list[PyTree], Labels]:
-    return split(disassemble(obj))
+    return split_again(disassemble(obj))
 
 
 def _unflatten(labels: Labels, leaves: Iterable[PyTree]) -> Labelled:

@@ -110,6 +110,18 @@ def assemble_like(obj: LabelledT, parts: Parts) -> LabelledT:
     return cast(LabelledT, result)
 
 
+def data_arrays(dataset: xr.Dataset) -> dict[Hashable, xr.DataArray]:
+    """Each data variable with its coords. `dataset[name]` would search all variables each time."""
+    parts = disassemble(dataset)
+    coords, sizes = dict(parts.coords()), dict(dataset.sizes)
+
+    def alone(name: Hashable, variable: xr.Variable) -> xr.DataArray:
+        small = assemble(parts._replace(variables={name: variable} | coords, dim_order=()), sizes)
+        return cast(xr.Dataset, small)[name]
+
+    return {name: alone(name, variable) for name, variable in parts.data_vars()}
+
+
 def own_data(obj: xr.DataArray | xr.Variable) -> Shaped:
     """What a DataArray or Variable holds, without loading it."""
     return data_of(obj._variable if isinstance(obj, xr.DataArray) else obj)

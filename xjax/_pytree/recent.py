@@ -1,0 +1,76 @@
+"""Recognising labels that were split a moment ago.
+
+A training loop passes the same labels on each call, and to take a new record of them costs several
+times what JAX spends on the call. So recent labels are kept under a key that is quick to make. It
+is read afresh from the object each time, and so sees any edit. Only the usual object has such a
+key: one with JAX data, small plain indexes for coords, and text for attrs.
+"""
+
+import weakref
+from collections.abc import Hashable
+from itertools import chain
+
+import pandas as pd
+from xarray.indexes import PandasIndex
+
+from xjax._arrays import JAX_TYPES, Dynamic
+from xjax._pytree.labels import Labels, split
+from xjax._pytree.variables import EMULATION
+from xjax._types import PyTree
+from xjax._xarray.indexes import buffer_of
+from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of
+
+_MOST_KEPT = 32
+_LARGEST_INDEX_BYTES = 1 << 14
+# Values of these types are equal only if nothing can tell them apart.
+_EXACT_TYPES = frozenset({str, type(None), type(DATA)})
+
+# The labels last as long as a treedef has them, as in a jitted function's cache. With them are the
+# steps of their dates, which keeps the addresses in the key valid.
+_kept: dict[Hashable, tuple[weakref.ref[Labels], list[object]]] = {}
+
+
+def _key(parts: Parts, steps: list[object]) -> Hashable:
+    """What decides the labels of a usual object, or None. The `freq`s are added to `steps`."""
+    kind, own_name, own_attrs, variables, coord_names, indexes, dim_order = parts
+    if len(indexes) != len(coord_names) or EMULATION.sorts_variables:
+        return None
+    # The texts are in one list, so that their types are checked at once. `rest` has their places.
+    texts = [own_name, *chain(*(own_attrs or {}).items())]
+    rest: list[object] = [kind, len(texts)]
+    for name, variable in variables.items():
+        data, attrs, index = data_of(variable), attrs_of(variable), indexes.get(name)
+        rest += name, dims_of(variable), len(texts)
+        texts.append(name)
+        if attrs:
+            texts += *attrs, *attrs.values()
+        if index is None:
+            if not JAX_TYPES[type(data)]:
+                return None
+            continue
+        if type(index) is not PandasIndex or isinstance(data, Dynamic):
+            return None
+        labels = index.index
+        values = buffer_of(labels)
+        if values is None or values.nbytes > _LARGEST_INDEX_BYTES:
+            return None
+        rest += data.dtype, values.dtype, values.tobytes()
+        if type(labels) is not pd.Index:
+            steps.append(labels.freq)
+            rest += labels.dtype, id(steps[-1])
+    is_exact = _EXACT_TYPES.issuperset(map(type, texts))
+    return (tuple(texts), tuple(dim_order), *rest) if is_exact else None
+
+
+def split_again(parts: Parts) -> tuple[list[PyTree], Labels]:
+    """As `split`, but quicker for labels that it has just seen."""
+    steps: list[object] = []
+    key = _key(parts, steps)
+    if (known := _kept.get(key)) and (labels := known[0]()):
+        return [data_of(parts.variables[name]) for name in labels.leaf_names], labels
+    leaves, labels = split(parts)
+    if key is not None:
+        if len(_kept) >= _MOST_KEPT:
+            _kept.clear()
+        _kept[key] = weakref.ref(labels), steps
+    return leaves, labels
