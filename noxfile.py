@@ -145,8 +145,8 @@ def docs(session: nox.Session) -> None:
 
 @nox.session(python=NEWEST_PYTHON)
 def benchmarks(session: nox.Session) -> None:
-    """Print the table of docs/performance.md."""
-    install(session, ".", "bottleneck", "cftime", "flox", "coordax")
+    """Print the tables of docs/performance.md, and draw its chart."""
+    install(session, ".", "bottleneck", "cftime", "coordax", "flox", "matplotlib", "numbagg")
     session.run("python", "-m", "benchmarks", *session.posargs)
     if not session.posargs:
         session.notify("benchmark_xarray_jax")

@@ -12,15 +12,17 @@ SECTIONS = {
     "calls": ("calls", "run"),
     "reads": ("reads", "run"),
     "losses": ("losses", "run"),
-    "operations": ("operations", "run"),
-    "compile": ("operations", "compile_times"),
+    "crps": ("losses", "crps"),
+    "trees": ("calls", "trees"),
+    "compile": ("compiling", "run"),
     "numpy": ("overhead", "small_operations"),
     "import": ("overhead", "importing"),
     "calls-10x": ("calls", "run", (1000,)),
     "curvilinear": ("calls", "curvilinear"),
     "losses-10x": ("losses", "run", 10),
-    "operations-10x": ("operations", "run", 10),
     "coordax": ("peers", "coordax"),
+    # It prints a table of its own, so it comes after the rows of the others.
+    "operations": ("operations", "report"),
     "xarray-jax": ("peers", "xarray_jax"),
 }
 
@@ -31,7 +33,7 @@ def duration(seconds: float) -> str:
 
 def run_here(section: str) -> None:
     module, function, *args = SECTIONS[section]
-    for row in getattr(importlib.import_module(f"benchmarks.{module}"), function)(*args):
+    for row in getattr(importlib.import_module(f"benchmarks.{module}"), function)(*args) or ():
         target = (
             ""
             if row.target is None

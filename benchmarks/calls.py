@@ -61,17 +61,19 @@ def relabelled(like: xr.Dataset, days: Any, names: Any) -> list[xr.Dataset]:
     ]
 
 
-def run(sizes: tuple[int, ...] = (13, 100)) -> Iterator[Row]:
+def run(sizes: tuple[int, ...] = (1, 13, 100)) -> Iterator[Row]:
     import xjax
 
     results = ("Dataset", doubled), ("scalar", summed)
     for n, (result, function) in itertools.product(sizes, results):
         like, title = dataset(raw(n)), f"Call, {n} variables to a {result}"
         # So many that each call gets labels which it has not seen.
-        count = 250_000 // (n + 3)
-        yield against_dict(f"{title}, same labels", jax.jit(function), [like], n, function, 2.5)
+        count, target = 250_000 // (n + 12), 3 if n == 1 else 2
+        yield against_dict(f"{title}, same labels", jax.jit(function), [like], n, function, target)
         rebuilt = relabelled(like, [0] * count, DIMS)
-        yield against_dict(f"{title}, rebuilt labels", jax.jit(function), rebuilt, n, function, 2.5)
+        yield against_dict(
+            f"{title}, rebuilt labels", jax.jit(function), rebuilt, n, function, target
+        )
         del rebuilt
         traces = []
         step = xjax.jit(lambda x, f=function, seen=traces: seen.append(1) or f(x), dynamic="time")
@@ -79,6 +81,22 @@ def run(sizes: tuple[int, ...] = (13, 100)) -> Iterator[Row]:
             f"{title}, new dates", step, relabelled(like, range(count), ["time"]), n, function, 5
         )
         yield row._replace(note=f"{len(traces)} compile")
+
+
+def trees() -> Iterator[Row]:
+    """Ten times the variables, against the fewer."""
+    import xjax
+
+    many, few = dataset(raw(2000)), dataset(raw(200))
+    walks = {
+        "jax.tree.flatten": jax.tree.flatten,
+        "xjax.tree.leaves": xjax.tree.leaves,
+        "xjax.tree.map": lambda tree: xjax.tree.map(lambda array: array, tree),
+    }
+    for name, walk in walks.items():
+        # The result is dropped, since to wait for it would flatten it again.
+        pair = (lambda walk=walk, tree=tree: walk(tree) and None for tree in (many, few))
+        yield compare(f"{name}, 2,000 variables against 200", *pair, 12, rounds=9)
 
 
 def curvilinear() -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """The weighted loss of a weather model, against the same loss in jax.numpy."""
 
+import functools
 from collections.abc import Iterator
 
 import jax
@@ -69,6 +70,31 @@ def run(scale: int = 1) -> Iterator[Row]:
             )
     if scale == 1:
         yield from tracing(labelled(True), (prediction, gappy), by_hand, raw)
+
+
+def crps() -> Iterator[Row]:
+    """The fair CRPS on 4x181x360 points, against the pairwise formula."""
+
+    def pairwise(members: jax.Array, truth: jax.Array) -> jax.Array:
+        size = len(members)
+        distances = abs(members[:, None] - members).sum((0, 1))
+        return (abs(members - truth).mean(0) - distances / (2 * size * (size - 1))).mean()
+
+    def labelled(members: xr.DataArray, truth: xr.DataArray) -> jax.Array:
+        return xjax.losses.crps(members, truth).total.data
+
+    rng = np.random.default_rng(0)
+    for size in (2, 4, 8, 16, 50):
+        raw = [
+            jnp.asarray(rng.standard_normal((*lead, 4, 181, 360), "float32"))
+            for lead in ([size], [])
+        ]
+        data = [xr.DataArray(x, dims=("member", "time", "lat", "lon")[-x.ndim :]) for x in raw]
+        np.testing.assert_allclose(labelled(*data), pairwise(*raw), rtol=1e-4)
+        for suffix, transform in (("", lambda f: f), (" and gradient", jax.value_and_grad)):
+            mine, theirs = jax.jit(transform(labelled)), jax.jit(transform(pairwise))
+            pair = functools.partial(mine, *data), functools.partial(theirs, *raw)
+            yield compare(f"crps{suffix}, {size} members", *pair, 1, most_seconds=3)
 
 
 def tracing(loss, data, by_hand, raw) -> Iterator[Row]:

@@ -34,13 +34,19 @@ def compare(
     target: float | None = None,
     *,
     rounds: int = 21,
+    most_seconds: float = 60,
     note: str = "",
 ) -> Row:
-    """Time the two in turn, and take the median of the ratio in each round."""
+    """Time the two in turn, and take the median of the ratio in each round.
+
+    Slow functions get fewer rounds, so that they take about `most_seconds`.
+    """
     pair = candidate, baseline
     for function in pair:
-        clock(function, 2)
-    repeats = [max(1, int(0.02 / clock(function, 3))) for function in pair]
+        clock(function)
+    once = [min(clock(function), clock(function)) for function in pair]
+    repeats = [max(1, int(0.02 / seconds)) for seconds in once]
+    rounds = min(rounds, max(3, int(most_seconds / sum(once))))
     times = [[clock(f, n) for f, n in zip(pair, repeats, strict=True)] for _ in range(rounds)]
     mine, theirs = (statistics.median(each) for each in zip(*times, strict=True))
     return Row(measure, mine, theirs, statistics.median(a / b for a, b in times), target, note)
