@@ -20,8 +20,8 @@ LAYERS = [
     ["_dynamic"],
     ["_routing", "_transforms", "_formats", "_grid"],
     ["_losses", "_specs"],
-    ["_packing", "_setup"],
-    ["tree", "weights", "losses", "haiku", "nnx", "typing", "io", "testing", "compat"],
+    ["_packing", "_vertical", "_setup"],
+    ["tree", "weights", "losses", "random", "haiku", "nnx", "typing", "io", "testing", "compat"],
     ["__init__"],
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}

@@ -14,6 +14,7 @@ MODULES = [
     ".tree",
     ".weights",
     ".losses",
+    ".random",
     ".haiku",
     ".nnx",
     ".typing",

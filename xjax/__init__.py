@@ -9,15 +9,22 @@ from typing import TYPE_CHECKING
 from xjax import _setup, losses, tree, weights
 from xjax._packing import pack
 from xjax._pytree.moving import to_jax, to_numpy, unwrap
+from xjax._pytree.register import register
+from xjax._pytree.relabel import relabel
 from xjax._transforms.callback import callback
+from xjax._transforms.control_flow import cond, fori_loop, while_loop
+from xjax._transforms.derivatives import jvp, vjp
 from xjax._transforms.grad import grad, value_and_grad
+from xjax._transforms.jacobians import hessian, jacfwd, jacrev
 from xjax._transforms.jit import jit
+from xjax._transforms.lift import lift
 from xjax._transforms.scan import scan
 from xjax._transforms.sharding import shard, shard_map
 from xjax._transforms.vmap import vmap
+from xjax._vertical import interp_along
 
 if TYPE_CHECKING:
-    from xjax import compat, haiku, io, nnx, testing, typing  # noqa: F401
+    from xjax import compat, haiku, io, nnx, random, testing, typing  # noqa: F401
 else:
     __getattr__ = _setup.submodule
 
@@ -25,10 +32,20 @@ __version__ = "0.1.0"
 
 __all__ = [
     "callback",
+    "cond",
+    "fori_loop",
     "grad",
+    "hessian",
+    "interp_along",
+    "jacfwd",
+    "jacrev",
     "jit",
+    "jvp",
+    "lift",
     "losses",
     "pack",
+    "register",
+    "relabel",
     "scan",
     "shard",
     "shard_map",
@@ -37,6 +54,8 @@ __all__ = [
     "tree",
     "unwrap",
     "value_and_grad",
+    "vjp",
     "vmap",
     "weights",
+    "while_loop",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 
 from xjax._dynamic.nodes import preparations
-from xjax._pytree.register import object_classes, register
+from xjax._pytree.register import object_classes, register_xarray
 from xjax._routing.patch import install, installer
 from xjax._routing.table import DYNAMIC_ROWS, ROWS
 from xjax._types import PyTree
@@ -43,13 +43,13 @@ def _route() -> None:
 
 
 # Registering comes first: if another library has got there, xarray is left untouched.
-register()
+register_xarray()
 _register_for_export()
 _route()
 
 
 def submodule(name: str) -> ModuleType:
     """Import a public module on first use, so that `import xjax` stays quick."""
-    if name in ("compat", "haiku", "io", "nnx", "testing", "typing"):
+    if name in ("compat", "haiku", "io", "nnx", "random", "testing", "typing"):
         return importlib.import_module(f"xjax.{name}")
     raise AttributeError(f"module 'xjax' has no attribute {name!r}")

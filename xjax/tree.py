@@ -56,7 +56,7 @@ def _map_dataset(f: Callable[..., PyTree], first: xr.Dataset, *others: PyTree) -
         if not any(set(v.dims) <= dims for dims in used)
     ]
     dataset = dataset_of(
-        results, first.attrs, first.coords.to_dataset()[unseen] if unseen else None
+        results, first.attrs, first.coords.to_dataset()[unseen] if unseen else None, like=first
     )
     return results if dataset is None else dataset
 

@@ -112,6 +112,7 @@ ROUNDED = [
     "a.`integrate;cumulative_integrate`($dim`;, datetime_unit='h'`)",
     "a.interp(`;**`{$dim: `between(a, $dim);between(a, $dim)[0];a[$dim].values;beyond(a, $dim)`}`;;, method='nearest';, kwargs={'fill_value': 'extrapolate'};, kwargs={'fill_value': 0};, kwargs={'bounds_error': True};, kwargs={'typo': 0};, method='cubic'`)",
     "a.interp({dim: xr.DataArray(between(a, dim)[:1], dims='point') for dim in a.dims}`;, method='nearest'`)",
+    "a.interp(`;**`{$dim: `between(a, $dim);beyond(a, $dim)`}, method=`'cubic';'quadratic'`)",
     "a.interpolate_na($dim`;;, method='nearest';, method='zero';, method='slinear';, use_coordinate=False``;;, limit=1;, fill_value='extrapolate';, fill_value=0;, fill_value=(1, 2);, bounds_error=True;, keep_attrs=False;, typo=1`)",
     "a.polyfit($dim, `0;1;2``;, skipna=$flag`).drop_vars('degree')",
     "xr.polyval(a[$dim], a.polyfit($dim, 1).polyfit_coefficients)",

@@ -91,14 +91,14 @@ REFUSED = {
         ["JAX holds only numbers"],
         lambda a: xr.where(a > 0, 1, 0),
     ),
-    "cubic": (
-        lambda a: a.interp(lon=[5.0], method="cubic"),
-        ["interp(method='cubic')", "method='linear'"],
+    "barycentric": (
+        lambda a: a.interp(lon=[5.0], method="barycentric"),
+        ["interp(method='barycentric')", "method='linear'"],
         lambda a: a.interp(lon=[5.0], method="linear"),
     ),
     "spline_fill": (
-        lambda a: a.interpolate_na("lon", method="pchip"),
-        ["interpolate_na(method='pchip')", "method='linear'"],
+        lambda a: a.interpolate_na("lon", method="krogh"),
+        ["interpolate_na(method='krogh')", "method='linear'"],
         lambda a: a.interpolate_na("lon"),
     ),
     "curvefit": (

@@ -22,6 +22,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 
 from xjax._kernels.kernel import Arrays, Axes, Cotangent, Kernel, Tangent, run_form
+from xjax._kernels.meshes import sharded_like
 from xjax._kernels.modes import numpy_rules
 from xjax._kernels.tiles import in_tiles
 
@@ -59,8 +60,23 @@ def run(kernel: Kernel, arrays: Arrays, axes: Sequence[int]) -> Arrays:
         return [
             jnp.zeros(x.shape, x.dtype) for x in _result_types(*arrays, kernel=kernel, axes=axes)
         ]
-    apply = _portable if any(map(_is_on_a_mesh, arrays)) else _primitive.bind
-    return apply(*arrays, kernel=kernel, axes=axes)
+    if not any(map(_is_on_a_mesh, arrays)):
+        return _primitive.bind(*arrays, kernel=kernel, axes=axes)
+    portable = functools.partial(_portable, kernel=kernel, axes=axes)
+    return sharded_like(arrays[0], axes, portable)(*arrays)
+
+
+class _Unchanged(Kernel):
+    needs_scratch, is_derived_inline = False, True
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        return arrays
+
+
+def marked_nonlinear(result: jax.Array) -> jax.Array:
+    """`result`, which says why if it is transposed. JAX would trip over the test for NaN."""
+    is_traced = isinstance(result, jax.core.Tracer)
+    return run(_Unchanged(), [result], ())[0] if is_traced else result
 
 
 @functools.partial(jax.jit, static_argnames=("kernel", "axes"))
@@ -132,6 +148,11 @@ def _transposed(
     axes: Axes,
 ) -> list[jax.Array | None]:
     """The cotangents of the operands in which the kernel is linear, derived where they are 0."""
+    if not kernel.is_linear:
+        raise TypeError(
+            "This function cannot be transposed, since an operation in it is not linear. That is "
+            "so for a reduction that skips NaN.\nPass skipna=False to mean, sum or weighted."
+        )
     linear = tuple(i for i, each in enumerate(operands) if ad.is_undefined_primal(each))
     point = [
         ad.zeros_like_aval(x.aval) if isinstance(x, ad.UndefinedPrimal) else x for x in operands

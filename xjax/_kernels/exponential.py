@@ -137,6 +137,7 @@ _Sums = tuple[jax.Array, jax.Array]
 class _Sums32(Running[_Sums]):
     """The sum or the mean of float32 at a fixed decay, for which 64 bits need no such care."""
 
+    is_linear = True
     name: str
     decay: float
 

@@ -8,8 +8,10 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from xjax._kernels import splines
 from xjax._kernels.dispatch import run
 from xjax._kernels.floats import blend, is_inexact, is_valid, widened
+from xjax._kernels.kernel import Arrays, Axes, Kernel
 from xjax._kernels.running import Running
 
 
@@ -54,58 +56,89 @@ def fill(values: jax.Array, limit: int | None, axis: int, *, backward: bool) -> 
     return run(_Fill(limit, reverse=backward), [values], [axis])[0]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Gaps(Kernel):
+    """Its operands are the data and, unless it extrapolates, a value for each end of a series."""
+
+    method: str
+    # The positions, as float64. Bytes can be hashed.
+    packed_positions: bytes
+    limit: int | None
+    max_gap: float | None
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        values, *ends = (jnp.moveaxis(each, axes[0], -1) for each in arrays)
+        return [jnp.moveaxis(self._along_last(values, ends), -1, axes[0])]
+
+    def _along_last(self, values: jax.Array, ends: Arrays) -> jax.Array:
+        x, axis = np.frombuffer(self.packed_positions), values.ndim - 1
+        size, valid = len(x), is_valid(values)
+        known = jnp.where(valid, widened(values), 0)
+        before, after = _previous_valid(valid, axis), _next_valid(valid, axis)
+        leading, trailing = before < 0, after >= size
+        # Outside the valid range, the line runs through the two nearest valid cells.
+        low = jnp.where(leading, after, jnp.where(trailing, _pick(before, before - 1), before))
+        high = jnp.where(trailing, before, jnp.where(leading, _pick(after, after + 1), after))
+        low, high = jnp.clip(low, 0, size - 1), jnp.clip(high, 0, size - 1)
+
+        # Two floats for each position keep differences between timestamps exact in float32.
+        scaled = np.ldexp(x - x[0], -np.frexp((x[-1] - x[0]) / size)[1])
+        coarse = scaled.astype(known.real.dtype)
+        parts = jnp.asarray(coarse), jnp.asarray((scaled - coarse).astype(coarse.dtype))
+        from_low = sum(part - part[low] for part in parts)
+        to_high = sum(part[high] - part for part in parts)
+        at_low, at_high = _pick(known, low), _pick(known, high)
+        if self.method in ("nearest", "zero"):
+            takes_high = from_low > to_high if self.method == "nearest" else trailing
+            filled = jnp.where(takes_high, at_high, at_low)
+        else:
+            span = jnp.where(low == high, 1, from_low + to_high)
+            filled = blend(at_low, at_high, from_low / span, to_high / span)
+        count = valid.sum(axis, keepdims=True)
+        if self.method in splines.FEWEST_POINTS:
+            # With the valid cells of each series moved to its front, all can be fitted at once.
+            order = jnp.argsort(~valid, axis)
+            widths = sum(jnp.diff(part[order]) for part in parts)
+            tilts = splines.tilts(self.method, _pick(known, order), widths, count)
+            cell = _pick(jnp.argsort(order, axis), low)
+            start, end = (_pick(each, cell) for each in tilts)
+            filled += splines.bend(self.method, start, end, from_low / span, to_high / span)
+
+        if ends:
+            filled = jnp.where(leading, ends[0], jnp.where(trailing, ends[1], filled))
+        allowed = count >= 2
+        if self.limit is not None:
+            allowed &= jnp.arange(size) - before <= self.limit
+        if self.max_gap is not None:
+            reach = jnp.asarray(_furthest_within(x, self.max_gap))
+            allowed &= jnp.minimum(after, size - 1) <= reach[jnp.maximum(before, 0)]
+        return jnp.where(valid | ~allowed, values, filled.astype(values.dtype))
+
+
+def _pick(array: jax.Array, positions: jax.Array) -> jax.Array:
+    return jnp.take_along_axis(array, jnp.clip(positions, 0, array.shape[-1] - 1), -1)
+
+
 def fill_gaps(
     values: jax.Array,
     x: np.ndarray,
+    axis: int,
     *,
     method: str,
     ends: tuple[ArrayLike, ArrayLike] | None,
     limit: int | None = None,
     max_gap: float | None = None,
 ) -> jax.Array:
-    """Interpolate over the NaNs along the last axis, whose float64 positions are `x`.
+    """Interpolate over the NaNs along `axis`, whose positions are `x`.
 
-    `method` is "linear", "nearest" or "zero". Beyond the first and last valid values the
-    result is `ends`, or is extrapolated if that is None.
+    `method` is "linear", "nearest", "zero" or a spline. Beyond the first and last valid values
+    the result is `ends`, or is extrapolated if that is None.
     """
-    size, axis = len(x), values.ndim - 1
-    if not is_inexact(values) or size < 2:
+    if not is_inexact(values) or len(x) < 2:
         return values
-    valid = is_valid(values)
-    known = jnp.where(valid, widened(values), 0)
-    before, after = _previous_valid(valid, axis), _next_valid(valid, axis)
-    leading, trailing = before < 0, after >= size
-
-    def pick(array: jax.Array, positions: jax.Array) -> jax.Array:
-        return jnp.take_along_axis(array, jnp.clip(positions, 0, size - 1), axis)
-
-    # Outside the valid range, the line runs through the two nearest valid cells.
-    low = jnp.where(leading, after, jnp.where(trailing, pick(before, before - 1), before))
-    high = jnp.where(trailing, before, jnp.where(leading, pick(after, after + 1), after))
-    low, high = jnp.clip(low, 0, size - 1), jnp.clip(high, 0, size - 1)
-
-    # Two floats for each position keep differences between timestamps exact in float32.
-    scaled = np.ldexp(x - x[0], -np.frexp(x[-1] - x[0])[1])
-    coarse = scaled.astype(known.real.dtype)
-    parts = jnp.asarray(coarse), jnp.asarray((scaled - coarse).astype(coarse.dtype))
-    from_low = sum(part - part[low] for part in parts)
-    to_high = sum(part[high] - part for part in parts)
-    at_low, at_high = pick(known, low), pick(known, high)
-    if method == "linear":
-        span = jnp.where(low == high, 1, from_low + to_high)
-        filled = blend(at_low, at_high, from_low / span, to_high / span)
-    else:
-        filled = jnp.where(from_low > to_high if method == "nearest" else trailing, at_high, at_low)
-
-    if ends is not None:
-        filled = jnp.where(leading, ends[0], jnp.where(trailing, ends[1], filled))
-    allowed = valid.sum(axis, keepdims=True) >= 2
-    if limit is not None:
-        allowed &= jnp.arange(size) - before <= limit
-    if max_gap is not None:
-        reach = jnp.asarray(_furthest_within(x, max_gap))
-        allowed &= jnp.minimum(after, size - 1) <= reach[jnp.maximum(before, 0)]
-    return jnp.where(valid | ~allowed, values, filled.astype(values.dtype))
+    one_cell = jnp.zeros_like(lax.slice_in_dim(values, 0, 1, axis=axis))
+    kernel = _Gaps(method, np.asarray(x, np.float64).tobytes(), limit, max_gap)
+    return run(kernel, [values, *(one_cell + each for each in ends or ())], [axis])[0]
 
 
 def _furthest_within(x: np.ndarray, distance: float) -> np.ndarray:

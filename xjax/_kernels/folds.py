@@ -26,6 +26,9 @@ from xjax._kernels.modes import numpy_rules
 _LONGEST_UNROLLED = 32
 # In order of preference. A count that divides the axis leaves no cells over.
 _SLAB_COUNTS = (12, 10, 9, 8, 11, 13, 14, 15, 16)
+# So many cells that what is left of them after 12 slabs would not stay in the cache.
+_HUGE = 2**24
+_MORE_SLAB_COUNTS = (24, 25, 27, 30, 20)
 
 
 class Operation(NamedTuple):
@@ -68,7 +71,7 @@ class Fold(Kernel):
     """One reduction of each of some arrays of one shape. The reduced axes stay, with one cell."""
 
     needs_scratch = False
-    is_derived_inline = True
+    is_derived_inline = is_linear = True  # the extremes are taken only of constants
     operation: Operation
 
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
@@ -84,7 +87,8 @@ class Fold(Kernel):
             merged = _fused(self.operation, arrays, short)
             rest = axes[len(short) :]
             return self._by_slabs(lax.optimization_barrier(merged), rest) if rest else merged
-        count = next((each for each in _SLAB_COUNTS if not length % each), _SLAB_COUNTS[0])
+        counts = _MORE_SLAB_COUNTS if arrays[0].size > _HUGE and length > 300 else _SLAB_COUNTS
+        count = next((each for each in counts if not length % each), counts[0])
         end = length - length % count
         cut = (*shape[:axis], count, end // count, *shape[axis + 1 :])
         slabs = [lax.slice_in_dim(x, 0, end, axis=axis).reshape(cut) for x in arrays]

@@ -30,6 +30,8 @@ class Kernel:
     derivatives_need_scratch: ClassVar[bool] = True
     # Whether JAX's derivatives of the portable form are the best everywhere, as those of a sum are.
     is_derived_inline: ClassVar[bool] = False
+    # Whether it is linear in data that has no NaN, so that `jax.linear_transpose` may take it.
+    is_linear: ClassVar[bool] = False
 
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
         """The form for accelerators and sharded data. It has no loop along a long axis."""
@@ -72,6 +74,7 @@ class _Derivative(Kernel):
     forward pass: to compute a tile again is quicker than to fetch its residuals from memory.
     """
 
+    is_linear = True  # in the directions
     base: Kernel
     count: int
     positions: tuple[int, ...]

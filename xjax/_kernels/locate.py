@@ -52,6 +52,18 @@ def count_before(grid: np.ndarray, targets: jax.Array, side: str) -> jax.Array:
     return int((whole < limits.min).sum()) + jnp.searchsorted(inside, targets, side=side)
 
 
+def count_below(grid: np.ndarray, targets: jax.Array, or_equal: bool) -> jax.Array:
+    """How many of the ascending labels are below each target, compared as in 64 bits."""
+    targets = _widened(targets)
+    if targets.dtype.kind == "f":
+        # Each label is rounded to the side that keeps its comparison with any such float.
+        rounded = grid.astype(targets.dtype)
+        is_wrong = rounded < grid if or_equal else rounded > grid
+        toward = np.array(np.inf if or_equal else -np.inf, targets.dtype)
+        grid = np.where(is_wrong, np.nextafter(rounded, toward), rounded)
+    return count_before(grid, targets, "right" if or_equal else "left")
+
+
 def _past(grid: np.ndarray, positions: jax.Array, targets: jax.Array) -> jax.Array:
     """How far each traced target lies past the label at its position."""
     if targets.dtype.kind not in "iu":

@@ -13,6 +13,7 @@ from xjax._kernels import ordering
 from xjax._kernels.dispatch import is_large
 from xjax._kernels.floats import float_dtype, is_inexact, is_valid, skipping_nan, widened
 from xjax._kernels.kernel import Arrays, Axes, resized
+from xjax._kernels.meshes import sharded_as, spec_of
 from xjax._kernels.reductions import Axis, as_axes, merge_axes, total
 
 Offset = Callable[[jax.Array, np.ndarray], jax.Array]
@@ -154,7 +155,11 @@ def _reduce(
     axes = as_axes(axis, values.ndim)
     if not is_inexact(values) and not all(values.shape[each] for each in axes):
         values = values.astype(float)
-    found = _quantiles(values, where, tuple(q.ravel().tolist()), axes, method, skipna)
+    compute = functools.partial(
+        _quantiles, q=tuple(q.ravel().tolist()), axis=axes, method=method, skipna=skipna
+    )
+    kept = [each for i, each in enumerate(spec_of(values)) if i not in axes]
+    found = sharded_as(values, [*kept, None], compute)(values, where)
     result = jnp.moveaxis(found, -1, 0)
     if keepdims:
         result = jnp.expand_dims(result, [each + 1 for each in axes])

@@ -14,7 +14,7 @@ from jax import lax
 from jax.typing import DTypeLike
 
 from xjax._kernels import folds, masked
-from xjax._kernels.dispatch import is_large, run
+from xjax._kernels.dispatch import is_large, marked_nonlinear, run
 from xjax._kernels.floats import (
     float_dtype,
     is_half,
@@ -66,6 +66,10 @@ def _with_folds(
     return _folding(plain, folded, skips_nan=False), _folding(skipping, folded, skips_nan=True)
 
 
+def _marked(skipping: Reduction) -> Reduction:
+    return lambda *args, **options: marked_nonlinear(skipping(*args, **options))
+
+
 def _accumulating(plain: Reduction, skipping: Reduction) -> Reduction:
     def reduce(
         values: jax.Array,
@@ -75,7 +79,7 @@ def _accumulating(plain: Reduction, skipping: Reduction) -> Reduction:
         skipna: bool,
         **options: object,
     ) -> jax.Array:
-        function = skipping if skipna and is_inexact(values) else plain
+        function = _marked(skipping) if skipna and is_inexact(values) else plain
         if dtype is None and is_half(values.dtype):
             return function(values.astype(jnp.float32), axis, **options).astype(values.dtype)
         if dtype is None and values.dtype.kind in "biu":

@@ -177,6 +177,8 @@ class _Product(_Moving):
 
 
 class _Sum(_Moving):
+    is_linear = True
+
     def lift(self, cells: jax.Array) -> State:
         return _counted(cells, 0)
 

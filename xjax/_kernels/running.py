@@ -106,6 +106,7 @@ def in_64_bits(values: jax.Array) -> jax.Array:
 class RunningTotal(Running[jax.Array]):
     """`cumsum`."""
 
+    is_linear = True
     skipna: bool
     is_large: bool
 

@@ -5,7 +5,7 @@ digits on large float32 groups.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ import numpy as np
 
 from xjax._kernels import quantiles, reductions
 from xjax._kernels.dispatch import is_large, run
-from xjax._kernels.floats import is_inexact, is_valid
+from xjax._kernels.floats import float_dtype, is_inexact, is_valid
 from xjax._kernels.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
 
 # Groups are padded to one size unless that takes this many times the memory of the data.
@@ -159,3 +159,38 @@ def _gather_with_gaps(values: jax.Array, table: np.ndarray, axis: int) -> jax.Ar
     else:
         (cells,) = run(_Regroup(table.astype(np.int32).tobytes()), [values], [axis])
     return cells.reshape(values.shape[:axis] + table.shape + values.shape[axis + 1 :])
+
+
+def _group_sizes(codes: jax.Array, count: int) -> jax.Array:
+    return jax.ops.segment_sum(jnp.ones_like(codes), codes, count)
+
+
+def where_any_member(codes: jax.Array, count: int, results: jax.Array) -> jax.Array:
+    """The `results` of each group along their first axis, or NaN if no cell has its code."""
+    has_members = jnp.expand_dims(_group_sizes(codes, count) > 0, range(1, results.ndim))
+    return jnp.where(has_members, results.astype(float_dtype(results)), jnp.nan)
+
+
+def reduce_traced_groups(
+    name: str,
+    values: jax.Array,
+    codes: jax.Array,
+    count: int,
+    more_axes: int,
+    options: Mapping[str, object],
+) -> jax.Array:
+    """Reduce the cells of each code along the last axis, and over `more_axes` before that one."""
+    axes = tuple(range(values.ndim - more_axes, values.ndim + 1))
+    if name == "count":  # integers lose nothing in a scatter, which takes one pass for all groups
+        valid = is_valid(values).sum(tuple(each - 1 for each in axes[:-1]))
+        counts = jax.ops.segment_sum(jnp.moveaxis(valid, -1, 0), codes, count)
+        return where_any_member(codes, count, counts)
+    shape, skipna = (count, *values.shape), options.get("skipna") is not False
+    rest = {name: value for name, value in options.items() if name != "skipna"}
+    mask = jnp.broadcast_to(codes == jnp.arange(count).reshape(-1, *[1] * values.ndim), shape)
+    floats = values.astype(float_dtype(values))
+    # Another group's NaN or infinity must not reach this one's gradient either.
+    worst = np.nan if skipna else np.inf if name == "min" else -np.inf
+    neutral = worst if name in _UNMASKED else 0
+    cells = jnp.where(mask, floats, neutral)
+    return where_any_member(codes, count, _reduce(name, cells, axes, mask, skipna, **rest))

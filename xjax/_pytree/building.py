@@ -93,9 +93,13 @@ class Builder:
         for name in () if all_jax else self._traced_coords:
             variables[name].encoding = {TRACED: True}
         record = self._record
-        parts = Parts(
-            record.kind, record.name, thaw(record.attrs), variables, record.coord_names, indexes
+        kind, name, attrs, coord_names = (
+            record.kind,
+            record.name,
+            thaw(record.attrs),
+            record.coord_names,
         )
+        parts = Parts(kind, name, attrs, variables, coord_names, indexes, (), record.subclass)
         return assemble(parts, sizes.copy())
 
     def _fit(

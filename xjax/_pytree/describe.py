@@ -60,25 +60,37 @@ def _checksum(labels: ByName) -> int:
     return checksum
 
 
-def summary(labels: ByName) -> str:
+def _attrs(attrs: Attrs | None) -> str:
+    items = [f"{key}={_item(repr(value))}" for key, value in (thaw(attrs) or {}).items()]
+    return f"{{{_listed(items)}}}" if items else ""
+
+
+def summary(labels: ByName, unlike: ByName | None = None) -> str:
     """One line for a treedef. Its checksum tells apart labels that differ in what is not shown."""
     variables = labels.variables
     titles: dict[Hashable, Hashable] = {DATA: labels.name or ""}
     data = [
         f"{titles.get(name, name)}({', '.join(map(str, variables[name].dims))})"
+        + _attrs(variables[name].attrs)
         for name in labels.data_order
     ]
     coords = [f"{name}={_values(each.static)}" for name, each in variables.items() if each.is_coord]
-    return "; ".join(filter(None, [_listed(data), _listed(coords), f"#{_checksum(labels):08x}"]))
+    shown = [_listed(data), _listed(coords), _attrs(labels.attrs), f"#{_checksum(labels):08x}"]
+    if unlike is not None and (first := next(differences(labels, unlike), None)):
+        shown.append(f"unlike the other, {first.text}")
+    return "; ".join(filter(None, shown))
 
 
 def differences(left: ByName, right: ByName) -> Iterator[Difference]:
     """Each thing that makes two treedefs unequal."""
-    kind, name, attrs, order, mine = left
-    other_kind, other_name, other_attrs, other_order, theirs = right
+    kind, name, attrs, order, mine, subclass = left
+    other_kind, other_name, other_attrs, other_order, theirs, other_subclass = right
     if kind is not other_kind:
         yield Difference(f"a {kind.__name__} against a {other_kind.__name__}")
         return
+    if subclass != other_subclass:
+        classes = [(x.cls if x else kind).__name__ for x in (subclass, other_subclass)]
+        yield Difference(f"the class, or a field of it, differs: {' against '.join(classes)}")
     if name != other_name:
         yield Difference(f"the name differs: {name!r} against {other_name!r}")
     yield from _attr_differences("", attrs, other_attrs)

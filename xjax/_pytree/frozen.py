@@ -99,7 +99,7 @@ def freeze_array(values: np.ndarray) -> Frozen:
     return frozen
 
 
-def _step_key(index: pd.Index) -> Hashable:
+def step_key(index: pd.Index) -> Hashable:
     """An index's `freq`. pandas takes an hour and 60 minutes as equal, but prints them apart."""
     freq = getattr(index, "freq", None)
     return None if freq is None else (freq, freq.freqstr)
@@ -113,9 +113,9 @@ def _index_key(index: pd.Index) -> Hashable:
     if isinstance(index, pd.CategoricalIndex):
         return _index_key(index.categories), index.dtype.ordered, index.codes.tobytes()
     if isinstance(index.dtype, pd.DatetimeTZDtype):
-        return str(index.dtype), _index_key(index.tz_convert(None)), _step_key(index)
+        return str(index.dtype), _index_key(index.tz_convert(None)), step_key(index)
     if isinstance(index.dtype, np.dtype) and index.dtype != object:
-        return index.dtype, index.values.tobytes(), _step_key(index)
+        return index.dtype, index.values.tobytes(), step_key(index)
     is_text = index.dtype == object or isinstance(index.dtype, pd.StringDtype)
     return "O" if is_text else str(index.dtype), *map(_item_key, index.tolist())
 
@@ -128,7 +128,7 @@ def freeze_index(index: pd.Index) -> Frozen:
     if not is_small and (known := _by_identity.get(id(index))):
         return known[1]
     content = _index_key(index) if values is None else (index.dtype, values.tobytes())
-    lookup = cls, content, values is not None and _step_key(index)
+    lookup = cls, content, values is not None and step_key(index)
     frozen = _by_content.get(lookup)
     if frozen is None:
         kept = index.copy(deep=True)

@@ -6,6 +6,7 @@ equal exactly when no xarray call can tell them apart, and must not change once 
 """
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
@@ -30,6 +31,9 @@ Defer = Callable[[Hashable, xr.Variable, xr.Index | None], Deferred | None]
 
 _STATIC = object()
 _PLAIN_NAMES = frozenset({str, np.str_, type(None), type(DATA)})
+# The labels that last compared as unequal. JAX prints both when it refuses two trees, and a summary
+# has no room for everything, so each of these also says how it differs from the other.
+_last_unequal: list["weakref.ref[Labels]"] = []
 
 
 class Labels:
@@ -66,6 +70,7 @@ class Labels:
         if not isinstance(other, Labels):
             return NotImplemented
         if self.record != other.record and self.by_name() != other.by_name():
+            _last_unequal[:] = weakref.ref(self), weakref.ref(other)
             return False
         return self._odd_names() == other._odd_names()
 
@@ -83,7 +88,9 @@ class Labels:
         return Labels, (self.record, self.leaf_names, self.only_text, self.dim_order)
 
     def __repr__(self) -> str:
-        return summary(self.by_name())
+        pair = [each() for each in _last_unequal]
+        others = [x.by_name() for x in pair if x is not None and x is not self]
+        return summary(self.by_name(), others[0] if len(others) == 1 and all(pair) else None)
 
     def build(
         self,
@@ -127,7 +134,9 @@ def _leaf_order(names: Dims, static_names: Dims, coord_names: frozenset[Hashable
 
 def split(parts: Parts, defer: Defer | None = None) -> tuple[list[PyTree], Labels]:
     """The leaves and labels of an object."""
-    kind, own_name, own_attrs, variables, coord_names, indexes, dim_order = as_transformed(parts)
+    kind, own_name, own_attrs, variables, coord_names, indexes, dim_order, subclass = (
+        as_transformed(parts)
+    )
     names, each = tuple(variables), variables.values()
     data = dict(zip(names, map(data_of, each), strict=True))
     statics: dict[Hashable, Snapshot | Deferred] = {}
@@ -147,7 +156,9 @@ def split(parts: Parts, defer: Defer | None = None) -> tuple[list[PyTree], Label
     leaf_names = _leaf_order(names, tuple(statics), coord_names)
     all_attrs, only_text = freeze_all([*map(attrs_of, each), own_attrs])
     attrs = all_attrs.pop()
-    record = Record(kind, own_name, attrs, coord_names, names, all_dims, all_attrs, statics)
+    record = Record(
+        kind, own_name, attrs, coord_names, names, all_dims, all_attrs, statics, subclass
+    )
     labels = Labels(record, leaf_names, only_text, tuple(dim_order))
     return [data[name] for name in leaf_names], labels
 

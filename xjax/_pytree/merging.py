@@ -39,9 +39,17 @@ def dataset_of(
     arrays: Mapping[Hashable, xr.DataArray],
     attrs: Attrs | None = None,
     spare: xr.Dataset | None = None,
+    like: xr.Dataset | None = None,
 ) -> xr.Dataset | None:
-    """The Dataset of `arrays`, or None if their labels disagree. `spare` offers more coords."""
-    merged, sizes = Parts(xr.Dataset, None, attrs, {}, set(), {}), dict[Hashable, int]()
+    """The Dataset of `arrays`, or None if their labels disagree.
+
+    `spare` offers more coords, and `like` gives the class.
+    """
+    subclass = None if like is None else disassemble(like).subclass
+    merged, sizes = (
+        Parts(xr.Dataset, None, attrs, {}, set(), {}, (), subclass),
+        dict[Hashable, int](),
+    )
     if not all(_absorb(merged, sizes, array) for array in arrays.values()):
         return None
     if spare is not None:

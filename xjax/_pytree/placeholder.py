@@ -1,5 +1,6 @@
 """What an xarray object holds in place of a leaf that does not fit its labels."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import NoReturn, TypeGuard
 
@@ -22,7 +23,7 @@ class Placeholder(NDArrayOperatorsMixin):
         own = dict(zip(dims, shape, strict=True)) if has_rank(shape, len(dims)) else {}
         self.shape = tuple({**own, **(sizes or {})}.get(dim, 0) for dim in dims)
         self.ndim = len(dims)
-        self.size = int(np.prod(self.shape))
+        self.size = math.prod(self.shape)
         dtype = getattr(leaf, "dtype", type(leaf) if isinstance(leaf, int | float) else float)
         self.dtype = np.dtype(dtype if isinstance(dtype, np.dtype | type) else object)
 
@@ -48,7 +49,8 @@ class Placeholder(NDArrayOperatorsMixin):
         raise UnsupportedError(
             f"{found} does not fit its dims {labels}. A transform that knows only axis numbers, "
             "such as jax.vmap, lax.scan or jax.tree.map, changed the array under its labels.\n"
-            "Use xjax.vmap(f, dim), xjax.scan(f, init, xs, dim=dim) or xjax.tree.map, "
+            "Name axes that were added in front with xjax.relabel(obj, dims). Or use "
+            "xjax.vmap(f, dim), xjax.scan(f, init, xs, dim=dim), xjax.jacfwd or xjax.tree.map, "
             "or get the raw array with xjax.unwrap(obj)."
         )
 

@@ -14,6 +14,7 @@ import pandas as pd
 from xarray.indexes import PandasIndex
 
 from xjax._arrays import JAX_TYPES, Dynamic
+from xjax._pytree.frozen import step_key
 from xjax._pytree.labels import Labels, split
 from xjax._pytree.variables import EMULATION
 from xjax._types import PyTree
@@ -25,15 +26,14 @@ _LARGEST_INDEX_BYTES = 1 << 14
 # Values of these types are equal only if nothing can tell them apart.
 _EXACT_TYPES = frozenset({str, type(None), type(DATA)})
 
-# The labels last as long as a treedef has them, as in a jitted function's cache. With them are the
-# steps of their dates, which keeps the addresses in the key valid.
-_kept: dict[Hashable, tuple[weakref.ref[Labels], list[object]]] = {}
+# The labels last as long as a treedef has them, as in a jitted function's cache.
+_kept: dict[Hashable, weakref.ref[Labels]] = {}
 
 
-def _key(parts: Parts, steps: list[object]) -> Hashable:
-    """What decides the labels of a usual object, or None. The `freq`s are added to `steps`."""
-    kind, own_name, own_attrs, variables, coord_names, indexes, dim_order = parts
-    if len(indexes) != len(coord_names) or EMULATION.sorts_variables:
+def _key(parts: Parts) -> Hashable:
+    """What decides the labels of a usual object, or None."""
+    kind, own_name, own_attrs, variables, coord_names, indexes, dim_order, subclass = parts
+    if len(indexes) != len(coord_names) or subclass or EMULATION.sorts_variables:
         return None
     # The texts are in one list, so that their types are checked at once. `rest` has their places.
     texts = [own_name, *chain(*(own_attrs or {}).items())]
@@ -56,21 +56,19 @@ def _key(parts: Parts, steps: list[object]) -> Hashable:
             return None
         rest += data.dtype, values.dtype, values.tobytes()
         if type(labels) is not pd.Index:
-            steps.append(labels.freq)
-            rest += labels.dtype, id(steps[-1])
+            rest += labels.dtype, step_key(labels)
     is_exact = _EXACT_TYPES.issuperset(map(type, texts))
     return (tuple(texts), tuple(dim_order), *rest) if is_exact else None
 
 
 def split_again(parts: Parts) -> tuple[list[PyTree], Labels]:
     """As `split`, but quicker for labels that it has just seen."""
-    steps: list[object] = []
-    key = _key(parts, steps)
-    if (known := _kept.get(key)) and (labels := known[0]()):
+    key = _key(parts)
+    if (known := _kept.get(key)) and (labels := known()):
         return [data_of(parts.variables[name]) for name in labels.leaf_names], labels
     leaves, labels = split(parts)
     if key is not None:
         if len(_kept) >= _MOST_KEPT:
             _kept.clear()
-        _kept[key] = weakref.ref(labels), steps
+        _kept[key] = weakref.ref(labels)
     return leaves, labels

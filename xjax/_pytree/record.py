@@ -10,6 +10,7 @@ from typing import NamedTuple
 from xjax._pytree.frozen import Frozen
 from xjax._types import Attrs, Dims
 from xjax._xarray.indexes import Static
+from xjax._xarray.subclasses import Subclass
 
 
 class Snapshot(NamedTuple):
@@ -47,6 +48,7 @@ class ByName(NamedTuple):
     attrs: Attrs | None
     data_order: tuple[Hashable, ...]
     variables: dict[Hashable, VariableLabels]
+    subclass: Subclass | None = None
 
 
 class Record(NamedTuple):
@@ -61,6 +63,7 @@ class Record(NamedTuple):
     all_dims: list[Dims]
     all_attrs: list[Attrs | None]
     statics: dict[Hashable, Snapshot | Deferred]
+    subclass: Subclass | None = None
 
     def by_name(self) -> ByName:
         """The same record, in the form that decides equality."""
@@ -69,4 +72,4 @@ class Record(NamedTuple):
             for name, dims, attrs in zip(self.names, self.all_dims, self.all_attrs, strict=True)
         }
         order = tuple(name for name in self.names if name not in self.coord_names)
-        return ByName(self.kind, self.name, self.attrs, order, variables)
+        return ByName(self.kind, self.name, self.attrs, order, variables, self.subclass)

@@ -11,10 +11,11 @@ from jax.tree_util import DictKey, GetAttrKey
 from xjax._pytree.labels import Labels, leaf_key
 from xjax._pytree.new_dims import dims_change, with_dims
 from xjax._pytree.recent import split_again
-from xjax._types import Labelled, PyTree
+from xjax._types import Labelled, PyTree, T
 from xjax._xarray.datatree import Outline, direct_tree, nodes, view_classes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import disassemble
+from xjax._xarray.subclasses import REGISTERED, added_slots
 
 Keyed = list[tuple[GetAttrKey | DictKey, PyTree]]
 
@@ -71,11 +72,40 @@ def object_classes() -> list[type]:
     return [xr.Variable, xr.IndexVariable, xr.DataArray, xr.Dataset, *view_classes()]
 
 
-def register() -> None:
+def _register_class(cls: type) -> None:
+    jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, _unflatten, _flatten)
+
+
+def register(cls: type[T]) -> type[T]:
+    """Make a subclass of DataArray or Dataset a pytree, so that transforms give it back as itself.
+
+    Args:
+        cls: The subclass. Its objects are rebuilt without calling `__init__`. The fields that it
+            adds are static: they are compared with `==`, and must not be edited in place.
+
+    Returns:
+        The class, so that this can be a decorator.
+
+    Examples:
+        >>> @register
+        ... class Field(xr.DataArray):
+        ...     __slots__ = ()
+        >>> type(jax.jit(lambda a: a + 1)(Field([1.0]))).__name__
+        'Field'
+    """
+    if not (isinstance(cls, type) and issubclass(cls, xr.DataArray | xr.Dataset)):
+        raise TypeError(f"register takes a subclass of DataArray or Dataset, not {cls!r}.")
+    if cls not in REGISTERED and cls not in object_classes():
+        _register_class(cls)
+        REGISTERED[cls] = added_slots(cls)
+    return cls
+
+
+def register_xarray() -> None:
     """Make xarray's classes pytrees."""
     try:
         for cls in object_classes():
-            jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, _unflatten, _flatten)
+            _register_class(cls)
         for cls in DATATREE:
             jax.tree_util.register_pytree_with_keys(cls, _flatten_tree_with_keys, _unflatten_tree)
     except ValueError as error:

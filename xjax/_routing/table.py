@@ -30,6 +30,7 @@ from xjax._routing.ops import (
     rolling,
     selection,
     statistics,
+    traced_groups,
 )
 from xjax._routing.ops.dynamic_labels import any_dynamic
 from xjax._routing.ops.lending import lent, lent_variable
@@ -124,8 +125,9 @@ ROWS: list[Row] = [
     Replace("Variable.pad", lent_variable, needed_by=_both("pad")),
     Replace("Variable.rolling_window", lent_variable, needed_by=_WINDOWS),
     Replace("Variable._getitem_with_mask", lent_variable, needed_by=("align", *_both("reindex", "reindex_like"))),
-    Replace("variable:_as_shared_dtype", lent, needed_by=("concat",), since="2026.12"),
+    Replace("variable:_as_shared_dtype", lending.as_shared_dtype, needed_by=("concat",), since="2026.12"),
     Replace("common:_full_like_variable", lending.full_like, needed_by=("full_like", "ones_like", "zeros_like")),
+    Retry("Variable.set_dims", lent, own_array, (NotImplementedError,)),  # for older JAX's random keys
     Replace("Dataset.to_dataarray", lent),
     Replace("Dataset._integrate_one", lent, needed_by=_both("integrate", "cumulative_integrate")),
     Replace("Dataset.quantile", lent, statistics.may_hide_numbers),
@@ -154,7 +156,7 @@ ROWS: list[Row] = [
     Replace("duck_array_ops:einsum", array_functions.einsum, needed_by=("dot", "DataArray.dot", *_both("weighted"))),
     Replace("duck_array_ops:push", array_functions.push, needed_by=_both("ffill", "bfill")),
     Replace("missing:_bfill", array_functions.pull),
-    Replace("duck_array_ops:sum_where", array_functions.sum_where, array_functions.sums_large_array),
+    Replace("duck_array_ops:sum_where", array_functions.sum_where, array_functions.sums_large_or_traced),
     Replace("duck_array_ops:gradient", array_functions.gradient, needed_by=_both("differentiate"), local=True),
     Replace("duck_array_ops:least_squares", array_functions.least_squares, needed_by=_both("polyfit")),
     Replace(("DataArray.clip", "Variable.clip"), array_functions.clip, array_functions.called_by_numpy),
@@ -172,6 +174,8 @@ ROWS: list[Row] = [
     Replace("computation:_cov_corr", statistics.covariance, needed_by=("cov", "corr")),
     Replace("weighted:Weighted.__init__", statistics.start_weighted, needed_by=_both("weighted")),
     Replace(_WEIGHTED, statistics.weighted_reduction, statistics.weighs_jax, needed_by=_both("weighted")),
+    Replace(_both("groupby_bins"), traced_groups.groupby_bins, traced_groups.has_traced_bins),
+    Replace(_both("groupby"), traced_groups.groupby, traced_groups.has_fixed_groups),
     Replace("groupby:_resolve_group", groupby.resolve_group, needed_by=_GROUPS),
     Replace("groupby:concat", groupby.concat, groupby.awaits_concat, needed_by=_GROUPS, local=True),
     Replace(("groupby:DataArrayGroupByBase.reduce", "groupby:DatasetGroupByBase.reduce"), groupby.reduce, groupby.groups_jax, needed_by=_GROUPS),

@@ -15,7 +15,7 @@ import jax
 
 from xjax._context import setting
 from xjax._dynamic.nodes import depth
-from xjax._dynamic.program import Program, Replayed
+from xjax._dynamic.program import Replayed
 from xjax._errors import XjaxError
 from xjax._pytree.loading import Reads, current_reads
 from xjax._transforms.diagnose import Diagnosis
@@ -78,13 +78,20 @@ class Jitted(Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
         return self if instance is None else types.MethodType(self, instance)
 
-    def lower(self, *args: PyTree, **kwargs: PyTree) -> "jax.stages.Lowered | _Stage":
-        """As `jax.jit(f).lower`. Once compiled, it too takes any values of the dynamic labels."""
+    def _staged(self, method: str, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> PyTree:
         with setting(current_reads, Reads({}, is_abstract=True)):
             if call := self._split(args, kwargs):
-                lowered, program, _ = self._dynamic.run("lower", call)
-                return _Stage(lowered, self._names, program, call.sources.layouts)
-            return self._plain.lower(*args, **kwargs)
+                outcome = self._dynamic.run(method, call)
+                return _Stage(outcome.returned, self._names, outcome, call.sources.layouts)
+            return getattr(self._plain, method)(*args, **kwargs)
+
+    def trace(self, *args: PyTree, **kwargs: PyTree) -> "jax.stages.Traced | _Stage":
+        """As `jax.jit(f).trace`."""
+        return self._staged("trace", args, kwargs)
+
+    def lower(self, *args: PyTree, **kwargs: PyTree) -> "jax.stages.Lowered | _Stage":
+        """As `jax.jit(f).lower`. Once compiled, it too takes any values of the dynamic labels."""
+        return self._staged("lower", args, kwargs)
 
     def eval_shape(self, *args: PyTree, **kwargs: PyTree) -> R:
         """As `jax.jit(f).eval_shape`. Lazy data is not read."""
@@ -101,15 +108,24 @@ class Jitted(Generic[P, R]):
 
 @dataclasses.dataclass(frozen=True)
 class _Stage:
-    """One of JAX's lowered or compiled functions, with dynamic labels."""
+    """One of JAX's traced, lowered or compiled functions, with dynamic labels."""
 
     _stage: PyTree
     _names: frozenset[Hashable]
-    _program: Program
+    # That of the call which was staged.
+    _outcome: Outcome
     _layouts: Sequence[object]
 
     def __getattr__(self, name: str) -> PyTree:
         return getattr(self._stage, name)
+
+    @property
+    def out_info(self) -> PyTree:
+        """The shapes of the results, with the labels that the staged call would give them."""
+        return self._outcome._replace(returned=self._stage.out_info).labelled()
+
+    def lower(self, *args: object, **options: object) -> "_Stage":
+        return dataclasses.replace(self, _stage=self._stage.lower(*args, **options))
 
     def compile(self, *args: object, **options: object) -> "_Stage":
         return dataclasses.replace(self, _stage=self._stage.compile(*args, **options))
@@ -117,7 +133,7 @@ class _Stage:
     def __call__(self, *args: PyTree, **kwargs: PyTree) -> PyTree:
         call = Call.of(self._names, args, kwargs)
         fits = call.sources.layouts == self._layouts
-        replayed = self._program.replay(call.sources.values) if fits else None
+        replayed = self._outcome.program.replay(call.sources.values) if fits else None
         if not isinstance(replayed, Replayed):
             raise XjaxError(
                 "These dynamic labels differ from the ones that the function was lowered for: in "
@@ -125,7 +141,7 @@ class _Stage:
                 "Lower it again, or call the jitted function."
             )
         returned = call.pass_to(self._stage, replayed.feeds)
-        return Outcome(returned, self._program, replayed.outputs).labelled()
+        return Outcome(returned, self._outcome.program, replayed.outputs).labelled()
 
 
 @overload

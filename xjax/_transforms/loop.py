@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from xjax._arrays import to_device
 from xjax._dynamic.blocks import Label, always_equal
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.recurrence import unrolled
@@ -25,7 +24,7 @@ from xjax._transforms.carry import (
     relabelled,
 )
 from xjax._transforms.joining import Results
-from xjax._transforms.matching import Template
+from xjax._transforms.matching import Template, only_labels
 from xjax._types import Carry, PyTree, T, Y
 
 
@@ -59,6 +58,8 @@ class Framework(NamedTuple):
     eval_shape: Callable[..., PyTree]
     # None unless each step is to be recomputed in the backward pass.
     checkpoint: Callable[..., Callable[..., PyTree]] | None
+    # What errors call the loop, if not "scan".
+    name: str = ""
 
 
 class _LabelsMove(Exception):
@@ -84,15 +85,12 @@ class Loop:
         options: Mapping[str, object],
     ) -> None:
         self._framework, self._f, self._xs, self._dim = framework, f, xs, dim
-        self._options, self._operation = options, f"scan({dim!r})"
+        self._options, self._operation = options, framework.name or f"scan({dim!r})"
         self._length = _length(xs, dim, length, self._operation)
         # The positions of the steps, in the order that they are taken.
         self._order = range(self._length)[:: -1 if options["reverse"] else 1]
         self._template, self._first = Template(init, "The carry", "init"), labels_of(init)
-        self._start = {
-            key: x if isinstance(x, int | float) else to_device(x, f"init{key}")
-            for key, x in self._template.arrays.items()
-        }
+        self._start = self._template.on_device("init")
         # The labels that a step has been seen to change.
         self._moving: list[Key] = []
 
@@ -193,8 +191,7 @@ class Loop:
                     raise self._irregular(key)
             as_at_first = relabelled(carry, self._without_variation(labels, blocks))
             last = relabelled(as_at_first, as_labels(history[-1] if history else {}, self._first))
-            # Only its labels are needed, and a tracer must not outlive its trace.
-            last_carry = jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), float), last)
+            last_carry = only_labels(last)
             matched = self._template.match(as_at_first, arrays)
             return matched, [piece.array for piece in results.take(y)]
 

@@ -5,11 +5,13 @@ attrs, and the order of variables and dims, as a matter of course. So only raw a
 loop, in a dict by path, and a `Template` checks the labels that matter and lays the arrays out.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import fed
+from xjax._arrays import fed, is_jax, to_device
 from xjax._errors import XjaxError
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
@@ -17,6 +19,15 @@ from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.variables import as_transformed, carries_numbers, stored
 from xjax._types import PyTree
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
+
+
+def _dtype_of(leaf: PyTree) -> np.dtype:
+    return leaf.dtype if is_jax(leaf) else jnp.result_type(leaf)
+
+
+def only_labels(tree: PyTree) -> PyTree:
+    """`tree` with shapes in place of its arrays, since a tracer must not outlive its trace."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), _dtype_of(x)), tree)
 
 
 class Template:
@@ -44,6 +55,18 @@ class Template:
             for key, name in self._slots(path, item)
             if name is not None and name in item.coord_names
         ]
+
+    def on_device(self, what: str) -> dict[str, PyTree]:
+        """The arrays, as a loop can carry them. Python's numbers stay weakly typed."""
+        return {
+            key: x if isinstance(x, int | float) else to_device(x, what + key)
+            for key, x in self.arrays.items()
+        }
+
+    def map_pairs(self, f: Callable[[PyTree, PyTree], PyTree], tree: PyTree) -> PyTree:
+        """The tree of `f(own, other)`, for each item and the one at its place in `tree`."""
+        own = (assemble(x) if isinstance(x, Parts) else x for x in self._items)
+        return self._skeleton.rebuild(map(f, own, self._pair(tree)))
 
     def without_values(self) -> PyTree:
         """The tree with blanks for arrays, and no traced coords. It can outlive a trace."""

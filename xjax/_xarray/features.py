@@ -39,6 +39,13 @@ def idxmax_keeps_integers() -> bool:
 
 
 @functools.cache
+def pchip_extrapolates() -> bool:
+    """Whether the method "pchip" goes past the ends unless told not to, as in older releases."""
+    sample = xr.DataArray([np.nan, 0.0, 1.0], dims="x")
+    return bool(sample.interpolate_na("x", method="pchip").notnull().all())
+
+
+@functools.cache
 def _reductions_keep_attrs(option: bool | str) -> bool:
     return bool(xr.Variable((), 0, {"kept": True}).sum().attrs)
 

@@ -36,6 +36,9 @@ class Weighted(Protocol):
     obj: DataWithCoords
     weights: xr.DataArray
 
+    def sum(self, dim: object, **options: object) -> DataWithCoords: ...
+    def sum_of_weights(self, dim: object) -> DataWithCoords: ...
+
 
 class CoreDims(Protocol):
     """The core dims of the arguments and results of `apply_ufunc`."""

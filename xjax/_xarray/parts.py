@@ -6,6 +6,7 @@ would cost more than a whole jitted call, and they would ask a traced coord for 
 """
 
 import enum
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple, cast
@@ -14,6 +15,7 @@ import xarray as xr
 
 from xjax._types import Attrs, Dims, Labelled, LabelledT, Shaped
 from xjax._xarray.internals import LAYOUT, private, require
+from xjax._xarray.subclasses import REGISTERED, Subclass
 
 
 class _Own(enum.Enum):
@@ -45,6 +47,8 @@ class Parts(NamedTuple):
     indexes: Mapping[Hashable, xr.Index]
     # A Dataset's dims in its own order, which need not be that of its variables.
     dim_order: Iterable[Hashable] = ()
+    # `kind` is always one of xarray's own classes. This is set for a registered subclass of it.
+    subclass: Subclass | None = None
 
     def data_vars(self) -> Iterator[tuple[Hashable, xr.Variable]]:
         """The variables that are not coords."""
@@ -71,13 +75,17 @@ class Parts(NamedTuple):
 
 def disassemble(obj: Labelled) -> Parts:
     """The parts of a Variable, DataArray or Dataset."""
+    subclass = Subclass.of(obj) if type(obj) in REGISTERED else None
     try:
         if isinstance(obj, xr.Dataset):
-            names, indexes = obj._coord_names, obj._indexes
-            return Parts(xr.Dataset, None, obj._attrs, obj._variables, names, indexes, obj._dims)
+            variables, names, indexes = obj._variables, obj._coord_names, obj._indexes
+            return Parts(
+                xr.Dataset, None, obj._attrs, variables, names, indexes, obj._dims, subclass
+            )
         if isinstance(obj, xr.DataArray):
             variables = {DATA: obj._variable, **obj._coords}
-            return Parts(xr.DataArray, obj._name, None, variables, obj._coords.keys(), obj._indexes)
+            coords, indexes = obj._coords.keys(), obj._indexes
+            return Parts(xr.DataArray, obj._name, None, variables, coords, indexes, (), subclass)
     except AttributeError:
         require(*LAYOUT)
         raise
@@ -86,20 +94,24 @@ def disassemble(obj: Labelled) -> Parts:
 
 def assemble(parts: Parts, sizes: dict[Hashable, int] | None = None) -> Labelled:
     """The object made of `parts`. Giving a Dataset's `sizes` spares working them out."""
-    kind, name, attrs, variables, coord_names, indexes, dim_order = parts
+    kind, name, attrs, variables, coord_names, indexes, dim_order, subclass = parts
+    if kind is xr.Variable:
+        return variables[DATA]
+    build = private(
+        "Dataset._construct_direct" if kind is xr.Dataset else "DataArray._construct_direct"
+    )
+    if subclass is not None:
+        build = functools.partial(build.__func__, subclass.cls)
     if kind is xr.Dataset:
-        dataset: xr.Dataset = private("Dataset._construct_direct")(
-            variables, set(coord_names), sizes, attrs and dict(attrs), dict(indexes)
-        )
+        obj = build(variables, set(coord_names), sizes, attrs and dict(attrs), dict(indexes))
         if dim_order:
-            found = dataset._dims
-            dataset._dims = {dim: found[dim] for dim in dim_order if dim in found} | found
-        return dataset
-    if kind is xr.DataArray:
+            obj._dims = {dim: obj._dims[dim] for dim in dim_order if dim in obj._dims} | obj._dims
+    else:
         coords = dict(variables)
-        build = private("DataArray._construct_direct")
-        return cast(xr.DataArray, build(coords.pop(DATA), coords, name, dict(indexes)))
-    return variables[DATA]
+        obj = build(coords.pop(DATA), coords, name, dict(indexes))
+    if subclass is not None:
+        subclass.restore(obj)
+    return cast(Labelled, obj)
 
 
 def assemble_like(obj: LabelledT, parts: Parts) -> LabelledT:

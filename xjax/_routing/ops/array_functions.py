@@ -7,12 +7,13 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._arrays import fed, is_jax, to_device
+from xjax._arrays import fed, is_jax, is_tracer, to_device
 from xjax._kernels import calculus, fill, fit, reductions
-from xjax._kernels.dispatch import is_large
+from xjax._kernels.dispatch import is_large, marked_nonlinear
+from xjax._kernels.floats import is_inexact
 from xjax._kernels.locate import count_before
 from xjax._routing.conditions import any_operand
-from xjax._routing.duck import is_duck, on_raw_arrays, take_back
+from xjax._routing.duck import Duck, on_raw_arrays
 from xjax._routing.numpy_api import adapters, call_function
 from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
@@ -39,9 +40,9 @@ def pull(original: Function, arr: jax.Array, n: int | None = None, axis: int = -
     return fill.fill(arr, n, axis, backward=True)
 
 
-def sums_large_array(data: object, /, *args: object, **options: object) -> bool:
-    """Whether `data` is a lent array that is too large for the cache."""
-    return is_duck(data) and is_large(take_back(data))  # type: ignore[arg-type]
+def sums_large_or_traced(data: object, /, *args: object, **options: object) -> bool:
+    """Whether `data` is a lent array that is traced, or too large for the cache."""
+    return isinstance(data, Duck) and (is_tracer(data.array) or is_large(data.array))
 
 
 @on_raw_arrays
@@ -54,7 +55,8 @@ def sum_where(
 ) -> jax.Array:
     """The sum that skips NaN, without xarray's masked copy. `where` marks the cells to skip."""
     kept = {} if where is None else {"where": ~where}
-    return call_function(np.sum, [data], {"axis": axis, "dtype": dtype} | kept)
+    total = call_function(np.sum, [data], {"axis": axis, "dtype": dtype} | kept)
+    return marked_nonlinear(total) if is_inexact(data) else total
 
 
 @on_raw_arrays

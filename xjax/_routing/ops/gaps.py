@@ -14,7 +14,9 @@ from xjax._arrays import is_tracer, to_host
 from xjax._kernels.fill import fill_gaps
 from xjax._kernels.floats import is_valid
 from xjax._kernels.modes import numpy_rules
+from xjax._kernels.splines import FEWEST_POINTS
 from xjax._routing.ops.interp import SCIPY_OPTIONS, check_options, ends_of, unknown_method
+from xjax._routing.ops.spline_options import as_interp1d_options, check_series
 from xjax._xarray.internals import private
 
 
@@ -57,8 +59,10 @@ def interpolate_na(
     """`DataArray.interpolate_na`."""
     if dim is None:
         raise NotImplementedError("dim is a required argument")
-    if method not in ("linear", "slinear", "nearest", "zero") or options.get("period") is not None:
+    methods = ("linear", "slinear", "nearest", "zero", *FEWEST_POINTS)
+    if method not in methods or options.get("period") is not None:
         raise unknown_method("interpolate_na", method if "period" not in options else "periodic")
+    options = as_interp1d_options(method, options)
     ends = ends_of("interpolate_na", options)
     # xarray gives the plain linear method to np.interp, which has fewer options than SciPy.
     by_numpy = method == "linear" and ends is not None
@@ -72,14 +76,19 @@ def interpolate_na(
         x=private("missing:get_clean_interp_index")(array, dim, use_coordinate=use_coordinate),
         method="linear" if method == "slinear" else method,
         ends=(np.nan, np.nan) if options.get("bounds_error") else ends,
-        limit=limit,
+        limit=None if limit is None else int(limit),
         max_gap=None if max_gap is None else _longest_gap(array, dim, use_coordinate, max_gap),
     )
 
     def fill(values: jax.Array) -> jax.Array:
         if options.get("bounds_error"):
             _check_bounds(values)
-        return kernel(jnp.asarray(values))
+        if method in FEWEST_POINTS:
+            count = is_valid(values).sum(-1)
+            is_fitted = (count >= 2) & (count < values.shape[-1])
+            has_too_few, spoiled = count < FEWEST_POINTS[method], jnp.isinf(values).any(-1)
+            check_series(method, values, is_fitted & has_too_few, is_fitted & spoiled)
+        return kernel(jnp.asarray(values), axis=values.ndim - 1)
 
     if keep_attrs is None:
         keep_attrs = xr.get_options()["keep_attrs"] is not False

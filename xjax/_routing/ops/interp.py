@@ -2,13 +2,15 @@
 
 xarray's `Dataset.interp` still sorts the grid and sets the labels. Only its call of SciPy is
 replaced: each target is bracketed on the grid, the corners are picked with `isel`, and they are
-blended one dim at a time.
+blended one dim at a time. A spline adds its curve to that blend.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Set
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -16,11 +18,13 @@ from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, is_tracer, to_device
 from xjax._errors import ON_THE_HOST, suggestion, unsupported
+from xjax._kernels import splines
 from xjax._kernels.floats import blend, float_dtype, widened
 from xjax._kernels.locate import bracket
 from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
 from xjax._routing.ops.indexing import Indexer, is_traced, on_host_if_known
 from xjax._routing.ops.selection import moved_for_picking
+from xjax._routing.ops.spline_options import as_interp1d_options, check_series
 from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, STEPS_TO_PICK, check_targets
 from xjax._types import PyTree, T
@@ -47,8 +51,8 @@ class _Bracket(NamedTuple):
 def unknown_method(operation: str, method: str) -> Exception:
     return unsupported(
         f"{operation}(method={method!r})",
-        "xjax has only the methods 'linear' and 'nearest'",
-        f"Use method='linear'. {ON_THE_HOST}",
+        f"xjax has only the methods linear, nearest, {', '.join(splines.FEWEST_POINTS)}",
+        f"Use one of those, as in method='linear'. {ON_THE_HOST}",
     )
 
 
@@ -203,6 +207,23 @@ def _blend(low: xr.Variable, high: xr.Variable, found: _Bracket) -> xr.Variable:
     return xr.apply_ufunc(blend, low, high, *weights)
 
 
+def _on_spline(
+    variable: xr.Variable, dim: Hashable, grid: xr.Variable, found: _Bracket, method: str
+) -> xr.Variable:
+    """`variable` at the targets of one dim."""
+    if grid.dtype.kind in "mMO":
+        [grid], _ = private("missing:_floatize_x")([grid], [grid])
+    points = grid.data if is_jax(grid.data) else np.asarray(grid.data, float)
+    # Only the ratios of the widths matter, and nanoseconds would overflow in their products.
+    widths = (points[1:] - points[:-1]) / (points[-1] - points[0]) * len(points)
+    rows = variable.transpose(..., dim)
+    tilts = splines.tilts(method, rows.data, jnp.asarray(widths, rows.real.dtype), len(points))
+    start, end = (xr.Variable(rows.dims, each).isel({dim: found.low}) for each in tilts)
+    weights = (each.astype(rows.real.dtype) for each in (found.weight, found.complement))
+    curve = xr.apply_ufunc(functools.partial(splines.bend, method), start, end, *weights)
+    return _blend(variable.isel({dim: found.low}), variable.isel({dim: found.high}), found) + curve
+
+
 def _interp_together(
     variable: xr.Variable, axes: Axes, method: str, options: dict[str, object]
 ) -> xr.Variable:
@@ -231,7 +252,16 @@ def _interp_together(
             blended = blended.fillna(at_low.where(weight == 0)).fillna(at_high.where(weight == 1))
         return blended
 
-    result = corners({})
+    if method in splines.FEWEST_POINTS:
+        has_too_few = min(variable.sizes[dim] for dim in axes) < splines.FEWEST_POINTS[method]
+        check_series(method, variable.data, has_too_few, ~jnp.isfinite(variable.data).all())
+        result = variable
+        for dim in reversed(brackets):  # SciPy's order, which matters unless the method is linear
+            result = _on_spline(result, dim, axes[dim][0], brackets[dim], method)
+        if method in splines.GLOBAL:  # in SciPy one NaN spoils all the series
+            result = result.where(variable.notnull().all())
+    else:
+        result = corners({})
     for dim, found in {} if extrapolate else brackets.items():
         for outside, value in zip((found.below, found.above), ends or (), strict=True):
             if is_jax(outside.data):
@@ -251,10 +281,12 @@ def interp(
     """Interpolate one variable."""
     if not axes:
         return variable.copy(deep=False)
-    if method not in ("linear", "nearest"):
+    is_spline = method in splines.FEWEST_POINTS
+    if not is_spline and method not in ("linear", "nearest"):
         raise unknown_method("interp", method)
+    options = as_interp1d_options(method, options)
     data = to_device(data_of(variable))
     result = xr.Variable(variable.dims, widened(data))
-    for together in private("missing:decompose_interp")(axes):
+    for together in [axes] if is_spline else private("missing:decompose_interp")(axes):
         result = _interp_together(result, together, method, options)
     return xr.Variable(result.dims, result.data.astype(float_dtype(data)), variable.attrs)

@@ -4,14 +4,16 @@ Left to itself, that code would hand a tracer to NumPy, or take bfloat16 for an 
 it calls NumPy's functions as usual, and they run on JAX.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._arrays import is_lazy, is_numeric, to_device
+from xjax._arrays import is_jax, is_lazy, is_numeric, to_device
 from xjax._routing.conditions import any_operand, is_jax_data
 from xjax._routing.duck import with_ducks
 from xjax._routing.neighbours import other_ducks
@@ -38,6 +40,18 @@ def lent_variable(
     return with_ducks(original, on_jax(variable), *args, **options)
 
 
+def _holds_keys(variable: xr.Variable) -> bool:
+    data = data_of(variable)
+    return is_jax(data) and jax.dtypes.issubdtype(data.dtype, jax.dtypes.prng_key)
+
+
+def as_shared_dtype(
+    original: Callable[..., T], variables: Sequence[xr.Variable]
+) -> T | Sequence[xr.Variable]:
+    """The cast before a concat. Random keys have none."""
+    return tuple(variables) if all(map(_holds_keys, variables)) else with_ducks(original, variables)
+
+
 def concat(
     original: Callable[..., T],
     cls: type,
@@ -48,6 +62,18 @@ def concat(
 ) -> T:
     """`Variable.concat`, whose variables may be an iterator that can be read only once."""
     variables = list(variables)
+    if variables and all(map(_holds_keys, variables)):
+        # NumPy knows no dtype for random keys, so xarray joins their positions in one flat array.
+        starts = np.cumsum([0, *(each.size for each in variables)])
+        cells = (
+            np.arange(x.size).reshape(x.shape) + at
+            for x, at in zip(variables, starts, strict=False)
+        )
+        joined = cast(
+            xr.Variable, original(cls, list(map(with_data, variables, cells)), *args, **options)
+        )
+        flat = jnp.concatenate([each.data.ravel() for each in variables])
+        return cast(T, with_data(joined, flat[joined.data]))
     if any_operand(*variables) and all(map(is_lazy, other_ducks(variables))):
         return with_ducks(original, cls, variables, *args, **options)
     return original(cls, variables, *args, **options)

@@ -9,9 +9,10 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._arrays import canonical, is_jax, is_tracer, to_host
+from xjax._arrays import canonical, is_jax, is_tracer, to_device, to_host
 from xjax._context import setting
-from xjax._kernels.floats import is_half
+from xjax._kernels.dispatch import marked_nonlinear
+from xjax._kernels.floats import is_half, is_inexact
 from xjax._kernels.modes import numpy_rules
 from xjax._kernels.pairs import rank
 from xjax._pytree.variables import map_variables
@@ -21,7 +22,7 @@ from xjax._routing.numpy_api import guarded_gradients
 from xjax._routing.numpy_api.guard import sums_masked_data
 from xjax._routing.ops.lending import on_jax
 from xjax._routing.patch import Function
-from xjax._types import DataWithCoords, Labelled, LabelledT
+from xjax._types import DataWithCoords, Labelled, LabelledT, Names
 from xjax._xarray.features import reductions_keep_attrs
 from xjax._xarray.helpers import Weighted
 from xjax._xarray.parts import Parts, assemble, data_of, disassemble, own_data, with_data
@@ -83,6 +84,33 @@ def weighs_jax(weighted: Weighted, /, *args: object, **options: object) -> bool:
     return holds((weighted.obj, weighted.weights), is_jax_data)
 
 
+def _marked(parts: Parts, name: Hashable) -> xr.Variable | None:
+    variable = parts.variables[name]
+    is_float_data = (
+        name not in parts.coord_names and is_jax(data_of(variable)) and is_inexact(variable)
+    )
+    return with_data(variable, marked_nonlinear(variable.data)) if is_float_data else None
+
+
+def _linear_mean(weighted: Weighted, /, dim: Names = None, **options: object) -> DataWithCoords:
+    """The mean with `skipna=False`. xarray would count the NaNs, though any of them spoils it."""
+    ones = copy.copy(weighted)
+    ones.obj = xr.ones_like(weighted.obj)
+    totals = disassemble(ones.sum_of_weights(dim)).variables
+
+    def divided(parts: Parts, name: Hashable) -> xr.Variable | None:
+        if name in parts.coord_names:
+            return None
+        variable = parts.variables[name]
+        top, bottom = to_device(variable.data), to_device(totals[name].set_dims(variable.dims).data)
+        is_empty = jnp.isnan(bottom)
+        return with_data(
+            variable, jnp.where(is_empty, jnp.nan, top / jnp.where(is_empty, 1, bottom))
+        )
+
+    return map_variables(weighted.sum(dim, **options), divided)
+
+
 def weighted_reduction(
     original: Callable[..., DataWithCoords], weighted: Weighted, /, *args: object, **options: object
 ) -> DataWithCoords:
@@ -95,8 +123,15 @@ def weighted_reduction(
             # The result is a float anyway, and a sum of integers on the way could overflow.
             whole = [name for name, dtype in _jax_dtypes(obj).items() if dtype.kind in "iu"]
             twin.obj = _cast(obj, dict.fromkeys(whole, canonical(float)))
-        if options.get("skipna") is not False or not holds(weights, is_tracer):
-            return original(twin, *args, **options)
+        if options.get("skipna") is not False:
+            return map_variables(original(twin, *args, **options), _marked)
+        if not holds(weights, is_tracer):
+            is_mean = original.__name__ == "mean"
+            return (
+                _linear_mean(twin, *args, **options)
+                if is_mean
+                else original(twin, *args, **options)
+            )
         # A NaN in the data would reach the weights' gradient, unless it is skipped in the sums.
         spoiled = jax.lax.stop_gradient(original(twin, *args, **options)).isnull()
         return original(twin, *args, **options | {"skipna": True}).where(~spoiled)

@@ -1,0 +1,136 @@
+"""`jvp` and `vjp`, whose tangents are matched by name."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from xjax._arrays import to_device
+from xjax._pytree.objects import is_xarray
+from xjax._pytree.reorder import in_order_of
+from xjax._transforms.matching import Template
+from xjax._types import PyTree
+
+Raw = dict[str, PyTree]
+
+
+def data_of_tree(template: Template) -> Raw:
+    """The arrays of a tree by path, less its traced coords, which are labels and stand still."""
+    return {
+        key: to_device(array, key) if isinstance(array, np.ndarray) else array
+        for key, array in template.arrays.items()
+        if key not in template.coord_keys
+    }
+
+
+def holding(template: Template, data: Raw) -> PyTree:
+    """The template's tree with other data."""
+    return template.build(template.arrays | data)
+
+
+def on_raw_data(
+    fun: Callable[..., PyTree], inputs: Template, has_aux: bool
+) -> Callable[[Raw], tuple[Raw, tuple[PyTree, ...]]]:
+    """`fun` as a function of arrays by path. It also hands back its own result, and any aux."""
+
+    def raw(data: Raw) -> tuple[Raw, tuple[PyTree, ...]]:
+        returned = fun(*holding(inputs, data))
+        if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+            raise TypeError("With has_aux=True, the function must return a pair (result, aux).")
+        everything = tuple(returned) if has_aux else (returned,)
+        return data_of_tree(Template(everything[0], "", "")), everything
+
+    return raw
+
+
+def _directions(given: PyTree, like: PyTree, what: str, other: str) -> Raw:
+    """The arrays of the tangents or cotangents of `like`, laid out as its own are."""
+    template = Template(like, what, other)
+
+    def arranged(model: PyTree, item: PyTree) -> PyTree:
+        if isinstance(model, xr.DataArray) and not (model.ndim or is_xarray(item) or np.ndim(item)):
+            return xr.DataArray(item)
+        return in_order_of(model, item) if is_xarray(model) and is_xarray(item) else item
+
+    def fitted(key: str, direction: PyTree, primal: PyTree) -> PyTree:
+        dtype = jnp.result_type(primal)
+        if getattr(direction, "dtype", None) == jax.dtypes.float0:
+            return direction
+        array = to_device(direction, what + key)
+        loses_nothing = jnp.issubdtype(dtype, jnp.inexact) and (
+            dtype.kind == "c" or array.dtype.kind != "c"
+        )
+        return array.astype(dtype) if loses_nothing else array
+
+    matched = template.match(template.map_pairs(arranged, given), template.arrays)
+    return {key: fitted(key, matched[key], x) for key, x in data_of_tree(template).items()}
+
+
+def jvp(
+    fun: Callable[..., PyTree],
+    primals: Sequence[PyTree],
+    tangents: Sequence[PyTree],
+    has_aux: bool = False,
+) -> tuple[PyTree, ...]:
+    """As `jax.jvp`, but the tangents are matched to the primals by name.
+
+    Args:
+        fun: The function to differentiate.
+        primals: Its arguments, as a tuple or a list.
+        tangents: A direction for each. Their variables, dims and labels may be in any order, and
+            their attrs do not matter. Traced coords are labels, and do not move.
+        has_aux: Whether `fun` returns a pair of its result and anything else.
+
+    Returns:
+        The result, its tangent with the same labels, and with `has_aux` the rest.
+
+    Examples:
+        >>> field = xr.DataArray([1.0, 3.0], coords={"x": ["a", "b"]})
+        >>> nudge = xr.DataArray([1.0, 0.0], coords={"x": ["b", "a"]})
+        >>> _, change = jvp(lambda a: (a**2).sum(), [field], [nudge])
+        >>> float(change)
+        6.0
+    """
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("The primals and the tangents must be tuples or lists, as in (x,), (dx,).")
+    inputs = Template(tuple(primals), "", "")
+    directions = _directions(tuple(tangents), tuple(primals), "tangents", "primals")
+    raw = on_raw_data(fun, inputs, has_aux)
+    _, moves, (result, *aux) = jax.jvp(raw, [data_of_tree(inputs)], [directions], has_aux=True)
+    return result, holding(Template(result, "", ""), moves), *aux
+
+
+def _pull_back(
+    pull: Callable[[Raw], tuple[Raw]], primals: PyTree, result: PyTree, cotangent: PyTree
+) -> tuple[PyTree, ...]:
+    directions = _directions(cotangent, result, "The cotangent", "the result")
+    for key, array in data_of_tree(Template(result, "", "")).items():
+        if not jnp.issubdtype(jnp.result_type(array), jnp.inexact):  # nothing flows through these
+            directions[key] = np.zeros(np.shape(array), jax.dtypes.float0)
+    return holding(Template(primals, "", ""), *pull(directions))
+
+
+def vjp(fun: Callable[..., PyTree], *primals: PyTree, has_aux: bool = False) -> tuple[PyTree, ...]:
+    """As `jax.vjp`, but the cotangent is matched to the result by name.
+
+    Args:
+        fun: The function to differentiate.
+        *primals: Its arguments.
+        has_aux: Whether `fun` returns a pair of its result and anything else.
+
+    Returns:
+        The result, a function, and with `has_aux` the rest. That function takes a cotangent, with
+        the result's variables, dims and labels in any order. It gives one for each of `primals`.
+
+    Examples:
+        >>> field = xr.DataArray([1.0, 3.0], coords={"x": ["a", "b"]})
+        >>> _, pull_back = vjp(lambda a: a**2, field)
+        >>> pull_back(xr.DataArray([1.0, 0.0], coords={"x": ["b", "a"]}))[0].values
+        array([0., 6.], dtype=float32)
+    """
+    inputs = Template(primals, "", "")
+    raw = on_raw_data(fun, inputs, has_aux)
+    _, pull, (result, *aux) = jax.vjp(raw, data_of_tree(inputs), has_aux=True)
+    return result, jax.tree_util.Partial(_pull_back, pull, primals, result), *aux
