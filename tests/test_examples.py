@@ -20,7 +20,7 @@ from tests.manual import ROOT
 
 def launching(name, *args):
     # The short runs keep the tests' flags, with which they compile sooner.
-    is_short = name == "ensemble" or "--data" in args
+    is_short = name in ("ensemble", "assimilation") or "--data" in args
     environment = {k: v for k, v in os.environ.items() if k != "XLA_FLAGS" or is_short}
     environment |= {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, ROOT / "examples" / f"{name}.py", *map(str, args)]
@@ -179,3 +179,15 @@ def test_a_request_is_answered_or_refused_with_the_reason():
         json.dumps({"temperature": field[0].to_dict(), "gain_and_offset": [2, 1]})
     )
     assert status == 422 and "lacks 'lat'" in json.loads(answer)["temperature"]
+
+
+def test_the_assimilation_recovers_the_wind_and_draws_three_panels(tmp_path):
+    done = run("assimilation", "--output", tmp_path / "figure.png")
+    assert done.returncode == 0, done.stderr
+    truth, guess, analysis = (
+        errors_of(x, done.stdout) for x in ("truth", "first guess", "analysis")
+    )
+    assert abs(analysis - truth).max() < 0.01 < abs(guess - truth).min()
+    errors = np.array(re.findall(r"'[xy]': ([\d.]+)", done.stdout), float)
+    assert len(errors) == 2 and ((errors > 0) & (errors < 0.01)).all()
+    assert (tmp_path / "figure.png").stat().st_size > 10_000
