@@ -20,6 +20,7 @@ nav:
   - Operations: operations.md
   - Differences and refusals: differences.md
   - Transforms and sharding: transforms.md
+  - Derivatives, noise and raw functions: by-name.md
   - Training a forecast model: training.md
   - Losses: losses.md
   - Validation: validation.md

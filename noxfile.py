@@ -115,7 +115,7 @@ def upstream(session: nox.Session) -> None:
 @nox.session(python=NEWEST_PYTHON)
 def ecosystem(session: nox.Session) -> None:
     """The heavy libraries that xjax works with, and the manual's recipes for them."""
-    libraries = ["optax", "equinox", "diffrax", "orbax-checkpoint", "flatbuffers"]
+    libraries = ["optax", "equinox", "diffrax", "numpyro", "orbax-checkpoint", "flatbuffers"]
     peers = ["docarray", "grpcio-tools", "mypy", "unxt"]
     install(session, ".[haiku,nnx,pydantic,protobuf]", *PYTEST, *libraries, *peers)
     session.run("pytest", "-q", "-n", "auto", "tests/ecosystem", *session.posargs)
