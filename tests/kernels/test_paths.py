@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from jax.experimental import jet
 
 import xjax
 from tests.kernels.paths import PATHS, on_path
@@ -84,6 +85,7 @@ def cost(source, values):
 VALUES, DIRECTION = with_gaps(11, 3, 4), RNG.normal(size=(11, 3, 4)).astype("float32")
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 class TestOnEachPath:
     """A class, so that its tests share one change of path, and leave none behind."""
@@ -100,7 +102,6 @@ class TestOnEachPath:
         want = [evaluate(source, batch[:, i].astype(float)) for i in range(2)]
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6)
 
-    @pytest.mark.thorough
     @pytest.mark.parametrize("source", EXPRESSIONS)
     def test_first_and_second_derivatives(self, source):
         f = functools.partial(cost, source)
@@ -165,6 +166,7 @@ def test_a_long_axis_costs_float32_no_accuracy(name):
     np.testing.assert_allclose(got, getattr(np, f"nan{name}")(values.astype(float), 0), rtol=1e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("path", PATHS)
 def test_an_exponential_mean_outlasts_a_long_gap(path):
     series = xr.DataArray(jnp.array([3, 6, *[np.nan] * 2000, 1], "float32"), dims="t")
@@ -226,3 +228,11 @@ def test_a_cpu_program_does_not_grow_with_the_axis(source):
         len(re.findall(r"stablehlo\.", lowered(source, n, "cpu"))) for n in (20_011, 500_003)
     )
     assert long < 1.5 * short
+
+
+def test_taylor_mode_goes_through_a_kernel():
+    def f(x):
+        return (xr.DataArray(x, dims="t").cumsum("t") ** 2).mean().data
+
+    value, (slope, curvature) = jet.jet(f, [jnp.ones(2)], [[jnp.ones(2), jnp.zeros(2)]])
+    np.testing.assert_allclose([value, slope, curvature], [2.5, 5, 5], rtol=1e-5)

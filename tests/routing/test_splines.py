@@ -29,6 +29,7 @@ def beyond(method):
     return {"fill_value": "extrapolate"} if is_global else {"extrapolate": True}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", CURVES)
 def test_interp_and_its_gradients_match_scipy(method):
     def at(a, targets):
@@ -49,6 +50,7 @@ def test_interp_and_its_gradients_match_scipy(method):
     assert float((in_data * direction).sum()) == pytest.approx(slope, rel=1e-3)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", CURVES)
 def test_interpolate_na_fits_each_series_to_its_own_valid_cells(method):
     gappy = FIELD.copy(deep=True)
@@ -71,7 +73,9 @@ def test_interpolate_na_fits_each_series_to_its_own_valid_cells(method):
     )
     np.testing.assert_allclose(jax.jit(fill)(gappy), middle, rtol=1e-4, atol=1e-5)
     gradient = jax.jit(xjax.grad(lambda a: fill(a).sum()))(gappy)
-    assert np.vdot(gradient, direction) == pytest.approx(np.nansum(high - low) / 2e-6, rel=1e-3)
+    assert np.vdot(gradient.values, direction) == pytest.approx(
+        np.nansum(high - low) / 2e-6, rel=1e-3
+    )
 
 
 DATED = FIELD.assign_coords(x=pd.Timestamp("2050") + pd.to_timedelta(X, "D"))

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 import jax
 import jax.extend
 import jax.numpy as jnp
+from jax.experimental import jet
 from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 
@@ -167,6 +168,12 @@ def _transposed(
     return [by_position.get(i) for i in range(len(operands))]
 
 
+def _taylor(
+    primals: Arrays, series: Sequence[Arrays], *, kernel: Kernel, axes: Axes
+) -> tuple[Arrays, Sequence[Arrays]]:
+    return jet.jet(lambda *arrays: run_form(kernel.portable, kernel, arrays, axes), primals, series)
+
+
 _primitive.def_impl(_eagerly)
 _primitive.def_abstract_eval(_result_types)
 mlir.register_lowering(_primitive, mlir.lower_fun(_portable))
@@ -174,6 +181,7 @@ mlir.register_lowering(_primitive, _lower_for_cpu, platform="cpu")
 batching.primitive_batchers[_primitive] = _batched
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transposed
+jet.jet_rules[_primitive] = _taylor  # type: ignore[assignment]
 
 if not hasattr(jax, "shard_map"):
     # The older shard_map must be told that a primitive does not talk to other devices.

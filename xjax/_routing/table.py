@@ -128,6 +128,7 @@ ROWS: list[Row] = [
     Replace("variable:_as_shared_dtype", lending.as_shared_dtype, needed_by=("concat",), since="2026.12"),
     Replace("common:_full_like_variable", lending.full_like, needed_by=("full_like", "ones_like", "zeros_like")),
     Retry("Variable.set_dims", lent, own_array, (NotImplementedError,)),  # for older JAX's random keys
+    Retry("Variable.nbytes", output.byte_count, own_array, (NotImplementedError,)),  # likewise
     Replace("Dataset.to_dataarray", lent),
     Replace("Dataset._integrate_one", lent, needed_by=_both("integrate", "cumulative_integrate")),
     Replace("Dataset.quantile", lent, statistics.may_hide_numbers),

@@ -73,3 +73,8 @@ def export(original: Callable[..., T], obj: object, /, *args: object, **options:
 def start_plot(original: Callable[..., None], accessor: object, obj: object) -> None:
     """`obj.plot`. A traced object is left as it is, so that merely asking for `.plot` works."""
     original(accessor, obj if holds(obj, is_tracer) else _fetched(obj))
+
+
+def byte_count(original: Callable[..., int], variable: xr.Variable) -> int:
+    """`nbytes`, which printing needs."""
+    return variable.size * variable.dtype.itemsize
