@@ -76,8 +76,9 @@ class _Unchanged(Kernel):
 
 def marked_nonlinear(result: jax.Array) -> jax.Array:
     """`result`, which says why if it is transposed. JAX would trip over the test for NaN."""
-    is_traced = isinstance(result, jax.core.Tracer)
-    return run(_Unchanged(), [result], ())[0] if is_traced else result
+    if not isinstance(result, jax.core.Tracer) or _is_on_a_mesh(result):
+        return result
+    return run(_Unchanged(), [result], ())[0]
 
 
 @functools.partial(jax.jit, static_argnames=("kernel", "axes"))

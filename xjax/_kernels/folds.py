@@ -78,9 +78,11 @@ class Fold(Kernel):
         return [self.operation.plain(x, axes, keepdims=True).astype(x.dtype) for x in arrays]
 
     def _by_slabs(self, arrays: Arrays, axes: Sequence[int]) -> Arrays:
-        shape, axis = arrays[0].shape, axes[0]
-        length, axes = shape[axis], tuple(axes)
+        shape, axes = arrays[0].shape, tuple(axes)
         most = _LONGEST_UNROLLED if axes[-1] == len(shape) - 1 else max(_SLAB_COUNTS)
+        # A long axis goes first, since it leaves the least behind. Of those, the outermost.
+        axis = next((each for each in axes if shape[each] > most), axes[0])
+        length = shape[axis]
         if length <= most:
             sizes = itertools.accumulate((shape[each] for each in axes), lambda a, b: a * b)
             short = axes[: sum(size <= most for size in sizes)]

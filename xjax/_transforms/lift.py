@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +54,15 @@ def _labelled(f: Callable[..., object], frame: PyTree, dims: Dims, result: PyTre
     )
 
 
+def _check_dims(
+    f: Callable[..., object], dims: Iterable[Hashable], known: Collection[Hashable]
+) -> None:
+    for missing in (each for each in dims if each not in known):
+        raise XjaxError(
+            f"{_title(f)}: no argument has the dim {missing!r}. {suggestion(missing, known)}"
+        )
+
+
 def _on_arrays(f: Callable[..., PyTree], arguments: Arguments, dim: Names) -> PyTree:
     labelled = {key: x for key, x in arguments.items() if isinstance(x, LABELLED)}
     raw = dict(arguments)
@@ -73,10 +82,7 @@ def _on_arrays(f: Callable[..., PyTree], arguments: Arguments, dim: Names) -> Py
         dask="allowed",
     )
     dims = () if dim is None else frame.dims if dim is ... else as_names(dim)
-    for missing in (each for each in dims if each not in frame.dims):
-        raise XjaxError(
-            f"{_title(f)}: no argument has the dim {missing!r}. {suggestion(missing, frame.dims)}"
-        )
+    _check_dims(f, dims, frame.dims)
     if dim is not None:
         axes = tuple(map(frame.dims.index, dims))
         raw["axis"] = axes[0] if len(axes) == 1 else axes
@@ -92,10 +98,8 @@ def _on_arrays(f: Callable[..., PyTree], arguments: Arguments, dim: Names) -> Py
 def _on_datasets(f: Callable[..., PyTree], arguments: Arguments, dim: Names) -> PyTree:
     labelled = {k: x for k, x in arguments.items() if isinstance(x, xr.Dataset | xr.DataArray)}
     join = xr.get_options()["arithmetic_join"]
-    arguments = {
-        **arguments,
-        **dict(zip(labelled, xr.align(*labelled.values(), join=join, copy=False), strict=True)),
-    }
+    aligned = xr.align(*labelled.values(), join=join, copy=False)
+    arguments = {**arguments, **dict(zip(labelled, aligned, strict=True))}
     datasets = {key: x for key, x in arguments.items() if isinstance(x, xr.Dataset)}
     opened = {key: data_arrays(each) for key, each in datasets.items()}
     first, *others = opened.values()
@@ -105,10 +109,7 @@ def _on_datasets(f: Callable[..., PyTree], arguments: Arguments, dim: Names) -> 
         )
     named: Sequence[Hashable] = () if dim is None or dim is ... else as_names(dim)
     known = {each for x in labelled.values() for each in x.dims}
-    for missing in (each for each in named if each not in known):
-        raise XjaxError(
-            f"{_title(f)}: no argument has the dim {missing!r}. {suggestion(missing, known)}"
-        )
+    _check_dims(f, named, known)
 
     results = {}
     for name, array in first.items():
