@@ -66,7 +66,7 @@ def run(sizes: tuple[int, ...] = (1, 13, 100)) -> Iterator[Row]:
 
     results = ("Dataset", doubled), ("scalar", summed)
     for n, (result, function) in itertools.product(sizes, results):
-        like, title = dataset(raw(n)), f"Call, {n} variables to a {result}"
+        like, title = dataset(raw(n)), f"Call, {n} variable(s) to a {result}"
         # So many that each call gets labels which it has not seen.
         count, target = 250_000 // (n + 12), 3 if n == 1 else 2
         yield against_dict(f"{title}, same labels", jax.jit(function), [like], n, function, target)
