@@ -116,6 +116,14 @@ def native(values: np.ndarray) -> np.ndarray:
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
 
+def as_of_now(values: np.ndarray) -> np.ndarray:
+    """A copy of a host operand. JAX reads it only after the trace, when it may have been edited."""
+    if all(values.strides):
+        return values.copy()
+    compact = values[tuple(slice(None if stride else 1) for stride in values.strides)]
+    return np.broadcast_to(compact.copy(), values.shape)
+
+
 def overflows(values: np.ndarray) -> bool:
     """Whether JAX would wrap these integers round to make them fit 32 bits."""
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or not values.size:

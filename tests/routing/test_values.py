@@ -233,3 +233,26 @@ def test_booleans_are_looked_up_at_traced_targets():
     both = data.assign(other=("y", [True, False])).assign_coords(y=[0, 1])
     got = jax.jit(lambda d, x: d.interp(x=x, y=[0.2, 0.9]))(both, targets)
     assert_same(got, both.interp(x=targets, y=[0.2, 0.9]))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a, w: a * w,
+        lambda a, w: a.where(a > 1, w),
+        lambda a, w: a.where(w > 0, 0),
+        lambda a, w: xr.dot(a, w),
+        lambda a, w: a.weighted(w).sum(),
+        lambda a, w: xr.concat([a, w], "x"),
+        lambda a, w: a.expand_dims(y=2) + w.expand_dims(y=2),
+    ],
+)
+def test_a_host_array_that_is_edited_later_counts_as_it_was(use):
+    def f(a):
+        weights, total = xr.DataArray(np.zeros(3, "float32"), dims="x"), 0
+        for step in range(3):
+            weights[:] = step
+            total = total + use(a, weights)
+        return total
+
+    assert_as_on_numpy(f, line([1, 2, 3]))

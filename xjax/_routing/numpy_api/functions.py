@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import checked_for_jax, is_jax, is_tracer, seen_as, to_host
+from xjax._arrays import as_of_now, checked_for_jax, is_jax, is_tracer, seen_as, to_host
 from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, XjaxError, dynamic_size, unsupported
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.numpy_api.adapters import ADAPTERS
@@ -124,7 +124,7 @@ def _translated(name: str, value: object) -> object:
             return [_translated("", each) for each in value]
         return jnp.asarray(value) if _holds_jax(value) else checked_for_jax(value)
     if isinstance(value, np.ndarray):
-        return checked_for_jax(value)
+        return as_of_now(checked_for_jax(value))
     return value
 
 

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 
 from xjax._arrays import (
     Dynamic,
+    as_of_now,
     canonical,
     checked_for_jax,
     fed,
@@ -50,7 +51,7 @@ def weak_type(value: object) -> type | None:
 def operand(value: object) -> Operand:
     """`value` in a form that jax.numpy accepts. Python numbers stay weakly typed."""
     value = fed(value)
-    return value if is_jax(value) or is_python_number(value) else checked_for_jax(value)
+    return value if is_jax(value) or is_python_number(value) else as_of_now(checked_for_jax(value))
 
 
 def jax_dtype(dtype: DTypeLike | None) -> np.dtype:

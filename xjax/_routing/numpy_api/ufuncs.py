@@ -13,7 +13,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import canonical, checked_for_jax, is_jax, is_tracer, native, seen_as, to_host
+from xjax._arrays import (
+    as_of_now,
+    canonical,
+    checked_for_jax,
+    is_jax,
+    is_tracer,
+    native,
+    seen_as,
+    to_host,
+)
 from xjax._errors import ON_THE_HOST, unsupported
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_half, is_inexact, larger, safe_sqrt, skipping_nan, smaller
@@ -242,6 +251,8 @@ def call_ufunc(
     function = _jax_form(ufunc)
     dtype, casting = _checked_options(ufunc, options) if options else (None, "same_kind")
     values = [x if is_jax(x) or is_python_number(x) else native(np.asarray(x)) for x in inputs]
+    if any(map(is_tracer, values)):
+        values = [as_of_now(x) if isinstance(x, np.ndarray) else x for x in values]
     # The user's own arithmetic comes this way, so jax_debug_nans stays as it is.
     with numpy_rules(allow_nan=is_guarded.get()):
         if ufunc in _COMPARISONS and _needs_exact_comparison(*values):
