@@ -187,6 +187,27 @@ def _unravel_index(
     return tuple(jnp.where(indices < math.prod(shape), each, size) for each, size in positions)
 
 
+def _ravel_multi_index(
+    multi_index: Sequence[jax.Array], dims: Sequence[int], mode: str = "raise", order: str = "C"
+) -> jax.Array:
+    if mode != "raise" or not any(map(is_tracer, multi_index)):
+        return jnp.ravel_multi_index(multi_index, dims, mode, order)
+    # A trace cannot raise, so a position out of range gives one that is out of range in turn.
+    flat = jnp.ravel_multi_index(multi_index, dims, "clip", order)
+    for positions, size in zip(multi_index, dims, strict=True):
+        flat = jnp.where((positions < 0) | (positions >= size), math.prod(dims), flat)
+    return flat
+
+
+def _bincount(x: jax.Array, weights: jax.Array | None = None, minlength: int = 0) -> jax.Array:
+    if not (is_tracer(x) and minlength):
+        return jnp.bincount(x, weights, minlength)
+    # A trace cannot make the result longer. So a position out of range spoils all of it.
+    counts = jnp.bincount(x, weights, length=minlength)
+    spoiled = jnp.nan if is_inexact(counts) else jnp.iinfo(counts.dtype).min
+    return jnp.where(((x < 0) | (x >= minlength)).any(), spoiled, counts)
+
+
 def _check_positions(indices: Operand, size: int) -> None:
     if not is_tracer(indices):
         positions = to_host(indices)
@@ -202,6 +223,12 @@ def _take(
     positions = jnp.asarray(indices)
     positions = jnp.maximum(positions, 0) if mode == "clip" else positions
     return jnp.take(a, positions, axis, mode=None if mode == "raise" else mode)
+
+
+def _compress(condition: Operand, a: jax.Array, axis: int | None = None) -> jax.Array:
+    if is_tracer(condition):
+        return jnp.compress(condition, a, axis)
+    return _take(jnp.asarray(a), np.flatnonzero(to_host(condition)), axis)
 
 
 def _take_along_axis(arr: jax.Array, indices: jax.Array, axis: int | None = -1) -> jax.Array:
@@ -407,7 +434,9 @@ ADAPTERS: dict[object, Callable] = {
     np.around: _round,
     np.array_repr: _as_text(np.array_repr),
     np.array_str: _as_text(np.array_str),
+    np.bincount: _bincount,
     np.clip: _clip,
+    np.compress: _compress,
     np.concatenate: _concatenate,
     np.einsum: einsum,
     np.emath.arccos: _complex_outside(np.arccos, -1, 1),
@@ -433,6 +462,7 @@ ADAPTERS: dict[object, Callable] = {
     np.partition: _partitioning(jnp.sort),
     np.polydiv: functools.partial(jnp.polydiv, trim_leading_zeros=True),
     np.polyfit: _polyfit,
+    np.ravel_multi_index: _ravel_multi_index,
     np.round: _round,
     np.sort: _sorting(jnp.sort),
     np.stack: jnp.stack,

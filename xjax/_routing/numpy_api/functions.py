@@ -36,12 +36,12 @@ _COMBINING = """
 """
 _OTHERS = """
     angle apply_along_axis apply_over_axes argwhere array_split atleast_1d atleast_2d
-    atleast_3d average bincount broadcast_arrays broadcast_to choose compress copy corrcoef
+    atleast_3d average broadcast_arrays broadcast_to choose copy corrcoef
     count_nonzero cov delete diag diag_indices_from diagflat diagonal diff dsplit ediff1d
     einsum_path empty_like expand_dims extract flatnonzero flip fliplr flipud geomspace gradient
     histogram_bin_edges hsplit i0 imag insert iscomplex iscomplexobj isneginf isposinf isreal
     isrealobj ix_ lexsort linspace logspace matrix_transpose meshgrid moveaxis nan_to_num ndim
-    nonzero ones_like packbits piecewise poly polyder polyint ptp ravel ravel_multi_index real
+    nonzero ones_like packbits piecewise poly polyder polyint ptp ravel real
     repeat reshape resize roll rollaxis roots rot90 save savez select shape sinc size sort_complex
     split squeeze swapaxes tile trace transpose trapezoid tril tril_indices_from trim_zeros triu
     triu_indices_from unique unique_all unique_counts unique_inverse unique_values unpackbits
