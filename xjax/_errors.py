@@ -53,9 +53,7 @@ def unsupported(operation: str, cause: str, fix: str) -> UnsupportedError:
     return UnsupportedError(f"{operation} cannot run on JAX data: {cause}.\n{fix}")
 
 
-ON_THE_HOST = (
-    "Run it on xjax.to_numpy(obj) outside jit, or inside jit with xjax.callback(f, obj, like=...)."
-)
+ON_THE_HOST = "Run it on the host with xjax.callback(f, obj), which works under jit too."
 
 
 def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:

@@ -5,7 +5,7 @@ import scipy.signal
 import xarray as xr
 
 import xjax
-from tests.samples import assert_same, counting, dated, series, weather
+from tests.samples import assert_same, counting, dated, message_of, series, weather
 
 DATA = weather()[["wind", "temp"]]
 
@@ -72,3 +72,128 @@ def test_under_grad_it_says_what_to_do_and_that_works():
         jax.jit(xjax.grad(loss), static_argnums=1)(series(), jax.lax.stop_gradient),
         np.exp(series()),
     )
+
+
+def summary(d, kind):
+    trend = detrended(d, kind).mean("lat").assign_coords(method=kind).assign_attrs(of="weather")
+    return {"trend": trend, "ranks": d.temp.argsort().rename("ranks"), "size": d.temp.size}
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_without_like_the_labels_come_from_one_call_on_stand_ins(transform):
+    calls = []
+
+    def counted(*args):
+        calls.append(args[0].temp.values)
+        return summary(*args)
+
+    run = transform(lambda d: xjax.callback(counted, d, "linear"))
+    for data in (DATA, DATA.copy(data={k: 2 * x.values for k, x in DATA.items()})):
+        got, want = run(xjax.to_jax(data)), summary(data, "linear")
+        assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(got))
+        assert_same(got["trend"], want["trend"], atol=1e-5)
+        assert_same(got["ranks"], want["ranks"])
+        assert got["size"] == want["size"]
+    assert len(calls) == 2 + (transform is jax.jit)
+
+
+def test_without_like_it_runs_under_vmap_and_scan():
+    def peak(a):
+        return xjax.callback(lambda host: host.quantile([0.5, 1.0], "x"), a)
+
+    want = dated().quantile([0.5, 1.0], "x").transpose("time", ...)
+    assert_same(jax.jit(xjax.vmap(peak, "time"))(dated()).transpose("time", ...), want)
+    assert_same(xjax.scan(lambda c, a: (c, peak(a)), 0, dated(), dim="time")[1], want)
+
+
+def only_flags(a):
+    if not np.isin(a, [0, 1]).all():
+        raise ValueError("not flags")
+    return a
+
+
+def increasing(a):
+    if (np.diff(a) <= 0).any():
+        raise ValueError("not increasing")
+    return a
+
+
+@pytest.mark.parametrize(
+    ("function", "values"),
+    [
+        (only_flags, [0.0, 1.0]),
+        (increasing, [1.0, 5.0]),
+        (np.linalg.cholesky, [[2.0, 1.0], [1.0, 2.0]]),
+        (lambda a: np.log(a - 1), [2.0, 3.0]),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_function_that_is_particular_about_its_input_gets_other_stand_ins(function, values):
+    got = jax.jit(lambda a: xjax.callback(function, a))(np.float32(values))
+    np.testing.assert_allclose(got, function(np.float32(values)))
+
+
+def test_if_no_stand_in_will_do_the_error_says_to_pass_like():
+    def only_large(a):
+        assert a.min() > 100
+        return a
+
+    with pytest.raises(AssertionError) as error:
+        jax.jit(lambda a: xjax.callback(only_large, a))(series() + 100)
+    assert "like=" in message_of(error)
+    large = series() + 100
+    assert_same(jax.jit(lambda a: xjax.callback(only_large, a, like=a))(large), large)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: a.where(a < 2, drop=True),
+        lambda a: a.sortby(-abs(a - 2)),
+        lambda a: a.assign_attrs(top=float(a.max())),
+        lambda a: a.assign_coords(top=a.max()),
+        lambda a: a.assign_coords(top=a.max()) if a.max() > 1 else a,
+        lambda a: a.rename("large" if a.max() > 1 else "small"),
+        lambda a: np.emath.sqrt(1 - a.values),
+        lambda a: (a, str(a.values)),
+    ],
+)
+def test_a_result_whose_labels_or_dtype_depend_on_the_values_is_refused(function):
+    with pytest.raises(Exception, match="does not match its result on stand-in data"):
+        jax.block_until_ready(
+            jax.jit(lambda a: jax.tree.leaves(xjax.callback(function, a))[0])(series())
+        )
+
+
+def test_a_history_attr_may_differ():
+    stamps = iter(range(9))
+    stamped = lambda a: a.assign_attrs(history=f"call {next(stamps)}")  # noqa: E731
+    got = jax.jit(lambda a: xjax.callback(stamped, a))(series())
+    assert got.values.tolist() == [1, 2, 3] and got.history == "call 0"
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_without_like_traced_coords_are_results_too(transform):
+    def f(a, call):
+        return call(lambda host: host[1:] * host.peak, a.assign_coords(peak=a.max(), c=a * 2))
+
+    got = transform(lambda a: f(a, xjax.callback))(series())
+    assert isinstance(got.peak.data, jax.Array)
+    assert_same(got, f(series(), lambda g, a: g(a)))
+
+
+@pytest.mark.parametrize(
+    ("function", "compiles_once"),
+    [
+        (lambda a: a.cumsum("time") * a.time.dt.year, True),
+        (lambda a: a.mean("time"), True),
+        (lambda a: a.resample(time="1D").mean(), False),
+    ],
+)
+def test_without_like_dynamic_labels_that_pass_through_stay_dynamic(function, compiles_once):
+    jitted, traces = counting(lambda a: xjax.callback(function, a), xjax.jit, dynamic="time")
+    counts = []
+    for start in ("2020", "2021"):
+        assert_same(jitted(dated(start)), function(dated(start)))
+        counts.append(len(traces))
+    assert (counts[0] == counts[1]) == compiles_once

@@ -81,7 +81,7 @@ def _fetch(values: PyTree) -> PyTree:
     if is_tracer(values):
         raise UnsupportedError(
             "xjax.to_numpy cannot run under jit: a traced array has no values yet.\n"
-            "Call it on the result, or use xjax.callback(f, obj, like=...) to run NumPy inside."
+            "Call it on the result, or use xjax.callback(f, obj) to run NumPy inside."
         )
     return np.array(to_host(values)) if is_jax(values) else values
 

@@ -1,22 +1,32 @@
 """Running NumPy code on labelled host arrays from inside a transform."""
 
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NoReturn, overload
 
 import jax
 import numpy as np
-import xarray as xr
 
-from xjax._arrays import canonical, checked_for_jax, is_tracer, seen_as, to_device
+from xjax._arrays import is_tracer, seen_as, to_device
 from xjax._dynamic.calls import Outputs, supply_outputs
+from xjax._dynamic.graph import pin
+from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.shipping import receive, ship
-from xjax._errors import UnsupportedError, XjaxError
+from xjax._errors import UnsupportedError
 from xjax._pytree.moving import to_numpy
+from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.split_objects import rebuild_objects
-from xjax._transforms.matching import Template
+from xjax._pytree.variables import carries_numbers
+from xjax._transforms.callback_results import (
+    Arrays,
+    Given,
+    Rehearsed,
+    map_numbers,
+    rehearse,
+    with_coords_of,
+    with_traced_coords,
+)
 from xjax._types import PyTree, T
-
-_ROLES = "The callback's result", "like"
+from xjax._xarray.parts import disassemble
 
 
 def _for_numpy(leaf: object) -> object:
@@ -25,62 +35,95 @@ def _for_numpy(leaf: object) -> object:
     return np.asarray(leaf, seen_as(leaf.dtype))
 
 
-def callback(f: Callable[..., object], *args: PyTree, like: T) -> T:
+class _HostArguments:
+    """A call's arguments, less the tracers and the dynamic labels, so it can outlive the trace."""
+
+    def __init__(self, leaves: Sequence[object], treedef: jax.tree_util.PyTreeDef) -> None:
+        self._fixed, self._treedef = [None if is_tracer(x) else x for x in leaves], treedef
+
+    def filled(self, arrays: Mapping[int, object], labels: Sequence[Value]) -> PyTree:
+        """The arguments on the host, with these arrays for the tracers."""
+        leaves = [_for_numpy(arrays.get(i, leaf)) for i, leaf in enumerate(self._fixed)]
+        split = jax.tree.unflatten(self._treedef, leaves)
+        return to_numpy(rebuild_objects(split, supply_outputs(labels)))
+
+
+def _traced_coords(tree: PyTree) -> set[Hashable]:
+    all_parts = [disassemble(item) for item in take_objects(tree)[0] if is_xarray(item)]
+    return {name for x in all_parts for name in x.coord_names if carries_numbers(x, name)}
+
+
+def _rehearsed(
+    f: Callable[..., object],
+    args: PyTree,
+    host: _HostArguments,
+    traced: dict[int, PyTree],
+    nodes: Sequence[Node],
+) -> Rehearsed:
+    labels, names = [node.example for node in nodes], _traced_coords(args)
+
+    def call(arrays: dict[int, np.ndarray]) -> tuple[PyTree, PyTree]:
+        # The function may edit the objects that it gets.
+        return f(*host.filled(arrays, labels)), host.filled(arrays, labels) if nodes else None
+
+    result, given = rehearse(call, traced)
+    example = with_traced_coords(result, names)
+    if nodes and (dynamic := with_coords_of(example, given, args)) is not None:
+        return Rehearsed(dynamic, names)
+    for node in nodes:
+        pin(node)
+    return Rehearsed(example, names)
+
+
+@overload
+def callback(f: Callable[..., T], *args: PyTree, like: None = None) -> T: ...
+@overload
+def callback(f: Callable[..., object], *args: PyTree, like: T) -> T: ...
+def callback(f: Callable[..., object], *args: PyTree, like: PyTree = None) -> PyTree:
     """Call `f` on NumPy-backed copies of `args`, also under jit and vmap.
+
+    Under a transform, `f` is first called on stand-in values, to find the labels, shapes and dtypes
+    of its result. Each real result is checked against those, and is an error if it differs.
 
     Args:
         f: The function. As with `jax.pure_callback` it must have no side effects, and under vmap it
             is called once for each slice. It has no gradient.
         *args: Its arguments. It gets bfloat16 as float32.
-        like: Something with the structure, labels, shapes and dtypes of the result; its values
-            are ignored. What `f` returns is matched to it by name.
+        like: Something with the structure, labels, shapes and dtypes of the result, which spares
+            the first call. Its values are ignored. What `f` returns is matched to it by name.
 
     Returns:
-        The result of `f`, on JAX and labelled as `like` is.
+        The result of `f`, on JAX. With `like` it is labelled as that is.
 
     Examples:
+        >>> import xarray as xr
         >>> field = xr.DataArray([3.0, 1.0, 2.0], dims="x")
-        >>> jax.jit(lambda a: callback(np.sort, a, like=a))(field).data
+        >>> jax.jit(lambda a: callback(lambda host: host.sortby(host), a))(field).data
         Array([1., 2., 3.], dtype=float32)
     """
-    template = Template(like, *_ROLES)
-    shapes = {
-        key: jax.ShapeDtypeStruct(np.shape(x), canonical(getattr(x, "dtype", type(x))))
-        for key, x in template.arrays.items()
-    }
-    # The traced coords of `like` are labels: they are not asked of `f`.
-    coords = {key: template.arrays[key] for key in template.coord_keys}
-    shapes = {key: shape for key, shape in shapes.items() if key not in coords}
-    # The host function outlives the trace, so it must hold no tracers and no dynamic labels.
     labels = Outputs()
     leaves, treedef = jax.tree.flatten(labels.split(args))
-    blank, shipped = labels.split(template.without_values()), ship(labels.nodes)
+    host = _HostArguments(leaves, treedef)
     traced = {i: leaf for i, leaf in enumerate(leaves) if is_tracer(leaf)}
-    fixed = [None if i in traced else leaf for i, leaf in enumerate(leaves)]
-    dims = like.dims if isinstance(like, xr.DataArray) else None
+    expected: Given | Rehearsed
+    if like is not None:
+        expected = Given(like)
+    elif traced or labels.nodes:
+        expected = _rehearsed(f, args, host, traced, labels.nodes)
+    else:
+        result = with_traced_coords(f(*host.filled({}, [])), _traced_coords(args))
+        return map_numbers(to_device, result)
+    # The host function outlives the trace, so it must hold no tracers and no dynamic labels.
+    blank, shapes, arrays_of = labels.split(expected.blank), expected.shapes, expected.checker()
+    shipped = ship(labels.nodes)
 
-    def on_host(arrays: dict[int, jax.Array], shipped: jax.Array | None) -> dict[str, np.ndarray]:
-        supply = supply_outputs(receive(shipped))
-        filled = [_for_numpy(arrays.get(i, leaf)) for i, leaf in enumerate(fixed)]
-        result = f(*to_numpy(rebuild_objects(jax.tree.unflatten(treedef, filled), supply)))
-        if dims is not None and isinstance(result, np.ndarray | np.generic | float):
-            result = xr.DataArray(result, dims=dims)
-        found = Template(rebuild_objects(blank, supply), *_ROLES).match(result, {})
-        for key, shape in shapes.items():
-            if np.shape(found[key]) != shape.shape:
-                raise XjaxError(
-                    f"The callback's result{key} has shape {np.shape(found[key])}, not "
-                    f"{shape.shape}."
-                )
-        return {
-            key: (
-                checked_for_jax(found[key]) if shape.dtype.kind in "iu" else np.asarray(found[key])
-            ).astype(shape.dtype)
-            for key, shape in shapes.items()
-        }
+    def on_host(arrays: dict[int, jax.Array], shipped: jax.Array | None) -> Arrays:
+        values = receive(shipped)
+        result = f(*host.filled(arrays, values))
+        return arrays_of(result, rebuild_objects(blank, supply_outputs(values)))
 
     @jax.custom_jvp
-    def call(arrays: dict[int, jax.Array], shipped: jax.Array | None) -> dict[str, jax.Array]:
+    def call(arrays: dict[int, jax.Array], shipped: jax.Array | None) -> Arrays:
         return jax.pure_callback(on_host, shapes, arrays, shipped, vmap_method="sequential")
 
     @call.defjvp
@@ -88,10 +131,9 @@ def callback(f: Callable[..., object], *args: PyTree, like: T) -> T:
         raise UnsupportedError(
             f"xjax.callback({getattr(f, '__name__', 'f')}) cannot run under grad: JAX cannot "
             "differentiate NumPy code.\nPass jax.lax.stop_gradient(obj) if no gradient should "
-            "flow, write the function with xarray's methods or jax.numpy, or give it a "
-            "derivative with jax.custom_vjp."
+            "flow, try xjax.traceable(f) in its place, or give it a derivative with jax.custom_vjp."
         )
 
     is_traced = traced or shipped is not None
     arrays = call(traced, shipped) if is_traced else jax.tree.map(to_device, on_host({}, None))
-    return template.build(arrays | coords)
+    return expected.build(arrays)
