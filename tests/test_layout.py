@@ -14,13 +14,13 @@ SOURCES = sorted(ROOT.rglob("*.py"))
 # A part may import itself and the layers before its own.
 LAYERS = [
     ["_kernels", "_errors", "_context"],
-    ["_types"],
+    ["_types", "_loan"],
     ["_xarray", "_arrays"],
-    ["_pytree"],
+    ["_pytree", "_blame"],
     ["_dynamic"],
     ["_routing", "_transforms", "_formats", "_grid"],
     ["_losses", "_specs"],
-    ["_packing", "_vertical", "_setup"],
+    ["_packing", "_traceable", "_vertical", "_setup"],
     ["tree", "weights", "losses", "random", "haiku", "nnx", "typing", "io", "testing", "compat"],
     ["__init__"],
 ]

@@ -52,9 +52,9 @@ def test_every_pinned_signature_still_holds_or_has_gained_keyword_options():
     current = {line.partition("(")[0]: line for line in public_api()}
     for line in PINNED.read_text("utf-8").splitlines():
         gained = r"(, )?(\*, )?(\w+=[^,]+(, )?)*\)" if line.endswith(")") else ""
-        assert re.fullmatch(
-            re.escape(line.removesuffix(")")) + gained, current[line.partition("(")[0]]
-        )
+        # An argument that was required may have gained a default.
+        pinned = re.sub(r"(?<=[( ])(\w+)(?=,|$)", r"\1(=[^,]+)?", re.escape(line.removesuffix(")")))
+        assert re.fullmatch(pinned + gained, current[line.partition("(")[0]])
 
 
 def public_functions():

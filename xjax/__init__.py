@@ -11,6 +11,7 @@ from xjax._packing import pack
 from xjax._pytree.moving import to_jax, to_numpy, unwrap
 from xjax._pytree.register import register
 from xjax._pytree.relabel import relabel
+from xjax._traceable import traceable
 from xjax._transforms.callback import callback
 from xjax._transforms.control_flow import cond, fori_loop, while_loop
 from xjax._transforms.derivatives import jvp, vjp
@@ -51,6 +52,7 @@ __all__ = [
     "shard_map",
     "to_jax",
     "to_numpy",
+    "traceable",
     "tree",
     "unwrap",
     "value_and_grad",

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, TypeGuard
 import jax
 import jax.numpy as jnp
 import numpy as np
+import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._errors import UnsupportedError
+from xjax._loan import Lent
 from xjax._types import T
 
 if TYPE_CHECKING:
@@ -28,7 +30,9 @@ JAX_TYPES = _JaxTypes()
 class _OtherDuckTypes(dict[type, bool]):
     def __missing__(self, cls: type) -> bool:
         is_duck = hasattr(cls, "__array_function__") or hasattr(cls, "__array_namespace__")
-        is_known = issubclass(cls, np.ndarray | np.generic) or JAX_TYPES[cls]
+        # A unit of pint's is no array, but makes one of whatever it multiplies.
+        is_duck |= hasattr(cls, "__array_ufunc__") and not hasattr(cls, "__array__")
+        is_known = issubclass(cls, np.ndarray | np.generic | xr.DataArray) or JAX_TYPES[cls]
         package = cls.__module__.partition(".")[0]
         self[cls] = is_duck and not is_known and package not in ("jax", "xarray", "xjax")
         return self[cls]
@@ -51,7 +55,9 @@ class Dynamic:
 
 
 def fed(value: T) -> T | jax.Array | np.ndarray:
-    """`value`, in the form that JAX can take if it is dynamic."""
+    """`value`, in the form that JAX can take if it is dynamic or lent."""
+    if isinstance(value, Lent):
+        return value.array
     return value.for_jax() if isinstance(value, Dynamic) else value
 
 

@@ -20,6 +20,7 @@ CONCRETIZATION_ERRORS = (
 
 
 _NOT_THE_USER = ("xjax", "jax", "contextlib")
+_PLUMBING = (*_NOT_THE_USER, "jaxlib", "xarray", "numpy", "pandas", "functools", "copy")
 
 
 class XjaxError(ValueError):
@@ -35,6 +36,19 @@ class UnsupportedError(XjaxError, TypeError):
 
 class DynamicSizeError(UnsupportedError):
     """The size of a result would depend on traced values."""
+
+
+class LeftJaxError(UnsupportedError):
+    """A result of `xjax.traceable` was computed on the host."""
+
+    @classmethod
+    def at(cls, line: str) -> "LeftJaxError":
+        """The error for values that this line has fetched."""
+        return cls(
+            "The result has left JAX, so it would have no gradient and could not run under jit. "
+            f"Its values were taken to the host at {line}\nIn your own code leave the conversion "
+            "out, and make new arrays with np.zeros_like(x). Or use xjax.callback(f, obj)."
+        )
 
 
 def dynamic_size(operation: str, fix: str) -> DynamicSizeError:
@@ -63,9 +77,14 @@ def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {names}."
 
 
+def package_of(frame: FrameType) -> str:
+    """The top-level package whose code a frame runs."""
+    return frame.f_globals.get("__name__", "").partition(".")[0]
+
+
 def _first_frame_outside(*packages: str) -> tuple[int, FrameType | None]:
     level, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in packages:
+    while frame and package_of(frame) in packages:
         level, frame = level + 1, frame.f_back
     return level, frame
 
@@ -75,9 +94,14 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=_first_frame_outside(*_NOT_THE_USER)[0])
 
 
+def is_plumbing(frame: FrameType) -> bool:
+    """Whether a frame is in code that only passes the user's calls on."""
+    return package_of(frame) in _PLUMBING
+
+
 def users_line() -> str:
     """The line of the user's code that has led to this call, and where it is."""
-    _, frame = _first_frame_outside(*_NOT_THE_USER, "xarray", "numpy", "pandas", "functools")
+    _, frame = _first_frame_outside(*_PLUMBING)
     file, number = (frame.f_code.co_filename, frame.f_lineno) if frame else ("?", 0)
     return f"{file}:{number}: {linecache.getline(file, number).strip()}".removesuffix(": ")
 

@@ -7,6 +7,7 @@ from typing import Unpack, overload
 
 import jax
 
+from xjax._blame import blaming
 from xjax._errors import XjaxError
 from xjax._transforms.jit import Jitted
 from xjax._transforms.nnx_nodes import (
@@ -176,7 +177,8 @@ def _over(f: Callable[P, R], dim: Hashable, split_rng: bool, keep_coords: bool) 
             for stream, key in zip(_streams(copies), keys, strict=False):
                 stream.key[...] = jax.random.fold_in(key, jax.lax.axis_index(dim))
             args, kwargs = with_nodes((args, kwargs), copies)
-            result = f(*args, **kwargs)
+            with blaming():
+                result = f(*args, **kwargs)
             updates.append(nnx.state(copies, nnx.Not(nnx.RngState) if split_rng else ...))
             return result
 

@@ -25,7 +25,7 @@ from tests.generated.oracle import (
     variables_of,
 )
 
-TRANSFORMS = ("jit", "vmap", "jvp", "dynamic")
+TRANSFORMS = ("jit", "vmap", "jvp", "dynamic", "traceable")
 MODES = ("eager", *TRANSFORMS)
 
 
@@ -135,6 +135,12 @@ class Chain:
         run, errors, went_on = self.traceable()
         results = jax.jit(run)(*self.inputs)
         self.judge("jit", self.inputs.a, merged(errors, results), went_on)
+
+    def check_traceable(self):
+        """Lending changes nothing for xarray's own operations."""
+        run, errors, went_on = self.traceable()
+        results = jax.jit(xjax.traceable(run))(*self.inputs)
+        self.judge("traceable", self.inputs.a, merged(errors, results), went_on)
 
     def check_vmap(self):
         other = objects.make(**self.description | {"seed": self.description["seed"] + 1000})

@@ -13,8 +13,9 @@ from xjax._xarray.internals import PRIVATE, fault_of
 
 
 def test_every_row_is_in_place_on_this_xarray():
-    xjax.to_jax(weather()).rolling(time=2)  # these two install their own rows
+    xjax.to_jax(weather()).rolling(time=2)  # these three install their own rows
     xjax.jit(abs, dynamic="x").eval_shape(series())
+    xjax.traceable(abs)(series())
     assert FAULTS == {}
 
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import jax
 
+from xjax._loan import Lent, check_current, live_loans
 from xjax._types import PyTree
 from xjax._xarray.datatree import Outline, checked_tree, nodes
 from xjax._xarray.features import DATATREE
-from xjax._xarray.parts import LABELLED
+from xjax._xarray.parts import LABELLED, data_of, disassemble
 
 _XARRAY = (*LABELLED, *DATATREE)
 
@@ -17,6 +18,11 @@ _XARRAY = (*LABELLED, *DATATREE)
 def is_xarray(value: object) -> bool:
     """Whether `value` is a Variable, DataArray, Dataset or DataTree."""
     return isinstance(value, _XARRAY)
+
+
+def _is_whole(value: object) -> bool:
+    # A lent array must count as the plain one that it stands for, and not as a container of it.
+    return isinstance(value, (*_XARRAY, Lent))
 
 
 class Skeleton(NamedTuple):
@@ -37,7 +43,7 @@ class Skeleton(NamedTuple):
 
 def take_objects(tree: PyTree) -> tuple[list[PyTree], Skeleton]:
     """The xarray objects and other leaves of a pytree. A DataTree gives a Dataset per node."""
-    keyed, treedef = jax.tree_util.tree_flatten_with_path(tree, is_leaf=is_xarray)
+    keyed, treedef = jax.tree_util.tree_flatten_with_path(tree, is_leaf=_is_whole)
     items: list[PyTree] = []
     outlines: list[Outline | None] = []
     paths: list[str] = []
@@ -50,8 +56,11 @@ def take_objects(tree: PyTree) -> tuple[list[PyTree], Skeleton]:
             paths += [path + "".join(f"[{name!r}]" for name in node) for node in outline.paths]
         else:
             outlines.append(None)
-            items.append(item)
+            items.append(item.array if isinstance(item, Lent) else item)
             paths.append(path)
+    if live_loans:
+        for item in filter(is_xarray, items):
+            check_current(*map(data_of, disassemble(item).variables.values()))
     return items, Skeleton(treedef, tuple(outlines), tuple(paths))
 
 

@@ -8,6 +8,7 @@ import jax
 import xarray as xr
 from jax.tree_util import DictKey, GetAttrKey
 
+from xjax._loan import check_current, live_loans
 from xjax._pytree.labels import Labels, leaf_key
 from xjax._pytree.new_dims import dims_change, with_dims
 from xjax._pytree.recent import split_again
@@ -28,7 +29,10 @@ class TreeLabels(NamedTuple):
 
 
 def _flatten(obj: Labelled) -> tuple[list[PyTree], Labels]:
-    return split_again(disassemble(obj))
+    leaves, labels = split_again(disassemble(obj))
+    if live_loans:
+        check_current(*leaves)
+    return leaves, labels
 
 
 def _unflatten(labels: Labels, leaves: Iterable[PyTree]) -> Labelled:

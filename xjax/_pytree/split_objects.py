@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 import jax
 from jax.tree_util import DictKey, GetAttrKey
 
+from xjax._loan import check_current, live_loans
 from xjax._pytree.building import Supply
 from xjax._pytree.labels import Defer, Labels, leaf_key, split
 from xjax._pytree.objects import is_xarray
@@ -56,6 +57,8 @@ def is_split(value: object) -> bool:
 def _split_one(defer: Defer | None, item: PyTree) -> PyTree:
     if isinstance(item, LABELLED):
         leaves, labels = split(disassemble(item), defer)
+        if live_loans:
+            check_current(*leaves)
         return SplitObject(labels, leaves)
     if isinstance(item, DATATREE):
         outline, datasets = nodes(item, inherit=False)

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import as_host, is_jax, is_numeric
+from xjax._loan import check_current, live_loans
 from xjax._pytree.placeholder import Placeholder
 from xjax._types import LabelledT, PyTree
 from xjax._xarray.parts import Parts, assemble_like, attrs_of, data_of, disassemble, encoding_of
@@ -45,6 +46,8 @@ def _name_order(name: Hashable) -> tuple[int, float | str]:
 def stored(variable: xr.Variable) -> PyTree:
     """What `variable` holds, without loading it. A placeholder gives its leaf."""
     data = data_of(variable)
+    if live_loans:
+        check_current(data)
     return data.leaf if isinstance(data, Placeholder) else data
 
 

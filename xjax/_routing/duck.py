@@ -18,6 +18,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from xjax._arrays import Dynamic, fed, is_jax, is_numeric, seen_as, to_host
 from xjax._kernels.floats import cast
 from xjax._kernels.modes import numpy_rules
+from xjax._loan import Lent, is_lent
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype, operand
 from xjax._routing.numpy_api.operands import as_fill_value, weak_type
 from xjax._types import PyTree, T
@@ -54,7 +55,7 @@ class Duck(NDArrayOperatorsMixin):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
     ) -> object:
-        if any(isinstance(each, LABELLED) for each in inputs):
+        if any(isinstance(each, LABELLED) for each in inputs) or holds(options, is_lent):
             return NotImplemented
         if method != "__call__":
             return lend(call_ufunc_method(ufunc, method, _for_jax(inputs), _for_jax(options)))
@@ -127,24 +128,22 @@ class Duck(NDArrayOperatorsMixin):
         return Duck(self.array.reshape(*shape))
 
 
-def _swap(
-    value: PyTree, wanted: Callable[[object], bool], convert: Callable[..., object]
-) -> PyTree:
+def swap(value: PyTree, wanted: Callable[[object], bool], convert: Callable[..., object]) -> PyTree:
     """`value` with the wanted arrays converted, however deep. Inputs are never edited."""
     if wanted(value):
         return convert(value)
     cls = type(value)
     if cls is tuple or cls is list:
-        return cls([_swap(item, wanted, convert) for item in value])
+        return cls([swap(item, wanted, convert) for item in value])
     if cls is dict:
-        return {key: _swap(item, wanted, convert) for key, item in value.items()}
+        return {key: swap(item, wanted, convert) for key, item in value.items()}
     if isinstance(value, xr.Variable):
         return rewrapped(value, convert(data_of(value))) if wanted(data_of(value)) else value
     if isinstance(value, LABELLED):
         parts = disassemble(value)
         if any(wanted(data_of(variable)) for variable in parts.variables.values()):
             return assemble_like(
-                value, parts._replace(variables=_swap(parts.variables, wanted, convert))
+                value, parts._replace(variables=swap(parts.variables, wanted, convert))
             )
     return value
 
@@ -156,21 +155,25 @@ def is_duck(value: object) -> bool:
 
 def lend(value: T) -> T:
     """`value` with each JAX array in it wrapped in a Duck."""
-    return _swap(value, is_jax, Duck)
+    return swap(value, is_jax, Duck)
 
 
 def take_back(value: T) -> T:
     """`value` with each Duck in it unwrapped."""
-    return _swap(value, is_duck, operator.attrgetter("array"))
+    return swap(value, is_duck, operator.attrgetter("array"))
 
 
 def _is_dynamic(value: object) -> bool:
     return isinstance(value, Dynamic)
 
 
+def _must_be_fed(value: object) -> bool:
+    return isinstance(value, Dynamic | Lent)
+
+
 def _for_jax(value: T) -> T:
     """The arguments of one of NumPy's functions, with no Ducks, and dynamic numbers fed."""
-    return _swap(take_back(value), _is_dynamic, fed)
+    return swap(take_back(value), _must_be_fed, fed)
 
 
 def holds(value: object, wanted: Callable[[object], bool]) -> bool:

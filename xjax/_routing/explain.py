@@ -11,6 +11,7 @@ from typing import NoReturn
 import xarray as xr
 
 from xjax._arrays import is_tracer
+from xjax._blame import blame
 from xjax._errors import (
     CONCRETIZATION_ERRORS,
     ON_THE_HOST,
@@ -53,8 +54,8 @@ _READING = {
         ["values", "to_numpy", "item"],
         (
             ".values, or an operation that reads them,",
-            "Use .data for the JAX array, xarray's own methods and NumPy ufuncs on the labelled "
-            "one, or xjax.callback(f, obj, like=...) to run NumPy code on the host.",
+            "Use .data for the JAX array, or xarray's own methods and NumPy ufuncs on the labelled "
+            "one.",
         ),
     ),
     "__bool__": (
@@ -146,6 +147,7 @@ def explain(
             note for note in getattr(error, "__notes__", ()) if _NO_VALUES not in note
         ]
         error.add_note(str(untraceable(f"{operation} on {subject(obj)}", _NO_VALUES, fix)))
+        blame(error)
 
 
 def has_traced_window(obj: object, /, *args: object, **options: object) -> bool:

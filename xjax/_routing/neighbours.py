@@ -13,6 +13,7 @@ import xarray as xr
 
 from xjax._arrays import OTHER_DUCK_TYPES, is_lazy, is_tracer
 from xjax._routing.duck import holds, take_back, without_ducks
+from xjax._routing.lent.border import beside_other_ducks, in_loan
 from xjax._xarray.internals import is_xarrays_own
 from xjax._xarray.parts import own_data
 
@@ -51,6 +52,8 @@ def leave_to_others(
 ) -> object:
     """Run xarray's own code. Only where that cannot work are lazy arrays computed for `handler`."""
     if not all(map(is_lazy, others)):
+        if in_loan():
+            return without_ducks(beside_other_ducks, original, args, options)
         return without_ducks(original, *args, **options)
     if not holds(take_back((args, options)), is_tracer):
         try:

@@ -16,7 +16,9 @@ from typing import NoReturn
 
 from xjax._dynamic.nodes import live_scopes
 from xjax._errors import CONCRETIZATION_ERRORS, XjaxError
+from xjax._loan import live_loans
 from xjax._routing.conditions import any_operand
+from xjax._routing.lent.border import settled
 from xjax._routing.neighbours import leave_to_others, other_ducks
 from xjax._types import T
 from xjax._xarray.features import is_at_least
@@ -94,8 +96,11 @@ class Replace(Row):
         handler, when = self.handler, self.when
 
         def replaced(*args: object, **options: object) -> object:
+            given = args, options
+            if live_loans:
+                args, options = settled(given)
             if not when(*args, **options):
-                return original(*args, **options)
+                return original(*given[0], **given[1])
             if others := other_ducks((*args, *options.values())):
                 return leave_to_others(others, handler, original, args, options)
             return handler(original, *args, **options)
@@ -119,6 +124,26 @@ class Watch(Replace):
 
 
 @dataclasses.dataclass(frozen=True)
+class Border(Replace):
+    """As `Replace`, for `xjax.traceable`. The arguments come as they are, lent ones too."""
+
+    # Whether the handler is told, as `caller`, the file of the code that calls the target.
+    names_caller: bool = False
+
+    def wrap(self, original: Function) -> Function:
+        handler, when, names_caller = self.handler, self.when, self.names_caller
+
+        def guarded(*args: object, **options: object) -> object:
+            if not when(*args, **options):
+                return original(*args, **options)
+            if names_caller:
+                options["caller"] = sys._getframe(1).f_code.co_filename
+            return handler(original, *args, **options)
+
+        return guarded
+
+
+@dataclasses.dataclass(frozen=True)
 class Retry(Row):
     """xarray's code runs first, and the handler if that raises one of `errors` and `when` holds.
 
@@ -133,6 +158,8 @@ class Retry(Row):
         handler, when, errors = self.handler, self.when, self.errors
 
         def retried(*args: object, **options: object) -> object:
+            if live_loans:
+                args, options = settled((args, options))
             try:
                 return original(*args, **options)
             except errors:
@@ -181,10 +208,12 @@ class Substitute(Row):
 
 @dataclasses.dataclass(frozen=True)
 class Provide(Row):
-    """The handler is asked for an attribute that an instance of the target, a class, lacks."""
+    """The target, a class, gains the handler as the special method `name`."""
+
+    name: str
 
     def put(self, place: Place) -> None:
-        place.value.__getattr__ = self.handler  # type: ignore[attr-defined]
+        setattr(place.value, self.name, self.handler)
 
 
 def _importers(name: str, function: object) -> list[types.ModuleType]:

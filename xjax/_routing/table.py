@@ -11,6 +11,7 @@ from xjax._routing.conditions import (
     later_operand,
     own_array,
 )
+from xjax._routing.lent import border, labelled
 from xjax._routing.ops import (
     apply,
     arithmetic,
@@ -34,7 +35,17 @@ from xjax._routing.ops import (
 )
 from xjax._routing.ops.dynamic_labels import any_dynamic
 from xjax._routing.ops.lending import lent, lent_variable
-from xjax._routing.patch import Explain, Provide, Replace, Retry, Row, Substitute, Watch, installing
+from xjax._routing.patch import (
+    Border,
+    Explain,
+    Provide,
+    Replace,
+    Retry,
+    Row,
+    Substitute,
+    Watch,
+    installing,
+)
 
 
 def _both(*methods: str) -> tuple[str, ...]:
@@ -89,6 +100,7 @@ _EXPORTS = (
     "DataArray.to_series",
     "DataArray.to_masked_array",
 )
+_VIEWING = ("transpose", "set_dims", "stack", "unstack", "coarsen_reshape", "real", "imag")
 _BAD_KEY = (IndexError, TypeError, ValueError, KeyError, AttributeError)
 
 # fmt: off
@@ -201,7 +213,7 @@ ROWS: list[Row] = [
 # These keep labels dynamic. Where one is missing, xarray's own code pins them. They sit on xarray's
 # busiest functions, so they too wait until they are needed.
 DYNAMIC_ROWS: list[Row] = [
-    Provide("indexes.PandasIndex", read_index),
+    Provide("indexes.PandasIndex", read_index, "__getattr__"),
     Watch((*_of_indexes("from_variables", "concat"), "indexes.PandasIndex.roll", "indexes.PandasMultiIndex.stack"), computed, any_dynamic),
     Watch(_of_indexes("create_variables"), dynamic_labels.create_variables, any_dynamic),
     Watch(_of_indexes("rename"), dynamic_labels.renamed, any_dynamic),
@@ -228,6 +240,20 @@ DYNAMIC_ROWS: list[Row] = [
     Watch(_both("groupby"), dynamic_postponed.groupby, dynamic_lookups.has_dynamic_variables),
     Watch(_both("indexes"), dynamic_postponed.pandas_indexes, dynamic_postponed.has_dynamic_index),
 ]
+
+# These are for `xjax.traceable`, and wait for its first call.
+LOAN_ROWS: list[Row] = [
+    Border(("DataArray.data", "Variable.data"), border.data, border.on_jax_in_loan, names_caller=True),
+    Border(("DataArray.values", "Variable.values", "DataArray.to_numpy", "Variable.to_numpy"), border.values, border.on_jax_in_loan, names_caller=True),
+    Provide(("DataArray", "Variable"), labelled.ArrayFunction(), "__array_function__"),
+    Border("variable:as_compatible_data", border.unwrapped, border.is_given_lent),
+    Border(tuple(f"Variable.{name}" for name in _VIEWING), border.viewing, border.on_jax_in_loan),
+    Border("Variable._unstack_once", border.viewing, border.on_jax_in_loan),
+    Border("Variable.__getitem__", border.indexing, border.on_jax_in_loan),
+    Border("duck_array_ops:sum_where", border.sum_where, border.has_lent_mask),
+    Border("Variable._copy", border.copying, border.on_jax_in_loan),
+    Border(("Variable.__setitem__", "Variable._inplace_binary_op"), border.writing, border.on_jax_in_loan),
+]
 # fmt: on
 
-ALL_ROWS = ROWS + ROLLING_ROWS + DYNAMIC_ROWS
+ALL_ROWS = ROWS + ROLLING_ROWS + DYNAMIC_ROWS + LOAN_ROWS

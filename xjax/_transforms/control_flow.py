@@ -11,6 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from xjax._arrays import fed, is_tracer
+from xjax._blame import blaming
 from xjax._pytree.attrs import freeze_value
 from xjax._pytree.objects import is_xarray
 from xjax._transforms.loop import Framework, Loop
@@ -93,7 +94,8 @@ def cond(
 
     def branch(name: str, fun: Callable[..., T]) -> Callable[[Raw], Raw]:
         def raw(arrays: Raw) -> Raw:
-            result = fun(*given.build(arrays))
+            with blaming():
+                result = fun(*given.build(arrays))
             results[name] = only_labels(result)
             template = layout()
             shapes = template.arrays
@@ -136,7 +138,8 @@ def while_loop(
 
     def step(carry: tuple[Raw, jax.Array]) -> tuple[Raw, jax.Array]:
         nonlocal stepped
-        state = body_fun(template.build(carry[0]))
+        with blaming():
+            state = body_fun(template.build(carry[0]))
         stepped = only_labels(state)
         return template.match(state, carry[0]), jnp.array(True)
 

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._arrays import to_device
+from xjax._blame import blaming
 from xjax._pytree.objects import is_xarray
 from xjax._pytree.reorder import in_order_of
 from xjax._transforms.matching import Template
@@ -36,7 +37,8 @@ def on_raw_data(
     """`fun` as a function of arrays by path. It also hands back its own result, and any aux."""
 
     def raw(data: Raw) -> tuple[Raw, tuple[PyTree, ...]]:
-        returned = fun(*holding(inputs, data))
+        with blaming():
+            returned = fun(*holding(inputs, data))
         if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
             raise TypeError("With has_aux=True, the function must return a pair (result, aux).")
         everything = tuple(returned) if has_aux else (returned,)

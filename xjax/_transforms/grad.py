@@ -7,6 +7,7 @@ from typing import cast
 import jax
 import xarray as xr
 
+from xjax._blame import blaming
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
 from xjax._pytree.variables import carries_numbers
 from xjax._types import Labelled, P, PyTree, R
@@ -92,7 +93,8 @@ def value_and_grad(
             full = list(args)
             for i, put_back, arg in zip(listed, restorers, chosen, strict=True):
                 full[i] = put_back(arg)
-            result: PyTree = fun(*full, **kwargs)  # type: ignore[arg-type]
+            with blaming():
+                result: PyTree = fun(*full, **kwargs)  # type: ignore[arg-type]
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError("With has_aux=True, the function must return a pair (loss, aux).")
             return _scalar(result[0] if has_aux else result), result

@@ -13,6 +13,7 @@ from typing import Concatenate, Generic, ParamSpec, Self, Unpack, overload
 
 import jax
 
+from xjax._blame import blaming
 from xjax._context import setting
 from xjax._dynamic.nodes import depth
 from xjax._dynamic.program import Replayed
@@ -47,7 +48,7 @@ class Jitted(Generic[P, R]):
     def _call_users_function(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> R:
         self._diagnosis.check_dynamic(self._names, (args, kwargs))
         # It may flatten lazy objects of its own, and need their values.
-        with setting(current_reads, None):
+        with setting(current_reads, None), blaming():
             return self._diagnosis.watch_updates(self._fun, args, kwargs)
 
     def _split(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> Call | None:

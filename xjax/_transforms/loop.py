@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from xjax._blame import blaming
 from xjax._dynamic.blocks import Label, always_equal
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.recurrence import unrolled
@@ -121,7 +122,8 @@ class Loop:
         """The next carry, the result, and the labels that have changed but were not expected to."""
         changes = {**as_labels(moving, self._first), **dict.fromkeys(without)}
         carry = relabelled(self._template.build(arrays), changes)
-        result = self._f(carry, x)
+        with blaming():
+            result = self._f(carry, x)
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(
                 f"The function given to {self._operation} must return a pair (carry, y)."

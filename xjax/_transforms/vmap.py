@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 
 import jax
 
+from xjax._blame import blaming
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.joining import Results
 from xjax._types import Dims, Names, P, PyTree, R, as_names
@@ -29,7 +30,8 @@ def _over(
 
             def one_slice(*arrays: jax.Array) -> list[PyTree]:
                 inside = blocks.inside(arrays)
-                result = f(*inside["args"], **inside["kwargs"])
+                with blaming():
+                    result = f(*inside["args"], **inside["kwargs"])
                 return [piece.array for piece in results.take(result)]
 
             axes = tuple((piece.dims or ()).index(dim) for piece in blocks.pieces)

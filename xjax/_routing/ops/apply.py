@@ -1,7 +1,8 @@
 """The array functions that `apply_ufunc`, `reduce` and `coarsen` apply.
 
 Nearly all of xarray's computing passes through those three, as a function of raw arrays. NumPy's
-and xarray's own functions get Ducks, and so run on JAX. The user's get plain JAX arrays.
+and xarray's own functions get Ducks, and so run on JAX. The user's get plain JAX arrays, or lent
+ones inside `xjax.traceable`.
 """
 
 import functools
@@ -15,28 +16,25 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._arrays import holdable, is_jax, is_numeric, is_tracer, to_device, to_host
+from xjax._blame import blaming
 from xjax._errors import CONCRETIZATION_ERRORS, untraceable
 from xjax._kernels import floats
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import Duck, holds, with_ducks, without_ducks
+from xjax._routing.lent.border import call_kernel, in_loan, viewing_operands
 from xjax._routing.neighbours import origin
 from xjax._routing.numpy_api import jax_dtype, operand
+from xjax._routing.ops import flox
 from xjax._routing.patch import SUBSTITUTES, Function
 from xjax._types import PyTree, T, Values
 from xjax._xarray.helpers import CoreDims
 
 
 def _call_users(function: Function, /, *args: object, **options: object) -> object:
-    try:
-        result = function(*args, **options)
-    except CONCRETIZATION_ERRORS as error:
-        name = getattr(getattr(function, "func", function), "__name__", "The function")
-        error.add_note(
-            f"{name} was given a traced JAX array and asked for its values.\nWrite it with "
-            "jax.numpy in place of numpy, or run it on the host with xjax.callback(f, obj, "
-            "like=...)."
+    with blaming():
+        result = (
+            call_kernel(function, *args, **options) if in_loan() else function(*args, **options)
         )
-        raise
 
     def kept_on_jax(value: object) -> object:
         is_host = isinstance(value, np.ndarray | np.generic | int | float)
@@ -59,7 +57,10 @@ def cast(
         if is_numeric(wanted):
             if not np.can_cast(values.dtype, wanted, casting):
                 raise TypeError(f"Cannot cast {values.dtype} to {wanted} with casting={casting!r}.")
-            return floats.cast(values, jax_dtype(wanted))
+            result = floats.cast(values, jax_dtype(wanted))
+            # Code casts to get a copy that it can write to.
+            is_shared = result is values and in_loan() and options.get("copy", True)
+            return result.copy() if is_shared else result
     if is_tracer(values):
         raise untraceable(f"astype({dtype!r})", "JAX holds only numbers", "Cast outside jit.")
     return to_host(values).astype(dtype, casting=casting, **options)  # type: ignore[call-overload]
@@ -73,6 +74,8 @@ def adapted(function: Function) -> Function:
         return functools.partial(substitute, *args, **options)
     if origin(inner) != "other":
         return functools.partial(with_ducks, inner, *args, **options)
+    if flox.is_reduction(inner):
+        return functools.partial(flox.reduce, inner, **options)
     return functools.partial(without_ducks, _call_users, function)
 
 
@@ -85,7 +88,7 @@ def reduce(
     **options: object,
 ) -> T:
     """`Variable.reduce`, which all of xarray's reductions pass through."""
-    return original(variable, adapted(func), *args, **options)
+    return original(variable, viewing_operands(adapted(func), [variable]), *args, **options)
 
 
 def coarsen(
@@ -174,4 +177,4 @@ def apply_ufunc(
         # xarray asks for float64 from its own functions, which would widen a half float.
         dtypes = None if origin(func) == "xarray" else output_dtypes
         function = _vectorized(function, signature.to_gufunc_string(exclude_dims), dtypes)
-    return original(function, *args, **options)
+    return original(viewing_operands(function, args), *args, **options)

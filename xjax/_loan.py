@@ -1,0 +1,148 @@
+"""What a call of `xjax.traceable` keeps track of: writes, and values that have left JAX.
+
+NumPy writes in place, and every view of the same memory shows it. JAX cannot: a write makes a new
+array. So the loan notes which JAX arrays NumPy would keep in one block of memory. A write to one of
+them outdates all the others, and to read an outdated array is an error. `_routing.lent` has the
+array that is lent, and the views that do follow a write.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import weakref
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+
+from xjax._context import setting
+from xjax._errors import unsupported, users_line
+
+# How the text of a lent array begins if it is traced.
+TRACED_TEXT = "<traced"
+
+
+class Lent:
+    """A JAX array as NumPy-style code sees it. `_routing.lent` has the subclass."""
+
+    __slots__ = ()
+
+    @property
+    def array(self) -> jax.Array:
+        """Its present values."""
+        raise NotImplementedError
+
+
+def is_lent(value: object) -> bool:
+    """Whether `value` is a lent array."""
+    return isinstance(value, Lent)
+
+
+class _Write(NamedTuple):
+    before: weakref.ref[jax.Array]
+    after: jax.Array
+    # The Variable that was written to, if there is one.
+    owner: object
+    line: str
+
+
+@dataclasses.dataclass
+class _Memory:
+    """What NumPy would keep some arrays in."""
+
+    write: _Write | None = None
+    # Set once this has turned out to be a part of another.
+    part_of: "_Memory | None" = None
+
+    def whole(self) -> "_Memory":
+        memory = self
+        while memory.part_of is not None:
+            memory = memory.part_of
+        return memory
+
+
+class Loan:
+    """The state of one outermost call."""
+
+    def __init__(self) -> None:
+        # The last line that took the values of a JAX array to the host, and how many have.
+        self.fetching_line, self.fetches = "", 0
+        self.has_writes = self.has_printed_tracer = False
+        # By the id of an array, for as long as it lives.
+        self._memories: dict[int, tuple[weakref.ref[jax.Array], _Memory]] = {}
+
+    def _memory_of(self, array: jax.Array) -> _Memory:
+        key, memories = id(array), self._memories
+        if key not in memories:
+            memories[key] = weakref.ref(array, lambda _: memories.pop(key, None)), _Memory()
+        return memories[key][1].whole()
+
+    def _write_to(self, array: object) -> _Write | None:
+        found = self._memories.get(id(array))
+        return found[1].whole().write if found else None
+
+    def note_view(self, view: jax.Array, source: jax.Array) -> None:
+        """NumPy would, or might, give `view` the memory of `source`."""
+        part, whole = self._memory_of(view), self._memory_of(source)
+        if part is not whole:
+            part.part_of = whole
+
+    def note_write(self, before: jax.Array, after: jax.Array, owner: object = None) -> None:
+        """NumPy would have changed `before` in place, to hold `after`."""
+        self.has_writes = True
+        write = _Write(weakref.ref(before), after, owner, users_line())
+        self._memory_of(before).write = write
+
+    def note_fetch(self) -> None:
+        """The values of a JAX array are going to the host."""
+        self.fetching_line, self.fetches = users_line(), self.fetches + 1
+
+    def check(self, array: object) -> None:
+        """Raise if a write has outdated `array`."""
+        if write := self._write_to(array):
+            raise unsupported(
+                "Reading an array after a write to another that may share its memory",
+                f"JAX arrays share no memory, so it has not seen the write at {write.line}",
+                "Write to a .copy() to leave this array as it is, or else assign to this array "
+                "itself. Or run the function on the host with xjax.callback(f, obj).",
+            )
+
+    def latest(self, array: jax.Array, owner: object) -> jax.Array:
+        """What `array` has become, by the writes to the Variable that held it."""
+        while write := self._write_to(array):
+            if owner is None or write.owner is not owner or write.before() is not array:
+                self.check(array)
+            array = write.after
+        return array
+
+    def close(self) -> None:
+        """Let go of the arrays, since a tracer must not outlive its trace."""
+        self._memories.clear()
+
+
+current_loan: contextvars.ContextVar[Loan | None] = contextvars.ContextVar("loan", default=None)
+# The loans of all threads. Hot paths ask this first, which is quicker than the context variable.
+live_loans: set[Loan] = set()
+
+
+@contextlib.contextmanager
+def lending() -> Iterator[Loan]:
+    """The loan for the length of a `with` block. Nested blocks share the outermost one."""
+    if loan := current_loan.get():
+        yield loan
+        return
+    loan = Loan()
+    live_loans.add(loan)
+    try:
+        with setting(current_loan, loan):
+            yield loan
+    finally:
+        live_loans.discard(loan)
+        loan.close()
+
+
+def check_current(*arrays: object) -> None:
+    """Raise if a write has outdated one of the arrays."""
+    if (loan := current_loan.get()) and loan.has_writes:
+        for array in arrays:
+            loan.check(array)

@@ -1,0 +1,350 @@
+"""The lent array, and how NumPy's calls on it are turned into JAX's and their results lent."""
+
+import operator
+import sys
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from types import ModuleType
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax.typing import DTypeLike
+
+from xjax._arrays import Dynamic, as_of_now, fed, is_jax, is_numeric, is_tracer, seen_as, to_device
+from xjax._errors import ON_THE_HOST, LeftJaxError, package_of, unsupported
+from xjax._kernels.modes import numpy_rules
+from xjax._loan import Lent, check_current, current_loan, is_lent
+from xjax._routing.duck import Duck, holds, swap
+from xjax._routing.lent import keys
+from xjax._routing.lent.kinds import MAKERS, NEVER_SCALARS, PERHAPS_VIEWS, VIEWS
+from xjax._routing.lent.masked import (
+    MaskedCells,
+    MaskPositions,
+    check_cast,
+    name_of,
+    only_where,
+    with_masks,
+)
+from xjax._routing.lent.methods import NdarrayMethods
+from xjax._routing.lent.namespace import Namespace
+from xjax._routing.lent.storage import View, share
+from xjax._routing.lent.writers import WRITERS, ufunc_at
+from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype
+from xjax._types import PyTree, T
+from xjax._xarray.parts import LABELLED, own_data
+
+Function = Callable[..., object]
+
+
+class LentArray(NdarrayMethods):
+    """A JAX array that passes for a NumPy one."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` goes by, besides the real type, which is all that compiled code sees.
+
+        Code that asks for an ndarray must take the branch that it takes on NumPy data, or it may
+        skip a step. Only JAX, xarray and xjax are told the truth: they would fetch an ndarray.
+        """
+        return (
+            LentArray if package_of(sys._getframe(1)) in ("jax", "xarray", "xjax") else np.ndarray
+        )
+
+    @property
+    def flat(self) -> "LentArray":
+        """As `numpy.ndarray.flat`, but it is an array and not an iterator."""
+        return self._viewed(jnp.ravel, lambda whole, cells: cells.reshape(whole.shape))
+
+    def _viewed(
+        self,
+        take: Callable[[jax.Array], jax.Array],
+        put: Callable[[jax.Array, jax.Array], jax.Array] | None = None,
+    ) -> "LentArray":
+        return LentArray(take(self.array), view=View(self, take, put))
+
+    # Protocols.
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
+    ) -> object:
+        if any(map(_answers_first, map(type, inputs))):
+            return NotImplemented
+        if method == "at":
+            _writable(f"{ufunc.__name__}.at", inputs[0]).write(ufunc_at(ufunc, *plain(inputs)))
+            return None
+        return _call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(
+        self,
+        function: Function,
+        types: Collection[type],
+        args: Sequence[object],
+        options: Mapping[str, object],
+    ) -> object:
+        if any(map(_answers_first, types)):
+            return NotImplemented
+        return call_on_lent(function, args, options)
+
+    @property
+    def __array_namespace__(self) -> Callable[..., ModuleType]:
+        # xarray would use it for all of a call's operands, and pint's need NumPy's functions.
+        if package_of(sys._getframe(1)) == "xarray":
+            raise AttributeError("__array_namespace__")
+        return lambda *, api_version=None: _NAMESPACE
+
+    def __jax_array__(self) -> jax.Array:
+        return self.array
+
+    # Indexing.
+
+    def __getitem__(self, key: object) -> "LentArray | MaskedCells":
+        items = keys.checked_key(plain(key := with_masks(key)), self.shape)
+        if keys.traced_masks(items):
+            basic, mask = keys.unmasked(items, self.ndim)
+            return MaskedCells(self.array[basic], mask, self._cells_named(key), lend_result)
+        values = keys.selected(self.array, items)
+        is_cell = not values.ndim and not any(item is ... for item in items)
+        if keys.is_basic(items) and not is_cell:
+            return self._viewed(operator.itemgetter(items), lambda x, new: x.at[items].set(new))
+        if not is_cell and not any(map(np.ndim, items)):
+            share(values, self.array)  # a traced position may stand for an int
+        return LentArray(_distinct(values, [self.array]), is_scalar=is_cell)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        items = keys.checked_key(plain(key := with_masks(key)), self.shape)
+        if isinstance(value, MaskedCells):
+            self.write(value.put_into(self.array, items, self._cells_named(key)))
+        else:
+            self.write(keys.assigned(self.array, items, plain(value)))
+
+    def _cells_named(self, key: object) -> Hashable:
+        return self.shape, *map(name_of, key if isinstance(key, tuple) else (key,))
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def __iter__(self) -> Iterator[object]:
+        return map(self.__getitem__, range(len(self)))
+
+    # The methods that make a new array without one of NumPy's functions.
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True, **layout: object) -> "LentArray":
+        """As `numpy.ndarray.astype`."""
+        if not is_numeric(np.dtype(dtype)):
+            raise unsupported(f"astype({dtype!r})", "JAX holds only numbers", ON_THE_HOST)
+        casting = layout.get("casting", "unsafe")
+        np.zeros(0, self.dtype).astype(dtype, casting=casting)  # type: ignore[call-overload]  # NumPy checks it
+        values = Duck(self.array).astype(dtype).array
+        if not copy and np.dtype(dtype) == self.dtype:
+            return self
+        return LentArray(_distinct(values, [self.array]), is_scalar=self.is_scalar)
+
+    def copy(self, order: object = None) -> "LentArray":
+        """As `numpy.ndarray.copy`."""
+        return LentArray(jnp.copy(self.array), is_scalar=self.is_scalar)
+
+    __copy__ = __deepcopy__ = copy
+
+
+# A function of JAX's that is given one sees the plain array.
+jax.tree_util.register_pytree_node(
+    LentArray, lambda lent: ((lent.array,), None), lambda _, leaves: leaves[0]
+)
+
+
+def can_be_lent(value: object) -> bool:
+    """Whether `value` is a JAX array of numbers, and not one of random keys."""
+    return is_jax(value) and isinstance(value.dtype, np.dtype)
+
+
+def plain(value: PyTree) -> PyTree:
+    """`value` with raw arrays for the lent, the dynamic and the labelled ones."""
+
+    def is_wrapped(item: object) -> bool:
+        return isinstance(item, Lent | Duck | Dynamic | np.ndarray | xr.DataArray | xr.Variable)
+
+    def unwrapped(item: PyTree) -> object:
+        if isinstance(item, xr.DataArray | xr.Variable):
+            check_current(own_data(item))
+            item = item.data
+        if isinstance(item, np.ndarray) and np.ma.is_masked(item):
+            raise unsupported("A masked array", "JAX holds only numbers", "Use x.filled(np.nan).")
+        if isinstance(item, np.ndarray):
+            return as_of_now(item)
+        return item.array if isinstance(item, Duck) else fed(item)
+
+    return swap(value, is_wrapped, unwrapped)
+
+
+def _distinct(result: jax.Array, operands: Sequence[object]) -> jax.Array:
+    """Where JAX has handed back an operand, a copy of it, as NumPy would make."""
+    return jnp.copy(result) if any(result is each for each in operands) else result
+
+
+def lend_result(result: PyTree, operands: PyTree = (), name: str = "") -> PyTree:
+    """The result of the NumPy function of this name, with its arrays lent."""
+    sources = list(filter(is_jax, jax.tree.leaves(operands)))
+
+    def lent(item: object) -> object:
+        if not can_be_lent(item):
+            return seen_as(item)
+        assert is_jax(item)
+        values = _distinct(item, sources)
+        if name in PERHAPS_VIEWS or (name == "einsum" and len(sources) == 1):
+            # Of several operands, each gives the result in its own place.
+            is_paired = isinstance(result, list | tuple) and len(result) == len(sources) > 1
+            pairs = zip(result, sources, strict=True) if is_paired else [(item, sources[0])]
+            share(values, next(source for each, source in pairs if each is item))
+        return LentArray(values, is_scalar=not values.ndim and name not in NEVER_SCALARS)
+
+    return jax.tree.map(lent, result) if isinstance(result, list | tuple) else lent(result)
+
+
+def _answers_first(cls: type) -> bool:
+    """Whether a type wraps arrays, as xarray's objects and pint's quantities do."""
+    is_known = issubclass(cls, Lent | Duck | Dynamic | np.ndarray | np.generic)
+    return issubclass(cls, LABELLED) or (hasattr(cls, "__array_ufunc__") and not is_known)
+
+
+def _writable(operation: str, target: object) -> LentArray:
+    if isinstance(target, LentArray):
+        return target
+    raise unsupported(
+        f"{operation} into a NumPy array",
+        "only JAX can hold the result",
+        "Make that array with np.zeros_like(x) or np.zeros(shape, like=x), where x is the data, "
+        "or write `a = a + b` for `a += b`.",
+    )
+
+
+def _stored(result: jax.Array, out: LentArray, where: object = True) -> LentArray:
+    values = jnp.broadcast_to(keys.as_values(result, out.array.dtype), out.shape)
+    if out.is_scalar:  # `x += 1` gives the name a new scalar, and leaves the old one
+        return LentArray(values, is_scalar=True)
+    out.write(values if where is True else jnp.where(to_device(where), values, out.array))
+    return out
+
+
+def _call_ufunc(
+    ufunc: np.ufunc, method: str, inputs: Sequence[object], options: dict[str, object]
+) -> object:
+    outs: tuple[object, ...] = options.pop("out", None) or ()  # type: ignore[assignment]
+    targets = [_writable(ufunc.__name__, out) for out in outs]
+    operands, options, where = plain(inputs), plain(options), True
+    if method != "__call__":
+        result = call_ufunc_method(ufunc, method, operands, options)
+    else:
+        if targets and (where := options.pop("where", True)) is not True:
+            operands = [only_where(to_device(where), each) for each in operands]
+        result = call_ufunc(ufunc, operands, options)
+    if not targets:
+        lent = lend_result(result, operands)
+        if isinstance(lent, LentArray) and lent.dtype == bool and not options:
+            lent.formula = lent.array, (ufunc, method, *map(name_of, inputs))
+        return lent
+    results = jax.tree.leaves(result)
+    for values, target in zip(results, targets, strict=True):
+        if target.is_scalar:
+            return lend_result(values, operands)
+        if options.get("casting") != "unsafe":
+            check_cast(ufunc, values, target.array)
+    with numpy_rules():
+        stored = tuple(_stored(x, out, where) for x, out in zip(results, targets, strict=True))
+    return stored if ufunc.nout > 1 else stored[0]
+
+
+def lending_to(function: Callable[..., T]) -> Callable[..., T]:
+    """`function` made to take and give JAX arrays, while it sees lent ones."""
+
+    def called(*args: object, **options: object) -> T:
+        return taken_back(function(*lend(args), **lend(options)))
+
+    return called
+
+
+def lend(value: T) -> T:
+    """`value` with each JAX array lent. Those in xarray objects stay as they are."""
+    return swap(
+        value,
+        lambda x: can_be_lent(x) or isinstance(x, LABELLED),
+        lambda x: LentArray(x) if is_jax(x) else x,
+    )
+
+
+def taken_back(value: T) -> T:
+    """`value`, which may be any pytree, with JAX arrays for the lent ones."""
+
+    def is_leaf(item: object) -> bool:
+        return isinstance(item, (Lent, MaskedCells, MaskPositions, *LABELLED))
+
+    def unwrapped(item: object) -> object:
+        if isinstance(item, MaskedCells | MaskPositions):
+            item.refuse()
+        return item.array if isinstance(item, Lent) else item
+
+    def in_pytree(tree: PyTree) -> PyTree:
+        leaves, treedef = jax.tree.flatten(tree, is_leaf)
+        raw = list(map(unwrapped, leaves))
+        return tree if all(map(operator.is_, raw, leaves)) else jax.tree.unflatten(treedef, raw)
+
+    # JAX would sort the keys of a dict, so the plain containers are not left to it.
+    return swap(value, lambda item: type(item) not in (dict, list, tuple), in_pytree)
+
+
+def _is_function(value: object) -> bool:
+    return callable(value) and not isinstance(value, type)
+
+
+@numpy_rules()
+def call_on_lent(
+    function: Function, args: Sequence[object], options: Mapping[str, object]
+) -> object:
+    """Call one of NumPy's functions, some of whose arguments are lent."""
+    name, options, first = function.__name__, dict(options), args[0] if args else None
+    out = options.pop("out", None)
+    if function is np.nan_to_num and not options.pop("copy", True):
+        out = first
+    if name == "astype" and isinstance(first, LentArray):
+        return first.astype(*args[1:], **options)  # type: ignore[arg-type]
+    if name in ("shape", "ndim", "size") and len(args) == 1 and isinstance(first, LentArray):
+        return getattr(first, name)
+    if function in MAKERS:
+        options.pop("order", None)
+        if options.get("dtype") is not None:
+            options["dtype"] = jax_dtype(options["dtype"])  # type: ignore[arg-type]
+        return _call_jax(MAKERS[function], tuple(args), options)
+    operands, options = swap(plain((tuple(args), options)), _is_function, lending_to)
+    if function in WRITERS:
+        _writable(name, first).write(WRITERS[function](*operands, **options))
+        return None
+    if isinstance(first, LentArray):
+        rest = operands[1:]
+        if name in VIEWS and not (name.startswith("atleast") and rest):
+            return first._viewed(lambda x: call_function(function, (x, *rest), options))
+        if name in ("nonzero", "where") and not rest and is_tracer(first.array):
+            return MaskPositions(first != 0)
+    result = call_function(function, operands, options)
+    if out is None:
+        return lend_result(result, operands, name)
+    return _stored(result, _writable(name, out))
+
+
+def _call_jax(function: Function, args: tuple[object, ...], options: dict[str, object]) -> object:
+    """Call a function of jax.numpy for the array API."""
+    name, first = getattr(function, "__name__", ""), args[0] if args else None
+    operands, options = plain((args, options))
+    with numpy_rules():
+        result = function(*operands, **options)
+    keeps = (name == "asarray" and not options.get("copy")) or options.get("copy") is False
+    if keeps and isinstance(first, LentArray) and name in ("asarray", "astype"):
+        return first if first.array.dtype == result.dtype else lend_result(result, (), name)  # type: ignore[attr-defined]
+    loan = current_loan.get()
+    if name == "asarray" and type(first) is np.ndarray and loan and loan.fetches:
+        raise LeftJaxError.at(loan.fetching_line)
+    return lend_result(result, operands, name if holds(args, is_lent) else "")
+
+
+_NAMESPACE = Namespace(_call_jax)

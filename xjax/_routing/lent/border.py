@@ -1,0 +1,176 @@
+"""The handlers that act where a lent array leaves xarray, or comes back into it."""
+
+import contextvars
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import jax
+import numpy as np
+import xarray as xr
+
+from xjax._arrays import OTHER_DUCK_TYPES, is_jax
+from xjax._blame import check_still_on_jax
+from xjax._context import setting
+from xjax._loan import Lent, check_current, current_loan, is_lent
+from xjax._routing.duck import holds, swap
+from xjax._routing.lent.array import LentArray, can_be_lent, lend, lending_to
+from xjax._routing.lent.storage import before_fetching, share
+from xjax._types import PyTree, T
+from xjax._xarray.parts import data_of, own_data, set_data
+
+Function = Callable[..., object]
+
+# Code in these folders expects the plain JAX array.
+_OWN_FOLDERS = tuple(
+    os.path.dirname(file) + os.sep
+    for file in (xr.__file__, os.path.dirname(os.path.dirname(__file__)))
+)
+_lends_to_xarray = contextvars.ContextVar("lends_to_xarray", default=False)
+
+
+def in_loan(*args: object, **options: object) -> bool:
+    """Whether this thread is inside `xjax.traceable`."""
+    return current_loan.get() is not None
+
+
+def on_jax_in_loan(obj: xr.DataArray | xr.Variable, /, *args: object, **options: object) -> bool:
+    """Whether the object holds a JAX array of numbers, inside `xjax.traceable`."""
+    return can_be_lent(own_data(obj)) and in_loan()
+
+
+def settled(arguments: T) -> T:
+    """The arguments of a row, as they would be outside a loan. None of them may be outdated."""
+    loan = current_loan.get()
+    if loan is not None and loan.has_writes:
+        holds(arguments, lambda value: bool(loan.check(value)))  # type: ignore[func-returns-value]
+    return swap(arguments, is_lent, lambda x: x.array) if holds(arguments, is_lent) else arguments
+
+
+def _lent_from(obj: xr.DataArray | xr.Variable) -> LentArray:
+    variable = obj.variable if isinstance(obj, xr.DataArray) else obj
+    return LentArray(data_of(variable), owner=variable)  # type: ignore[arg-type]
+
+
+def data(original: Function, obj: xr.DataArray | xr.Variable, *, caller: str) -> object:
+    """`.data`."""
+    check_current(own_data(obj))
+    is_plain = caller.startswith(_OWN_FOLDERS[1] if _lends_to_xarray.get() else _OWN_FOLDERS)
+    return original(obj) if is_plain else _lent_from(obj)
+
+
+def values(original: Function, obj: xr.DataArray | xr.Variable, *, caller: str) -> object:
+    """`.values` and `to_numpy()`. xarray itself asks for them when it converts to NumPy."""
+    check_current(own_data(obj))
+    if not caller.startswith(_OWN_FOLDERS):
+        return _lent_from(obj)
+    before_fetching(own_data(obj))  # type: ignore[arg-type]
+    return original(obj)
+
+
+def is_given_lent(data: object, /, *args: object, **options: object) -> bool:
+    """Whether a Variable is being made of a lent array, which may have outlived its loan."""
+    return isinstance(data, Lent)
+
+
+def unwrapped(original: Function, data: Lent, /, *args: object, **options: object) -> object:
+    """A Variable holds the plain array."""
+    return original(data.array, *args, **options)
+
+
+def viewing(
+    original: Callable[..., T], variable: xr.Variable, /, *args: object, **options: object
+) -> T:
+    """A method of Variable that on NumPy data may give a view."""
+    check_current(data_of(variable))
+    result = original(variable, *args, **options)
+    held = data_of(result) if isinstance(result, xr.Variable) else result[0]  # type: ignore[index]
+    if is_jax(held):
+        share(held, data_of(variable))  # type: ignore[arg-type]
+    return result
+
+
+def indexing(
+    original: Callable[..., xr.Variable], variable: xr.Variable, key: object
+) -> xr.Variable:
+    """`variable[key]`, which is a view unless the key has arrays."""
+    items: Iterable[PyTree] = (
+        key.values() if isinstance(key, Mapping) else key if isinstance(key, tuple) else [key]
+    )
+    if not any(map(np.ndim, items)):
+        return viewing(original, variable, key)
+    result = original(variable, key)
+    if data_of(result) is data_of(variable):
+        set_data(result, jax.numpy.copy(result.data))
+    return result
+
+
+def copying(
+    original: Callable[..., T], variable: xr.Variable, /, *args: object, **options: object
+) -> T:
+    """`variable.copy()`. The copy of an outdated array would pass for a current one."""
+    result = original(variable, *args, **options)
+    if options.get("data") is None and data_of(result) is not data_of(variable):  # type: ignore[arg-type]
+        check_current(data_of(variable))
+    return result
+
+
+def writing(original: Callable[..., T], variable: xr.Variable, /, *args: object) -> T:
+    """Assignment, and the operators that work in place."""
+    before, loan = data_of(variable), current_loan.get()
+    result = original(variable, *args)
+    assert loan is not None and is_jax(before)
+    set_data(variable, after := jax.numpy.copy(variable.data))
+    loan.note_write(before, after, variable)
+    return result
+
+
+def beside_other_ducks(
+    original: Function, args: Sequence[object], options: Mapping[str, object]
+) -> object:
+    """Run xarray's own code on lent arrays, which pint and its like can wrap."""
+    with setting(_lends_to_xarray, True):
+        return original(*lend(tuple(args)), **lend(dict(options)))
+
+
+def has_lent_mask(
+    data: object, axis: object = None, dtype: object = None, where: object = None
+) -> bool:
+    """Whether a sum skips cells of another library's array, which wraps a lent one."""
+    return is_lent(where) and OTHER_DUCK_TYPES[type(data)]
+
+
+def sum_where(
+    original: Function,
+    data: PyTree,
+    axis: PyTree = None,
+    dtype: PyTree = None,
+    where: PyTree = None,
+) -> object:
+    """xarray fills with an array of zeros. pint reads those to see that they need no unit."""
+    return np.sum(np.where(where, 0, data), axis=axis, dtype=dtype)
+
+
+def call_kernel(function: Callable[..., T], /, *args: object, **options: object) -> T:
+    """Call a user's array function on lent arrays. JAX's own, and xjax's, get plain ones."""
+    inner = function.func if isinstance(function, functools.partial) else function
+    if str(getattr(inner, "__module__", "")).partition(".")[0] in ("jax", "xjax"):
+        return function(*args, **options)
+    with check_still_on_jax() as checked:
+        return checked(lending_to(function)(*args, **options))
+
+
+def viewing_operands(function: Callable[..., T], operands: Sequence[object]) -> Callable[..., T]:
+    """`function`, whose arguments are the arrays of these Variables, or views of them."""
+
+    def called(*arrays: object, **options: object) -> T:
+        for array, operand in zip(arrays, operands, strict=False):
+            if (
+                isinstance(operand, xr.Variable)
+                and is_jax(array)
+                and is_jax(source := data_of(operand))
+            ):
+                share(array, source)
+        return function(*arrays, **options)
+
+    return called if in_loan() else function

@@ -1,0 +1,111 @@
+"""Running NumPy-style code on JAX data. `_routing.lent` describes how."""
+
+import functools
+from collections.abc import Callable
+
+from xjax._arrays import Dynamic, is_jax
+from xjax._blame import blaming, check_still_on_jax
+from xjax._errors import untraceable
+from xjax._loan import TRACED_TEXT, current_loan, is_lent, lending
+from xjax._pytree.objects import take_objects
+from xjax._routing.duck import holds, swap
+from xjax._routing.lent.array import LentArray, can_be_lent, lend, taken_back
+from xjax._routing.lent.border import settled
+from xjax._routing.patch import FAULTS, installer
+from xjax._routing.table import LOAN_ROWS
+from xjax._types import P, PyTree, R
+from xjax._xarray.internals import refusal
+from xjax._xarray.parts import LABELLED, attrs_of, data_of, disassemble
+
+_install_rows = installer(LOAN_ROWS)
+_TARGETS = [target for row in LOAN_ROWS for target in row.targets]
+
+
+def _prepare() -> None:
+    """Install the rows. If one is missing, a write could be silently lost, so nothing may run."""
+    _install_rows()
+    for fault in filter(None, map(FAULTS.get, _TARGETS)):
+        raise refusal("xjax.traceable", fault)
+
+
+def _as_argument(value: PyTree) -> PyTree:
+    """One of the caller's arguments, such that a write to it stays inside the call."""
+    if can_be_lent(value):
+        return LentArray(value.copy())
+    if not holds(value, is_jax):
+        return value
+    return swap(
+        value,
+        lambda item: isinstance(item, LABELLED),
+        lambda obj: obj.copy(deep=False) if holds(obj, is_jax) else obj,
+    )
+
+
+def _texts(item: PyTree) -> list[object]:
+    """Whatever may be text in one item of a result."""
+    if not isinstance(item, LABELLED):
+        return [item] if isinstance(item, str) else []
+    parts = disassemble(item)
+    texts = [parts.name, parts.attrs, *parts.variables]
+    for variable in parts.variables.values():
+        is_text = variable.dtype.kind in "OTU" and not isinstance(data_of(variable), Dynamic)
+        texts += variable.dims, attrs_of(variable), is_text and variable.values.tolist()
+    return texts
+
+
+def _check_labels(result: PyTree) -> None:
+    """Refuse a result whose text has the description of a tracer in place of its values."""
+    items, skeleton = take_objects(result)
+    for text in map(str, [*skeleton.paths, *(x for item in items for x in _texts(item))]):
+        if TRACED_TEXT in text:
+            raise untraceable(
+                f"Writing values into the label {text[:200]!r}",
+                "a traced array has no values yet",
+                "Drop that label inside the traceable function, or return the values as an array.",
+            )
+
+
+def traceable(f: Callable[P, R]) -> Callable[P, R]:
+    """Make NumPy-style code, such as another library's, run on JAX data and under transforms.
+
+    For the length of a call, and in its thread alone, `.data`, `.values` and the kernels of
+    `apply_ufunc` and `reduce` get an array that passes for NumPy's and computes with JAX. NumPy's
+    functions also accept DataArrays that hold JAX data. What still needs the values, such as
+    `np.asarray` or an `if` under jit, raises an error that names the line.
+
+    Args:
+        f: The function. Put transforms outside: `jax.jit(traceable(f))`. An argument that is itself
+            a JAX array is lent too, but not those in a container, such as a model's parameters.
+            A write to an argument does not reach the caller.
+
+    Returns:
+        A function like `f`, whose results hold plain JAX arrays.
+
+    Examples:
+        >>> import jax, numpy as np, xarray as xr
+        >>> def power(field):
+        ...     return xr.DataArray(np.abs(np.fft.rfft(field.values)) ** 2, dims="wavenumber")
+        >>> jax.jit(traceable(power))(xr.DataArray([1.0, 0.0, -1.0, 0.0], dims="x")).data
+        Array([0., 4., 0.], dtype=float32)
+    """
+    if not callable(f):
+        raise TypeError(
+            f"traceable takes a function, not a {type(f).__name__}: write traceable(f)(obj)."
+        )
+
+    @functools.wraps(f, updated=())
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        _prepare()
+        # Nested, it gives lent arrays to a caller that has given it some.
+        stays_lent = current_loan.get() is not None and holds((args, kwargs), is_lent)
+        given: PyTree = map(_as_argument, args), {k: _as_argument(x) for k, x in kwargs.items()}
+        with lending() as loan, blaming(), check_still_on_jax() as checked:
+            result = f(*given[0], **given[1])
+            if stays_lent:
+                return lend(result)
+            result = checked(settled(taken_back(result)))
+            if loan.has_printed_tracer:
+                _check_labels(result)
+            return result
+
+    return run
