@@ -26,6 +26,8 @@ _HEADING = "This line cannot be traced:"
 _MOST_CALLERS = 2
 # What newer and older JAX say when a lent array reaches one of their primitives.
 _REFUSALS_OF_JAX = ("__jax_array__", "Tracer'> is not a valid JAX type")
+# What SciPy says when it is given both NumPy's arrays and JAX's.
+_REFUSAL_OF_SCIPY = "Multiple namespaces"
 _CALLBACK = "xjax.callback(f, obj) runs the function on the host, also under jit, with no gradient."
 
 
@@ -72,6 +74,8 @@ def _diagnosis(error: BaseException) -> str | None:
         return "" if "xjax.callback" in str(error) else _CALLBACK
     if loan and loan.fetches and "read-only" in str(error):
         return f"It writes to the host copy that was made at {loan.fetching_line}\n{_CALLBACK}"
+    if loan and loan.fetches and _REFUSAL_OF_SCIPY in str(error):
+        return f"It mixes JAX data with the host copy made at {loan.fetching_line}\n{_CALLBACK}"
     if loan and any(words in str(error) for words in _REFUSALS_OF_JAX):
         return (
             "It needs a plain JAX array, not a lent one.\nPass jnp.asarray(x) or xjax.unwrap(obj)."

@@ -39,11 +39,14 @@ results: list[xr.DataArray] = [
     xjax.value_and_grad(scale)(field, 2)[0],
     xjax.to_jax(field),
     xjax.callback(abs, field, like=field),
+    xjax.callback(scale, field, 2),
+    xjax.traceable(scale)(field, 2),
 ]
 xjax.jit(scale)("text", 2)  # wrong
 xjax.jit(scale, static_argnms=0)  # wrong
 xjax.jit(dynamic="x")(scale)(field)  # wrong
 xjax.grad(scale)(field, "text")  # wrong
+xjax.traceable(scale)(field, "text")  # wrong
 xjax.vmap(scale, "x")(field, fctor=2)  # wrong
 dataset: xr.Dataset = xjax.jit(scale)(field, 2)  # wrong
 other: xr.Dataset = xjax.to_jax(field)  # wrong

@@ -201,6 +201,16 @@ def test_inside_it_leaving_jax_is_an_error_whose_fix_works(function, transform, 
     assert_same(transform(lambda a: xjax.callback(function, a))(dated()), function(dated()))
 
 
+def test_a_vectorized_kernel_may_branch_eagerly_but_not_convert():
+    def each(kernel):
+        return xjax.traceable(lambda a: xr.apply_ufunc(kernel, a, vectorize=True))(series())
+
+    assert each(lambda x: x if x > 1 else -x).values.tolist() == [-1, 2, 3]
+    with pytest.raises(jax.errors.TracerArrayConversionError) as error:
+        each(lambda x: np.array(x) * 2)
+    assert "xjax.callback(f, obj)" in message_of(error)
+
+
 def test_a_branch_on_values_is_taken_eagerly_and_never_guessed():
     checking = xjax.traceable(library.checking)
     assert_same(checking(series()), series())

@@ -134,8 +134,10 @@ def _vectorized(function: Function, signature: str, dtypes: Sequence[DTypeLike] 
             layout = f"({'),('.join(cores.values())})->{outputs}"
             batched = jnp.vectorize(function, excluded=fixed, signature=layout)
             result = batched(*_with_equal_loop_ranks(args, cores))
-        except CONCRETIZATION_ERRORS:
-            if holds(args, is_tracer):
+        except CONCRETIZATION_ERRORS as error:
+            # Inside `traceable` an eager `if` is taken, but a conversion is not let pass.
+            converts = not isinstance(error, jax.errors.TracerBoolConversionError)
+            if holds(args, is_tracer) or (converts and in_loan()):
                 raise
             # The function needs values, and they are at hand: loop as xarray would.
             looped = np.vectorize(function, signature=signature)
