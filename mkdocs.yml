@@ -21,6 +21,7 @@ nav:
   - Differences and refusals: differences.md
   - Transforms and sharding: transforms.md
   - Derivatives, noise and raw functions: by-name.md
+  - Other libraries: libraries.md
   - Training a forecast model: training.md
   - Losses: losses.md
   - Validation: validation.md

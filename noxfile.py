@@ -121,6 +121,16 @@ def ecosystem(session: nox.Session) -> None:
     session.run("pytest", "-q", "-n", "auto", "tests/ecosystem", *session.posargs)
 
 
+@nox.session(python=NEWEST_PYTHON)
+def libraries(session: nox.Session) -> None:
+    """Other libraries' functions fare under jit and grad as docs/libraries.md says."""
+    scoring = ["scores", "xskillscore", "xarray-einstats", "einops", "xrft"]
+    climate = ["xgcm", "xarray-regrid", "flox", "cf_xarray", "metpy", "xclim"]
+    install(session, ".", *PYTEST, *scoring, *climate)
+    arguments = ["-q", "-n", "auto", "tests/libraries", *session.posargs]
+    session.run("pytest", *arguments, env={"SCIPY_ARRAY_API": "1"})
+
+
 @nox.session(python="3.11")
 def package(session: nox.Session) -> None:
     """Install the wheel and run the forecast outside the checkout; then install from a git URL."""

@@ -37,3 +37,14 @@ jobs:
         with:
           python-version: "3.13"
       - run: pip install nox uv && nox -s fuzz -- --seed "$GITHUB_RUN_NUMBER"
+
+  libraries:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: pip install nox uv && nox -s libraries
