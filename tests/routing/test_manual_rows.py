@@ -138,14 +138,13 @@ def public_methods():
     for obj in (data, data.temp):
         helpers = obj.groupby("time.month"), obj.resample(time="MS"), obj.rolling(time=2)
         objects += map(type, (*helpers, obj.coarsen(time=2), obj.weighted(data.height)))
-    methods = {name for cls in objects for name in dir(cls) if callable(getattr(cls, name))}
+    members = [member for cls in objects for member in inspect.getmembers(cls)]
+    methods = {name for name, value in members if callable(value)}
     functions = {
         name for name in xr.__all__ if callable(getattr(xr, name, None)) and name.islower()
     }
     # Accessors that other packages register are classes, and not xarray's own.
-    accessors = {
-        name for cls in objects for name in dir(cls) if isinstance(getattr(cls, name), type)
-    }
+    accessors = {name for name, value in members if isinstance(value, type)}
     return {name for name in (methods - accessors) | functions if not name.startswith("_")}
 
 

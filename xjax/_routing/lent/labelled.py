@@ -108,6 +108,8 @@ class ArrayFunction:
     """An `__array_function__` that is there only during a loan, and only on the class.
 
     NumPy looks on the class. xarray looks on the object, and would take it for a raw array.
+    Between loans `dir` still lists the name. To delete it each time would modify the class, and
+    Python stops caching the attributes of a class that is modified often.
     """
 
     is_hidden = contextvars.ContextVar("is_hidden", default=False)

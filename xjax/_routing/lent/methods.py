@@ -27,7 +27,9 @@ class NdarrayMethods(Storage, NDArrayOperatorsMixin):
 
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
-    real, imag, T = property(np.real), property(np.imag), property(np.transpose)
+    real = property(np.real, doc="As `numpy.ndarray.real`.")
+    imag = property(np.imag, doc="As `numpy.ndarray.imag`.")
+    T = property(np.transpose, doc="As `numpy.ndarray.T`.")
     mT = property(lambda self: np.swapaxes(self, -1, -2))
     # For code that is written for JAX, or for the array API.
     at = property(lambda self: self.array.at)
