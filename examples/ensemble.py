@@ -132,7 +132,7 @@ def verify(model: Model, cases: xr.Dataset) -> tuple[xr.Dataset, xr.DataArray]:
     recent = cases.sel(PAST_LEADS).drop_vars(["lead", "valid_time"]).rename(lead="member")
     is_known, scale = recent.notnull().all("member"), model.scale.get_value()
     members, truth = forecast(model, cases), cases.sel(FUTURE).where(is_known)
-    is_north = cases.lat > cases.lat.median()
+    is_north = cases.lat > np.median(cases.lat)
     regions = xr.Dataset({"south": ~is_north, "north": is_north}).to_dataarray("region")
     how = {"weights": [xjax.weights.latitude(cases), regions], "keep": ("batch", "lead", "region")}
     scores = xr.Dataset()

@@ -147,7 +147,7 @@ def draw(maps: dict[str, xr.DataArray], errors: xr.DataArray, units: str, path: 
         [["observed", "errors"], ["forecast", "errors"]], width_ratios=[5, 2]
     )
     last = {"time": -1, "lead": 0}
-    limit = float(abs(maps["observed"][last]).quantile(0.99))
+    limit = np.nanquantile(abs(maps["observed"][last]), 0.99)
     for name, anomaly in maps.items():
         label = {"label": f"anomaly ({units})"}
         anomaly[last].plot(ax=axes[name], vmin=-limit, vmax=limit, cmap="RdBu_r", cbar_kwargs=label)

@@ -45,7 +45,7 @@ def test_half_floats_keep_their_dtype_and_their_nans(name, dtype):
     data = xjax.to_jax(weather(), dtype)
     got = jax.jit(EXPRESSIONS[name])(data)
     assert {leaf.dtype for leaf in jax.tree.leaves(got)} == {jnp.dtype(dtype)}
-    with xr.set_options(use_flox=False):
+    with xr.set_options(use_flox=False, use_numbagg=False):
         want = EXPRESSIONS[name](xjax.to_numpy(data.astype("float32")))
     xr.testing.assert_allclose(xjax.to_numpy(got.astype("float32")), want, rtol=0.03, atol=0.03)
 

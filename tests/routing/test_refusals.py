@@ -172,7 +172,9 @@ def test_a_traced_size_is_fixed_by_static_argnames(what):
         TypeError, match=f"(?s)'sst'.*{what.strip()} must be known.*static_argnames"
     ):
         jax.jit(STATIC[what])(SST, 2)
-    assert_same(jax.jit(STATIC[what], static_argnames="n")(SST, n=2), STATIC[what](SST, 2))
+    with xr.set_options(use_numbagg=False):
+        want = STATIC[what](SST, 2)
+    assert_same(jax.jit(STATIC[what], static_argnames="n")(SST, n=2), want)
 
 
 def test_nan_weights_raise_when_known_and_give_nan_when_traced():
