@@ -99,9 +99,9 @@ def test_without_like_the_labels_come_from_one_call_on_stand_ins(transform):
 
 def test_without_like_it_runs_under_vmap_and_scan():
     def peak(a):
-        return xjax.callback(lambda host: host.quantile([0.5, 1.0], "x"), a)
+        return xjax.callback(lambda host: host.quantile([0.5, 1.0], "x", skipna=False), a)
 
-    want = dated().quantile([0.5, 1.0], "x").transpose("time", ...)
+    want = dated().quantile([0.5, 1.0], "x", skipna=False).transpose("time", ...)
     assert_same(jax.jit(xjax.vmap(peak, "time"))(dated()).transpose("time", ...), want)
     assert_same(xjax.scan(lambda c, a: (c, peak(a)), 0, dated(), dim="time")[1], want)
 
