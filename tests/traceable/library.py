@@ -5,7 +5,9 @@ import xarray as xr
 
 
 def spectrum(field):
-    return xr.DataArray(np.abs(np.fft.rfft(field.data)) ** 2, dims=(*field.dims[:-1], "k"))
+    # Not rfft, which JAX 0.6 cannot differentiate in a shard_map.
+    waves = np.fft.fft(field.data)[..., : field.shape[-1] // 2 + 1]
+    return xr.DataArray(np.abs(waves) ** 2, dims=(*field.dims[:-1], "k"))
 
 
 def from_values(field):

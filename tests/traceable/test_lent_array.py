@@ -87,7 +87,7 @@ KERNELS = [
 BACK_INTO_XARRAY = [
     "a.copy(data=x * 2), xr.DataArray(y, dims=['p', 'q']), xr.Dataset({'v': (a.dims, x)}), a.to_numpy() + a.variable.values",
     "a + y, y + a, a.where(y > 0, x.min()), a.fillna(y[0, 0]), xr.where(y > 0, a, b), a.clip(y.min(), y.max() / 3), np.hypot(y, a)",
-    "c = a.drop_vars('y'); c.isel(y=y[0].argmax()), c.shift(y=1, fill_value=y[0, 0]), xr.full_like(a, y[0, 0]), a.interp(y=1.5 + y[0, 0] / 9).data",
+    "c = a.drop_vars('y'); c.isel(y=y[0].argmax()), c.shift(y=1, fill_value=y[0, 0]), xr.full_like(a, y[0, 0]), a.interp(y=np.squeeze(1.5 + y[0, :1] / 9)).data",
     "c = a.copy(); c[0] = y[1]; c.loc[30] = y[0, 0]; c",
     "c = a.copy(data=np.sin(x)); c.rolling(y=2).sum(), c.groupby(c.y > 1).mean(), c.weighted(abs(b)).mean(), c.cumsum('x')",
 ]  # fmt: skip
@@ -192,6 +192,12 @@ def test_what_a_trace_cannot_do_is_refused(source, words):
     with pytest.raises(Exception) as error:
         jax.jit(xjax.traceable(as_function(source)))(A, B)
     assert words in message_of(error)
+
+
+def test_a_primitive_never_takes_a_lent_array_for_a_constant():
+    with pytest.raises(Exception) as error:
+        jax.grad(xjax.traceable(lambda a: jax.lax.sin(a.data).sum()))(xjax.to_jax(A))
+    assert "xjax.unwrap(obj)" in message_of(error)
 
 
 @pytest.mark.parametrize(

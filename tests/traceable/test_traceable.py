@@ -165,9 +165,9 @@ def place_of(function, words):
 @pytest.mark.parametrize(
     ("function", "transform", "words"),
     [
-        (library.spectrum, xjax.jit, "rfft"),
-        (library.spectrum, xjax.grad, "rfft"),
-        (library.spectrum, lambda f: xjax.vmap(f, "time"), "rfft"),
+        (library.spectrum, xjax.jit, "np.fft.fft"),
+        (library.spectrum, xjax.grad, "np.fft.fft"),
+        (library.spectrum, lambda f: xjax.vmap(f, "time"), "np.fft.fft"),
         (library.from_values, jax.jit, "tanh"),
         (library.in_a_kernel, jax.jit, "tanh"),
     ],

@@ -96,6 +96,9 @@ class LentArray(NdarrayMethods):
         return lambda *, api_version=None: _NAMESPACE
 
     def __jax_array__(self) -> jax.Array:
+        # Newer JAX refuses this itself. JAX 0.6 would take the lent array for a constant.
+        if sys._getframe(1).f_code.co_name == "get_aval":
+            raise TypeError("JAX's primitives do not convert their operands with __jax_array__.")
         return self.array
 
     # Indexing.
