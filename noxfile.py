@@ -24,16 +24,12 @@ MATRIX = {
     "2026.2": ("3.11", ["xarray==2026.2.0", "jax==0.9.0", "bottleneck", "flax"]),
     "newest": ("3.13", ["xarray", "jax", "bottleneck", "numbagg", "flox"]),
 }
+OLDEST = "2023.12"
 NEWEST_PYTHON = MATRIX["newest"][0]
 PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
 # These do not depend on the versions of xarray and JAX, or take long; the main test run has them.
 NOT_IN_MATRIX = [
     f"--ignore={path}" for path in ("tests/test_examples.py", "tests/test_manual.py", "xjax/nnx.py")
-]
-# To keep CI short, these run in the oldest cell, and on the newest versions in the main test run.
-ONLY_AT_THE_ENDS = [
-    *("-m", "not thorough"),
-    "--ignore=tests/formats/test_bad_input.py",
 ]
 UPSTREAM = ["variable", "dataarray", "dataset", "groupby", "rolling", "weighted"]
 
@@ -51,14 +47,31 @@ def lint(session: nox.Session) -> None:
     session.run("mypy", "xjax")
 
 
+def run_in_cell(session: nox.Session, cell: str, marks: str) -> None:
+    packages = ["netCDF4", "cftime", "iris-sample-data", "matplotlib", "jsonschema"]
+    install(session, ".[haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
+    session.run("pytest", "-q", "-n", "auto", *NOT_IN_MATRIX, "-m", marks, *session.posargs)
+
+
 @nox.session
 @nox.parametrize("python,cell", [nox.param(MATRIX[x][0], x, id=x) for x in MATRIX])
 def matrix(session: nox.Session, cell: str) -> None:
-    """The tests on one set of versions. The oldest runs the most."""
-    packages = ["netCDF4", "cftime", "iris-sample-data", "matplotlib", "jsonschema"]
-    install(session, ".[haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
-    selection = [] if cell == "2023.12" else ONLY_AT_THE_ENDS
-    session.run("pytest", "-q", "-n", "auto", *NOT_IN_MATRIX, *selection, *session.posargs)
+    """All but the slowest tests, on one set of versions."""
+    run_in_cell(session, cell, "not thorough and not long")
+
+
+@nox.session(python=NEWEST_PYTHON)
+def long(session: nox.Session) -> None:
+    """The tests that the README's command leaves out; then `long_on_oldest`."""
+    install(session, ".[test]")
+    session.run("pytest", "-q", "-n", "auto", "-m", "long", *session.posargs)
+    session.notify("long_on_oldest")
+
+
+@nox.session(python=MATRIX[OLDEST][0])
+def long_on_oldest(session: nox.Session) -> None:
+    """The tests that the matrix leaves out, on the oldest versions."""
+    run_in_cell(session, OLDEST, "thorough or long")
 
 
 @nox.session(python=NEWEST_PYTHON)

@@ -48,3 +48,16 @@ jobs:
         with:
           python-version: "3.13"
       - run: pip install nox uv && nox -s libraries
+
+  long:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: |
+            3.11
+            3.13
+      - run: pip install nox uv && nox -s long

@@ -12,6 +12,8 @@ from tests.samples import run_python, series
 from xjax import io
 from xjax._formats.schema import object_class
 
+pytestmark = pytest.mark.thorough
+
 
 def array(dtype="float32", shape=(2,), data=(1, 2)):
     return json.dumps({"xjax": 1, "kind": "array", "dtype": dtype, "shape": shape, "data": data})

@@ -16,7 +16,7 @@ from tests.generated.oracle import Inputs, evaluate, is_inexact, judge, variable
 
 
 @pytest.mark.parametrize(
-    "batch", [0, 1, *(pytest.param(i, marks=pytest.mark.thorough) for i in (2, 3))]
+    "batch", [0, 1, *(pytest.param(i, marks=pytest.mark.long) for i in (2, 3))]
 )
 def test_a_chain_gives_numpys_answer_eagerly_and_under_each_transform(batch):
     @seed(batch)

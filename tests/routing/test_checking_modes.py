@@ -71,7 +71,7 @@ WITHOUT_NAN = [
 ]
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.parametrize("name", WITHOUT_NAN)
 def test_debug_nans_accepts_data_without_nan_eagerly_and_under_grad(name):
     data = weather()

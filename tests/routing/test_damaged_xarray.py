@@ -20,7 +20,7 @@ def test_every_private_function_and_target_of_a_row_has_a_trial():
     assert (targets | functions) - damaged_xarray.NEEDED_BY.keys() == set()
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="each trial is a fork")
 @pytest.mark.parametrize(
     ("how", "words"), [("removed", "has no"), ("changed", "changed the parameters of")]

@@ -37,7 +37,7 @@ for other in others:
 """
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @needs("dask", "pint", "sparse")
 def test_other_duck_arrays_behave_as_they_do_without_xjax():
     without, with_xjax = (

@@ -129,7 +129,7 @@ def test_a_scalar_coord_is_kept_or_dropped_as_its_values_decide():
     assert "time" not in f(dated()[1], dated()[2]).coords
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 def test_a_thousand_batches_compile_once_and_hold_no_more_memory():
     f, traces = dynamic(lambda a, b: (a - b).diff("time"))
     batch, counts = xjax.to_jax(dated()), []
