@@ -19,6 +19,8 @@ JULIAN_DAYS = 2459000.5 + np.arange(4) / 24
 
 CASES = {
     "narrow_cumsum": (lambda a: a.cumsum("x"), line(np.ones(365), "int8")),
+    "too_few_integers": (lambda a: a.std(ddof=2, skipna=True), line([1, 0], "int32")),
+    "too_few_booleans": (lambda a: a.var(ddof=3, skipna=True), line([1, 0], "bool")),
     "narrow_cumprod": (lambda a: a.cumprod("x"), line([100, 100], "uint8")),
     "large_python_int": (lambda a, n: (a < n) & (a > -1), line([0, 100, 255], "uint8"), 300),
     "huge_python_int": (lambda a: a < 10**30, line([0, 2**31 - 1], "int32")),

@@ -96,8 +96,12 @@ def _root_of(variance: Reduction) -> Reduction:
 def _fractional(reduction: Reduction) -> Reduction:
     # With x64, JAX averages bools and narrow integers in float32, and NumPy in float64.
     def reduce(values: jax.Array, *args: object, **options: object) -> jax.Array:
-        floats = values if is_inexact(values) else values.astype(float_dtype(values))
-        return reduction(floats, *args, **options)
+        if is_inexact(values):
+            return reduction(values, *args, **options)
+        # NumPy looks for no NaN in integers. So with too few for `ddof` it gives inf, not NaN.
+        if options.get("ddof"):
+            options["skipna"] = False
+        return reduction(values.astype(float_dtype(values)), *args, **options)
 
     return reduce
 
