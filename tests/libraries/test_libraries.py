@@ -90,7 +90,7 @@ def test_what_needs_callback_is_eagerly_right_or_refused(name):
     try:
         got = xjax.traceable(CASES[name])(*xjax.to_jax(inputs_of(name)))
     except Exception as error:
-        assert "xjax.callback(f, obj)" in "".join([str(error), *getattr(error, "__notes__", [])])
+        assert "xjax.callback(f, obj)" in message_of(pytest.ExceptionInfo.from_exception(error))
     else:
         assert_same(got, CASES[name](*inputs_of(name)), rtol=1e-6, atol=1e-9)
         assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(got))
