@@ -32,7 +32,9 @@ NOT_IN_MATRIX = [
     f"--ignore={path}" for path in ("tests/test_examples.py", "tests/test_manual.py", "xjax/nnx.py")
 ]
 # The tests spend most of their time in XLA's compiler. Only some releases of JAX have this flag.
-QUICKER_COMPILES = dict.fromkeys(["2025.10", "2026.2"], "--xla_cpu_use_fusion_emitters=false")
+QUICKER_COMPILES = {
+    cell: {"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"} for cell in ("2025.10", "2026.2")
+}
 UPSTREAM = ["variable", "dataarray", "dataset", "groupby", "rolling", "weighted"]
 
 
@@ -53,7 +55,7 @@ def run_in_cell(session: nox.Session, cell: str, marks: str) -> None:
     packages = ["netCDF4", "cftime", "iris-sample-data", "matplotlib", "jsonschema"]
     install(session, ".[haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
     arguments = ["-q", "-n", "auto", *NOT_IN_MATRIX, "-m", marks, *session.posargs]
-    session.run("pytest", *arguments, env={"XLA_FLAGS": QUICKER_COMPILES.get(cell, "")})
+    session.run("pytest", *arguments, env=QUICKER_COMPILES.get(cell))
 
 
 @nox.session
