@@ -35,6 +35,8 @@ NOT_IN_MATRIX = [
 QUICKER_COMPILES = {
     cell: {"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"} for cell in ("2025.10", "2026.2")
 }
+# What constraints.txt must avoid. In xarray 2026.9.0, `coarsen(...).std(skipna=False)` raises.
+BROKEN_RELEASES = ["xarray!=2026.9.0"]
 UPSTREAM = ["variable", "dataarray", "dataset", "groupby", "rolling", "weighted"]
 
 
@@ -49,6 +51,15 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy", "xjax")
+
+
+@nox.session(python=False)
+def constraints(session: nox.Session) -> None:
+    """Pin the newest releases in constraints.txt, which the README's commands install."""
+    command = ["uv", "pip", "compile", "pyproject.toml", "--extra=test", "--constraints=-"]
+    command += ["--universal", "--python-version=3.11", "--upgrade", "--no-annotate", "--quiet"]
+    command += ["--custom-compile-command=nox -s constraints", "--output-file=constraints.txt"]
+    subprocess.run(command, input="\n".join(BROKEN_RELEASES), text=True, check=True)
 
 
 def run_in_cell(session: nox.Session, cell: str, marks: str) -> None:

@@ -4,7 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
-  # Nothing is locked, so the weekly run tries the newest releases of xarray and JAX.
+  # Only the README's commands are pinned, so the weekly run tries the newest xarray and JAX.
   schedule:
     - cron: "17 4 * * 1"
   workflow_dispatch:
