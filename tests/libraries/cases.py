@@ -8,7 +8,7 @@ import pandas as pd
 import scores.spatial
 import xarray as xr
 import xarray_regrid  # noqa: F401  (for its accessor)
-import xclim.indices as indices
+import xclim.compute as indices
 import xgcm
 import xrft
 import xskillscore as xs
