@@ -12,6 +12,7 @@ import xjax
 from tests.formats.objects import ARRAYS, ATTRS, LABELS, stored
 from tests.samples import series, weather
 from xjax import io
+from xjax._formats.export import labels_from_bytes, labels_to_bytes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -140,3 +141,24 @@ def test_nested_lists_are_read():
         io.from_json("[[1, 2.5], [null, -Infinity]]"), jnp.array([[1, 2.5], [np.nan, -np.inf]])
     )
     assert_exact(io.from_json(b"[1, 2]"), jnp.array([1, 2]))
+
+
+OFFSETS = [
+    pd.offsets.CustomBusinessDay(holidays=["2020-01-03"]),
+    pd.offsets.CustomBusinessDay(2, weekmask="Sun Mon Tue", holidays=["2031-01-05"]),
+    pd.offsets.CustomBusinessMonthEnd(holidays=["2020-01-31"]),
+    pd.offsets.BusinessHour(start="07:30", end="10:30"),
+    pd.DateOffset(months=1, days=2),
+]
+
+
+@pytest.mark.parametrize("freq", OFFSETS, ids=str)
+def test_a_frequency_that_its_name_does_not_describe_is_kept(freq):
+    array = xr.DataArray(np.ones(4, "f4"), {"t": pd.date_range("2020", periods=4, freq=freq)})
+    for copy in (
+        xjax.io.from_json(xjax.io.to_json(array)),
+        xjax.io.from_protobuf(xjax.io.to_protobuf(array)),
+    ):
+        assert copy.indexes["t"].freq == freq
+    labels = jax.tree.structure(array).node_data()[1]
+    assert labels_from_bytes(labels_to_bytes(labels)) == labels

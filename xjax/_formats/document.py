@@ -1,6 +1,5 @@
 """Labelled objects as plain trees: the model that the JSON and protobuf formats share."""
 
-import contextlib
 from collections.abc import Hashable
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from xjax._arrays import canonical, is_jax, is_numeric, is_tracer, native, to_device, to_host
+from xjax._formats.frequencies import frequency_text, with_frequency
 from xjax._formats.reading import Budget, Tree, expect, fault, located, named
 from xjax._formats.values import decode, encode, encode_array, is_plain
 from xjax._pytree.placeholder import Placeholder
@@ -110,14 +110,8 @@ def _frequency(variable: xr.Variable, index: xr.Index | None) -> str | None:
         level = level_of(variable)
         labels = None if level is None else labels.levels[labels.names.index(level)]
     is_regular = isinstance(getattr(labels, "dtype", None), np.dtype | pd.DatetimeTZDtype)
-    return getattr(labels, "freqstr", None) if is_regular else None
-
-
-def _with_frequency(labels: pd.Index, freq: str | None) -> pd.Index:
-    with contextlib.suppress(ValueError):  # pandas renames its frequencies now and then
-        if freq and isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
-            return type(labels)(labels, freq=freq)
-    return labels
+    freq = getattr(labels, "freq", None) if is_regular else None
+    return frequency_text(freq) if isinstance(freq, pd.offsets.BaseOffset) else None
 
 
 def to_document(parts: Parts) -> dict[str, Tree]:
@@ -156,7 +150,7 @@ def _stack(
     names, labels, codes, as_objects = zip(*levels, strict=True)
     indexes = [_as_index(each, dim) for each in labels]
     stacked = pd.MultiIndex(
-        [_with_frequency(x.index, frequencies.get(k)) for k, x in zip(names, indexes, strict=True)],
+        [with_frequency(x.index, frequencies.get(k)) for k, x in zip(names, indexes, strict=True)],
         codes,
         names=names,
     )
@@ -198,12 +192,12 @@ class _Builder:
             )
         if role == "index":
             index = _as_index(values, dims[0])
-            labels = _with_frequency(index.index, fields["freq"])
+            labels = with_frequency(index.index, fields["freq"])
             rebuilt = with_index(name, dims[0], labels, index.coord_dtype)
             self.indexes[name] = rebuilt.xindex  # type: ignore[assignment]
             return rebuilt.variable(dims, attrs)
         if isinstance(values, pd.Index):
-            values = _with_frequency(values, fields["freq"])
+            values = with_frequency(values, fields["freq"])
             return xr.Variable(dims, values if hasattr(values, "tz") else values.array, attrs)
         variable = new_variable(
             dims, values if role == "coord" or self.as_template else on_jax_if_exact(values), attrs
