@@ -291,3 +291,10 @@ def test_an_edit_in_place_is_seen_though_the_labels_were_just_split(edit):
 def test_attrs_keep_their_order_though_equal_labels_were_just_split():
     for attrs in {"a": "1", "b": "2"}, {"b": "2", "a": "1"}:
         assert list(jax.tree.map(jnp.sin, xr.DataArray(jnp.ones(2), attrs=attrs)).attrs) == [*attrs]
+
+
+def test_a_variable_that_holds_a_multiindex_keeps_its_levels():
+    stacked = xr.DataArray(np.ones((2, 2)), {"p": [1, 2], "q": ["a", "b"]}).stack(z=["p", "q"])
+    held = jax.jit(lambda a: a.z)(stacked)
+    assert held.variable.to_index().equal_levels(stacked.indexes["z"])
+    assert held.variable.to_index().names == ["p", "q"]

@@ -4,7 +4,7 @@ xarray holds labels in several ways: a plain array, a pandas index, a level of a
 custom index. A snapshot freezes the values, and names the function that rebuilds that way.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, cast
 
 import numpy as np
@@ -66,6 +66,8 @@ def snapshot(variable: xr.Variable, index: xr.Index | None) -> Snapshot:
     if index is not None:
         details = _Kept(data), _Kept(index), type(variable)
         return Snapshot(_custom, freeze_array(np.asarray(data)), details)
+    if isinstance(levels := unwrapped(variable), pd.MultiIndex) and level_of(variable) is None:
+        return Snapshot(_with_levels, freeze_index(levels), (type(variable), type(data)))
     # Only pandas can hold time zones and categories.
     is_pandas = not isinstance(data.dtype, np.dtype) or isinstance(variable, xr.IndexVariable)
     if is_pandas and data.ndim == 1 and not is_multiindex_wrapper(data):
@@ -119,6 +121,16 @@ def _unindexed(
     if was_wrapped.value:
         return Static(cls.value, wrap_index(labels, dtype), None)
     return Static(cls.value, data_of(xr.Variable(dims, labels.array.copy())), None)
+
+
+def _with_levels(
+    name: Hashable,
+    dims: Dims,
+    frozen: Frozen,
+    cls: type[xr.Variable],
+    wrapper: Callable[[pd.MultiIndex], Shaped],
+) -> Static:
+    return Static(cls, wrapper(frozen.value), None)
 
 
 def _plain(name: Hashable, dims: Dims, frozen: Frozen) -> Static:
