@@ -163,23 +163,37 @@ def _streams(nodes: list[PyTree]) -> list[PyTree]:
     return [each for _, each in nnx.iter_graph(nodes) if isinstance(each, nnx.RngStream)]
 
 
+def _folded_in(keys: jax.Array, numbers: jax.Array) -> jax.Array:
+    """`jax.random.fold_in`, also for stacked layers, which have a key each."""
+    fold_in = functools.reduce(lambda f, _: jax.vmap(f), keys.shape, jax.random.fold_in)
+    return fold_in(keys, jax.numpy.broadcast_to(numbers, keys.shape))
+
+
+def _next_keys(stream: PyTree) -> jax.Array:
+    keys = _folded_in(stream.key[...], stream.count[...])
+    stream.count[...] += 1
+    return keys
+
+
 def _over(f: Callable[P, R], dim: Hashable, split_rng: bool, keep_coords: bool) -> Callable[P, R]:
-    nnx = flax_nnx()
+    nnx, tag = flax_nnx(), object()
 
     @functools.wraps(f)
     def mapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        nodes = nodes_in((args, kwargs))
-        keys = [stream() for stream in _streams(nodes) if split_rng]
-        shared, updates = split_nodes(nodes), []
+        nodes, updates = nodes_in((args, kwargs)), list[PyTree]()
+        keys = [_next_keys(stream) for stream in _streams(nodes) if split_rng]
 
         def one_slice(*args: PyTree, **kwargs: PyTree) -> R:
-            copies = merge_nodes(shared)
-            for stream, key in zip(_streams(copies), keys, strict=False):
-                stream.key[...] = jax.random.fold_in(key, jax.lax.axis_index(dim))
+            copies = merge_nodes(shared, tag, is_inside=True)
+            streams = _streams(copies) if split_rng else []
+            before = jax.tree.map(lambda x: x, nnx.state(streams))
+            for stream, key in zip(streams, keys, strict=True):
+                stream.key[...] = _folded_in(key, jax.lax.axis_index(dim))
             args, kwargs = with_nodes((args, kwargs), copies)
             with blaming():
                 result = f(*args, **kwargs)
-            updates.append(nnx.state(copies, nnx.Not(nnx.RngState) if split_rng else ...))
+            nnx.update(streams, before)
+            updates.append(split_nodes(copies, tag))
             return result
 
         def transform(on_arrays: Callable[..., PyTree], **options: PyTree) -> Callable[..., PyTree]:
@@ -188,7 +202,7 @@ def _over(f: Callable[P, R], dim: Hashable, split_rng: bool, keep_coords: bool) 
                     lambda *x: (on_arrays(*x), updates[-1]), out_axes=(0, None), **options
                 )
                 try:
-                    results, state = both(*arrays)
+                    results, updated = both(*arrays)
                 except ValueError as error:
                     if updates:  # so JAX is objecting to the results
                         error.add_note(
@@ -197,14 +211,15 @@ def _over(f: Callable[P, R], dim: Hashable, split_rng: bool, keep_coords: bool) 
                             f"give BatchNorm axis_name={dim!r}."
                         )
                     raise
-                nnx.update(nodes, state)
+                merge_nodes(updated, tag, is_inside=False)
                 return results
 
             return batched
 
         # A split object with no state marks the place of each, and is not mapped.
         args, kwargs = with_nodes((args, kwargs), [Split(None, None)] * len(nodes))
-        with _explaining_closures("Pass it as an argument."):
+        with nnx.update_context(tag), _explaining_closures("Pass it as an argument."):
+            shared = split_nodes(nodes, tag)
             return vmap_with(transform, one_slice, [dim], keep_coords)(*args, **kwargs)
 
     return mapped

@@ -133,3 +133,21 @@ def test_updates_that_would_be_lost_are_refused():
         with pytest.raises(Exception) as error:
             run()
         assert words in message_of(error)
+
+
+def test_vmap_keeps_a_switch_to_evaluation():
+    def evaluate(layer, x):
+        layer.eval()
+        return x.copy(data=layer(x.data))
+
+    layer, ones = nnx.Dropout(0.5, rngs=nnx.Rngs(0)), xr.DataArray(np.ones((2, 9)), dims=("m", "x"))
+    assert xjax.nnx.vmap(evaluate, "m")(layer, ones).all()
+    assert layer.deterministic
+
+
+def test_vmap_gives_each_slice_and_each_stacked_layer_its_own_noise():
+    layers = nnx.vmap(lambda key: nnx.Rngs(noise=key))(jax.random.split(jax.random.key(0), 3))
+    draw = nnx.vmap(lambda rngs: jax.random.normal(rngs.noise()))
+    perturb = xjax.nnx.vmap(lambda rngs, x: x + xr.DataArray(draw(rngs), dims="layer"), "m")
+    drawn = [perturb(layers, xr.DataArray([0.0, 0.0], dims="m")) for _ in range(2)]
+    assert len(np.unique(drawn)) == 2 * 2 * 3
