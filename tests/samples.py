@@ -116,3 +116,12 @@ def run_python(code):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def assert_numpy_code_agrees(f, *arrays, rtol=1e-4, atol=1e-6):
+    """Inside `traceable`, eagerly and under jit, `f` gives what it gives on NumPy arrays."""
+    want = jax.tree.leaves(f(*(np.copy(each) for each in arrays)))
+    for run in (xjax.traceable(f), jax.jit(xjax.traceable(f))):
+        for mine, theirs in zip(jax.tree.leaves(run(*jax.device_put(arrays))), want, strict=True):
+            assert np.shape(mine) == np.shape(theirs)
+            np.testing.assert_allclose(np.asarray(mine), theirs, rtol=rtol, atol=atol)

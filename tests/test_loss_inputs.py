@@ -83,3 +83,11 @@ def test_variables_that_describe_the_grid_are_not_scored_but_are_still_packed():
     without_attrs = target.map(lambda a: xr.DataArray(a.data + 1, dims=a.dims), keep_attrs=False)
     assert list(mse(without_attrs, target, variable_weights={"cells": 0}).per_variable) == ["t"]
     assert xjax.pack(target, keep="x")[0].shape == (2, 5)
+
+
+def test_a_custom_error_is_matched_by_label():
+    a = xr.DataArray([1.0, 2.0], {"x": [0, 30]})
+    score = xjax.losses.weighted(lambda p, t: ((p - t) ** 2)[::-1], a, 0 * a, keep="x")
+    assert score.total.to_series().to_dict() == {0: 1, 30: 4}
+    with pytest.raises(ValueError, match="differ between the result of fn and the target"):
+        xjax.losses.weighted(lambda p, t: (p - t).assign_coords(x=[1, 2]), a, a)

@@ -90,3 +90,25 @@ MISTAKES = {
 def test_a_mistake_is_named(words):
     with pytest.raises((TypeError, ValueError), match=words):
         MISTAKES[words]()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_floats_are_drawn_in_float32(dtype):
+    like, key = jax.numpy.zeros(10**6, dtype), jax.random.key(0)
+    normal, uniform = (
+        xjax.random.normal(key, like),
+        xjax.random.uniform(key, like, minval=0.3, maxval=3),
+    )
+    assert normal.dtype == uniform.dtype == dtype
+    normal, uniform = np.asarray(normal, "f8"), np.asarray(uniform, "f8")
+    assert abs(normal.mean()) < 0.005 and normal.max() > 4 and len(np.unique(normal)) > 1000
+    assert 0.3 <= uniform.min() < 0.31 and 2.98 < uniform.max() < 3
+    assert uniform.mean() == pytest.approx(1.65, abs=0.003)
+
+
+def test_uniform_stays_below_a_bound_that_rounding_would_reach():
+    def drawn(low):
+        return xjax.random.uniform(jax.random.key(0), np.zeros(999), minval=low, maxval=low + 1)
+
+    assert drawn(1e6).max() < 1e6 + 1
+    assert jax.grad(lambda low: drawn(low).mean())(1e6) == pytest.approx(1)

@@ -1,6 +1,7 @@
 """Which raw arrays are JAX's, which ones JAX can hold, and moving them across."""
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeGuard
 
 import jax
@@ -51,6 +52,10 @@ class Dynamic:
 
     def for_jax(self) -> jax.Array | np.ndarray:
         """The numbers as a traced array; or the values themselves, if JAX cannot hold them."""
+        raise NotImplementedError
+
+    def pinned_if(self, needs_values: Callable[[np.ndarray], bool]) -> "Dynamic | np.ndarray":
+        """The values themselves if they meet a condition, which the trace then depends on."""
         raise NotImplementedError
 
 
@@ -130,6 +135,16 @@ def as_of_now(values: np.ndarray) -> np.ndarray:
     return np.broadcast_to(compact.copy(), values.shape)
 
 
+def zeros(shape: tuple[int, ...], dtype: DTypeLike = bool) -> np.ndarray | jax.Array:
+    """What stands in for data while labels are worked out. It takes no memory.
+
+    NumPy cannot hold the symbolic sizes of `jax.export`. There it is traced, and XLA drops it.
+    """
+    if all(isinstance(size, int) for size in shape):
+        return np.broadcast_to(np.zeros((), dtype), shape)
+    return jnp.zeros(shape, dtype)
+
+
 def overflows(values: np.ndarray) -> bool:
     """Whether JAX would wrap these integers round to make them fit 32 bits."""
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or not values.size:
@@ -161,12 +176,13 @@ def checked_for_jax(values: object, what: str = "an operand") -> np.ndarray:
 
 
 def to_device(values: object, what: str = "an operand") -> jax.Array:
-    """`values` as a JAX array. Integers that do not fit are refused."""
+    """`values` as a JAX array, by an explicit transfer. Integers that do not fit are refused."""
     if is_jax(values := fed(values)):
         return values
     host = checked_for_jax(values, what)
-    # jnp.asarray walks every row of an empty array, however many there are.
-    return jnp.asarray(host) if host.size else jax.device_put(host)
+    with jax.transfer_guard_host_to_device("allow"):
+        # jnp.asarray walks every row of an empty array, however many there are.
+        return jnp.asarray(host) if host.size else jax.device_put(host)
 
 
 def to_host(values: object) -> np.ndarray:

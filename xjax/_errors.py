@@ -4,11 +4,13 @@ import difflib
 import importlib
 import inspect
 import linecache
+import pickle
 import warnings
 from collections.abc import Hashable, Iterable
 from types import FrameType, ModuleType
 
 import jax
+import pandas as pd
 
 # What JAX raises when code asks a tracer for its value.
 CONCRETIZATION_ERRORS = (
@@ -17,7 +19,19 @@ CONCRETIZATION_ERRORS = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
 )
-
+# What code raises when it meets a value of another type, or other labels, than it was written for.
+# If xjax gave it such a value, it may trace again after one of these. Any other is the user's.
+MISMATCH_ERRORS = (
+    AssertionError,
+    AttributeError,
+    LookupError,
+    NotImplementedError,
+    OverflowError,
+    TypeError,
+    ValueError,
+    pd.errors.InvalidIndexError,
+    pickle.PickleError,
+)
 
 _NOT_THE_USER = ("xjax", "jax", "contextlib")
 _PLUMBING = (*_NOT_THE_USER, "jaxlib", "xarray", "numpy", "pandas", "functools", "copy")

@@ -11,12 +11,13 @@ import contextvars
 import dataclasses
 import weakref
 from collections.abc import Iterator
+from types import FrameType
 from typing import NamedTuple
 
 import jax
 
 from xjax._context import setting
-from xjax._errors import unsupported, users_line
+from xjax._errors import CONCRETIZATION_ERRORS, is_plumbing, unsupported, untraceable, users_line
 
 # How the text of a lent array begins if it is traced.
 TRACED_TEXT = "<traced"
@@ -68,6 +69,8 @@ class Loan:
         # The last line that took the values of a JAX array to the host, and how many have.
         self.fetching_line, self.fetches = "", 0
         self.has_writes = self.has_printed_tracer = False
+        # The errors from asking a tracer for its values.
+        self.failures: list[Exception] = []
         # By the id of an array, for as long as it lives.
         self._memories: dict[int, tuple[weakref.ref[jax.Array], _Memory]] = {}
 
@@ -118,6 +121,7 @@ class Loan:
     def close(self) -> None:
         """Let go of the arrays, since a tracer must not outlive its trace."""
         self._memories.clear()
+        self.failures.clear()
 
 
 current_loan: contextvars.ContextVar[Loan | None] = contextvars.ContextVar("loan", default=None)
@@ -146,3 +150,39 @@ def check_current(*arrays: object) -> None:
     if (loan := current_loan.get()) and loan.has_writes:
         for array in arrays:
             loan.check(array)
+
+
+def note_failure(error: Exception) -> Exception:
+    """Keep the error from asking a tracer for its values, in case the code catches it."""
+    if loan := current_loan.get():
+        loan.failures.append(error)
+    return error
+
+
+@contextlib.contextmanager
+def noting_failures() -> Iterator[None]:
+    """`note_failure` for such an error that leaves the block, or the decorated function."""
+    try:
+        yield
+    except CONCRETIZATION_ERRORS as error:
+        note_failure(error)
+        raise
+
+
+def _expects_tracers(frame: FrameType) -> bool:
+    """Whether code that has caught a tracer's error comes to the same answer, or means to."""
+    names_the_error = any(x.startswith(("Tracer", "Concretization")) for x in frame.f_code.co_names)
+    # SciPy's array-api-compat calls `bool` on an array to find out whether it is traced.
+    return is_plumbing(frame) or names_the_error or frame.f_code.co_name == "is_lazy_array"
+
+
+def raise_if_caught(loan: Loan) -> None:
+    """Refuse if code has caught one of the failures, and so gone another way than on NumPy."""
+    for error in loan.failures:
+        # A traceback ends at the frame that has caught its error.
+        if (catcher := error.__traceback__) and not _expects_tracers(catcher.tb_frame):
+            raise untraceable(
+                f"The `try` round {catcher.tb_frame.f_code.co_filename}:{catcher.tb_lineno}",
+                "a traced array has no values yet, and the code went on without them",
+                "Leave the conversion out, or run the function with xjax.callback(f, obj).",
+            ) from error

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from xjax._arrays import Dynamic, is_jax
 from xjax._blame import blaming, check_still_on_jax
 from xjax._errors import untraceable
-from xjax._loan import TRACED_TEXT, current_loan, is_lent, lending
+from xjax._loan import TRACED_TEXT, current_loan, is_lent, lending, raise_if_caught
 from xjax._pytree.objects import take_objects
 from xjax._routing.duck import holds, swap
 from xjax._routing.lent.array import LentArray, can_be_lent, lend, taken_back
 from xjax._routing.lent.border import settled
+from xjax._routing.lent.labelled import answering_numpy
 from xjax._routing.patch import FAULTS, installer
 from xjax._routing.table import LOAN_ROWS
 from xjax._types import P, PyTree, R
@@ -99,8 +100,9 @@ def traceable(f: Callable[P, R]) -> Callable[P, R]:
         # Nested, it gives lent arrays to a caller that has given it some.
         stays_lent = current_loan.get() is not None and holds((args, kwargs), is_lent)
         given: PyTree = map(_as_argument, args), {k: _as_argument(x) for k, x in kwargs.items()}
-        with lending() as loan, blaming(), check_still_on_jax() as checked:
+        with answering_numpy(), lending() as loan, blaming(), check_still_on_jax() as checked:
             result = f(*given[0], **given[1])
+            raise_if_caught(loan)
             if stays_lent:
                 return lend(result)
             result = checked(settled(taken_back(result)))

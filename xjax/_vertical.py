@@ -1,53 +1,66 @@
 """Interpolation on a coordinate that differs from column to column."""
 
+import functools
 from collections.abc import Hashable, Mapping
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._arrays import is_numeric, to_device
+from xjax._arrays import (
+    Dynamic,
+    as_host,
+    checked_for_jax,
+    is_float,
+    is_jax,
+    is_numeric,
+    is_tracer,
+    to_device,
+)
+from xjax._dynamic.operations import ask
 from xjax._errors import XjaxError, suggestion
-from xjax._kernels.floats import blend, float_dtype, widened
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.crossings import at_first_crossing
+from xjax._kernels.two_floats import TwoFloats
 from xjax._pytree.reorder import in_order_of
 from xjax._routing.ops.indexing import on_host_if_known
+from xjax._routing.precision import STEPS_TO_INTERPOLATE, too_coarse
+from xjax._types import Values
 from xjax._xarray.parts import DATA, assemble_like, disassemble
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 
 
-@jax.jit
-@numpy_rules()
-def _at_first_crossing(values: jax.Array, position: jax.Array, targets: jax.Array) -> jax.Array:
-    """`values` along their last axis, where `position` first takes the value of each target."""
-    position, targets = widened(position), widened(targets)[..., None]
-    # The last point is a cell of its own, so that one valid point can be hit.
-    following = jnp.concatenate([position[..., 1:], position[..., -1:]], -1)
-    within = (position < targets) & (targets < following) | (position > targets) & (
-        targets > following
-    )
-    crossed = within | (position == targets)
-    found, first = crossed.any(-1), crossed.argmax(-1, keepdims=True)
+def _is_rounded(values: Values) -> bool:
+    return is_float(values.dtype) and values.dtype.itemsize < 8
 
-    def pick(array: jax.Array, cells: jax.Array) -> jax.Array:
-        rank = max(array.ndim, cells.ndim)
-        array, cells = (x[(None,) * (rank - x.ndim)] for x in (array, cells))
-        return jnp.take_along_axis(array, cells, -1, mode="clip")[..., 0]
 
-    # A hit takes its slope from the next cell, or at the end from the one before.
-    has_next = jnp.isfinite(pick(following, first)) & (first[..., 0] < position.shape[-1] - 1)
-    second = jnp.where(has_next[..., None], first + 1, jnp.maximum(first - 1, 0))
-    start, end, wanted = pick(position, first), pick(position, second), targets[..., 0]
-    has_slope = found & jnp.isfinite(end - start) & (end != start)
-    start, end, at = (jnp.where(has_slope, x, y) for x, y in ((start, 0), (end, 1), (wanted, 0)))
-    low, high = (pick(widened(values), cells) for cells in (first, second))
-    done, left = ((x / (end - start)).astype(low.real.dtype) for x in (at - start, end - at))
-    between = blend(low, high, done, left)
-    result = jnp.where((done == 0) & ~jnp.isfinite(between), low, between)
-    return jnp.where(found, result, jnp.nan).astype(float_dtype(values))
+def _is_too_fine(position: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether most cells along the last axis are too narrow to interpolate across in `dtype`."""
+    widths = abs(np.diff(position.astype(float)))
+    least = STEPS_TO_INTERPOLATE * float(jnp.finfo(dtype).eps) / 2 * abs(position[..., 1:])
+    return bool(((widths > 0) & (widths < least)).sum() > (widths >= least).sum())
+
+
+def _in_two_floats(values: Values, what: str) -> TwoFloats:
+    if not (is_jax(values) or isinstance(values, Dynamic)):
+        values = as_host(values, what)
+    if not is_numeric(values.dtype):
+        checked_for_jax(values, what)
+    return TwoFloats(*map(to_device, TwoFloats.of(values)))
+
+
+def _interpolate(values: Values, position: Values, targets: Values, name: Hashable) -> jax.Array:
+    """Along the last axis of the first two. Host labels keep all their digits."""
+    pairs = _in_two_floats(position, "the position"), _in_two_floats(targets, "the targets")
+    is_finer = not is_jax(position) and not _is_rounded(position)
+    is_blurred = is_finer and is_tracer(targets) and _is_rounded(targets)
+    if is_blurred and ask(_is_too_fine, position, np.dtype(np.float32)):
+        raise too_coarse("interp_along at traced targets", name, targets.dtype)
+    is_rounded = _is_rounded(position) or _is_rounded(targets)
+    return at_first_crossing(to_device(values), *pairs, is_rounded=is_rounded)
 
 
 def interp_along(
@@ -90,7 +103,7 @@ def interp_along(
             )
     wanted = on_host_if_known(wanted)
     if not isinstance(wanted, xr.DataArray):
-        wanted = xr.DataArray(wanted, dims=(name,)[: jnp.ndim(jnp.asarray(wanted))])
+        wanted = xr.DataArray(wanted, dims=(name,)[: np.ndim(wanted)])
     if (dim in wanted.dims and dim != name) or (name != dim and name in obj.dims):
         raise XjaxError(
             f"interp_along: the targets need a name and dims of their own, not {name!r} and "
@@ -102,14 +115,12 @@ def interp_along(
 
     # The old dim gets a name that the targets cannot have.
     def set_apart(variable: xr.Variable) -> xr.Variable:
-        return xr.Variable(
-            [DATA if d == dim else d for d in variable.dims], to_device(variable.data)
-        )
+        return xr.Variable([DATA if d == dim else d for d in variable.dims], variable.data)
 
     def interpolated(variable: xr.Variable) -> xr.Variable:
         arguments = set_apart(variable), set_apart(position.variable), wanted.variable
         result = xr.apply_ufunc(
-            lambda *x: _at_first_crossing(*map(to_device, x)),
+            functools.partial(_interpolate, name=position.name or name),
             *arguments,
             input_core_dims=[[DATA], [DATA], []],
         )

@@ -19,10 +19,13 @@ from jax.typing import ArrayLike
 
 from xjax._errors import XjaxError
 from xjax._kernels.floats import safe_sqrt
+from xjax._kernels.modes import users_rules
 from xjax._kernels.pairs import crps as crps_of_errors
 from xjax._losses.aggregation import Loss, Score, VariableWeights, aggregate
+from xjax._losses.pairing import aligned, fields
 from xjax._losses.weighting import Weights
 from xjax._types import Names
+from xjax._xarray.parts import DATA
 
 __all__ = [
     "Loss",
@@ -492,9 +495,11 @@ def weighted(
     def score(label: Callable[[Array], xr.DataArray]) -> Score:
         def statistics(predicted: Array, observed: Array) -> tuple[Array]:
             like = label(observed)
-            error = fn(label(predicted), like)
+            error = users_rules()(fn)(label(predicted), like)
             if isinstance(error, xr.DataArray) and dict(error.sizes) == dict(like.sizes):
-                return (jnp.asarray(error.transpose(*like.dims).data),)
+                mine, theirs = (fields(each, "error")[DATA] for each in (error, like))
+                in_order = aligned(mine, [theirs], ("result of fn", "target"))
+                return (jnp.asarray(in_order.transpose(*like.dims).data),)
             if isinstance(error, xr.DataArray) or jnp.shape(error) != like.shape:
                 raise XjaxError(f"fn must give one error for each cell of {dict(like.sizes)}.")
             return (error,)

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import canonical, is_numeric, to_device
+from xjax._arrays import canonical, is_numeric, to_device, zeros
 from xjax._errors import XjaxError
+from xjax._kernels.floats import is_half
 from xjax._kernels.modes import numpy_rules
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.reorder import in_order_of
@@ -64,6 +65,11 @@ def _stream(key: jax.Array, path: str, name: Hashable) -> jax.Array:
     return jax.random.fold_in(jax.random.fold_in(key, first), second)
 
 
+def _to_draw_in(dtype: np.dtype) -> np.dtype:
+    """JAX draws a half float from as many bits as its fraction has, so bfloat16 has 128 values."""
+    return np.dtype(np.float32) if is_half(dtype) else dtype
+
+
 def _broadcast(parameter: Parameter, like: Labelled, sizes: Sizes) -> jax.Array:
     """A parameter with an axis for each of `sizes`."""
     if isinstance(parameter, xr.DataArray):
@@ -104,7 +110,7 @@ def _sample(sampler: _Sampler, key: Key, like: T, sizes: Sizes | None, *paramete
 
     def of_item(path: str, item: PyTree) -> PyTree:
         if not is_xarray(item):
-            blank = np.broadcast_to(np.zeros((), jnp.result_type(item)), np.shape(item))
+            blank = zeros(np.shape(item), jnp.result_type(item))
             variable = xr.Variable([f"axis {i:02}" for i in range(blank.ndim)], blank)
             return draw(path, None, variable, variable).data
         parts = disassemble(item)
@@ -167,7 +173,11 @@ def normal(key: Key, like: T, *, sizes: Sizes | None = None) -> T:
         >>> noise.u.dims, bool((noise.u == noise.v).any())
         (('member', 'x'), False)
     """
-    return _sample(jax.random.normal, key, like, sizes)
+
+    def sampler(key: jax.Array, shape: list[int], dtype: np.dtype) -> jax.Array:
+        return jax.random.normal(key, shape, _to_draw_in(dtype)).astype(dtype)
+
+    return _sample(sampler, key, like, sizes)
 
 
 def uniform(
@@ -195,7 +205,18 @@ def uniform(
         >>> bool((noise > 5).all())
         True
     """
-    return _sample(jax.random.uniform, key, like, sizes, minval, maxval)
+
+    def sampler(
+        key: jax.Array, shape: list[int], dtype: np.dtype, low: jax.Array, high: jax.Array
+    ) -> jax.Array:
+        drawn = jax.random.uniform(key, shape, _to_draw_in(dtype), low, high).astype(dtype)
+        # Rounding may have taken a number to `high`, or below `low`. It steps back inside.
+        fixed = jax.lax.stop_gradient(drawn)
+        is_over, is_under = (fixed >= high) & (low < high), fixed < low
+        inward = jnp.where(is_over, -jnp.inf, jnp.where(is_under, jnp.inf, fixed))
+        return drawn + (jnp.nextafter(fixed, inward) - fixed)
+
+    return _sample(sampler, key, like, sizes, minval, maxval)
 
 
 def bernoulli(key: Key, like: T, *, sizes: Sizes | None = None, p: Parameter = 0.5) -> T:

@@ -73,7 +73,8 @@ def evaluate(source, inputs):
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             return eval(source, names)
-    except Exception as error:
+    # Inside `traceable`, a `try` may catch a tracer's errors only if it names one of them.
+    except (jax.errors.TracerArrayConversionError, Exception) as error:
         return error
 
 

@@ -86,6 +86,7 @@ NEEDED_BY |= dict.fromkeys(
             "plot:DataArrayPlotAccessor.__init__",
             "plot:DatasetPlotAccessor.__init__",
             "indexes:safe_cast_to_index",
+            "Variable._to_index",
         ),
     ],
     "repr(a * 2) + repr(a.to_dataset())",

@@ -1,6 +1,7 @@
 """JAX's checking modes are for the user's own jax.numpy, and accept all of xjax's."""
 
 import contextlib
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -86,3 +87,25 @@ def test_the_modes_still_check_the_users_own_code():
         np.log(-series())
     with strictly(), pytest.raises(ValueError, match="promotion"):
         xr.apply_ufunc(lambda x: x + jnp.arange(3), series())
+
+
+def test_the_modes_check_a_function_that_xjax_calls_for_the_user():
+    def promoting(x, *_):
+        return x + jnp.arange(3) if isinstance(x, jax.Array) else x.copy(data=promoting(x.data))
+
+    with strictly():
+        with pytest.raises(ValueError, match="promotion"):
+            xjax.losses.weighted(promoting, series(), series())
+        with pytest.raises(ValueError, match="promotion"):
+            xr.apply_ufunc(functools.partial(np.apply_along_axis, promoting, 0), series())
+
+
+@pytest.mark.parametrize(
+    "name", [*WITHOUT_NAN[:-1], "reindex", "integrate", "apply_interp", "transforms"]
+)
+@pytest.mark.thorough
+def test_a_transfer_guard_lets_xjax_move_labels_and_constants(name):
+    with jax.transfer_guard("disallow"):
+        data = xjax.to_jax(weather())
+        result = xjax.to_numpy(EXPRESSIONS[name](data))
+    jax.tree.map(np.testing.assert_array_equal, result, xjax.to_numpy(EXPRESSIONS[name](data)))

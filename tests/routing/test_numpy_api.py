@@ -16,7 +16,8 @@ from tests.samples import message_of
 from xjax._errors import XjaxError
 from xjax._routing.duck import with_ducks
 from xjax._routing.numpy_api.functions import FUNCTIONS
-from xjax._routing.numpy_api.ufuncs import SPECIAL_FUNCTIONS, UFUNCS
+from xjax._routing.numpy_api.special import SPECIAL_FUNCTIONS
+from xjax._routing.numpy_api.ufuncs import UFUNCS
 
 pytestmark = pytest.mark.thorough
 
@@ -57,10 +58,10 @@ CALLS = {
     "diag_indices_from tril_indices_from triu_indices_from flip fliplr flipud matrix_transpose transpose rot90 ndim shape size i0 sinc squeeze unstack": ["m"],
     "isneginf isposinf nan_to_num": ["gaps", "-gaps"],
     "cov corrcoef": ["m", "m, rowvar=False"],
-    "diff": ["m", "m, 2, axis=0", "v, prepend=[0, 1]"],
+    "diff": ["m", "m, 2, axis=0", "v, prepend=[0, 1]", "v, prepend=0", "v, append=-1"],
     "ediff1d": ["v, to_end=[9]"],
     "gradient": ["v", "m, [0, 1, 3], axis=1"],
-    "trapezoid": ["m, [0, 1, 3]", "m, dx=2, axis=0"],
+    "trapezoid trapz": ["m, [0, 1, 3]", "m, dx=2, axis=0"],
     "unwrap": ["m * 2", "m, period=3, axis=0"],
     "unique": ["m.round()", "small, return_counts=True"],
     "unique_all unique_counts unique_inverse": ["small[1:2]"],
@@ -75,11 +76,13 @@ CALLS = {
     "histogramdd": ["m[:, :2], 2"],
     "interp": ["[0.5, 9], [0, 1, 2], v", "v, [0, 1], [5, 6], left=0, right=1", "[0, 0.5, 2], [0, 1, 2], gaps[0]", "i + 1_700_000_000, [1_700_000_000, 1_700_000_004], [0, 1]", "v, [0, 1], [5, 6], period=1.5"],
     "allclose isclose array_equal array_equiv append dot inner outer kron vdot convolve correlate cross polyadd polysub polymul polyval": ["v, v + 1", "v, [3, -1, 2]"],
+    "append dot inner outer kron isclose convolve polyadd polymul": ["v, -1", "v, 300"],
     "intersect1d setdiff1d setxor1d union1d": ["i, [1, 7]"],
     "isin": ["small, [100, 356]", "m, v, invert=True", "octets, small"],
     "tensordot": ["m, cube[0, 0, 0] * m, [[0], [1]]", "m, v, 1"],
     "einsum": ["'ij,j', m, v, optimize=True", "m, [0, 1], v, [1], [0]", "'i,i', i, v, dtype=float, casting='unsafe'"],
     "concatenate stack hstack vstack dstack column_stack": ["[v, v + 1]", "(v, [1, 2, 3])"],
+    "hstack": ["[v, -1]"],
     "block": ["[[m, m], [m, m]]"],
     "split array_split hsplit vsplit": ["m, 3", "m, [1]"],
     "dsplit": ["cube, 2"],
@@ -102,7 +105,7 @@ CALLS = {
     "piecewise": ["v, [v < 0, v > 2], [0, lambda x: x * 2, 1]"],
     "where": ["v > 0, v, [7, 8, 9]", "v > 0"],
     "ix_ meshgrid": ["i, i[:2]"],
-    "lexsort": ["[v, small]"],
+    "lexsort": ["(v, small)"],
     "linspace geomspace logspace": ["v[0], 5, 4"],
     "ravel_multi_index": ["(i, i[::-1]), (3, 4), order='F'"],
     "unravel_index": ["i + 3, (2, 3)", "i + 3, (2, 3), order='F'"],
@@ -284,7 +287,7 @@ def test_ufunc_method_matches_numpy_under_jit(source):
         (lambda a: np.sum(a, out=np.zeros(())), "cannot be written to"),
         (lambda a: np.add.at(a, [0], 1), "cannot be written to"),
         (lambda a: np.sort(a, order="field"), "numpy.sort(order=...)"),
-        (lambda a: np.gradient(a, edge_order=2), "does not take these arguments"),
+        (lambda a: np.unwrap(a.astype("u1")), "does not take these arguments"),
         (np.emath.sqrt, "dtype of the result would depend"),
         (np.unique, "size of the result would depend"),
     ],

@@ -12,6 +12,7 @@ import xarray as xr
 
 import xjax
 from tests.samples import assert_as_on_numpy, equation_count
+from xjax._kernels import reductions
 
 
 def daily(days, rest=(4, 5)):
@@ -85,13 +86,24 @@ WEIGHTS = np.linspace(1, 2, 4, dtype="float32")
 SAME_PROGRAM = {
     "arithmetic": (lambda a, b: (a - b) ** 2 / 3 + a, lambda a, b: (a - b) ** 2 / 3 + a),
     "ufunc": (lambda a, b: np.sqrt(a * a + np.exp(b)), lambda a, b: jnp.sqrt(a * a + jnp.exp(b))),
+    "sum": (
+        lambda a, b: (a * b).sum(["lat", "lon"], skipna=False),
+        lambda a, b: (a * b).sum((1, 2)),
+    ),
+    # JAX's own mean and std multiply by a reciprocal, so these go by xjax's on raw arrays.
     "mean": (
         lambda a, b: (a * b).mean(["lat", "lon"], skipna=False),
-        lambda a, b: (a * b).mean((1, 2)),
+        lambda a, b: reductions.mean(a * b, (1, 2), skipna=False),
     ),
-    "nanmean": (lambda a, b: (a + b).mean("time"), lambda a, b: jnp.nanmean(a + b, 0)),
+    "nanmean": (
+        lambda a, b: (a + b).mean("time"),
+        lambda a, b: reductions.mean(a + b, 0, skipna=True),
+    ),
     "nanmax": (lambda a, b: (a + b).max("lon"), lambda a, b: jnp.nanmax(a + b, 2)),
-    "std": (lambda a, b: (a + b).std("lon", skipna=False), lambda a, b: (a + b).std(2)),
+    "std": (
+        lambda a, b: (a + b).std("lon", skipna=False),
+        lambda a, b: reductions.deviation(a + b, 2, skipna=False),
+    ),
     "where": (lambda a, b: a.where(b > 0, 0), lambda a, b: jnp.where(b > 0, a, 0)),
     "static_weights": (
         lambda a, b: ((a - b) * xr.DataArray(WEIGHTS, dims="lat")).sum(skipna=False),
@@ -119,3 +131,35 @@ def test_crps_memory_is_linear_in_members():
         return temporary_bytes(lambda p, t: xjax.losses.crps(p, t).total, ensemble, ensemble[0])
 
     assert crps_bytes(400) < 15 * crps_bytes(40)
+
+
+def binned_total(a):
+    return a.groupby_bins(a.rename("v"), np.linspace(0, 1, 2001)).std().sum()
+
+
+LINEAR_IN_MEMORY = {
+    "isin": lambda a: a.isin(np.arange(5000.0)),
+    "isin_traced": lambda a: a.isin(a.data[:5000, 0]),
+    "interp_along": lambda a: xjax.interp_along(a, a.cumsum("t"), "t", {"p": np.arange(5000.0)}),
+    "traced_bins": xjax.grad(binned_total),
+    "weighted_quantile": lambda a: a.weighted(a).quantile(np.linspace(0, 1, 500)),
+}
+
+
+@pytest.mark.parametrize("name", LINEAR_IN_MEMORY)
+def test_scratch_memory_is_not_the_product_of_two_sizes(name):
+    data = xr.DataArray(np.ones((100_000, 10), "f4"), dims=("t", "x"))
+    assert temporary_bytes(LINEAR_IN_MEMORY[name], data) < 20 * data.nbytes
+
+
+def test_interp_along_finds_the_first_crossing_among_many_levels_and_targets():
+    rng = np.random.default_rng(0)
+    position, values = np.float32(rng.normal(size=(2, 200)).cumsum(1))
+    position[rng.random(200) < 0.1], targets = np.nan, np.float32(rng.normal(size=90) * 5)
+    share = (targets[:, None] - position[:-1]) / np.diff(position)
+    crosses = (share >= 0) & (share <= 1)
+    first = crosses.argmax(1)
+    want = values[first] + share[np.arange(90), first] * np.diff(values)[first]
+    data, heights = (xr.DataArray(x, dims="level") for x in (values, position))
+    got = xjax.interp_along(data, heights, "level", {"z": targets})
+    np.testing.assert_allclose(got, np.where(crosses.any(1), want, np.nan), atol=1e-4)

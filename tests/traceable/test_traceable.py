@@ -273,3 +273,13 @@ def test_the_array_api_namespace_gives_lent_arrays():
         return result
 
     np.testing.assert_allclose(jax.jit(xjax.traceable(f))(series([0, 0, 4])), [0, 2, 3])
+
+
+def test_xarrays_classes_are_as_they_were_after_a_call():
+    def failing(a):
+        raise OSError
+
+    xjax.traceable(np.fft.fft)(xr.DataArray(jax.numpy.ones(2)))
+    with pytest.raises(OSError):
+        xjax.traceable(failing)(1)
+    assert "__array_function__" not in {*dir(xr.DataArray), *dir(xr.Variable)}

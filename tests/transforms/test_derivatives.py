@@ -142,3 +142,28 @@ def test_gmres_solves_a_labelled_system_or_says_how():
     np.testing.assert_allclose(system(False)(solution), right, atol=1e-4)
     with pytest.raises(TypeError, match="skipna=False"):
         jax.scipy.sparse.linalg.gmres(system(None), right)
+
+
+UNEVEN = xr.DataArray(np.float32([1, 4, 2, 8, 5]), {"x": [0, 1, 3, 4, 7.0]})
+REGRIDDING = {
+    "interp": lambda a: a.interp(x=[0.5, 3, 6]),
+    "interp_of_several": lambda a: a.expand_dims(y=2).interp(x=[0.5, 3, 6]),
+    "nearest": lambda a: a.interp(x=[0.4, 3, 6], method="nearest"),
+    "differentiate": lambda a: a.differentiate("x"),
+}
+
+
+@pytest.mark.parametrize("name", REGRIDDING)
+def test_the_transpose_of_a_regridding_is_its_adjoint(name):
+    forward = REGRIDDING[name](UNEVEN).astype("f4")
+    (back,) = jax.linear_transpose(REGRIDDING[name], xjax.to_jax(UNEVEN))(forward)
+    assert float((back * UNEVEN).sum()) == pytest.approx(float((forward**2).sum()), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [lambda a: a.interp(x=[0.5], method="cubic"), lambda a: a.polyfit("x", 1).polyfit_coefficients],
+)
+def test_what_cannot_be_transposed_says_how_else(f):
+    with pytest.raises(TypeError, match=r"jax\.vjp at zeros"):
+        jax.linear_transpose(f, xjax.to_jax(UNEVEN))(f(xjax.to_jax(UNEVEN)))

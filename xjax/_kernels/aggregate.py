@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from xjax._kernels.dispatch import is_large, run
 from xjax._kernels.folds import SUM, Fold
+from xjax._kernels.quotients import quotient
 
 
 def weighted_means(
@@ -31,7 +32,7 @@ def weighted_means(
     unweighted = tuple(axis for axis in axes if weight.shape[axis] == 1)
     if valid is None:
         values = [each.sum(unweighted, keepdims=True) for each in values]
-        total = weight.sum(axes) * float(math.prod(shape[axis] for axis in unweighted))
+        total = weight.sum(axes) * jnp.asarray(math.prod(shape[axis] for axis in unweighted), dtype)
     else:
         count = valid.astype(dtype)
         if unweighted and is_large(count):
@@ -39,4 +40,4 @@ def weighted_means(
         total = (count * weight).sum(axes)
     sums = [(each * weight if weights else each).sum(axes) for each in values]
     has_weight = jnp.broadcast_to(total != 0, sums[0].shape)
-    return [each / jnp.where(has_weight, total, 1) for each in sums], has_weight
+    return [quotient(each, jnp.where(has_weight, total, 1)) for each in sums], has_weight

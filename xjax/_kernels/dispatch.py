@@ -23,7 +23,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 
 from xjax._kernels.kernel import Arrays, Axes, Cotangent, Kernel, Tangent, run_form
-from xjax._kernels.meshes import sharded_like
+from xjax._kernels.meshes import allow_in_shard_map, sharded_like
 from xjax._kernels.modes import numpy_rules
 from xjax._kernels.tiles import in_tiles
 
@@ -98,8 +98,10 @@ def _on_cpu(*arrays: jax.Array, kernel: Kernel, axes: Axes) -> Arrays:
 def _lower_for_cpu(
     context: mlir.LoweringRuleContext, *operands: ir.Value, **params: object
 ) -> Sequence[ir.Value]:
-    devices = context.module_context.axis_context
-    if not (isinstance(devices, mlir.ShardingContext) and devices.num_devices == 1):
+    devices, platforms = context.module_context.axis_context, context.module_context.platforms
+    is_alone = isinstance(devices, mlir.ShardingContext) and devices.num_devices == 1
+    # An export for several platforms passes each function an index, whose width x64 would change.
+    if not is_alone or len(platforms) > 1:
         return mlir.lower_fun(_portable)(context, *operands, **params)
     # No transform can come after lowering, so the wider types stay inside this form.
     with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
@@ -153,7 +155,8 @@ def _transposed(
     if not kernel.is_linear:
         raise TypeError(
             "This function cannot be transposed, since an operation in it is not linear. That is "
-            "so for a reduction that skips NaN.\nPass skipna=False to mean, sum or weighted."
+            "so for whatever skips or fills NaN, and for splines.\nPass skipna=False to mean, sum "
+            "or weighted. Or take the transpose from jax.vjp at zeros, which any function has."
         )
     linear = tuple(i for i, each in enumerate(operands) if ad.is_undefined_primal(each))
     point = [
@@ -183,11 +186,4 @@ batching.primitive_batchers[_primitive] = _batched
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transposed
 jet.jet_rules[_primitive] = _taylor  # type: ignore[assignment]
-
-if not hasattr(jax, "shard_map"):
-    # The older shard_map must be told that a primitive does not talk to other devices.
-    from jax.experimental import shard_map
-
-    for _name in ("register_standard_check", "register_standard_rewrite"):
-        if hasattr(shard_map, _name):
-            getattr(shard_map, _name)(_primitive)
+allow_in_shard_map(_primitive)

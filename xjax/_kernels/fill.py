@@ -9,8 +9,9 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from xjax._kernels import splines
+from xjax._kernels.blends import blend
 from xjax._kernels.dispatch import run
-from xjax._kernels.floats import blend, is_inexact, is_valid, widened
+from xjax._kernels.floats import is_inexact, is_valid, widened
 from xjax._kernels.kernel import Arrays, Axes, Kernel
 from xjax._kernels.running import Running
 
@@ -89,7 +90,7 @@ class _Gaps(Kernel):
         to_high = sum(part[high] - part for part in parts)
         at_low, at_high = _pick(known, low), _pick(known, high)
         if self.method in ("nearest", "zero"):
-            takes_high = from_low > to_high if self.method == "nearest" else trailing
+            takes_high = _is_past_midpoint(x, low, high) if self.method == "nearest" else trailing
             filled = jnp.where(takes_high, at_high, at_low)
         else:
             span = jnp.where(low == high, 1, from_low + to_high)
@@ -113,6 +114,28 @@ class _Gaps(Kernel):
             reach = jnp.asarray(_furthest_within(x, self.max_gap))
             allowed &= jnp.minimum(after, size - 1) <= reach[jnp.maximum(before, 0)]
         return jnp.where(valid | ~allowed, values, filled.astype(values.dtype))
+
+
+def _is_past_midpoint(x: np.ndarray, low: jax.Array, high: jax.Array) -> jax.Array:
+    """Whether each of `x` is above `x[low] / 2 + x[high] / 2`, as float64 rounds that sum.
+
+    A gap of one cell in an even grid is a tie, so SciPy's choice there hangs on that rounding. The
+    sum rounds to less than `x` if it is below the middle of `x` and the float before, or on that
+    middle if `x` is odd. This is worked out exactly, in three integer digits of 28 bits.
+    """
+
+    def digits(values: np.ndarray) -> np.ndarray:
+        rest, found = np.ldexp(values, -np.frexp(abs(x).max())[1]), []
+        for _ in range(3):
+            rest, whole = np.modf(np.ldexp(rest, 28))
+            found.append(whole)
+        return np.array(found[::-1], np.int32)
+
+    own = digits(x)
+    carry = jnp.asarray(-(x.view(np.int64) & 1), jnp.int32)
+    for digit, twice_middle in zip(own, own + digits(np.nextafter(x, -np.inf)), strict=True):
+        carry = (jnp.asarray(digit)[low] + jnp.asarray(digit)[high] - twice_middle + carry) >> 28
+    return carry < 0
 
 
 def _pick(array: jax.Array, positions: jax.Array) -> jax.Array:

@@ -1,68 +1,162 @@
-"""Least squares against a static design matrix."""
+"""Fitting polynomials by least squares, in a basis that float32 can work in.
 
+Powers of a coord are too alike for that. So a fit is made in orthogonal polynomials, and only its
+result is turned into powers. If all series share their cells, the host finds that basis in float64.
+A series with gaps gets one of its own, centred and scaled on the cells that it has.
+"""
+
+import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xjax._kernels.floats import is_valid, widened
+from xjax._kernels.floats import Values, is_valid, widened
+from xjax._kernels.two_floats import TwoFloats
+
+
+class Fit(NamedTuple):
+    """The fits of some series, which are along the last axis of each field."""
+
+    # From the highest power down.
+    coefficients: jax.Array
+    squared_residuals: jax.Array
+    # That of the coefficients, for data of unit variance.
+    covariance: jax.Array
+
+
+class _Term(NamedTuple):
+    """A polynomial for each series: its weighted values at the cells, and its coefficients."""
+
+    values: jax.Array
+    coefficients: jax.Array
+
+    def less(self, other: "_Term", share: jax.Array) -> "_Term":
+        return _Term(*(mine - share * theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+def _normalised(term: _Term, size: jax.Array, is_wanted: jax.Array | bool) -> _Term:
+    """`term` over the root of `size`, or 0 for the series that do not want it."""
+    is_wanted &= size > 0
+    factor = jnp.where(is_wanted, lax.rsqrt(jnp.where(is_wanted, size, 1)), 0)
+    return _Term(term.values * factor, term.coefficients * factor)
+
+
+@jax.jit
+def fit_each(
+    x: TwoFloats, weights: jax.Array, series: jax.Array, rank: jax.Array | int, scales: jax.Array
+) -> Fit:
+    """Fit each column of `series`, which has been multiplied by `weights` as the powers would be.
+
+    A weight of 0 leaves a cell out. There is a term for each of `scales`. Past `rank` of them the
+    cells do not settle the fit, and it is the one whose coefficients times `scales` are smallest.
+    """
+    x, is_used = x.map(lambda each: each[:, None]), weights != 0
+    ends = (f(x.coarse + jnp.where(is_used, 0, jnp.nan), 0) for f in (jnp.nanmin, jnp.nanmax))
+    centre = lax.stop_gradient(jnp.nan_to_num(sum(ends) / 2))
+    offsets = jnp.where(is_used, x.minus(TwoFloats.of(centre)), 0)
+    span = lax.stop_gradient(abs(offsets).max(0))
+    span = jnp.where(span > 0, span, jnp.where(centre != 0, abs(centre), 1))
+
+    one = jnp.zeros((len(scales), series.shape[1]), weights.dtype).at[-1].set(1)
+    term, basis, free = _Term(weights, one), list[_Term](), list[jax.Array]()
+    # What is left to fit, beside minus the coefficients of what has been fitted.
+    rest = _Term(series, jnp.zeros_like(one, series.dtype))
+    for degree in range(len(scales)):
+        for earlier in basis * 2:  # the second pass takes out what rounding has left
+            term = term.less(earlier, (term.values * earlier.values).sum(0))
+        basis.append(_normalised(term, (term.values**2).sum(0), degree < rank))
+        rest = rest.less(basis[-1], (rest.values * basis[-1].values).sum(0))
+        # Past the rank, a polynomial is 0 at each cell, so any multiple of it could be added.
+        direction = jnp.where(degree < rank, 0, term.coefficients * scales[:, None])
+        direction /= lax.stop_gradient(jnp.where(degree < rank, 1, abs(direction).max(0)))
+        for other in free:
+            direction -= other * (other * direction).sum(0)
+        free.append(direction * lax.rsqrt(jnp.where(degree < rank, 1, (direction**2).sum(0))))
+        raised = jnp.roll(term.coefficients, -1, 0) - centre * term.coefficients
+        term = _Term(term.values * (offsets / span), raised / span)
+
+    scaled = -rest.coefficients * scales[:, None]
+    for direction in free:
+        scaled -= direction * (direction * scaled).sum(0)
+    covariance = functools.reduce(
+        jnp.add, (each.coefficients[:, None] * each.coefficients for each in basis)
+    )
+    return Fit(scaled / scales[:, None], (abs(rest.values) ** 2).sum(0), covariance)
+
+
+def _with_gaps(design: np.ndarray, series: jax.Array, rank: int) -> tuple[jax.Array, jax.Array]:
+    """The coefficients and the residuals of series with NaN."""
+    terms, dtype = design.shape[1], series.real.dtype
+    # Each column is the weights times a power of x, over a scale.
+    weights = design[:, -1]
+    x = design[:, -min(terms, 2)] / np.where(weights == 0, 1, weights)
+    powers = weights[:, None] * np.vander(x, terms)
+    scales = jnp.asarray((powers * powers).sum(0) / (powers * design).sum(0), dtype)
+
+    is_used = is_valid(series) & (weights != 0)[:, None]
+    labels, codes = np.unique(x, return_inverse=True)
+    distinct = is_used
+    if len(labels) < len(x):
+        distinct = jax.ops.segment_sum(is_used.astype(int), codes, len(labels)) > 0
+    ranks = jnp.minimum(distinct.sum(0), rank)
+    fit = fit_each(
+        TwoFloats.of(x),
+        jnp.where(is_used, jnp.asarray(weights, dtype)[:, None], 0),
+        jnp.where(is_used, series, 0),
+        ranks,
+        scales,
+    )
+    count = is_valid(series).sum(0)
+    return (
+        jnp.where(count > 0, fit.coefficients * scales[:, None], jnp.nan).astype(series.dtype),
+        jnp.where((count > terms) & (ranks == terms), fit.squared_residuals, jnp.nan).astype(dtype),
+    )
+
+
+def cut_off(rcond: float | None, size: int) -> float:
+    """The share of the greatest singular value below which `numpy.linalg.lstsq` drops one."""
+    eps = float(np.finfo(np.float64).eps)
+    return eps * size if rcond is None else rcond if 0 < rcond < 1 else eps
 
 
 def least_squares(
-    design: np.ndarray, values: jax.Array, rcond: float | None = None, skipna: bool = False
+    design: np.ndarray, values: Values, rcond: float | None = None, skipna: bool = False
 ) -> tuple[jax.Array, jax.Array]:
     """The coefficients and the sum of squared residuals for each series along axis 0.
 
-    The fit is made in an orthonormal basis found in float64, since powers of a coord are
-    too alike for float32.
+    With `skipna`, `design` must be the matrix of powers that `polyfit` makes.
     """
     samples, terms = design.shape
-    series = widened(values).reshape(samples, math.prod(values.shape[1:]))
+    series = widened(jnp.asarray(values)).reshape(samples, math.prod(values.shape[1:]))
     left, singular, right = np.linalg.svd(design, full_matrices=False)
-    kept = singular > singular.max(initial=0) * (rcond or np.finfo(float).eps * samples)
+    kept = singular > singular.max(initial=0) * cut_off(rcond, samples)
     rank = int(kept.sum())
-    basis = jnp.asarray(left[:, kept], series.real.dtype)
-    to_coefficients = jnp.asarray(right[kept].T / singular[kept], series.real.dtype)
-
-    valid = is_valid(series) if skipna else jnp.ones(series.shape, bool)
-    known, count = jnp.where(valid, series, 0), valid.sum(0)
-
-    def misfit(weights: jax.Array) -> jax.Array:
-        return jnp.where(valid, known - jnp.einsum("nr,rs->ns", basis, weights), 0)
-
     if not rank:
         missing = jnp.full((terms, *values.shape[1:]), jnp.nan, series.dtype)
         return missing, missing[0].real
 
-    def without_gaps() -> tuple[jax.Array, jax.Array]:
-        weights = jnp.einsum("nr,ns->rs", basis, known)
-        return weights, jnp.einsum("tr,rs->ts", to_coefficients, weights)
+    def without_gaps(series: jax.Array) -> tuple[jax.Array, jax.Array]:
+        basis = jnp.asarray(left[:, kept], series.real.dtype)
+        to_coefficients = jnp.asarray(right[kept].T / singular[kept], series.real.dtype)
+        # Under vmap both branches run, and this one must pass no NaN to the gradient.
+        known = jnp.where(is_valid(series), series, 0) if skipna else series
+        shares = basis.T @ known
+        residuals = (abs(known - basis @ shares) ** 2).sum(0)
+        return to_coefficients @ shares, jnp.where(rank == terms < samples, residuals, jnp.nan)
 
-    def with_gaps() -> tuple[jax.Array, jax.Array]:
-        gram = jnp.einsum(
-            "ns,nij->sij", valid.astype(basis.dtype), basis[:, :, None] * basis[:, None]
-        )
-        scales, directions = jnp.linalg.eigh(gram)
-        # A series with fewer samples than terms leaves the weakest directions free.
-        free = jnp.arange(rank) < rank - count[:, None]
-        inverse_scales = jnp.where(free, 0, 1 / jnp.where(free, 1, scales))
-        inverse = jnp.einsum("sik,sk,sjk->sij", directions, inverse_scales, directions)
-        weights = jnp.zeros((rank, known.shape[1]), known.dtype)
-        for _ in range(2):  # the second pass wins back the digits that normal equations lose
-            weights += jnp.einsum(
-                "sij,js->is", inverse, jnp.einsum("nr,ns->rs", basis, misfit(weights))
-            )
-        coefficients = jnp.einsum("tr,rs->ts", to_coefficients, weights)
-        # Of all the exact fits, NumPy gives the one with the smallest coefficients.
-        slack = jnp.einsum("tr,srk->stk", to_coefficients, directions * free[:, None])
-        excess = jnp.einsum("stk,sku,us->ts", slack, jnp.linalg.pinv(slack), coefficients)
-        return weights, jnp.where(count > 0, coefficients - excess, jnp.nan)
+    def with_gaps(series: jax.Array) -> tuple[jax.Array, jax.Array]:
+        coefficients, residuals = _with_gaps(design, series, rank)
+        if rank < terms:  # the host's cut-off is NumPy's own, so it serves wherever it can
+            coefficients = jnp.where(is_valid(series).all(0), without_gaps(series)[0], coefficients)
+        return coefficients, residuals
 
-    weights, coefficients = (
-        lax.cond(valid.all(), without_gaps, with_gaps) if skipna else without_gaps()
+    coefficients, residuals = (
+        lax.cond(is_valid(series).all(), without_gaps, with_gaps, series)
+        if skipna
+        else without_gaps(series)
     )
-    residuals = (abs(misfit(weights)) ** 2).sum(0)
-    residuals = jnp.where((count > terms) & (rank == terms), residuals, jnp.nan)
     return coefficients.reshape(terms, *values.shape[1:]), residuals.reshape(values.shape[1:])

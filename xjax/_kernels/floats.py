@@ -1,7 +1,7 @@
 """Float handling that the kernels share: precision, and gradients near NaN and zero."""
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 # An array of numbers, on the host or on JAX.
 Values = jax.Array | np.ndarray
+T = TypeVar("T")
 
 
 class HasDtype(Protocol):
@@ -47,6 +48,27 @@ def widened(values: jax.Array) -> jax.Array:
     """`values` as floats of 32 bits or more."""
     dtype = jnp.float32 if is_half(values.dtype) else float_dtype(values)
     return values if values.dtype == dtype else cast(values, dtype)
+
+
+def with_wide_gradient(move: Callable[[jax.Array], jax.Array], values: jax.Array) -> jax.Array:
+    """`move(values)`, which picks or repeats cells, with a gradient that is added up in float32.
+
+    A cell that is used many times gets back a sum, and cells that tie are counted. In bfloat16
+    such a sum stops growing at 256, and in float16 a count overflows.
+    """
+    if not (isinstance(values, jax.core.Tracer) and is_half(values.dtype)):
+        return move(values)
+    return move(values.astype(jnp.float32)).astype(values.dtype)
+
+
+def spread(values: T, shape: Sequence[int], dtype: np.dtype) -> T | jax.Array:
+    """An operand for a result of this shape and dtype, with a gradient that adds up in float32.
+
+    Only a traced one that would be broadcast as a half float is changed.
+    """
+    if not (is_half(dtype) and isinstance(values, jax.core.Tracer)) or values.shape == shape:
+        return values
+    return jnp.broadcast_to(cast(values, jnp.float32), shape).astype(dtype)
 
 
 def is_valid(values: jax.Array) -> jax.Array:
@@ -104,19 +126,3 @@ def skipping_nan(operation: Callable[..., jax.Array], *operands: ArrayLike) -> j
     missing = jnp.isnan(plain)
     cleaned = (x if isinstance(x, int | float) else jnp.where(missing, 1, x) for x in operands)
     return jnp.where(missing, jnp.nan, operation(*cleaned))
-
-
-@jax.jit
-def blend(low: jax.Array, high: jax.Array, weight: jax.Array, complement: jax.Array) -> jax.Array:
-    """`low * complement + high * weight`, where the two weights add up to 1.
-
-    It steps from the nearer end. That is exact at the ends and between equal values, and keeps
-    a small value beside a huge one. A result that is not finite passes no gradient back.
-    """
-    operands = low, high, weight, complement
-    plain = lax.stop_gradient(low * complement + high * weight)
-    finite = jnp.isfinite(plain) & jnp.isfinite(high - low)
-    low, high, weight, complement = (jnp.where(finite, x, 0) for x in operands)
-    step = high - low
-    stepped = jnp.where(weight < 0.5, low + step * weight, high - step * complement)
-    return jnp.where(finite, stepped, plain)

@@ -19,6 +19,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels.dispatch import run
+from xjax._kernels.floats import widened
 from xjax._kernels.kernel import Arrays, Axes, Kernel, Shapes, resized
 from xjax._kernels.modes import numpy_rules
 
@@ -129,6 +130,6 @@ def as_one_of(axes: Axes, picked: jax.Array, values: jax.Array) -> jax.Array:
 @numpy_rules()  # JAX may call this long after the function itself has returned
 def _as_one_of_jvp(axes: Axes, primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
     picked, values = primals
-    ties = fold(SUM, (values == picked).astype(picked.dtype), axes)
-    moves = fold(SUM, jnp.where(values == picked, tangents[1], 0), axes)
-    return as_one_of(axes, picked, values), moves / jnp.maximum(ties, 1)
+    moves = fold(SUM, jnp.where(values == picked, widened(tangents[1]), 0), axes)
+    ties = fold(SUM, (values == picked).astype(moves.dtype), axes)
+    return as_one_of(axes, picked, values), (moves / jnp.maximum(ties, 1)).astype(picked.dtype)

@@ -12,6 +12,8 @@ from typing import ClassVar
 
 import jax
 
+from xjax._kernels.floats import is_half, widened
+
 Axes = tuple[int, ...]
 Arrays = Sequence[jax.Array]
 Shapes = Sequence[jax.ShapeDtypeStruct]
@@ -88,6 +90,8 @@ class _Derivative(Kernel):
         raise NotImplementedError
 
     def _of_form(self, form: Form, arrays: Arrays, axes: Axes) -> Arrays:
+        # A derivative adds up what many cells send back, which half floats cannot do.
+        arrays = [widened(each) if is_half(each.dtype) else each for each in arrays]
         operands, directions = arrays[: self.count], arrays[self.count :]
 
         def of_varying(varying: Arrays, axes: Axes) -> Arrays:

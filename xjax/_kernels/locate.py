@@ -13,6 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from xjax._kernels.floats import Values
+from xjax._kernels.two_floats import TwoFloats
 
 
 class Bracket(NamedTuple):
@@ -52,27 +53,48 @@ def count_before(grid: np.ndarray, targets: jax.Array, side: str) -> jax.Array:
     return int((whole < limits.min).sum()) + jnp.searchsorted(inside, targets, side=side)
 
 
+@np.errstate(over="ignore")
+def rounded_toward(values: np.ndarray, dtype: np.dtype, *, up: bool) -> np.ndarray:
+    """Host numbers in a narrower float dtype, rounded up or down.
+
+    For any `x` of that dtype, `x < values` is the same once they are rounded up, and `x > values`
+    once they are rounded down.
+    """
+    rounded = values.astype(dtype)
+    is_wrong = rounded < values if up else rounded > values
+    toward = np.array(np.inf if up else -np.inf, dtype)
+    return np.where(is_wrong, np.nextafter(rounded, toward), rounded)
+
+
 def count_below(grid: np.ndarray, targets: jax.Array, or_equal: bool) -> jax.Array:
     """How many of the ascending labels are below each target, compared as in 64 bits."""
     targets = _widened(targets)
     if targets.dtype.kind == "f":
-        # Each label is rounded to the side that keeps its comparison with any such float.
-        rounded = grid.astype(targets.dtype)
-        is_wrong = rounded < grid if or_equal else rounded > grid
-        toward = np.array(np.inf if or_equal else -np.inf, targets.dtype)
-        grid = np.where(is_wrong, np.nextafter(rounded, toward), rounded)
+        grid = rounded_toward(grid, targets.dtype, up=or_equal)
     return count_before(grid, targets, "right" if or_equal else "left")
+
+
+def nearest(grid: np.ndarray, targets: Values) -> Values:
+    """The position of the nearest of the ascending labels, by the midpoints that SciPy takes."""
+    midpoints = grid[1:] / 2.0 + grid[:-1] / 2.0
+    if isinstance(targets, np.ndarray):
+        return np.searchsorted(midpoints, targets)
+    return count_below(midpoints, targets, or_equal=False)
+
+
+def _nearest_by_distance(grid: np.ndarray, targets: jax.Array) -> jax.Array:
+    """As pandas finds it: the greater label wins, unless the rounded distance to it is greater."""
+    midpoints = grid[1:] / 2.0 + grid[:-1] / 2.0
+    goes_down = midpoints - grid[:-1] < grid[1:] - midpoints
+    turning = np.where(goes_down, np.nextafter(midpoints, np.inf), midpoints)
+    return count_below(turning, targets, or_equal=True)
 
 
 def _past(grid: np.ndarray, positions: jax.Array, targets: jax.Array) -> jax.Array:
     """How far each traced target lies past the label at its position."""
     if targets.dtype.kind not in "iu":
         return targets - jnp.asarray(grid, targets.dtype)[positions]
-    coarse = grid.astype(jnp.result_type(float))
-    fine = jnp.asarray(grid.astype(np.float64) - coarse, float)
-    last_byte = targets & 255
-    rest = (targets - last_byte).astype(float)
-    return (rest - jnp.asarray(coarse)[positions]) + (last_byte - fine[positions])
+    return TwoFloats.of(targets).minus(TwoFloats.of(grid).map(lambda x: x[positions]))
 
 
 def _widened(targets: ArrayLike) -> jax.Array:
@@ -129,9 +151,7 @@ def look_up(
     under = count_before(ordered, targets, "right") - 1
     over = count_before(ordered, targets, "left")
     if method == "nearest":
-        under, over = jnp.maximum(under, 0), jnp.minimum(over, size - 1)
-        distances = (abs(_past(ordered, each, targets)) for each in (under, over))
-        found = jnp.where(jnp.less(*distances), under, over)
+        found = _nearest_by_distance(ordered, targets)
     else:
         # "Forward" follows the labels' own order.
         found = under if (method in ("pad", "ffill")) == (labels[0] <= labels[-1]) else over

@@ -1,6 +1,5 @@
 """Reductions of the valid cells of large arrays of floats, by way of folds. Reduced axes stay."""
 
-import functools
 import re
 
 import jax
@@ -8,50 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels import folds
-from xjax._kernels.dispatch import is_large, run
-from xjax._kernels.kernel import Arrays, Axes
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.dispatch import is_large
+from xjax._kernels.kernel import Axes
 
 
 def total(values: jax.Array, valid: jax.Array, axes: Axes) -> jax.Array:
     """The sum, which is 0 for no cells."""
     return folds.fold(folds.SUM, jnp.where(valid, values, 0), axes)
-
-
-def _total_and_count(values: jax.Array, valid: jax.Array, axes: Axes) -> Arrays:
-    return run(
-        folds.Fold(folds.SUM), [jnp.where(valid, values, 0), valid.astype(values.dtype)], axes
-    )
-
-
-def _ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
-    """NaN where `bottom` is not positive, with a gradient that is not."""
-    return jnp.where(bottom > 0, top / jnp.where(bottom > 0, bottom, 1), jnp.nan)
-
-
-def mean(values: jax.Array, valid: jax.Array, axes: Axes) -> jax.Array:
-    """The mean, in one pass."""
-    return _ratio(*_total_and_count(values, valid, axes))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _squares(axes: Axes, values: jax.Array, valid: jax.Array, mean: jax.Array) -> jax.Array:
-    return total((values - mean) ** 2, valid, axes)
-
-
-@_squares.defjvp
-@numpy_rules()  # JAX may call this long after the function itself has returned
-def _squares_jvp(axes: Axes, primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
-    # The sum is least at the mean, so a move of that changes nothing. This saves a pass.
-    values, valid, mean = primals
-    departures = jnp.where(valid, values - mean, 0)
-    return _squares(axes, *primals), total(2 * departures * tangents[0], valid, axes)
-
-
-def variance(values: jax.Array, valid: jax.Array, axes: Axes, ddof: float = 0) -> jax.Array:
-    """The variance, in one pass for the mean and one for the departures from it."""
-    summed, count = _total_and_count(values, valid, axes)
-    return _ratio(_squares(axes, values, valid, _ratio(summed, count)), count - ddof)
 
 
 def _extreme(

@@ -1,14 +1,24 @@
 """Running xjax's own code whatever JAX's checking modes are.
 
-JAX can be told to refuse implicit promotion of dtypes or ranks, and to stop at any NaN. Those
-modes are for the user's code. xjax stands in for NumPy, whose rules promote both, and its
-kernels use NaN to mark empty cells. So they run with the modes set aside.
+JAX can be told to refuse implicit promotion of dtypes or ranks, to stop at any NaN, and to refuse
+implicit transfers. Those modes are for the user's code. xjax stands in for NumPy, whose rules
+promote both. Its kernels use NaN to mark empty cells, and take constants from the host. So they run
+with the modes set aside, and a function of the user's that they call gets them back.
 """
 
 import contextlib
-from collections.abc import Iterator
+import contextvars
+from collections.abc import Callable, Iterator
 
 import jax
+
+# Enters one of JAX's modes, with a setting.
+Mode = Callable[..., contextlib.AbstractContextManager[object]]
+
+# The modes that are set aside, each with the user's setting.
+_set_aside: contextvars.ContextVar[tuple[tuple[Mode, object], ...]] = contextvars.ContextVar(
+    "set_aside", default=()
+)
 
 
 @contextlib.contextmanager
@@ -20,14 +30,31 @@ def numpy_rules(*, allow_nan: bool = True) -> Iterator[None]:
     """
     config = jax.config
     with contextlib.ExitStack() as stack:
-        if config.jax_numpy_dtype_promotion != "standard":
-            stack.enter_context(jax.numpy_dtype_promotion("standard"))
-        if config.jax_numpy_rank_promotion != "allow":
-            stack.enter_context(jax.numpy_rank_promotion("allow"))
+
+        def set_aside(mode: Mode, setting: object, lenient: object) -> None:
+            stack.enter_context(mode(lenient))
+            stack.callback(_set_aside.reset, _set_aside.set((*_set_aside.get(), (mode, setting))))
+
+        if (dtypes := config.jax_numpy_dtype_promotion) != "standard":
+            set_aside(jax.numpy_dtype_promotion, dtypes, "standard")
+        if (ranks := config.jax_numpy_rank_promotion) != "allow":
+            set_aside(jax.numpy_rank_promotion, ranks, "allow")
         if allow_nan and config.jax_debug_nans:
-            stack.enter_context(jax.debug_nans(False))
+            set_aside(jax.debug_nans, True, False)
         if allow_nan and config.jax_debug_infs:
-            stack.enter_context(jax.debug_infs(False))
+            set_aside(jax.debug_infs, True, False)
+        if (guard := config.jax_transfer_guard_host_to_device) not in (None, "allow"):
+            set_aside(jax.transfer_guard_host_to_device, guard, "allow")
         if not config.jax_default_matmul_precision:
             stack.enter_context(jax.default_matmul_precision("highest"))
+        yield
+
+
+@contextlib.contextmanager
+def users_rules() -> Iterator[None]:
+    """Put back the modes that `numpy_rules` has set aside. It is a decorator too."""
+    with contextlib.ExitStack() as stack:
+        for mode, setting in _set_aside.get():
+            stack.enter_context(mode(setting))
+        stack.callback(_set_aside.reset, _set_aside.set(()))
         yield

@@ -17,6 +17,7 @@ from xjax._kernels.floats import is_valid
 from xjax._kernels.kernel import Arrays, Axes, Kernel, Shapes, resized
 from xjax._kernels.modes import numpy_rules
 from xjax._kernels.ordering import sort, sort_keys
+from xjax._kernels.quotients import quotient
 
 OfPair = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -110,10 +111,12 @@ def crps(errors: jax.Array, pairs: int) -> jax.Array:
     """The mean size of the errors along the first axis, less their distances over `pairs`."""
     size = len(errors)
     if size > _LONGEST_UNROLLED:
-        return abs(errors).mean(0) - run(_Distances(), [errors], [0])[0][0] / pairs
-    members = list(errors)
-    distances = (abs(a - b) for a, b in itertools.combinations(members, 2))
-    return _total(map(abs, members)) / size - _total(distances, jnp.zeros_like(members[0])) / pairs
+        sizes, distances = abs(errors).sum(0), run(_Distances(), [errors], [0])[0][0]
+    else:
+        members = list(errors)
+        apart = (abs(a - b) for a, b in itertools.combinations(members, 2))
+        sizes, distances = _total(map(abs, members)), _total(apart, jnp.zeros_like(members[0]))
+    return quotient(sizes, size) - quotient(distances, pairs)
 
 
 @crps.defjvp

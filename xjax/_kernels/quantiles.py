@@ -20,6 +20,8 @@ Offset = Callable[[jax.Array, np.ndarray], jax.Array]
 
 # To select more quantiles than this, one by one, takes longer than a sort.
 _MOST_SELECTED = 2
+# Each weighted quantile needs scratch as large as the data, so more than this go one by one.
+_MOST_WINDOWS_AT_ONCE = 4
 
 
 def _plotting_position(alpha: float, beta: float) -> Offset:
@@ -217,9 +219,15 @@ def weighted_quantile(
     effective_size = 1 / (shares**2).sum()
     edges = jnp.concatenate([jnp.zeros(1, shares.dtype), shares.cumsum()])
     # Each quantile is the mean of the samples under a window one effective sample wide.
-    start = (effective_size - 1) * jnp.asarray(q, shares.dtype)[:, None]
-    covered = jnp.clip(edges * effective_size - start, 0, 1)
-    portions = jnp.diff(covered, axis=-1)
-    result = (samples * portions).sum(-1) / portions.sum(-1)
+    starts = (effective_size - 1) * jnp.asarray(q, shares.dtype)
+
+    def under_window(start: jax.Array) -> jax.Array:
+        portions = jnp.diff(jnp.clip(edges * effective_size - start, 0, 1))
+        return (samples * portions).sum() / portions.sum()
+
+    if len(q) <= _MOST_WINDOWS_AT_ONCE:
+        result = jax.vmap(under_window)(starts)
+    else:
+        result = jax.lax.map(jax.checkpoint(under_window, prevent_cse=False), starts)
     spoiled = empty if skipna else empty | ~valid.all()
     return jnp.where(spoiled, jnp.nan, result).astype(float_dtype(values))

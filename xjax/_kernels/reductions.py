@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from xjax._kernels import folds, masked
+from xjax._kernels import folds, masked, moments
 from xjax._kernels.dispatch import is_large, marked_nonlinear, run
 from xjax._kernels.floats import (
     float_dtype,
@@ -22,6 +22,8 @@ from xjax._kernels.floats import (
     is_valid,
     no_gradient_where,
     safe_sqrt,
+    widened,
+    with_wide_gradient,
 )
 from xjax._kernels.kernel import Axes, Kernel
 from xjax._kernels.running import RunningProduct, RunningTotal
@@ -41,29 +43,19 @@ def _folding(plain: Reduction, folded: Reduction, *, skips_nan: bool) -> Reducti
 
     def reduce(values: jax.Array, axis: Axis = None, **options: object) -> jax.Array:
         where = cast(jax.Array | None, options.get("where"))
-        rest = {k: v for k, v in options.items() if k not in ("where", "keepdims", "dtype")}
         if not (
             is_large(values)
             and (skips_nan or where is not None)
             and jnp.issubdtype(values.dtype, jnp.floating)
             and options.get("dtype") in (None, values.dtype)
-            and rest.keys() <= {"ddof"}
+            and options.keys() <= {"where", "keepdims", "dtype"}
         ):
             return plain(values, axis, **options)
-        valid = is_valid(values) if skips_nan else jnp.ones(values.shape, bool)
         axes = as_axes(axis, values.ndim)
-        result = folded(
-            values, valid if where is None else jnp.logical_and(valid, where), axes, **rest
-        )
+        result = folded(values, _valid_cells(values, skips_nan, where), axes)
         return result if options.get("keepdims") else result.squeeze(axes)
 
     return reduce
-
-
-def _with_folds(
-    plain: Reduction, skipping: Reduction, folded: Reduction
-) -> tuple[Reduction, Reduction]:
-    return _folding(plain, folded, skips_nan=False), _folding(skipping, folded, skips_nan=True)
 
 
 def _marked(skipping: Reduction) -> Reduction:
@@ -99,7 +91,7 @@ def _fractional(reduction: Reduction) -> Reduction:
         if is_inexact(values):
             return reduction(values, *args, **options)
         # NumPy looks for no NaN in integers. So with too few for `ddof` it gives inf, not NaN.
-        if options.get("ddof"):
+        if options.get("ddof") or options.get("correction"):
             options["skipna"] = False
         return reduction(values.astype(float_dtype(values)), *args, **options)
 
@@ -122,20 +114,52 @@ def _nonlinear(reduction: Reduction) -> Reduction:
     return reduce
 
 
-def _variance(skipping: bool) -> Reduction:
-    def reduce(values: jax.Array, axis: Axis, *, ddof: float = 0, **options: object) -> jax.Array:
-        ddof = options.pop("correction", ddof)  # type: ignore[assignment]
-        result = (jnp.nanvar if skipping else jnp.var)(values, axis, ddof=ddof, **options)  # type: ignore[arg-type]
-        has_enough = options.get("where") is None and values.size > ddof * result.size
-        if skipping or not ddof or has_enough:
-            return result
-        # With too few samples NumPy divides by zero, where JAX gives NaN or a negative number.
-        counting = {name: options[name] for name in options.keys() & {"where", "keepdims"}}
-        too_few = jnp.ones(values.shape, int).sum(axis, **counting) <= ddof  # type: ignore[arg-type]
-        spread = jnp.var(lax.stop_gradient(values), axis, **options)  # type: ignore[arg-type]
-        return jnp.where(too_few, spread / 0, result)
+def _valid_cells(values: jax.Array, skipping: bool, where: jax.Array | None) -> jax.Array | None:
+    if where is None:
+        return is_valid(values) if skipping else None
+    chosen = jnp.broadcast_to(jnp.asarray(where, bool), values.shape)
+    return chosen & is_valid(values) if skipping else chosen
+
+
+def _moment(moment: Reduction, *, skipping: bool) -> Reduction:
+    """A function of `moments`, with NumPy's arguments."""
+
+    def reduce(
+        values: jax.Array,
+        axis: Axis = None,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        where: jax.Array | None = None,
+        **options: object,
+    ) -> jax.Array:
+        if dtype is not None and not jnp.issubdtype(dtype, jnp.inexact):
+            if moment is not moments.mean:
+                raise TypeError("NumPy would round each step of a variance to integers")
+            values = values.astype(dtype)
+        axes, valid = as_axes(axis, values.ndim), _valid_cells(values, skipping, where)
+        wide = widened(values).astype(jnp.result_type(values, dtype or values, jnp.float32))
+        result = moment(wide, valid, axes, **options)
+        result = result if dtype is None else result.astype(dtype)
+        return result if keepdims else result.squeeze(axes)
 
     return reduce
+
+
+def _variance(skipping: bool) -> Reduction:
+    def reduce(
+        values: jax.Array,
+        valid: jax.Array | None,
+        axes: Axes,
+        ddof: float = 0,
+        correction: float | None = None,
+        mean: jax.Array | None = None,
+    ) -> jax.Array:
+        if ddof and correction is not None:
+            raise ValueError("ddof and correction can't be provided simultaneously.")
+        ddof = ddof if correction is None else correction
+        return moments.variance(values, valid, axes, skipna=skipping, ddof=ddof, centre=mean)
+
+    return _moment(reduce, skipping=skipping)
 
 
 def _sum(values: jax.Array, axis: Axis, **options: object) -> jax.Array:
@@ -174,7 +198,9 @@ def _running_product_of_valid(
 
 def _running_product(values: jax.Array, axis: int | None, **options: DTypeLike | None) -> jax.Array:
     """`jnp.cumprod`, in which a NaN does not spoil the gradient of the cells before it."""
-    if not is_inexact(values):
+    if not jnp.issubdtype(options.get("dtype") or values.dtype, jnp.inexact) or not is_inexact(
+        values
+    ):
         return jnp.cumprod(values, axis, **options)  # type: ignore[arg-type]
     spoiled = running_total(jnp.isnan(values), axis, skipna=False) > 0
     return jnp.where(spoiled, jnp.nan, _running_product_of_valid(values, axis, **options))
@@ -184,10 +210,9 @@ def _extreme(plain: Reduction, skipping: Reduction) -> Reduction:
     def reduce(
         values: jax.Array, axis: Axis = None, *, skipna: bool, **options: object
     ) -> jax.Array:
-        if skipna:
-            return skipping(values, axis, **options)
-        result = _nonlinear(plain)(values, axis, **options)
-        if not jnp.iscomplexobj(values):
+        pick = skipping if skipna else _nonlinear(plain)
+        result = with_wide_gradient(lambda wide: pick(wide, axis, **options), values)
+        if skipna or not jnp.iscomplexobj(values):
             return result
         # XLA orders complex numbers by their parts, and does not look for NaN.
         options.pop("initial", None)
@@ -207,10 +232,13 @@ def _of_truth(reduction: Reduction) -> Reduction:
 
 
 any_true, all_true = _of_truth(jnp.any), _of_truth(jnp.all)
-total = _accumulating(*_with_folds(_sum, jnp.nansum, masked.total))
+total = _accumulating(
+    _folding(_sum, masked.total, skips_nan=False),
+    _folding(jnp.nansum, masked.total, skips_nan=True),
+)
 product = _nonlinear(_accumulating(jnp.prod, jnp.nanprod))
-mean = _fractional(_accumulating(*_with_folds(jnp.mean, jnp.nanmean, masked.mean)))
-_variances = _variance(False), _folding(_variance(True), masked.variance, skips_nan=True)
+mean = _fractional(_accumulating(*(_moment(moments.mean, skipping=x) for x in (False, True))))
+_variances = _variance(False), _variance(True)
 variance = _nonlinear(_fractional(_accumulating(*_variances)))
 deviation = _nonlinear(_fractional(_accumulating(*map(_root_of, _variances))))
 running_total = _accumulating(_running_total(skipna=False), _running_total(skipna=True))

@@ -18,6 +18,7 @@ from jax import lax
 from xjax._kernels.dispatch import run
 from xjax._kernels.floats import float_dtype, is_valid, larger, safe_sqrt, smaller, widened
 from xjax._kernels.kernel import Arrays, Axes, Form, Kernel, Shapes
+from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
 from xjax._kernels.running import Running, in_64_bits
 from xjax._kernels.sliding import Merge, Reach, State, padded, slide, stored, stream
@@ -130,7 +131,7 @@ class _Moving(Kernel):
             return count
         divisor = count - self.ddof
         if self.name in ("mean", "var", "std"):
-            result /= jnp.maximum(divisor, 1)
+            result = quotient(result, jnp.maximum(divisor, 1))
         result = safe_sqrt(result) if self.name == "std" else result
         return jnp.where((count >= self.min_periods) & (divisor > 0), result, jnp.nan)
 

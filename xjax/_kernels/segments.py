@@ -5,6 +5,7 @@ digits on large float32 groups.
 """
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,10 +29,9 @@ _MASKED = {
     "std": reductions.deviation,
     "median": quantiles.median,
 }
-# Padding repeats a group's last cell, which these do not notice.
-_UNMASKED = {"min": reductions.minimum, "max": reductions.maximum}
-_SKIPPING = frozenset({*_MASKED, *_UNMASKED, "count", "quantile"})
-REDUCTIONS = frozenset({*_MASKED, *_UNMASKED, "count", "any", "all", "first", "last", "quantile"})
+_EXTREMES = {"min": reductions.minimum, "max": reductions.maximum}
+_SKIPPING = frozenset({*_MASKED, *_EXTREMES, "count", "quantile"})
+REDUCTIONS = frozenset({*_MASKED, *_EXTREMES, "count", "any", "all", "first", "last", "quantile"})
 
 
 def _reduce(
@@ -50,8 +50,12 @@ def _reduce(
         return getattr(reductions, f"{name}_true")(cells, axes)
     if name in ("first", "last"):
         return reductions.end_value(cells, axes[0], last=name == "last", skipna=skipna)
-    if name in _UNMASKED:
-        return _UNMASKED[name](cells, axes, skipna=skipna)
+    if name in _EXTREMES:
+        # Padding repeats a group's last cell. It must not take a share of the gradient of a tie.
+        if mask is not None and is_inexact(cells):
+            never_picked = np.nan if skipna else np.inf if name == "min" else -np.inf
+            cells = jnp.where(mask, cells, never_picked)
+        return _EXTREMES[name](cells, axes, skipna=skipna)
     if name == "quantile":
         return quantiles.quantile(cells, axis=axes, skipna=skipna, where=mask, **options)
     min_count = options.pop("min_count", None)
@@ -180,17 +184,19 @@ def reduce_traced_groups(
     options: Mapping[str, object],
 ) -> jax.Array:
     """Reduce the cells of each code along the last axis, and over `more_axes` before that one."""
-    axes = tuple(range(values.ndim - more_axes, values.ndim + 1))
+    axes = tuple(range(values.ndim - more_axes - 1, values.ndim))
     if name == "count":  # integers lose nothing in a scatter, which takes one pass for all groups
-        valid = is_valid(values).sum(tuple(each - 1 for each in axes[:-1]))
+        valid = is_valid(values).sum(axes[:-1])
         counts = jax.ops.segment_sum(jnp.moveaxis(valid, -1, 0), codes, count)
         return where_any_member(codes, count, counts)
-    shape, skipna = (count, *values.shape), options.get("skipna") is not False
+    skipna, floats = options.get("skipna") is not False, values.astype(float_dtype(values))
     rest = {name: value for name, value in options.items() if name != "skipna"}
-    mask = jnp.broadcast_to(codes == jnp.arange(count).reshape(-1, *[1] * values.ndim), shape)
-    floats = values.astype(float_dtype(values))
-    # Another group's NaN or infinity must not reach this one's gradient either.
-    worst = np.nan if skipna else np.inf if name == "min" else -np.inf
-    neutral = worst if name in _UNMASKED else 0
-    cells = jnp.where(mask, floats, neutral)
-    return where_any_member(codes, count, _reduce(name, cells, axes, mask, skipna, **rest))
+
+    # One group at a time, and again for the gradient, so that only one mask is ever in memory.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def of_group(code: jax.Array) -> jax.Array:
+        mask = jnp.broadcast_to(codes == code, values.shape)
+        # Another group's NaN or infinity must not reach this one's gradient either.
+        return _reduce(name, jnp.where(mask, floats, 0), axes, mask, skipna, **rest)
+
+    return where_any_member(codes, count, jax.lax.map(of_group, jnp.arange(count)))

@@ -194,7 +194,7 @@ def aggregate(
                 score, axes, skipna, ours, references, factors, parameters
             )
         else:
-            shape = np.broadcast_shapes(ours.shape, references[0].shape)
+            shape = jnp.broadcast_shapes(ours.shape, references[0].shape)
 
             label = functools.partial(_labelled_cells, shape, dims, title, pair)
             ours, references = jnp.asarray(ours), [jnp.asarray(references[0])]

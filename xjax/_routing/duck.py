@@ -16,11 +16,15 @@ from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from xjax._arrays import Dynamic, fed, is_jax, is_numeric, seen_as, to_host
-from xjax._kernels.floats import cast
+from xjax._dynamic.nodes import live_scopes
+from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.modes import numpy_rules
 from xjax._loan import Lent, is_lent
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype, operand
+from xjax._routing.numpy_api.functions import READING_HOST_NUMBERS
 from xjax._routing.numpy_api.operands import as_fill_value, weak_type
+from xjax._routing.numpy_api.ufuncs import SHOWING_DIGITS
+from xjax._routing.precision import has_more_digits, is_too_fine
 from xjax._types import PyTree, T
 from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
 
@@ -57,6 +61,7 @@ class Duck(NDArrayOperatorsMixin):
     ) -> object:
         if any(isinstance(each, LABELLED) for each in inputs) or holds(options, is_lent):
             return NotImplemented
+        inputs = keeping_digits(ufunc, inputs)
         if method != "__call__":
             return lend(call_ufunc_method(ufunc, method, _for_jax(inputs), _for_jax(options)))
         return lend(call_ufunc(ufunc, _for_jax(inputs), options))
@@ -71,13 +76,15 @@ class Duck(NDArrayOperatorsMixin):
         if function is np.where or function is np.result_type:
             arrays = take_back(args)
             args = tuple(as_fill_value(x, arrays) if _is_dynamic(x) else x for x in args)  # type: ignore[arg-type]
-        return seen_as(lend(call_function(function, _for_jax(args), _for_jax(options))))
+        given = _for_jax(keeping_digits(function, (args, options)))
+        return seen_as(lend(call_function(function, *given)))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(to_host(self.array), dtype)
 
+    @numpy_rules()
     def __getitem__(self, key: object) -> "Duck":
-        return Duck(self.array[take_back(key)])
+        return Duck(with_wide_gradient(operator.itemgetter(take_back(key)), self.array))
 
     @numpy_rules()
     def __setitem__(self, key: object, value: object) -> None:
@@ -167,13 +174,33 @@ def _is_dynamic(value: object) -> bool:
     return isinstance(value, Dynamic)
 
 
-def _must_be_fed(value: object) -> bool:
-    return isinstance(value, Dynamic | Lent)
+def keeping_digits(function: object, arguments: T) -> T:
+    """The arguments of one of NumPy's functions, less the dynamic floats that must not be fed.
+
+    Feeding rounds them. So where the function would see that, they are pinned.
+    """
+    if not live_scopes or not (function in SHOWING_DIGITS or function in READING_HOST_NUMBERS):
+        return arguments
+    is_harmed = is_too_fine if isinstance(function, np.ufunc) else has_more_digits
+    return swap(
+        arguments,
+        lambda x: isinstance(x, Dynamic) and x.dtype == np.float64,
+        lambda x: x.pinned_if(is_harmed),
+    )
+
+
+def _is_wrapped(value: object) -> bool:
+    return isinstance(value, Duck | Dynamic | Lent | xr.DataArray | xr.Variable)
+
+
+def _unwrapped(value: PyTree) -> object:
+    held = value.data if isinstance(value, xr.DataArray | xr.Variable) else value
+    return held.array if type(held) is Duck else fed(held)
 
 
 def _for_jax(value: T) -> T:
-    """The arguments of one of NumPy's functions, with no Ducks, and dynamic numbers fed."""
-    return swap(take_back(value), _must_be_fed, fed)
+    """The arguments of one of NumPy's functions as raw arrays, with dynamic numbers fed."""
+    return swap(value, _is_wrapped, _unwrapped)
 
 
 def holds(value: object, wanted: Callable[[object], bool]) -> bool:

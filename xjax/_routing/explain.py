@@ -5,7 +5,7 @@ of the user's call. One Explain row covers the methods listed here. It costs not
 an error. Then it looks at the arguments for a size that is traced, or else goes by the method.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NoReturn
 
 import xarray as xr
@@ -20,6 +20,7 @@ from xjax._errors import (
     unsupported,
     untraceable,
 )
+from xjax._loan import note_failure
 from xjax._xarray.parts import own_data
 
 # Methods with arguments that decide a shape, and what to call those.
@@ -79,6 +80,7 @@ TARGETS = (
     ),
     "DataArray.item",
     "Variable.pad",
+    "concat",
     "indexes:safe_cast_to_index",
 )
 
@@ -124,6 +126,11 @@ def _check_sizes(
         ) from None
 
 
+def _traced_dim_coords(obj: object) -> list[Hashable]:
+    coords = obj.coords.items() if isinstance(obj, xr.DataArray | xr.Dataset) else ()
+    return [name for name, coord in coords if coord.dims == (name,) and _is_traced(coord)]
+
+
 def explain(
     error: Exception, method: str, obj: object = None, /, *args: object, **options: object
 ) -> None:
@@ -140,6 +147,11 @@ def explain(
             }
             call, fix = (text.format(**words) for text in _SHRINKING[method])
             raise dynamic_size(f"{call} on {subject(obj)}", fix) from None
+    elif method == "concat" and isinstance(obj, list | tuple) and "index" in str(error):
+        for name in (name for each in obj for name in _traced_dim_coords(each)):
+            fix = f"Drop them from each object, with obj.drop_vars({name!r}), or join outside jit."
+            error.add_note(str(untraceable(f"Joining the labels of {name!r}", _NO_VALUES, fix)))
+            break
     elif method in _READING and isinstance(error, CONCRETIZATION_ERRORS):
         operation, fix = _READING[method]
         # An outer call knows more than an inner one, so its note replaces the other.
@@ -147,7 +159,7 @@ def explain(
             note for note in getattr(error, "__notes__", ()) if _NO_VALUES not in note
         ]
         error.add_note(str(untraceable(f"{operation} on {subject(obj)}", _NO_VALUES, fix)))
-        blame(error)
+        blame(note_failure(error))
 
 
 def has_traced_window(obj: object, /, *args: object, **options: object) -> bool:

@@ -51,6 +51,19 @@ def survives_on_jax(labels: np.ndarray, *, is_index: bool = True) -> bool:
     return not blurred.any() if is_index else 2 * blurred.sum() <= blurred.size
 
 
+def is_too_fine(values: object) -> bool:
+    """Whether these are labels along one axis, most of which JAX's floats would run together."""
+    if type(values) is not np.ndarray or values.dtype != np.float64 or values.size < 2:
+        return False
+    return values.size in values.shape and not survives_on_jax(values.ravel(), is_index=False)
+
+
+def has_more_digits(values: np.ndarray) -> bool:
+    """Whether JAX's floats would round any of these."""
+    with np.errstate(over="ignore"):
+        return not np.array_equal(values.astype(canonical(float)), values, equal_nan=True)
+
+
 def as_labels(labels: np.ndarray, rounded: np.ndarray) -> np.ndarray:
     """`rounded`, with each value that is one of `labels` in its narrower dtype made that label."""
     is_narrower = is_float(rounded.dtype) and rounded.itemsize < labels.itemsize
@@ -83,21 +96,30 @@ def check_powers(dataset: xr.Dataset, dim: Hashable, degree: int) -> None:
         )
 
 
-def _cancels(x: np.ndarray, coefficients: xr.Variable, degrees: xr.Variable) -> bool:
+def _cancels(x: np.ndarray, coefficients: jax.Array, degrees: np.ndarray) -> bool:
     """Whether a polynomial's terms are so much larger than their sum that it is partly noise."""
-    data = coefficients.data
-    eps = float(jnp.finfo(jnp.result_type(data.dtype, np.float32)).eps)
+    eps = float(jnp.finfo(jnp.result_type(coefficients.dtype, np.float32)).eps)
     if eps < 1e-10 or len(np.unique(x)) < 2:
         return False
-    if is_tracer(data):
+    if is_tracer(coefficients):
         # A polynomial that varies over the labels has terms this much larger than its variation.
         ratio = abs(x).max() / np.ptp(x)
         return bool(eps * ratio ** int(degrees.max()) > _MOST_CANCELLATION)
-    points = xr.Variable("__points__", np.linspace(x.min(), x.max(), 2 * degrees.size + 1))
-    terms = coefficients.copy(data=to_host(data).astype(complex)) * points**degrees
-    sizes = abs(terms).sum(degrees.dims), abs(terms.sum(degrees.dims))
-    noise, signal = (each.max("__points__") for each in sizes)
+    powers = np.linspace(x.min(), x.max(), 2 * degrees.size + 1)[:, None] ** degrees
+    terms = to_host(coefficients).astype(complex)[..., None, :] * powers
+    noise, signal = (np.fmax.reduce(x, -1) for x in (abs(terms).sum(-1), abs(terms.sum(-1))))
     return bool((eps * noise > _MOST_CANCELLATION * signal).any())
+
+
+def check_polynomial(x: np.ndarray, coefficients: jax.Array, degrees: np.ndarray) -> None:
+    """Refuse labels so far from 0 that rounding swamps a polynomial, given along the last axis."""
+    if _cancels(x[np.isfinite(x)], coefficients, degrees):
+        raise unsupported(
+            "polyval",
+            "float32 is too coarse for the labels, which lie far from 0",
+            "Fit and evaluate against labels that start near 0, such as obj.assign_coords("
+            "time=(obj.time - obj.time[0]) / np.timedelta64(1, 'h')), or turn on jax_enable_x64.",
+        )
 
 
 def polyval(
@@ -112,13 +134,7 @@ def polyval(
     static = [v for _, v in disassemble(coord).data_vars() if not is_jax(data_of(v))]
     for x in map(_as_numbers, static):
         for _, each in disassemble(coeffs).data_vars():
-            is_polynomial = is_jax(data_of(each)) and degree_dim in each.dims
-            if is_polynomial and _cancels(x[np.isfinite(x)], each, coeffs[degree_dim].variable):
-                raise unsupported(
-                    "polyval",
-                    "float32 is too coarse for the labels, which lie far from 0",
-                    "Fit and evaluate against labels that start near 0, such as obj.assign_coords("
-                    "time=(obj.time - obj.time[0]) / np.timedelta64(1, 'h')), or turn on "
-                    "jax_enable_x64.",
-                )
+            if is_jax(data_of(each)) and degree_dim in each.dims:
+                terms = each.transpose(..., degree_dim).data
+                check_polynomial(x, terms, coeffs[degree_dim].values)
     return result

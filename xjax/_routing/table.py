@@ -11,7 +11,7 @@ from xjax._routing.conditions import (
     later_operand,
     own_array,
 )
-from xjax._routing.lent import border, labelled
+from xjax._routing.lent import border
 from xjax._routing.ops import (
     apply,
     arithmetic,
@@ -139,8 +139,8 @@ ROWS: list[Row] = [
     Replace("Variable._getitem_with_mask", lent_variable, needed_by=("align", *_both("reindex", "reindex_like"))),
     Replace("variable:_as_shared_dtype", lending.as_shared_dtype, needed_by=("concat",), since="2026.12"),
     Replace("common:_full_like_variable", lending.full_like, needed_by=("full_like", "ones_like", "zeros_like")),
-    Retry("Variable.set_dims", lent, own_array, (NotImplementedError,)),  # for older JAX's random keys
-    Retry("Variable.nbytes", output.byte_count, own_array, (NotImplementedError,)),  # likewise
+    Replace("Variable.set_dims", lent, lending.holds_halves_or_keys),
+    Retry("Variable.nbytes", output.byte_count, own_array, (NotImplementedError,)),  # for older JAX's random keys
     Replace("Dataset.to_dataarray", lent),
     Replace("Dataset._integrate_one", lent, needed_by=_both("integrate", "cumulative_integrate")),
     Replace("Dataset.quantile", lent, statistics.may_hide_numbers),
@@ -157,8 +157,9 @@ ROWS: list[Row] = [
     Replace("Dataset.sortby", selection.sortby),
 
     # Traced coords.
-    Replace("Variable.equals", coords.equals, coords.either_side),
+    Replace(("Variable.equals", "IndexVariable.equals"), coords.equals, coords.either_side),
     Replace("Variable.to_index_variable", coords.to_index_variable, own_array),
+    Replace(("Variable.to_index", "Variable._to_index"), coords.refuse_index, coords.is_traced),
     Retry("merge:unique_variable", coords.assuming(equal=True), needed_by=("merge", *_ARITHMETIC)),
     Retry("coordinates:assert_coordinate_consistent", coords.assuming(equal=True), needed_by=_both("isel", "__setitem__")),
     Retry("concat:_calc_concat_over", coords.assuming(equal=False), needed_by=("concat",)),
@@ -217,7 +218,7 @@ DYNAMIC_ROWS: list[Row] = [
     Watch((*_of_indexes("from_variables", "concat"), "indexes.PandasIndex.roll", "indexes.PandasMultiIndex.stack"), computed, any_dynamic),
     Watch(_of_indexes("create_variables"), dynamic_labels.create_variables, any_dynamic),
     Watch(_of_indexes("rename"), dynamic_labels.renamed, any_dynamic),
-    Watch(_of_indexes("join"), dynamic_labels.join, any_dynamic),
+    Watch(_of_indexes("join"), computed, any_dynamic),
     Watch(("indexes.PandasIndex.equals", "indexes.PandasIndex.reindex_like"), dynamic_labels.aligning, any_dynamic),
     Watch("indexes.PandasIndex.isel", dynamic_labels.isel, any_dynamic),
     Watch("indexes.PandasMultiIndex.unstack", dynamic_labels.unstack, any_dynamic),
@@ -245,7 +246,6 @@ DYNAMIC_ROWS: list[Row] = [
 LOAN_ROWS: list[Row] = [
     Border(("DataArray.data", "Variable.data"), border.data, border.on_jax_in_loan, names_caller=True),
     Border(("DataArray.values", "Variable.values", "DataArray.to_numpy", "Variable.to_numpy"), border.values, border.on_jax_in_loan, names_caller=True),
-    Provide(("DataArray", "Variable"), labelled.ArrayFunction(), "__array_function__"),
     Border("variable:as_compatible_data", border.unwrapped, border.is_given_lent),
     Border(tuple(f"Variable.{name}" for name in _VIEWING), border.viewing, border.on_jax_in_loan),
     Border("Variable._unstack_once", border.viewing, border.on_jax_in_loan),

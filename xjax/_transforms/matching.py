@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import fed, is_jax, to_device
+from xjax._arrays import fed, is_jax, to_device, zeros
 from xjax._errors import XjaxError
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
@@ -70,7 +70,7 @@ class Template:
 
     def without_values(self) -> PyTree:
         """The tree with blanks for arrays, and no traced coords. It can outlive a trace."""
-        blanks = {key: np.broadcast_to(False, np.shape(x)) for key, x in self.arrays.items()}
+        blanks = {key: zeros(np.shape(x)) for key, x in self.arrays.items()}
         items, skeleton = take_objects(self.build(blanks))
         for i, item in enumerate(self._items):
             if isinstance(item, Parts) and item.coord_names:

@@ -1,9 +1,10 @@
 """The lent array, and how NumPy's calls on it are turned into JAX's and their results lent."""
 
+import dis
 import operator
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from types import ModuleType
+from types import FrameType, ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +15,10 @@ from jax.typing import DTypeLike
 from xjax._arrays import Dynamic, as_of_now, fed, is_jax, is_numeric, is_tracer, seen_as, to_device
 from xjax._errors import ON_THE_HOST, LeftJaxError, package_of, unsupported
 from xjax._kernels.modes import numpy_rules
-from xjax._loan import Lent, check_current, current_loan, is_lent
-from xjax._routing.duck import Duck, holds, swap
+from xjax._loan import Lent, check_current, current_loan, is_lent, noting_failures
+from xjax._routing.duck import Duck, holds, keeping_digits, swap
 from xjax._routing.lent import keys
-from xjax._routing.lent.kinds import MAKERS, NEVER_SCALARS, PERHAPS_VIEWS, VIEWS
+from xjax._routing.lent.kinds import MAKERS, NEVER_SCALARS, PERHAPS_VIEWS, STEP_COUNTS, VIEWS
 from xjax._routing.lent.masked import (
     MaskedCells,
     MaskPositions,
@@ -31,6 +32,7 @@ from xjax._routing.lent.namespace import Namespace
 from xjax._routing.lent.storage import View, share
 from xjax._routing.lent.writers import WRITERS, ufunc_at
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype
+from xjax._routing.numpy_api.functions import normalised
 from xjax._types import PyTree, T
 from xjax._xarray.parts import LABELLED, own_data
 
@@ -49,9 +51,9 @@ class LentArray(NdarrayMethods):
         Code that asks for an ndarray must take the branch that it takes on NumPy data, or it may
         skip a step. Only JAX, xarray and xjax are told the truth: they would fetch an ndarray.
         """
-        return (
-            LentArray if package_of(sys._getframe(1)) in ("jax", "xarray", "xjax") else np.ndarray
-        )
+        if package_of(sys._getframe(1)) in ("jax", "xarray", "xjax"):
+            return LentArray
+        return self.dtype.type if self.is_scalar else np.ndarray
 
     @property
     def flat(self) -> "LentArray":
@@ -67,6 +69,7 @@ class LentArray(NdarrayMethods):
 
     # Protocols.
 
+    @noting_failures()
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
     ) -> object:
@@ -77,6 +80,7 @@ class LentArray(NdarrayMethods):
             return None
         return _call_ufunc(ufunc, method, inputs, options)
 
+    @noting_failures()
     def __array_function__(
         self,
         function: Function,
@@ -120,8 +124,12 @@ class LentArray(NdarrayMethods):
         items = keys.checked_key(plain(key := with_masks(key)), self.shape)
         if isinstance(value, MaskedCells):
             self.write(value.put_into(self.array, items, self._cells_named(key)))
-        else:
-            self.write(keys.assigned(self.array, items, plain(value)))
+            return
+        # `rng.shuffle` swaps the rows of anything but a real ndarray with x[i], x[j] = x[j], x[i].
+        # It takes them for copies, and a view would show the first write to the second.
+        if isinstance(value, LentArray) and not _is_assigning(sys._getframe(1)):
+            value = value.as_last_read(self)
+        self.write(keys.assigned(self.array, items, plain(value)))
 
     def _cells_named(self, key: object) -> Hashable:
         return self.shape, *map(name_of, key if isinstance(key, tuple) else (key,))
@@ -156,6 +164,11 @@ class LentArray(NdarrayMethods):
 jax.tree_util.register_pytree_node(
     LentArray, lambda lent: ((lent.array,), None), lambda _, leaves: leaves[0]
 )
+
+
+def _is_assigning(frame: FrameType) -> bool:
+    """Whether a frame is at `x[key] = value`, and not in a call of compiled code that does that."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("STORE_")
 
 
 def can_be_lent(value: object) -> bool:
@@ -236,7 +249,7 @@ def _call_ufunc(
 ) -> object:
     outs: tuple[object, ...] = options.pop("out", None) or ()  # type: ignore[assignment]
     targets = [_writable(ufunc.__name__, out) for out in outs]
-    operands, options, where = plain(inputs), plain(options), True
+    operands, options, where = plain(keeping_digits(ufunc, inputs)), plain(options), True
     if method != "__call__":
         result = call_ufunc_method(ufunc, method, operands, options)
     else:
@@ -259,10 +272,15 @@ def _call_ufunc(
     return stored if ufunc.nout > 1 else stored[0]
 
 
-def lending_to(function: Callable[..., T]) -> Callable[..., T]:
-    """`function` made to take and give JAX arrays, while it sees lent ones."""
+def lending_to(function: Callable[..., T], viewed: Sequence[jax.Array] = ()) -> Callable[..., T]:
+    """`function` made to take and give JAX arrays, while it sees lent ones.
 
-    def called(*args: object, **options: object) -> T:
+    NumPy would give its first argument the memory of `viewed`.
+    """
+
+    def called(*args: PyTree, **options: object) -> T:
+        for source in viewed:
+            share(args[0], source)
         return taken_back(function(*lend(args), **lend(options)))
 
     return called
@@ -306,20 +324,27 @@ def call_on_lent(
     function: Function, args: Sequence[object], options: Mapping[str, object]
 ) -> object:
     """Call one of NumPy's functions, some of whose arguments are lent."""
-    name, options, first = function.__name__, dict(options), args[0] if args else None
-    out = options.pop("out", None)
+    args, options = normalised(function, *keeping_digits(function, (args, options)))
+    name, first, out = function.__name__, args[0] if args else None, options.pop("out", None)
     if function is np.nan_to_num and not options.pop("copy", True):
         out = first
     if name == "astype" and isinstance(first, LentArray):
         return first.astype(*args[1:], **options)  # type: ignore[arg-type]
-    if name in ("shape", "ndim", "size") and len(args) == 1 and isinstance(first, LentArray):
+    if name in ("shape", "ndim", "size") and not options and isinstance(first, LentArray):
         return getattr(first, name)
+    if name in STEP_COUNTS and options.get(STEP_COUNTS[name]) == 0:
+        return first
+    if name == "meshgrid" and not options.get("copy", True):
+        name = "broadcast_arrays"  # whose views it then gives
     if function in MAKERS:
         options.pop("order", None)
         if options.get("dtype") is not None:
             options["dtype"] = jax_dtype(options["dtype"])  # type: ignore[arg-type]
         return _call_jax(MAKERS[function], tuple(args), options)
-    operands, options = swap(plain((tuple(args), options)), _is_function, lending_to)
+    operands, options = plain((tuple(args), options))
+    # These hand the user's function views of their array.
+    viewed = list(filter(is_jax, operands)) if name.startswith("apply_") else []
+    operands, options = swap((operands, options), _is_function, lambda f: lending_to(f, viewed))
     if function in WRITERS:
         _writable(name, first).write(WRITERS[function](*operands, **options))
         return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from xjax._arrays import checked_for_jax, fed, is_jax, is_numeric, is_tracer, to_device, to_host
 from xjax._errors import untraceable
-from xjax._kernels.floats import cast
+from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.duck import holds
 
@@ -52,7 +52,10 @@ def traced_masks(key: Key) -> list[int]:
 @numpy_rules()
 def selected(array: jax.Array, key: Key) -> jax.Array:
     """`array[key]`. A traced position out of range gives NaN."""
-    return array.at[key].get(mode="fill") if any(map(is_tracer, key)) else array[key]
+    if is_basic(key):
+        return array[key]
+    mode = "fill" if any(map(is_tracer, key)) else None
+    return with_wide_gradient(lambda wide: wide.at[key].get(mode=mode), array)
 
 
 def as_values(value: object, dtype: np.dtype) -> jax.Array:
@@ -71,7 +74,7 @@ def _fitted(values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     extra = values.ndim - len(shape)
     if extra > 0 and set(values.shape[:extra]) == {1}:
         values = values.reshape(values.shape[extra:])
-    return jnp.broadcast_to(values, shape)
+    return with_wide_gradient(lambda wide: jnp.broadcast_to(wide, shape), values)
 
 
 @numpy_rules()

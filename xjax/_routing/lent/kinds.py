@@ -13,10 +13,12 @@ VIEWS = frozenset(
 # Whether these give a view depends on strides or options, or the view is not to be written to.
 PERHAPS_VIEWS = VIEWS | frozenset(
     """
-    array_split broadcast_arrays broadcast_to diag diagonal dsplit hsplit imag ravel real reshape
-    sliding_window_view split trim_zeros unstack vsplit
+    array_split broadcast_arrays broadcast_to diag diagonal dsplit hsplit imag ix_ ravel real
+    reshape sliding_window_view split trim_zeros unstack vsplit
     """.split()
 )
+# With 0 for this option, these give back their argument itself.
+STEP_COUNTS = {"diff": "n", "polyder": "m", "polyint": "m"}
 # These give an array with no axes where the others give a scalar, which cannot be written to.
 NEVER_SCALARS = PERHAPS_VIEWS | frozenset(
     """

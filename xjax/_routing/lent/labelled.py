@@ -8,7 +8,8 @@ arrays instead.
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -108,8 +109,6 @@ class ArrayFunction:
     """An `__array_function__` that is there only during a loan, and only on the class.
 
     NumPy looks on the class. xarray looks on the object, and would take it for a raw array.
-    Between loans `dir` still lists the name. To delete it each time would modify the class, and
-    Python stops caching the attributes of a class that is modified often.
     """
 
     is_hidden = contextvars.ContextVar("is_hidden", default=False)
@@ -122,3 +121,27 @@ class ArrayFunction:
         if instance is not None or current_loan.get() is None or self.is_hidden.get():
             raise AttributeError("__array_function__")
         return self
+
+
+_CLASSES = (xr.DataArray, xr.Variable)
+_lock, _borrowers = threading.Lock(), list[None]()
+
+
+@contextlib.contextmanager
+def answering_numpy() -> Iterator[None]:
+    """Give xarray's classes an `ArrayFunction`, until no thread is in such a block any more.
+
+    To hide it is not enough: `dir`, and since Python 3.12 `isinstance` with a protocol, look in
+    the class without asking the attribute.
+    """
+    with _lock:
+        for cls in () if _borrowers else _CLASSES:
+            cls.__array_function__ = ArrayFunction()  # type: ignore[union-attr]
+        _borrowers.append(None)
+    try:
+        yield
+    finally:
+        with _lock:
+            _borrowers.pop()
+            for cls in () if _borrowers else _CLASSES:
+                del cls.__array_function__  # type: ignore[union-attr]

@@ -88,7 +88,8 @@ class MaskedCells(NDArrayOperatorsMixin):
             named = {name: self._cells_of(value) for name, value in options.items()}
             values = call_function(function, list(map(self._cells_of, args)), named)
             return MaskedCells(values, self.mask, self.name, self._lend)
-        if function not in _REDUCTIONS or len(args) > 1 or options.keys() - {"ddof", "dtype"}:
+        unknown = options.keys() - {"correction", "ddof", "dtype"}
+        if function not in _REDUCTIONS or len(args) > 1 or unknown:
             raise _refusal(function.__name__)
         mask = jnp.broadcast_to(self.mask, self.values.shape)
         cells = jnp.asarray(self._cells_of(self))

@@ -9,7 +9,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from xjax._arrays import is_tracer
 from xjax._errors import ON_THE_HOST, unsupported
-from xjax._loan import TRACED_TEXT, current_loan
+from xjax._loan import TRACED_TEXT, current_loan, noting_failures
 from xjax._routing.lent.storage import Storage, before_fetching, on_host
 from xjax._types import PyTree
 
@@ -90,6 +90,7 @@ class NdarrayMethods(Storage, NDArrayOperatorsMixin):
 
     # The rest need the values. For a tracer JAX raises.
 
+    @noting_failures()
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         before_fetching(self.array)
         # Unless NumPy copies it, this is read-only, since a write would not reach the original.
@@ -98,9 +99,11 @@ class NdarrayMethods(Storage, NDArrayOperatorsMixin):
     def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))
 
+    @noting_failures()
     def __bool__(self) -> bool:
         return bool(self.array)
 
+    @noting_failures()
     def __index__(self) -> int:
         return operator.index(self.array)
 

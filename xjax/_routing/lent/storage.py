@@ -75,6 +75,10 @@ class Storage(Lent):
             self._held = loan.latest(self._held, self._owner)
         return self._held
 
+    def as_last_read(self, parent: "Storage") -> jax.Array:
+        """Its values, which if it is a view of `parent` have not followed the latest writes."""
+        return self._held if self._view is not None and self._view.parent is parent else self.array
+
     def write(self, values: jax.Array) -> None:
         """Take new values of the same shape and dtype."""
         if self._view is not None:

@@ -4,7 +4,6 @@ Each has NumPy's parameter names.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -16,8 +15,16 @@ from jax.typing import ArrayLike, DTypeLike
 from xjax._arrays import canonical, is_jax, is_numeric, is_tracer, to_host
 from xjax._errors import ON_THE_HOST, unsupported, untraceable
 from xjax._kernels import integers, masked, quantiles, reductions
-from xjax._kernels.floats import blend, cast, is_half, is_inexact, no_gradient_where, widened
-from xjax._kernels.locate import bracket
+from xjax._kernels.floats import (
+    Values,
+    cast,
+    is_inexact,
+    no_gradient_where,
+    spread,
+    widened,
+    with_wide_gradient,
+)
+from xjax._kernels.quotients import quotient, rounded
 from xjax._kernels.reductions import Axis
 from xjax._kernels.rolling import window_view
 from xjax._routing.numpy_api.guard import sums_masked_data
@@ -29,16 +36,54 @@ from xjax._routing.numpy_api.operands import (
     is_python_number,
     jax_dtype,
     operand,
+    spread_together,
     weak_type,
 )
+from xjax._routing.numpy_api.padding import pad
 from xjax._routing.numpy_api.ufuncs import call_ufunc
-from xjax._routing.precision import STEPS_TO_INTERPOLATE, check_targets
 
 
 def _where(condition: Operand, *choices: Operand) -> jax.Array | tuple[jax.Array, ...]:
     arrays = [operand(choice) for choice in choices]
     check_signs("numpy.where", arrays)
-    return jnp.where(operand(condition), *(as_fill_value(array, arrays) for array in arrays))
+    arrays = [as_fill_value(array, arrays) for array in arrays]
+    return jnp.where(operand(condition), *spread_together(arrays, np.shape(condition)))
+
+
+def _repeating(move: ArrayFunction) -> ArrayFunction:
+    """A function that may use a cell of its first argument many times."""
+
+    @functools.wraps(move)
+    def run(values: jax.Array, /, *args: object, **options: object) -> jax.Array:
+        return with_wide_gradient(lambda wide: move(wide, *args, **options), values)
+
+    return run
+
+
+def _broadcast_arrays(*args: Operand) -> list[jax.Array]:
+    shape = jnp.broadcast_shapes(*map(np.shape, args))
+    return [_repeating(jnp.broadcast_to)(jnp.asarray(each), shape) for each in args]
+
+
+def _average(
+    a: Values,
+    axis: Axis = None,
+    weights: Values | None = None,
+    returned: bool = False,
+    keepdims: bool = False,
+) -> jax.Array | tuple[jax.Array, jax.Array]:
+    values, axes = jnp.asarray(a), reductions.as_axes(axis, a.ndim)
+    factors = jnp.ones((1,) * a.ndim, bool) if weights is None else jnp.asarray(weights)
+    if weights is not None and factors.shape != a.shape:
+        if axis is None or factors.shape != tuple(a.shape[each] for each in axes):
+            raise ValueError("The weights must have the shape of the data, or of its given axes.")
+        others = [each for each in range(a.ndim) if each not in axes]
+        factors = jnp.expand_dims(factors.transpose(np.argsort(axes)), others)
+    dtype = jnp.result_type(values, factors, 1.0)
+    factors = jnp.broadcast_to(widened(factors), a.shape)
+    total = factors.sum(axes, keepdims=keepdims)
+    mean = quotient((widened(values) * factors).sum(axes, keepdims=keepdims), total).astype(dtype)
+    return (mean, total.astype(dtype)) if returned else mean
 
 
 def _full_like(
@@ -49,8 +94,11 @@ def _full_like(
     subok: bool = True,
     shape: Sequence[int] | None = None,
 ) -> jax.Array:
+    wanted, fill = jax_dtype(dtype or a.dtype), operand(fill_value)
+    if not is_jax(fill):
+        fill = np.full(np.shape(fill), fill, wanted)  # by NumPy's rules, as for NaN in integers
     return jnp.full_like(
-        a, _for_filling(np.dtype(dtype or a.dtype), operand(fill_value)), dtype, shape
+        a, spread(fill, a.shape if shape is None else shape, wanted), wanted, shape
     )
 
 
@@ -61,52 +109,6 @@ def _concatenate(
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
     return jnp.concatenate([jnp.asarray(x) for x in arrays], axis, dtype)
-
-
-def _pad(
-    array: jax.Array, pad_width: Sequence[int], mode: str = "constant", **options: Operand
-) -> jax.Array:
-    if mode in ("mean", "median") and is_half(array.dtype):
-        return _pad(widened(array), pad_width, mode, **options).astype(array.dtype)
-    for name in options.keys() & {"stat_length", "end_values"}:
-        if options[name] is not None:  # JAX takes only a pair for each axis
-            pairs = np.broadcast_to(options[name], (array.ndim, 2)).tolist()
-            options[name] = tuple(map(tuple, pairs))  # type: ignore[assignment]
-    if mode == "linear_ramp":
-        return _with_ramps(array, pad_width, options.get("end_values") or 0)
-    if options.get("reflect_type") == "odd" and 1 in array.shape:
-        # NumPy repeats a lone cell, where reflecting would turn an infinity into NaN.
-        widths = np.broadcast_to(pad_width, (array.ndim, 2))
-        is_lone = np.equal(array.shape, 1)[:, None]
-        reflected = jnp.pad(array, (widths * ~is_lone).tolist(), mode, **options)
-        return jnp.pad(reflected, (widths * is_lone).tolist(), "edge")
-    if mode in ("maximum", "minimum") and jnp.iscomplexobj(array):
-        # XLA orders complex numbers by their parts, and does not look for NaN.
-        is_new = np.pad(np.zeros(array.shape, bool), pad_width, constant_values=True)
-        spoiled = is_new & jnp.pad(jnp.isnan(array), pad_width, "maximum", **options)
-        return jnp.where(spoiled, jnp.nan, jnp.pad(array, pad_width, mode, **options))
-    if "constant_values" in options:
-        options["constant_values"] = _for_filling(array.dtype, options["constant_values"])
-    return jnp.pad(array, pad_width, mode, **options)
-
-
-def _with_ramps(array: jax.Array, pad_width: Sequence[int], end_values: Operand) -> jax.Array:
-    """Ramps as NumPy makes them: from the outer end, and all NaN beside a NaN or an infinity."""
-    widths, ends = (np.broadcast_to(x, (array.ndim, 2)).tolist() for x in (pad_width, end_values))
-    for axis, side in itertools.product(range(array.ndim), range(2)):
-        width, end = widths[axis][side], ends[axis][side]
-        if width:
-            edge = jnp.moveaxis(array, axis, -1)[..., :1] * np.float32(1)
-            ramp = jnp.moveaxis(end + np.arange(width) * ((edge - end) / width), -1, axis)
-            ramp = jnp.floor(ramp) if array.dtype.kind in "iu" else ramp
-            array = jnp.concatenate([ramp.astype(array.dtype), array], axis)
-        array = jnp.flip(array, axis) if any(widths[axis]) else array
-    return array
-
-
-def _for_filling(dtype: np.dtype, value: Operand) -> Operand:
-    """JAX takes no Python int beyond 32 signed bits, even for a dtype that holds it."""
-    return np.asarray(value, dtype) if type(value) is int and abs(value) >= 2**31 else value
 
 
 def einsum(*operands: object, dtype: DTypeLike | None = None, **_: object) -> jax.Array:
@@ -155,26 +157,7 @@ def _round(a: jax.Array, decimals: int = 0) -> jax.Array:
         return integers.round_to(a, decimals)
     if a.dtype == bool and decimals:
         raise TypeError("Booleans cannot be rounded to some decimals. Cast them first.")
-    return jnp.round(a if is_inexact(a) else a.astype(jnp.float16), decimals)
-
-
-def _isin(
-    element: Operand,
-    test_elements: Operand,
-    assume_unique: bool = False,
-    invert: bool = False,
-    *,
-    kind: str | None = None,
-) -> jax.Array:
-    element, wanted = jnp.asarray(operand(element)), operand(test_elements)
-    if element.dtype.kind in "iu" and isinstance(wanted, np.ndarray) and wanted.dtype.kind != "c":
-        limits = np.iinfo(element.dtype)
-        fits = (wanted >= limits.min) & (wanted <= limits.max) & (wanted == np.round(wanted))
-        wanted = wanted[fits].astype(element.dtype)
-    if is_inexact(element) or jnp.result_type(wanted) == element.dtype:
-        return jnp.isin(element, wanted, invert=invert)
-    matches = call_ufunc(np.equal, [element[..., None], jnp.ravel(wanted)])
-    return jnp.any(jnp.asarray(matches), -1) != invert
+    return rounded(a if is_inexact(a) else a.astype(jnp.float16), decimals)
 
 
 def _unravel_index(
@@ -182,6 +165,7 @@ def _unravel_index(
 ) -> tuple[jax.Array, ...]:
     if order == "F":
         return _unravel_index(indices, shape[::-1])[::-1]
+    indices = jnp.asarray(indices, int)
     # jnp would clip the out-of-range index that marks an all-NaN slice.
     positions = zip(jnp.unravel_index(indices, shape), shape, strict=True)
     return tuple(jnp.where(indices < math.prod(shape), each, size) for each, size in positions)
@@ -190,6 +174,7 @@ def _unravel_index(
 def _ravel_multi_index(
     multi_index: Sequence[jax.Array], dims: Sequence[int], mode: str = "raise", order: str = "C"
 ) -> jax.Array:
+    multi_index = [jnp.asarray(each).astype(int) for each in multi_index]
     if mode != "raise" or not any(map(is_tracer, multi_index)):
         return jnp.ravel_multi_index(multi_index, dims, mode, order)
     # A trace cannot raise, so a position out of range gives one that is out of range in turn.
@@ -200,6 +185,7 @@ def _ravel_multi_index(
 
 
 def _bincount(x: jax.Array, weights: jax.Array | None = None, minlength: int = 0) -> jax.Array:
+    weights = None if weights is None else widened(jnp.asarray(weights))
     if not (is_tracer(x) and minlength):
         return jnp.bincount(x, weights, minlength)
     # A trace cannot make the result longer. So a position out of range spoils all of it.
@@ -299,31 +285,6 @@ def _quantile(scale: int) -> ArrayFunction:
     return run
 
 
-def _from_one_triangle(matrix: jax.Array, *, upper: bool) -> jax.Array:
-    """The Hermitian matrix that NumPy takes `matrix` for. JAX would average the two triangles."""
-    part = jnp.triu(matrix, 1) if upper else jnp.tril(matrix, -1)
-    diagonal = jnp.where(np.eye(matrix.shape[-1], dtype=bool), matrix.real, 0)
-    return part + diagonal + jnp.swapaxes(part, -1, -2).conj()
-
-
-def _eigen(solve: ArrayFunction) -> ArrayFunction:
-    def run(a: jax.Array, UPLO: str = "L") -> jax.Array:
-        if UPLO.upper() not in ("L", "U"):
-            raise ValueError("UPLO argument must be 'L' or 'U'")
-        return solve(_from_one_triangle(a, upper=UPLO.upper() == "U"))
-
-    return run
-
-
-def _cholesky(a: jax.Array, *, upper: bool = False) -> jax.Array:
-    return jnp.linalg.cholesky(_from_one_triangle(a, upper=upper), upper=upper)
-
-
-def _lstsq(a: jax.Array, b: jax.Array, rcond: float | None = None) -> tuple[jax.Array, ...]:
-    # NumPy's residuals are empty unless the rank is full, which a trace cannot know.
-    return jnp.linalg.lstsq(a, b, rcond, numpy_resid=not is_tracer(a) or a.shape[0] <= a.shape[1])
-
-
 def _complex_outside(ufunc: np.ufunc, low: float, high: float = np.inf) -> ArrayFunction:
     """A function of `np.emath`, whose result is complex if any value is outside `low` to `high`."""
 
@@ -339,55 +300,6 @@ def _complex_outside(ufunc: np.ufunc, low: float, high: float = np.inf) -> Array
         return jnp.asarray(call_ufunc(ufunc, [x, *others]))
 
     return run
-
-
-def _interp(
-    x: Operand,
-    xp: jax.Array | np.ndarray,
-    fp: jax.Array | np.ndarray,
-    left: ArrayLike | None = None,
-    right: ArrayLike | None = None,
-    period: float | None = None,
-) -> jax.Array:
-    if period is not None or xp.ndim != 1 or xp.shape != fp.shape:
-        return jnp.interp(x, xp, fp, left, right, period)
-    targets, values = x if is_jax(x) else np.asarray(x), widened(jnp.asarray(fp))
-    if is_tracer(targets) and not is_jax(xp):
-        check_targets("numpy.interp", "xp", xp, targets, STEPS_TO_INTERPOLATE)
-    found = bracket(
-        xp, to_host(targets) if is_jax(targets) and not is_tracer(targets) else targets, "right"
-    )
-    low, high = values[found.low], values[found.high]
-    result = blend(low, high, *(jnp.asarray(w, values.real.dtype) for w in found[2:4]))
-    # A target on a point is spared a NaN or an infinity beside it.
-    on_point = jnp.where(found.weight == 0, low, jnp.where(found.complement == 0, high, result))
-    result = jnp.where(jnp.isnan(result), on_point, result)
-    result = jnp.where(found.below, values[0] if left is None else left, result)
-    return jnp.where(found.above, values[-1] if right is None else right, result)
-
-
-def _histogram(
-    a: jax.Array,
-    bins: ArrayLike = 10,
-    range: Sequence[float] | None = None,
-    density: bool | None = None,
-    weights: jax.Array | None = None,
-) -> tuple[jax.Array, jax.Array]:
-    counts, edges = jnp.histogram(a, bins, range, weights, density)
-    return counts.astype(int) if weights is None and not density else counts, edges
-
-
-def _with_float_counts(histogram: Callable[..., Sequence]) -> Callable[..., object]:
-    @functools.wraps(histogram)
-    def run(*args: object, **options: object) -> tuple[jax.Array, ...]:
-        counts, *edges = histogram(*args, **options)
-        return widened(counts), *edges
-
-    return run
-
-
-def _polyfit(x: Operand, y: Operand, deg: int, **options: object) -> object:
-    return jnp.polyfit(widened(jnp.asarray(x)), widened(jnp.asarray(y)), deg, **options)  # type: ignore[arg-type]
 
 
 def _as_text(describe: Callable[..., str]) -> Callable[..., str]:
@@ -434,7 +346,10 @@ ADAPTERS: dict[object, Callable] = {
     np.around: _round,
     np.array_repr: _as_text(np.array_repr),
     np.array_str: _as_text(np.array_str),
+    np.average: _average,
     np.bincount: _bincount,
+    np.broadcast_arrays: _broadcast_arrays,
+    np.broadcast_to: _repeating(jnp.broadcast_to),
     np.clip: _clip,
     np.compress: _compress,
     np.concatenate: _concatenate,
@@ -447,27 +362,20 @@ ADAPTERS: dict[object, Callable] = {
     np.emath.log10: _complex_outside(np.log10, 0),
     np.emath.power: _complex_outside(np.float_power, 0),
     np.emath.sqrt: _complex_outside(np.sqrt, 0),
-    np.histogram: _histogram,
-    np.histogram2d: _with_float_counts(jnp.histogram2d),
-    np.histogramdd: _with_float_counts(jnp.histogramdd),
-    np.interp: _interp,
     np.full_like: _full_like,
-    np.isin: _isin,
-    np.lib.stride_tricks.sliding_window_view: window_view,
-    np.linalg.cholesky: _cholesky,
-    np.linalg.eigh: _eigen(jnp.linalg.eigh),
-    np.linalg.eigvalsh: _eigen(jnp.linalg.eigvalsh),
-    np.linalg.lstsq: _lstsq,
-    np.pad: _pad,
+    np.lib.stride_tricks.sliding_window_view: _repeating(window_view),
+    np.pad: _repeating(pad),
     np.partition: _partitioning(jnp.sort),
     np.polydiv: functools.partial(jnp.polydiv, trim_leading_zeros=True),
-    np.polyfit: _polyfit,
     np.ravel_multi_index: _ravel_multi_index,
+    np.repeat: _repeating(jnp.repeat),
+    np.resize: _repeating(jnp.resize),
     np.round: _round,
     np.sort: _sorting(jnp.sort),
     np.stack: jnp.stack,
-    np.take: _take,
-    np.take_along_axis: _take_along_axis,
+    np.take: _repeating(_take),
+    np.take_along_axis: _repeating(_take_along_axis),
+    np.tile: _repeating(jnp.tile),
     np.unravel_index: _unravel_index,
     np.where: _where,
 }

@@ -7,6 +7,7 @@ those about memory layout.
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 
@@ -18,6 +19,8 @@ from xjax._arrays import as_of_now, checked_for_jax, is_jax, is_tracer, seen_as,
 from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, XjaxError, dynamic_size, unsupported
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.numpy_api.adapters import ADAPTERS
+from xjax._routing.numpy_api.applying import APPLYING
+from xjax._routing.numpy_api.linalg import LINALG
 from xjax._routing.numpy_api.operands import (
     ArrayFunction,
     check_signs,
@@ -27,30 +30,33 @@ from xjax._routing.numpy_api.operands import (
     result_type,
     run_on_host,
 )
+from xjax._routing.numpy_api.positions import POSITIONS
+from xjax._routing.numpy_api.searching import SEARCHING
+from xjax._routing.numpy_api.whole_numbers import WHOLE_NUMBERS
 
 # These cast several arrays to one dtype.
 _COMBINING = """
-    allclose append array_equal array_equiv block column_stack convolve correlate cross digitize
-    dot dstack hstack inner intersect1d isclose kron outer polyadd polymul polysub polyval
-    searchsorted setdiff1d setxor1d tensordot union1d vdot vstack
+    allclose append array_equal array_equiv block column_stack convolve correlate cross
+    dot dstack hstack inner intersect1d isclose kron outer polyadd polymul polysub
+    setdiff1d setxor1d tensordot union1d vdot vstack
 """
 _OTHERS = """
-    angle apply_along_axis apply_over_axes argwhere array_split atleast_1d atleast_2d
-    atleast_3d average broadcast_arrays broadcast_to choose copy corrcoef
-    count_nonzero cov delete diag diag_indices_from diagflat diagonal diff dsplit ediff1d
-    einsum_path empty_like expand_dims extract flatnonzero flip fliplr flipud geomspace gradient
-    histogram_bin_edges hsplit i0 imag insert iscomplex iscomplexobj isneginf isposinf isreal
+    angle argwhere array_split atleast_1d atleast_2d
+    atleast_3d choose copy
+    count_nonzero delete diag diag_indices_from diagflat diagonal diff dsplit ediff1d
+    einsum_path empty_like expand_dims extract flatnonzero flip fliplr flipud geomspace
+    hsplit i0 imag insert iscomplex iscomplexobj isneginf isposinf isreal
     isrealobj ix_ lexsort linspace logspace matrix_transpose meshgrid moveaxis nan_to_num ndim
-    nonzero ones_like packbits piecewise poly polyder polyint ptp ravel real
-    repeat reshape resize roll rollaxis roots rot90 save savez select shape sinc size sort_complex
-    split squeeze swapaxes tile trace transpose trapezoid tril tril_indices_from trim_zeros triu
+    nonzero ones_like packbits poly polyint ptp ravel real
+    reshape roll rollaxis roots rot90 save savez select shape sinc size sort_complex
+    split squeeze swapaxes trace transpose tril tril_indices_from trim_zeros triu
     triu_indices_from unique unique_all unique_counts unique_inverse unique_values unpackbits
-    unstack unwrap vander vsplit zeros_like
+    unstack vsplit zeros_like
 """
 _LINALG = """
-    cond cross det diagonal eig eigvals inv matmul matrix_norm matrix_power matrix_rank
-    matrix_transpose multi_dot norm outer pinv qr slogdet solve svd svdvals tensordot tensorinv
-    tensorsolve trace vecdot vector_norm
+    cond cross det diagonal eig eigvals inv matmul matrix_norm matrix_power
+    matrix_transpose multi_dot norm outer qr slogdet solve svdvals tensordot tensorinv
+    trace vecdot vector_norm
 """
 _FFT = """
     fft fft2 fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn
@@ -68,14 +74,24 @@ FUNCTIONS: dict[object, ArrayFunction] = {
     **_namesakes(_LINALG, np.linalg, jnp.linalg),
     **_namesakes(_FFT, np.fft, jnp.fft),
     **ADAPTERS,
+    **APPLYING,
+    **LINALG,
+    **POSITIONS,
+    **SEARCHING,
+    **WHOLE_NUMBERS,
 }
 _JOINING = {np.where, np.concatenate, np.stack}
 # JAX's linear algebra gives NaN or infinity where NumPy's raises.
 _FAILING_WITH_NAN = {np.linalg.cholesky, np.linalg.inv, np.linalg.solve, np.linalg.tensorinv}
 _MUST_AGREE_IN_SIGN = {*_namesakes(_COMBINING, np, jnp), np.concatenate, np.stack, np.einsum}
+# Unlike a ufunc, these make an array of a Python int, and so widen narrow integers beside it.
+_WIDENING = {*_namesakes(_COMBINING, np, jnp), np.diff}
+
+# These take the host's numbers in all their digits.
+READING_HOST_NUMBERS = {*POSITIONS, *SEARCHING, np.linalg.lstsq}
 
 # These are about memory, which XLA manages for itself, or choose among equivalent algorithms.
-_NO_EFFECT = frozenset({"subok", "copy", "overwrite_input", "optimize", "writeable", "casting"})
+_NO_EFFECT = frozenset("casting copy device optimize overwrite_input subok writeable".split())
 _ORDER_IS_LAYOUT = {np.copy, np.einsum, np.empty_like, np.full_like, np.ones_like, np.zeros_like}
 _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape", "interpolation": "method"}
 # A list is an array of values, unless its parameter is one of these.
@@ -128,6 +144,10 @@ def _translated(name: str, value: object) -> object:
     return value
 
 
+def _as_array_if_int(value: object) -> object:
+    return checked_for_jax(value) if type(value) is int else value
+
+
 def _holds_jax(value: object) -> bool:
     return any(map(is_jax, flattened([value])))
 
@@ -136,26 +156,38 @@ def _title(function: Callable[..., object]) -> str:
     return f"{function.__module__}.{function.__name__}"
 
 
+def normalised(
+    function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]
+) -> tuple[list[object], dict[str, object]]:
+    """The same call, with the required arguments by position and the options by name."""
+    if function not in FUNCTIONS:
+        return list(args), dict(options)
+    parameters = _parameters(function).values()
+    is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    by_position = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    count = sum(
+        is_variadic or p.default is p.empty or p.kind is p.POSITIONAL_ONLY for p in by_position
+    )
+    if len(args) > len(by_position) or any(p.name in options for p in by_position[: len(args)]):
+        return list(args), dict(options)
+    named = dict(zip((p.name for p in by_position), args, strict=False)) | dict(options)
+    required = itertools.takewhile(named.__contains__, (p.name for p in by_position[:count]))
+    return [named.pop(name) for name in required], named
+
+
 def _bound(
     function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]
 ) -> tuple[list[object], dict[str, object]]:
-    """The arguments for the JAX form: the required ones by position, and the options by name."""
+    """The arguments for the JAX form."""
     theirs, ours = _parameters(function), _parameters(FUNCTIONS[function])
-    by_position = [p for p in theirs.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    is_variadic = any(p.kind is p.VAR_POSITIONAL for p in theirs.values())
-    leading, named = [], dict(options)
-    for position, value in enumerate(args):
-        parameter = by_position[position] if position < len(by_position) else None
-        if parameter is None:
-            leading.append(value if callable(args[0]) else _translated("", value))
-        elif (
-            is_variadic
-            or parameter.default is parameter.empty
-            or parameter.kind is parameter.POSITIONAL_ONLY
-        ):
-            leading.append(_translated(parameter.name, value))
-        else:
-            named[parameter.name] = value
+    args, named = normalised(function, args, options)
+    names = [p.name for p in theirs.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    leading = list(map(_translated, names, args))
+    # What NumPy does not take itself, it passes on to the user's function as it is.
+    passes_on = function in APPLYING
+    leading += [x if passes_on else _translated("", x) for x in args[len(names) :]]
+    if passes_on:
+        return leading, named
     takes_any = any(p.kind is p.VAR_KEYWORD for p in ours.values())
     kept = {}
     for name, value in named.items():
@@ -163,7 +195,8 @@ def _bound(
         if (
             is_layout
             or _is_default(value, theirs.get(name))
-            or (name, value is None) == ("out", True)
+            or (name == "out" and value is None)
+            or (name == "where" and value is True)
         ):
             continue
         if name == "out":
@@ -213,6 +246,9 @@ def call_function(
     if function in _JOINING and any(map(is_text_or_date, flattened(args))):
         return run_on_host(function, args, options)  # type: ignore[return-value]
     leading, named = _bound(function, args, options)
+    if function in _WIDENING:
+        leading = jax.tree.map(_as_array_if_int, leading)
+        named |= {k: _as_array_if_int(named[k]) for k in named.keys() & {"prepend", "append"}}
     if function in _MUST_AGREE_IN_SIGN:
         check_signs(_title(function), flattened(leading))
     try:

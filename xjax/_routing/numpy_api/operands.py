@@ -21,7 +21,7 @@ from xjax._arrays import (
     to_host,
 )
 from xjax._errors import unsupported, untraceable
-from xjax._kernels.floats import is_half
+from xjax._kernels.floats import is_half, spread
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -116,6 +116,14 @@ def as_fill_value(value: Operand, others: Iterable[object]) -> Operand:
         # An array that is like a Python number is weakly typed too.
         return jax.lax.full_like(jnp.asarray(_PYTHON_TYPES[number.dtype.kind](0)), number)
     return value.item() if narrow and isinstance(value, np.ndarray) and not value.ndim else value
+
+
+def spread_together(values: Sequence[Operand], *shapes: tuple[int, ...]) -> Sequence[Operand]:
+    """Operands that are about to be broadcast, with gradients that add up in float32."""
+    if not any(is_jax(each) and is_half(each.dtype) for each in values):
+        return values
+    shape, dtype = jnp.broadcast_shapes(*map(np.shape, values), *shapes), jnp.result_type(*values)
+    return [spread(each, shape, dtype) for each in values]
 
 
 def result_type(*items: Operand | np.dtype | type) -> np.dtype:

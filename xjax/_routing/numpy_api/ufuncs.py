@@ -6,7 +6,6 @@ NumPy 2's rules. Only the width of floats is left to JAX, so that bfloat16 stays
 """
 
 import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 
 import jax
@@ -27,6 +26,8 @@ from xjax._errors import ON_THE_HOST, unsupported
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_half, is_inexact, larger, safe_sqrt, skipping_nan, smaller
 from xjax._kernels.modes import numpy_rules
+from xjax._kernels.quotients import quotient
+from xjax._kernels.two_floats import TwoFloats
 from xjax._routing.numpy_api.guard import is_guarded
 from xjax._routing.numpy_api.operands import (
     Operand,
@@ -35,8 +36,11 @@ from xjax._routing.numpy_api.operands import (
     is_text_or_date,
     jax_dtype,
     run_on_host,
+    spread_together,
     weak_type,
 )
+from xjax._routing.numpy_api.special import special_function
+from xjax._routing.precision import is_too_fine
 
 Result = jax.Array | tuple[jax.Array, ...]
 
@@ -49,14 +53,9 @@ _NAMESAKES = """
     multiply negative nextafter not_equal positive rad2deg radians reciprocal right_shift rint
     sign signbit sin sinh spacing sqrt square subtract tan tanh trunc vecdot vecmat
 """
-# Those of scipy.special that jax.scipy.special has, in some version, with the same meaning.
-SPECIAL_FUNCTIONS = """
-    beta betainc betaln boxcox boxcox1p dawsn digamma entr erf erfc erfcinv erfcx erfinv exp1 expi
-    expit expn fresnel gamma gammainc gammaincc gammainccinv gammaincinv gammaln gammasgn hyp1f1
-    hyp2f1 i0 i0e i1 i1e kl_div log_ndtr loggamma logit ndtr ndtri ndtri_exp owens_t poch rel_entr
-    sici spence wofz xlog1py xlogy
-""".split()
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+# These show the last digits of their operands, however large those are.
+SHOWING_DIGITS = {*_COMPARISONS, np.add, np.subtract}
 _NONLINEAR = {np.multiply, np.divide, np.power, np.square}
 # Options about memory layout, which XLA chooses for itself.
 _LAYOUT_OPTIONS = frozenset({"order", "subok"})
@@ -125,16 +124,8 @@ UFUNCS: dict[np.ufunc, Callable[..., Result]] = {
 
 
 def _jax_form(ufunc: np.ufunc) -> Callable[..., Result]:
-    if ufunc in UFUNCS:
-        return UFUNCS[ufunc]
-    # SciPy is an optional package, and whoever holds one of its ufuncs has imported it.
-    theirs = sys.modules.get("scipy.special")
-    for name in SPECIAL_FUNCTIONS:
-        if getattr(theirs, name, None) is ufunc:
-            import jax.scipy.special
-
-            if hasattr(jax.scipy.special, name):
-                return getattr(jax.scipy.special, name)
+    if function := UFUNCS.get(ufunc) or special_function(ufunc):
+        return function
     raise unsupported(f"The ufunc {ufunc.__name__}", "xjax has no JAX form of it", ON_THE_HOST)
 
 
@@ -222,6 +213,22 @@ def _needs_exact_comparison(left: Operand, right: Operand) -> bool:
     return low < jnp.iinfo(common).min or high > jnp.iinfo(common).max
 
 
+def _equals_no_number(value: object) -> bool:
+    return value is None or (not is_jax(value) and np.asarray(value).dtype.kind in "MSTU")
+
+
+def _beside_fine_labels(ufunc: np.ufunc, left: Operand, right: Operand) -> Result:
+    """A sum, a difference or a comparison, with host numbers that float32 would run together."""
+    first, second = (TwoFloats.of(x if is_jax(x) else np.asarray(x)) for x in (left, right))
+    if ufunc is np.add:
+        return first.minus(second.map(jnp.negative))
+    if ufunc is np.subtract:
+        return first.minus(second)
+    # The difference of two equal infinities is NaN.
+    is_tied = (first.coarse == second.coarse) & (first.fine == second.fine)
+    return UFUNCS[ufunc](jnp.where(is_tied, 0, first.minus(second)), 0)
+
+
 def _checked_options(ufunc: np.ufunc, options: Mapping[str, object]) -> tuple[np.dtype | None, str]:
     """The dtype and the casting rule that were asked for."""
     name = ufunc.__name__
@@ -247,6 +254,8 @@ def call_ufunc(
 ) -> Result:
     """Call the JAX form of a NumPy or SciPy ufunc."""
     if any(map(is_text_or_date, inputs)) or any(each is None for each in inputs):
+        if ufunc in (np.equal, np.not_equal) and any(map(_equals_no_number, inputs)):
+            return jnp.full(jnp.broadcast_shapes(*map(np.shape, inputs)), ufunc is np.not_equal)  # type: ignore[arg-type]
         return run_on_host(ufunc, inputs, options or {})  # type: ignore[return-value]
     function = _jax_form(ufunc)
     dtype, casting = _checked_options(ufunc, options) if options else (None, "same_kind")
@@ -257,6 +266,9 @@ def call_ufunc(
     with numpy_rules(allow_nan=is_guarded.get()):
         if ufunc in _COMPARISONS and _needs_exact_comparison(*values):
             return integers.compare(function, *values)  # type: ignore[arg-type]
+        is_fine = ufunc in SHOWING_DIGITS and any(map(is_too_fine, values))
+        if is_fine and dtype is None and not any(map(np.iscomplexobj, values)):
+            return _beside_fine_labels(ufunc, *values)
         loop = _loop(ufunc, tuple(map(_dtype_for_numpy, values)), seen_as(dtype), casting)
         return _run_loop(ufunc, function, values, loop, dtype)
 
@@ -291,10 +303,12 @@ def _run_loop(
         _as_integer(value, each) if each.kind in "biu" else _as_float(value, working)
         for value, each in zip(values, inputs, strict=True)
     ]
+    if is_half(working) and not ufunc.signature:
+        operands = spread_together(operands)  # type: ignore[assignment]
     if is_guarded.get() and ufunc is np.sqrt:
         result = safe_sqrt(*operands)
     elif is_guarded.get() and ufunc in _NONLINEAR:
-        result = skipping_nan(function, *operands)  # type: ignore[arg-type]
+        result = skipping_nan(quotient if ufunc is np.divide else function, *operands)  # type: ignore[arg-type]
     else:
         result = function(*operands)
     if not is_widened:

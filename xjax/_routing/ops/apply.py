@@ -19,6 +19,7 @@ from xjax._arrays import holdable, is_jax, is_numeric, is_tracer, to_device, to_
 from xjax._blame import blaming
 from xjax._errors import CONCRETIZATION_ERRORS, untraceable
 from xjax._kernels import floats
+from xjax._kernels.modes import numpy_rules, users_rules
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import Duck, holds, with_ducks, without_ducks
 from xjax._routing.lent.border import call_kernel, in_loan, viewing_operands
@@ -110,16 +111,6 @@ def ufunc_operands(function: Function, /, *args: object, **options: object) -> b
     return any_operand(*args, **(function.keywords if type(function) is functools.partial else {}))
 
 
-def _with_equal_loop_ranks(args: Sequence[object], cores: dict[int, str]) -> list[object]:
-    """`args` with leading axes of size 1 added, which jax_numpy_rank_promotion may demand."""
-    arrays = {i: operand(args[i]) for i in cores}
-    loops = {i: np.ndim(arrays[i]) - len(cores[i].replace(",", " ").split()) for i in cores}
-    for i, array in arrays.items():
-        if np.ndim(array):
-            arrays[i] = jnp.expand_dims(array, range(max(loops.values()) - loops[i]))
-    return [arrays.get(i, arg) for i, arg in enumerate(args)]
-
-
 def _vectorized(function: Function, signature: str, dtypes: Sequence[DTypeLike] | None) -> Function:
     """`function` mapped over its leading axes in one batched call, not in a Python loop."""
     inputs, outputs = signature.split("->")
@@ -133,7 +124,8 @@ def _vectorized(function: Function, signature: str, dtypes: Sequence[DTypeLike] 
         try:
             layout = f"({'),('.join(cores.values())})->{outputs}"
             batched = jnp.vectorize(function, excluded=fixed, signature=layout)
-            result = batched(*_with_equal_loop_ranks(args, cores))
+            with numpy_rules(allow_nan=False):
+                result = batched(*(operand(x) if i in cores else x for i, x in enumerate(args)))
         except CONCRETIZATION_ERRORS as error:
             # Inside `traceable` an eager `if` is taken, but a conversion is not let pass.
             converts = not isinstance(error, jax.errors.TracerBoolConversionError)
@@ -168,6 +160,8 @@ def apply_ufunc(
 ) -> T:
     """`apply_variable_ufunc`, which `apply_ufunc`, NumPy's ufuncs and `where` pass through."""
     function = adapted(func)
+    if origin(func) == "xarray":  # `fillna` passes on a dict's DataArrays, for NumPy to convert
+        args = tuple(x.data if isinstance(x, xr.DataArray) else x for x in args)
     options |= {
         "signature": signature,
         "exclude_dims": exclude_dims,
@@ -178,5 +172,6 @@ def apply_ufunc(
     if vectorize:
         # xarray asks for float64 from its own functions, which would widen a half float.
         dtypes = None if origin(func) == "xarray" else output_dtypes
+        function = users_rules()(function) if origin(func) == "other" else function
         function = _vectorized(function, signature.to_gufunc_string(exclude_dims), dtypes)
     return original(viewing_operands(function, args), *args, **options)

@@ -12,9 +12,11 @@ from xjax._kernels import calculus, fill, fit, reductions
 from xjax._kernels.dispatch import is_large, marked_nonlinear
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.locate import count_before
+from xjax._kernels.modes import numpy_rules
 from xjax._routing.conditions import any_operand
-from xjax._routing.duck import Duck, on_raw_arrays
+from xjax._routing.duck import Duck, on_raw_arrays, with_ducks
 from xjax._routing.numpy_api import adapters, call_function
+from xjax._routing.numpy_api.operands import weak_type
 from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
 from xjax._types import Values
@@ -77,7 +79,8 @@ def least_squares(
     skipna: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
     """The fit of `polyfit`."""
-    return fit.least_squares(lhs, rhs, rcond, skipna)
+    coefficients, residuals = fit.least_squares(lhs, rhs, rcond, skipna)
+    return marked_nonlinear(coefficients) if skipna else coefficients, residuals
 
 
 def called_by_numpy(*args: object, **options: object) -> bool:
@@ -102,12 +105,15 @@ def searchsorted(
 ) -> jax.Array:
     """`searchsorted`, which gives a raw array."""
     labels, wanted = array.data, v.data if isinstance(v, xr.DataArray | xr.Variable) else v
-    if is_jax(wanted) and not is_jax(labels) and sorter is None and labels.dtype.kind in "iuf":
+    if is_jax(wanted) and not is_jax(labels) and labels.dtype.kind in "iuf":
+        labels = np.asarray(labels)
         check_targets("searchsorted", array.dims[0], labels, wanted, STEPS_TO_PICK)
-        return count_before(labels, wanted, side)
-    return call_function(np.searchsorted, [to_device(labels), wanted, side, sorter], {})
+        if weak_type(wanted) and sorter is None:  # JAX's 0.1 stands for Python's
+            return count_before(labels, wanted, side)
+    return with_ducks(np.searchsorted, labels, wanted, side, sorter)  # type: ignore[return-value]
 
 
+@numpy_rules()
 def polyfit(
     original: Callable[..., xr.Dataset],
     dataset: xr.Dataset,

@@ -7,12 +7,13 @@ failed on one, and run it again with an assumption that the manual lists.
 
 import contextvars
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import NoReturn
 
 import xarray as xr
 
 from xjax._arrays import is_tracer
 from xjax._context import setting
-from xjax._errors import CONCRETIZATION_ERRORS, XjaxError
+from xjax._errors import CONCRETIZATION_ERRORS, XjaxError, untraceable
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import holds, lend, take_back
 from xjax._routing.patch import Function
@@ -73,8 +74,21 @@ def assuming(equal: bool) -> Function:
 
 def to_index_variable(original: Callable[..., xr.Variable], variable: xr.Variable) -> xr.Variable:
     """A traced variable stays as it is: a pandas index cannot hold it."""
-    is_traced = is_tracer(take_back(data_of(variable)))
-    return variable.to_base_variable() if is_traced else original(variable)
+    return variable.to_base_variable() if is_traced(variable) else original(variable)
+
+
+def is_traced(variable: xr.Variable, /) -> bool:
+    """Whether a variable holds a tracer."""
+    return is_tracer(take_back(data_of(variable)))
+
+
+def refuse_index(original: Function, variable: xr.Variable) -> NoReturn:
+    """`to_index`, which would go on asking `to_index_variable` for an index without end."""
+    raise untraceable(
+        f"Building an index along {', '.join(map(repr, variable.dims))}",
+        "a traced array has no values yet",
+        "Drop the traced coord with obj.drop_vars(name), or set the index outside jit.",
+    )
 
 
 def _traced_dim_coords(mapping: Mapping[Hashable, object]) -> dict[Hashable, xr.Variable]:

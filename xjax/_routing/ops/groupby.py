@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._arrays import is_jax, is_numeric, is_tracer, to_host
+from xjax._arrays import is_jax, is_numeric, is_tracer, to_host, zeros
 from xjax._context import setting
 from xjax._errors import untraceable
 from xjax._kernels import segments
@@ -106,7 +106,7 @@ def _zeros(parts: Parts, name: Hashable) -> xr.Variable | None:
     variable = parts.variables[name]
     if name in parts.coord_names or not is_numeric(variable.dtype):
         return None
-    return with_data(variable, np.broadcast_to(np.int8(0), variable.shape))
+    return with_data(variable, zeros(variable.shape, np.int8))
 
 
 @dataclasses.dataclass
@@ -161,7 +161,7 @@ class _Reduction:
 
         def first_cell(group: DataWithCoords) -> DataWithCoords:
             # NumPy would warn that one cell is too few for the real ddof.
-            quiet = {"ddof": 0} if "ddof" in self.kernel_options else {}
+            quiet = dict.fromkeys(self.kernel_options.keys() & {"ddof", "correction"}, 0)
             return self.method(group.isel({group_dim: slice(1)}), dims, **quiet)
 
         def answer(first: DataWithCoords, new_dim: Hashable) -> Labelled:
@@ -199,7 +199,7 @@ def reduce(
     has_kernel = (
         source != "other"
         and name in segments.REDUCTIONS - {"quantile"}
-        and for_kernel.keys() <= {"skipna", "min_count", "ddof"}
+        and for_kernel.keys() <= {"skipna", "min_count", "ddof", "correction"}
         and options.get("axis") is None
         and not options.get("keepdims")
     )

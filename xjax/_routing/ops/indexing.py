@@ -16,6 +16,7 @@ import xarray as xr
 
 from xjax._arrays import fed, is_jax, is_numeric, is_tracer, to_device, to_host
 from xjax._errors import dynamic_size, untraceable
+from xjax._kernels.floats import is_half, spread, with_wide_gradient
 from xjax._kernels.modes import numpy_rules
 from xjax._routing.duck import holds, on_raw_arrays
 from xjax._routing.numpy_api import operand
@@ -173,7 +174,8 @@ def get_item(
         slices = tuple(each if isinstance(each, slice) else whole for each in key)
         picks = tuple(whole if isinstance(each, slice) else each for each in key)
         data = data[slices] if any(each != whole for each in slices) else data
-        data = data.at[picks].get(mode="fill" if traced else None)
+        mode = "fill" if traced else None
+        data = with_wide_gradient(lambda wide: wide.at[picks].get(mode=mode), data)
     else:
         data = data[key]
     return with_data(variable, _reordered(data, raw_dims, dims), dims)
@@ -225,5 +227,8 @@ def set_item(
             )
     values = fed(value.set_dims(dims).data)
     values = values if is_jax(values) or data.dtype.kind in "iu" else np.asarray(values, data.dtype)
-    values = _reordered(jnp.asarray(operand(values)), dims, selection.raw_dims).astype(data.dtype)
+    values = _reordered(jnp.asarray(operand(values)), dims, selection.raw_dims)
+    if is_half(data.dtype):
+        values = spread(values, jax.eval_shape(lambda x: x[selection.key], data).shape, data.dtype)
+    values = values.astype(data.dtype)
     set_data(variable, data.at[_last_wins(selection.key, data.shape)].set(values, mode="drop"))

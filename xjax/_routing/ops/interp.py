@@ -19,8 +19,10 @@ from jax.typing import ArrayLike
 from xjax._arrays import is_jax, is_tracer, to_device
 from xjax._errors import ON_THE_HOST, suggestion, unsupported
 from xjax._kernels import splines
-from xjax._kernels.floats import blend, float_dtype, widened
-from xjax._kernels.locate import bracket
+from xjax._kernels.blends import blend, blend_sparing_hits
+from xjax._kernels.dispatch import marked_nonlinear
+from xjax._kernels.floats import float_dtype, widened
+from xjax._kernels.locate import bracket, nearest
 from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
 from xjax._routing.ops.indexing import Indexer, is_traced, on_host_if_known
 from xjax._routing.ops.selection import moved_for_picking
@@ -29,7 +31,7 @@ from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, STEPS_TO_PICK, check_targets
 from xjax._types import PyTree, T
 from xjax._xarray.internals import private
-from xjax._xarray.parts import assemble_like, data_of, disassemble, own_data
+from xjax._xarray.parts import assemble_like, data_of, disassemble, own_data, with_data
 
 Axes = Mapping[Hashable, tuple[xr.Variable, xr.Variable]]
 
@@ -107,6 +109,14 @@ def _booleans_at(
     return picked
 
 
+def _on_alias(target: Indexer, dim: Hashable, alias: Hashable) -> Indexer:
+    if dim not in getattr(target, "dims", ()):
+        return target
+    if isinstance(target, xr.DataArray):
+        return target.drop_vars([dim], errors="ignore").rename({dim: alias})
+    return xr.Variable([alias if x == dim else x for x in target.dims], target.data, target.attrs)
+
+
 @on_raw_arrays
 def interp_dataset(
     original: Callable[..., xr.Dataset], dataset: xr.Dataset, /, *args: object, **named: object
@@ -127,15 +137,13 @@ def interp_dataset(
         if is_jax(target):
             attrs = dataset[dim].attrs if dim in dataset.coords else None
             target = xr.Variable((dim,)[: target.ndim], target, attrs)
+        targets[dim] = target
         if target.dims == (dim,):
             # xarray would build a pandas index on these, so the dim has another name for now.
-            renamed[alias := f"__traced_{dim}__"] = dim
-            target = (
-                target.drop_vars(dim, errors="ignore").rename({dim: alias})
-                if isinstance(target, xr.DataArray)
-                else xr.Variable(alias, target.data, target.attrs)
-            )
-        targets[dim] = target
+            renamed[f"__traced_{dim}__"] = dim
+    for alias, dim in renamed.items():
+        # All the targets along that dim, so that they stay paired.
+        targets = {key: _on_alias(target, dim, alias) for key, target in targets.items()}
     # The grid itself stays on the host, as its index does.
     grid = [dim for dim in targets if dim in dataset.coords]
     operation = f"interp({', '.join(f'{dim}=...' for dim in traced)})"
@@ -188,7 +196,7 @@ def keep_whole(original: Function, obj: T, axes: Axes) -> tuple[T, Axes]:
 
 
 def _bracket(
-    dim: Hashable, grid: xr.Variable, targets: xr.Variable, method: str, side: str
+    dim: Hashable, grid: xr.Variable, targets: xr.Variable, method: str, side: str, alone: bool
 ) -> _Bracket:
     if grid.dtype.kind in "mMO":
         [grid], [targets] = private("missing:_floatize_x")([grid], [targets])
@@ -199,12 +207,19 @@ def _bracket(
         steps = STEPS_TO_PICK if method == "nearest" else STEPS_TO_INTERPOLATE
         check_targets(f"interp({dim}=...) at traced targets", dim, points, wanted, steps)
     found = bracket(points, wanted, side)
+    if method == "nearest" and alone and not is_jax(points):
+        # Along one dim SciPy goes by midpoints, which round otherwise than the weights do.
+        takes_high = nearest(points, wanted) > found.low
+        xp = jnp if is_jax(wanted) else np
+        found = found._replace(weight=xp.where(xp.isnan(found.weight), np.nan, takes_high))
     return _Bracket(*(xr.Variable(targets.dims, each) for each in found))
 
 
-def _blend(low: xr.Variable, high: xr.Variable, found: _Bracket) -> xr.Variable:
+def _blend(
+    low: xr.Variable, high: xr.Variable, found: _Bracket, *, spares_hits: bool = False
+) -> xr.Variable:
     weights = (each.astype(low.real.dtype) for each in (found.weight, found.complement))
-    return xr.apply_ufunc(blend, low, high, *weights)
+    return xr.apply_ufunc(blend_sparing_hits if spares_hits else blend, low, high, *weights)
 
 
 def _on_spline(
@@ -237,7 +252,7 @@ def _interp_together(
     # With one series SciPy calls np.interp, where a NaN neighbour spares an exact hit.
     spares_hits = alone and variable.ndim == 1 and not extrapolate
     side = "left" if alone and not spares_hits else "right"
-    brackets = {dim: _bracket(dim, *axis, method, side) for dim, axis in axes.items()}
+    brackets = {dim: _bracket(dim, *axis, method, side, alone) for dim, axis in axes.items()}
 
     def corners(chosen: dict[Hashable, xr.Variable]) -> xr.Variable:
         if len(chosen) == len(brackets):
@@ -247,10 +262,7 @@ def _interp_together(
         if method == "nearest":
             return corners({**chosen, dim: low.where(weight <= 0.5, high)}).where(weight.notnull())
         at_low, at_high = corners({**chosen, dim: low}), corners({**chosen, dim: high})
-        blended = _blend(at_low, at_high, brackets[dim])
-        if spares_hits:
-            blended = blended.fillna(at_low.where(weight == 0)).fillna(at_high.where(weight == 1))
-        return blended
+        return _blend(at_low, at_high, brackets[dim], spares_hits=spares_hits)
 
     if method in splines.FEWEST_POINTS:
         has_too_few = min(variable.sizes[dim] for dim in axes) < splines.FEWEST_POINTS[method]
@@ -260,6 +272,7 @@ def _interp_together(
             result = _on_spline(result, dim, axes[dim][0], brackets[dim], method)
         if method in splines.GLOBAL:  # in SciPy one NaN spoils all the series
             result = result.where(variable.notnull().all())
+        result = with_data(result, marked_nonlinear(result.data))
     else:
         result = corners({})
     for dim, found in {} if extrapolate else brackets.items():

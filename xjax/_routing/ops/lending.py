@@ -13,7 +13,8 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._arrays import is_jax, is_lazy, is_numeric, to_device
+from xjax._arrays import is_jax, is_lazy, is_numeric, to_device, zeros
+from xjax._kernels.floats import is_half
 from xjax._routing.conditions import any_operand, is_jax_data
 from xjax._routing.duck import with_ducks
 from xjax._routing.neighbours import other_ducks
@@ -43,6 +44,16 @@ def lent_variable(
 def _holds_keys(variable: xr.Variable) -> bool:
     data = data_of(variable)
     return is_jax(data) and jax.dtypes.issubdtype(data.dtype, jax.dtypes.prng_key)
+
+
+def holds_halves_or_keys(variable: xr.Variable, /, *args: object, **options: object) -> bool:
+    """Whether xarray's own broadcast would not do.
+
+    The gradient of a half float must be added up in float32. In JAX 0.4, random keys have no
+    namespace for xarray to use.
+    """
+    data = data_of(variable)
+    return is_jax(data) and (is_half(data.dtype) or _holds_keys(variable))
 
 
 def as_shared_dtype(
@@ -90,6 +101,6 @@ def full_like(
 ) -> T:
     """`xr.full_like` of one variable."""
     if dtype is not None and not is_numeric(jnp.dtype(dtype)):
-        like = with_data(like, np.broadcast_to(False, like.shape))
+        like = with_data(like, zeros(like.shape))
         return original(like, fill, dtype, *args, **options)
     return lent_variable(original, like, fill, dtype, *args, **options)

@@ -17,7 +17,7 @@ from xarray.indexes import PandasIndex
 from xjax._arrays import holdable, is_jax, is_numeric, is_tracer, to_device
 from xjax._errors import dynamic_size, untraceable
 from xjax._kernels.locate import look_up
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.modes import numpy_rules, users_rules
 from xjax._pytree.variables import host_values
 from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import holds, on_raw_arrays
@@ -38,14 +38,20 @@ from xjax._xarray.parts import (
 
 
 def _unholdable(operation: str, parts: Parts, name: Hashable) -> Exception:
-    kind = "labels" if name in parts.coord_names else "values"
-    return untraceable(
-        operation,
-        f"it would pick {kind} of {name!r} by traced values, and JAX cannot hold "
-        f"{parts.variables[name].dtype} {kind}",
-        f"Drop them first, with obj.drop_vars({name!r}). If you need them, return the positions "
-        f"from jit and look them up outside, with obj[{name!r}][positions].",
-    )
+    kind, dtype = "labels" if name in parts.coord_names else "values", parts.variables[name].dtype
+    # A DataArray is indexed as a Dataset, in which its own values have a private name.
+    if name is private("dataarray:_THIS_ARRAY"):
+        title, fix = "the array", "Return the positions from jit, and index with them outside."
+    else:
+        title, fix = (
+            repr(name),
+            (
+                f"Drop them first, with obj.drop_vars({name!r}). If you need them, return the "
+                f"positions from jit and look them up outside, with obj[{name!r}][positions]."
+            ),
+        )
+    cause = f"it would pick {kind} of {title} by traced values, and JAX cannot hold {dtype} {kind}"
+    return untraceable(operation, cause, fix)
 
 
 def moved_for_picking(
@@ -120,6 +126,10 @@ def assign_to_array(original: Function, array: xr.DataArray, key: Indexer, value
     if isinstance(value, xr.DataArray):
         known = array.isel({dim: each for dim, each in key.items() if dim not in traced})
         coords = {k: v for k, v in known.coords.variables.items() if k not in traced}
+        for positions in (key[dim] for dim in traced if isinstance(key[dim], xr.DataArray)):
+            private("coordinates:assert_coordinate_consistent")(positions, coords)
+            # The cells that they pick take their labels, even if it is a mask that picks them.
+            coords |= positions.coords.variables
         private("coordinates:assert_coordinate_consistent")(value, coords)
     array.variable[{dim: getattr(each, "variable", each) for dim, each in key.items()}] = getattr(
         value, "variable", value
@@ -208,7 +218,7 @@ def sortby(
     ascending: bool = True,
 ) -> xr.Dataset:
     """`sortby`, whose keys may be JAX data."""
-    variables = variables(dataset) if callable(variables) else variables
+    variables = users_rules()(variables)(dataset) if callable(variables) else variables
     listed = variables if isinstance(variables, list) else [variables]
     arrays = [each if isinstance(each, xr.DataArray) else dataset[each] for each in listed]
     if not any(is_jax(own_data(array)) for array in arrays):

@@ -15,6 +15,7 @@ from xjax._kernels.dispatch import marked_nonlinear
 from xjax._kernels.floats import is_half, is_inexact
 from xjax._kernels.modes import numpy_rules
 from xjax._kernels.pairs import rank
+from xjax._kernels.quotients import quotient
 from xjax._pytree.variables import map_variables
 from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import holds, on_raw_arrays
@@ -22,7 +23,7 @@ from xjax._routing.numpy_api import guarded_gradients
 from xjax._routing.numpy_api.guard import sums_masked_data
 from xjax._routing.ops.lending import on_jax
 from xjax._routing.patch import Function
-from xjax._types import DataWithCoords, Labelled, LabelledT, Names
+from xjax._types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._xarray.features import reductions_keep_attrs
 from xjax._xarray.helpers import Weighted
 from xjax._xarray.parts import Parts, assemble, data_of, disassemble, own_data, with_data
@@ -62,6 +63,25 @@ def _in_float32(function: Callable[..., LabelledT], *objects: Labelled) -> Label
     return _cast(
         result, {name: jnp.result_type(dtype, *traced) for name, dtype in halves[0].items()}
     )
+
+
+def _centred(obj: LabelledT, dim: Names) -> LabelledT:
+    """`obj` with its host data less its mean, for a statistic that such a shift does not change.
+
+    Host data may be labels that lie far from 0, such as Julian days, which JAX would round.
+    """
+
+    def change(parts: Parts, name: Hashable) -> xr.Variable | None:
+        variable = parts.variables[name]
+        is_wide = variable.dtype.kind in "iuf" and variable.dtype.itemsize >= 4 and variable.size
+        if name in parts.coord_names or is_jax_data(data_of(variable)) or not is_wide:
+            return None
+        dims = [x for x in variable.dims if dim is None or dim is ... or x in as_names(dim)]
+        values = variable.to_base_variable().astype(np.float64)
+        mean = values.where(np.isfinite(values)).mean(dims)
+        return with_data(variable, (values - mean).data) if dims else None
+
+    return map_variables(obj, change)
 
 
 def start_weighted(
@@ -105,7 +125,7 @@ def _linear_mean(weighted: Weighted, /, dim: Names = None, **options: object) ->
         top, bottom = to_device(variable.data), to_device(totals[name].set_dims(variable.dims).data)
         is_empty = jnp.isnan(bottom)
         return with_data(
-            variable, jnp.where(is_empty, jnp.nan, top / jnp.where(is_empty, 1, bottom))
+            variable, jnp.where(is_empty, jnp.nan, quotient(top, jnp.where(is_empty, 1, bottom)))
         )
 
     return map_variables(weighted.sum(dim, **options), divided)
@@ -136,8 +156,11 @@ def weighted_reduction(
         spoiled = jax.lax.stop_gradient(original(twin, *args, **options)).isnull()
         return original(twin, *args, **options | {"skipna": True}).where(~spoiled)
 
+    obj = weighted.obj
+    if original.__name__ in ("var", "std", "sum_of_squares"):
+        obj = _centred(obj, args[0] if args else options.get("dim"))
     with setting(sums_masked_data, options.get("skipna") is not False):
-        return _in_float32(reduce, weighted.obj, weighted.weights)
+        return _in_float32(reduce, obj, weighted.weights)
 
 
 def covariance(
@@ -149,6 +172,7 @@ def covariance(
 ) -> xr.DataArray:
     """`xr.cov` and `xr.corr`."""
     weights = options.get("weights")
+    left, right = (_centred(each, options.get("dim")) for each in (left, right))
     if not isinstance(weights, xr.DataArray):
         return _in_float32(lambda a, b: original(a, b, **options), left, right)
     return _in_float32(
@@ -163,7 +187,7 @@ def rank_variable(
     """`Variable.rank`, with or without bottleneck."""
     ranks = xr.apply_ufunc(rank, variable, kwargs={"axis": variable.get_axis_num(dim)})
     if pct:
-        ranks /= variable.notnull().sum(dim)
+        return xr.apply_ufunc(quotient, ranks, variable.notnull().sum(dim))
     return ranks
 
 

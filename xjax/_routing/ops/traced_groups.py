@@ -86,7 +86,8 @@ class TracedGroups:
         dims: Sequence[Hashable] = (
             self._dims if dim is None else list(self._obj.dims) if dim is ... else as_names(dim)
         )
-        if not set(self._dims) <= set(dims) or options.keys() - {"skipna", "min_count", "ddof"}:
+        unknown = options.keys() - {"skipna", "min_count", "ddof", "correction"}
+        if unknown or not set(self._dims) <= set(dims):
             _refuse(f"groupby(...).{name}({dim!r}, {', '.join(options)})")
         others = [each for each in dims if each not in self._dims]
         # Where several dims are grouped, xarray has stacked them under a name of its own.

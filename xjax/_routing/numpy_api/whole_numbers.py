@@ -1,0 +1,76 @@
+"""NumPy's functions whose namesakes give floats for integers, or wrap narrow integers round."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from xjax._kernels.floats import Values, is_inexact
+from xjax._routing.numpy_api.operands import ArrayFunction
+
+
+def _as_default_integers(values: Values) -> jax.Array:
+    return jnp.asarray(values) if is_inexact(values) else jnp.asarray(values).astype(int)
+
+
+def _sliding_product(function: ArrayFunction, default: str) -> ArrayFunction:
+    def run(a: ArrayLike, v: ArrayLike, mode: str = default) -> jax.Array:
+        operands = jnp.atleast_1d(a, v)
+        dtype = jnp.result_type(*operands)
+        if jnp.issubdtype(dtype, jnp.inexact):
+            return function(*operands, mode)
+        wide = map(_as_default_integers, operands)
+        return function(*wide, mode, preferred_element_type=jnp.result_type(int)).astype(dtype)
+
+    return run
+
+
+_convolve = _sliding_product(jnp.convolve, "full")
+
+
+def _of_polynomials(function: ArrayFunction) -> ArrayFunction:
+    return lambda a1, a2: function(*jnp.atleast_1d(a1, a2))
+
+
+def _polymul(a1: jax.Array, a2: jax.Array) -> jax.Array:
+    # NumPy drops leading zeros, which can be done only if the values are known.
+    trimmed = (
+        x if isinstance(x, jax.core.Tracer) else x[int(np.argmax(np.r_[x[:-1] != 0, True])) :]
+        for x in (a1, a2)
+    )
+    return _convolve(*trimmed)
+
+
+def _polyder(p: Values, m: int = 1) -> jax.Array:
+    if m < 0:
+        raise ValueError("Order of derivative must be positive (see polyint)")
+    return functools.reduce(
+        lambda q, _: q[:-1] * np.arange(len(q))[:0:-1], range(m), _as_default_integers(p)
+    )
+
+
+def _vander(x: Values, N: int | None = None, increasing: bool = False) -> jax.Array:
+    return jnp.vander(_as_default_integers(x), N, increasing)
+
+
+def _unwrap(
+    p: jax.Array, discont: float | None = None, axis: int = -1, *, period: float = 2 * np.pi
+) -> jax.Array:
+    if p.dtype.kind == "u" or (p.dtype.kind == "i" and jnp.result_type(period).kind in "iu"):
+        raise TypeError("NumPy would unwrap these in integers")
+    return jnp.unwrap(p, discont, axis, period)
+
+
+WHOLE_NUMBERS: dict[object, Callable] = {
+    np.convolve: _convolve,
+    np.correlate: _sliding_product(jnp.correlate, "valid"),
+    np.polyadd: _of_polynomials(jnp.polyadd),
+    np.polyder: _polyder,
+    np.polymul: _of_polynomials(_polymul),
+    np.polysub: _of_polynomials(jnp.polysub),
+    np.unwrap: _unwrap,
+    np.vander: _vander,
+}
