@@ -115,3 +115,50 @@ def test_jaxs_own_refusal_shows_the_attr_that_differs(name):
     many = xr.Dataset({f"v{i}": ("x", jnp.ones(2), {"units": "K"}) for i in range(12)})
     with pytest.raises((TypeError, ValueError), match="degC"):
         REFUSING[name](many, many.assign(v11=many.v11.assign_attrs(units="degC")))
+
+
+WEIGHTS = xr.DataArray([1.0, 10, 100], {"x": [5, 6, 7]})
+BARE = xr.DataArray([1.0, 2, 3], dims="x")
+TWO_STEPS = {
+    "fori_loop": lambda step, start: xjax.fori_loop(0, 2, lambda _, c: step(c), start),
+    "scan": lambda step, start: xjax.scan(lambda c, _: (step(c), 0), start, dim="t", length=2)[0],
+    "while_loop": lambda step, start: xjax.while_loop(
+        lambda c: c[0] < 2, lambda c: (c[0] + 1, step(c[1])), (0, start)
+    )[1],
+}
+
+
+@pytest.mark.parametrize("loop", TWO_STEPS)
+@pytest.mark.parametrize(
+    ("step", "start"),
+    [
+        (lambda c: WEIGHTS[::-1] + c * WEIGHTS[::-1].drop_vars("x").sum(), BARE),
+        (lambda c: (c * WEIGHTS).where(c > 1, 0).rolling(x=2, min_periods=1).mean(), BARE),
+        (lambda c: c.drop_vars("x", errors="ignore") * 2, WEIGHTS),
+    ],
+)
+def test_a_carry_may_gain_or_lose_an_index_that_changes_nothing(loop, step, start):
+    assert_same(TWO_STEPS[loop](step, start), step(step(start)))
+
+
+@pytest.mark.parametrize("loop", TWO_STEPS)
+@pytest.mark.parametrize(
+    ("step", "start", "fix"),
+    [
+        (lambda c: WEIGHTS[::-1] + c * WEIGHTS, BARE, "assign_coords"),
+        (lambda c: c.assign_coords(x=c.x + 1), BARE, "assign_coords"),
+        (lambda c: (c * c.x).drop_vars("x", errors="ignore"), WEIGHTS, "drop_vars"),
+    ],
+)
+def test_a_carry_whose_index_changes_the_next_step_is_refused(loop, step, start, fix):
+    with pytest.raises(ValueError, match=f"(?s)the index of 'x'.*{fix}"):
+        TWO_STEPS[loop](step, start)
+
+
+def test_a_loop_of_no_steps_gives_its_start():
+    def step(c):
+        return (c + 1).assign_coords(z=3).rename("q").assign_attrs(stepped=True)
+
+    assert_same(xjax.fori_loop(0, 0, lambda _, c: step(c), WEIGHTS), WEIGHTS)
+    assert_same(xjax.scan(lambda c, _: (step(c), 0), WEIGHTS, dim="t", length=0)[0], WEIGHTS)
+    assert_same(xjax.while_loop(lambda c: c.max() < 0, step, WEIGHTS), WEIGHTS)

@@ -23,12 +23,51 @@ ALONG_X = {
 }
 
 
-@pytest.mark.parametrize("name", ALONG_X)
+def by_fours(a):
+    return a.groupby((a.x // 4).rename("g"))
+
+
+def packed(a):
+    array, unpack = xjax.pack(a.to_dataset(name="v"), keep="batch")
+    return unpack(array * 2)
+
+
+def scores(a):
+    ensemble = xr.concat([a.fillna(0) + 1, a.fillna(1) * 2], "member")
+    return (
+        xjax.losses.mse(a.fillna(0) + 1, a, weights=a.x + 1).total
+        + xjax.losses.rmse(a.fillna(0) * 2, a.fillna(0), skipna=False).total
+        + xjax.losses.crps(ensemble, a, keep="batch").total
+        + xjax.losses.weighted(lambda p, t: abs(p - t), a.fillna(0) * 2, a).total
+    )
+
+
+EXPORTED = ALONG_X | {
+    "groupby": lambda a: by_fours(a).mean() + a.groupby_bins("x", [-1, 9]).std().sum(),
+    "groupby_anomaly": lambda a: by_fours(a) - by_fours(a).max(),
+    "scan": lambda a: xjax.scan(lambda c, x: (c + x, c), a[:, 0].drop_vars("x"), a, dim="x")[1],
+    "vmap": lambda a: xjax.vmap(lambda row: row.cumsum("x"), "batch")(a),
+    "fori_loop": lambda a: xjax.fori_loop(0, 2, lambda _, c: c.roll(x=1), a),
+    "scores": scores,
+    "noise": lambda a: xjax.random.uniform(jax.random.key(0), a) >= 0,
+    "interp": lambda a: a.interp(x=[0.5, 3]) + a.polyfit("x", 1).polyfit_coefficients[0],
+    "interp_along": lambda a: xjax.interp_along(a, a.fillna(0).cumsum("x"), "x", {"z": [0.1]}),
+    "pack": packed,
+}
+
+
+@pytest.mark.parametrize("name", EXPORTED)
 def test_an_export_with_a_symbolic_batch_serves_any_batch(name):
     like = jax.export.symbolic_args_specs((FIELD,), "batch, _")
-    exported = jax.export.export(jax.jit(ALONG_X[name]))(*like)
+    exported = jax.export.export(jax.jit(EXPORTED[name]))(*like)
     for size in 3, 4:
-        assert_same(exported.call(FIELD[:size]), xjax.to_numpy(ALONG_X[name](FIELD[:size])))
+        assert_same(exported.call(FIELD[:size]), EXPORTED[name](FIELD[:size]), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["rolling", "median", "weighted"])
+def test_an_export_for_several_platforms_runs_on_one_of_them(name):
+    exported = jax.export.export(jax.jit(ALONG_X[name]), platforms=["cuda", "cpu"])(FIELD)
+    assert_same(exported.call(FIELD), ALONG_X[name](FIELD))
 
 
 @pytest.mark.skipif(not hasattr(jax, "set_mesh"), reason="needs jax.set_mesh")

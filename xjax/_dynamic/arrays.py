@@ -16,20 +16,15 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._arrays import OTHER_DUCK_TYPES, Dynamic, holdable, is_jax, is_numeric
-from xjax._dynamic.graph import feed, pin
+from xjax._dynamic.graph import feed, is_uniform, pin
 from xjax._dynamic.nodes import Function, Node, Value
-from xjax._dynamic.operations import apply, ask, node_of, on_examples, pinned
+from xjax._dynamic.operations import apply, ask, holds_dynamic, node_of, on_examples, pinned
 from xjax._dynamic.snapshots import snapshot_of
 from xjax._xarray.parts import LABELLED
 
 _ABOUT_LAYOUT = {
     *(np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj),
     *(np.zeros_like, np.ones_like, np.empty_like),
-}
-# The shapes that these give follow from those that they are given.
-_MOVING = {
-    *(np.reshape, np.ravel, np.transpose, np.moveaxis, np.squeeze, np.expand_dims),
-    *(np.broadcast_to, np.concatenate, np.stack, np.pad, np.roll, np.take),
 }
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _COMPARISONS = "lt le gt ge eq ne".split()
@@ -71,8 +66,6 @@ def _computed(function: Function, args: Sequence[object], options: Mapping[str, 
     if options.get("out") is not None or not all(map(_can_be_replayed, _leaves((args, options)))):
         return function(*pinned(args), **pinned(options))
     node = apply(function, *args, **options)
-    if node.call and function not in _MOVING and not isinstance(function, np.ufunc):
-        node.call.measured.add(node)
     result = node.example
     if _is_array(result):
         return as_array(node)
@@ -137,6 +130,11 @@ class DynamicArray(Dynamic):
             return feed(self.node)
         return pin(self.node)
 
+    def pinned_if(self, needs_values: Callable[[np.ndarray], bool]) -> "Dynamic | np.ndarray":
+        # Values that differ from slice to slice cannot be pinned.
+        is_needed = is_uniform(self.node) and ask(needs_values, self)
+        return pin(self.node) if is_needed else self
+
     def __jax_array__(self) -> jax.Array:
         return jnp.asarray(self.for_jax())
 
@@ -161,7 +159,8 @@ class DynamicArray(Dynamic):
     ) -> Value:
         if any(cls.__module__.startswith("xjax.") and cls is not DynamicArray for cls in types):
             return NotImplemented
-        if function in _ABOUT_LAYOUT:
+        has_dynamic_option = function is not np.result_type and holds_dynamic((args[1:], options))
+        if function in _ABOUT_LAYOUT and not has_dynamic_option:
             return on_examples(function, args, options)
         return _computed(function, args, options)
 

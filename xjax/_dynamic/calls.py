@@ -5,7 +5,6 @@ knows only their layouts. Inside, they are rebuilt round nodes of the graph. The
 with each dynamic label deferred in turn, and its ticket says which output of the graph it is.
 """
 
-import itertools
 from collections.abc import Hashable, Sequence, Set
 from typing import NamedTuple
 
@@ -14,22 +13,22 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._arrays import Dynamic
 from xjax._dynamic.indexes import as_dynamic, coord_data
 from xjax._dynamic.keys import layout_of, pandas_inside
+from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import CallScope, Node, Value
 from xjax._dynamic.operations import node_of
 from xjax._errors import XjaxError
 from xjax._pytree.building import Supply
 from xjax._pytree.frozen import freeze_array
 from xjax._pytree.loading import loaded
-from xjax._pytree.objects import is_xarray, take_objects
+from xjax._pytree.objects import is_xarray
 from xjax._pytree.record import Deferred
 from xjax._pytree.split_objects import split_objects
 from xjax._types import Dims, PyTree
 from xjax._xarray.indexes import Static, is_multiindex_wrapper, with_index
 from xjax._xarray.internals import require
-from xjax._xarray.parts import attrs_of, data_of, dims_of, disassemble
+from xjax._xarray.parts import data_of, dims_of
 
 
 class _ArgumentTicket(NamedTuple):
@@ -126,26 +125,9 @@ class Outputs:
         """`tree`, split, with a ticket in place of each dynamic label."""
         # This makes a traced array of each dynamic one that is not in an xarray object.
         tree = jax.tree.map(lambda item: item, tree, is_leaf=is_xarray)
-        _refuse_dynamic_attrs(tree)
+        for node in in_static_parts(tree):
+            raise XjaxError(f"an attr, a name or a key of the result is made from {node.name!r}")
         return split_objects(tree, self._defer)
-
-
-def _refuse_dynamic_attrs(tree: PyTree) -> None:
-    """Attrs are frozen into the treedef, where no call could give them its own labels."""
-
-    def is_dynamic(value: object) -> bool:
-        if is_xarray(value):
-            parts = [disassemble(each) for each in take_objects(value)[0]]
-            return any(is_dynamic(data_of(x)) for each in parts for x in each.variables.values())
-        return isinstance(value, Dynamic)
-
-    for parts in map(disassemble, filter(is_xarray, take_objects(tree)[0])):
-        for attrs in filter(None, [parts.attrs, *map(attrs_of, parts.variables.values())]):
-            held = (jax.tree.leaves(x, is_xarray) for x in attrs.values() if type(x) is not str)
-            if any(map(is_dynamic, itertools.chain(*held))):
-                raise XjaxError(
-                    "An attr holds an xarray object with dynamic labels.\nKeep it as a coord."
-                )
 
 
 def supply_outputs(outputs: Sequence[Value]) -> Supply:

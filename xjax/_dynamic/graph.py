@@ -20,6 +20,8 @@ def record(function: Function, inputs: Sequence[Node], gathers: BlockScope | Non
     call = next((node.call for node in inputs if node.call), None)
     if any(node.call not in (call, None) for node in inputs):
         _refuse_leak(inputs[0])
+    if call is not None:
+        call.uses += 1
     spanned = {scope for node in inputs for scope in node.blocks} - {gathers}
     blocks = tuple(sorted(spanned, key=operator.attrgetter("serial")))
     owner = blocks[-1] if blocks else call
@@ -42,6 +44,8 @@ def record(function: Function, inputs: Sequence[Node], gathers: BlockScope | Non
     if len({layout_of(each)[0] for each in node.values}) > 1:
         _refuse_reading(node)
     known[key] = node
+    if call is not None and call.is_open:
+        call.computed.append(node)
     return node
 
 
@@ -96,6 +100,7 @@ def depend_on(node: Node, *, is_read: bool) -> None:
         return
     if not node.call.is_open:
         _refuse_leak(node)
+    node.call.uses += 1
     node.call.pinned[node] = users_line() if is_read else None
 
 

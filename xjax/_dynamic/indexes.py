@@ -6,7 +6,7 @@ that reaches for the missing `index` gets it from `read_index`, which pins it.
 """
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -88,6 +88,9 @@ class _DynamicLabels(Dynamic):
 
     def for_jax(self) -> jax.Array | np.ndarray:
         return self.get_duck_array().for_jax()
+
+    def pinned_if(self, needs_values: Callable[[np.ndarray], bool]) -> Dynamic | np.ndarray:
+        return self.get_duck_array().pinned_if(needs_values)
 
     def copy(self, deep: object = True) -> "_DynamicLabels":
         return self

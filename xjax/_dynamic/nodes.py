@@ -62,13 +62,16 @@ class CallScope(Scope):
         self.pinned: dict[Node, str | None] = {}
         # Their serials, once the trace has ended. They can still be read.
         self.once_pinned: set[int] = set()
-        # Nodes whose shape depends on the values. The trace may have used nothing but that shape.
-        self.measured: set[Node] = set()
+        # All that it has computed. Even a value that goes no further has shown the trace its shape
+        # and its dtype, and that it raises no error. Each of those may depend on the labels.
+        self.computed: list[Node] = []
+        # How often anything has been asked of its nodes.
+        self.uses = 0
 
     def close(self) -> None:
         super().close()
         # Tracers must not outlive their trace, and nodes would keep this scope alive in a cycle.
-        self.inputs, self.sources, self.feeds, self.measured = (), [], {}, set()
+        self.inputs, self.sources, self.feeds, self.computed = (), [], {}, []
         self.once_pinned, self.pinned = {node.serial for node in self.pinned}, {}
 
 

@@ -14,6 +14,7 @@ import xarray as xr
 
 from xjax._arrays import as_host, fed, holdable, is_jax, native
 from xjax._dynamic.blocks import BlockLabels, Label, always_equal
+from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import BlockScope, depth
 from xjax._errors import XjaxError, suggestion
 from xjax._pytree.describe import contrast
@@ -138,6 +139,16 @@ class Blocks:
             "`if`.\nCompute with them as xarray objects or through .data, not .values, and choose "
             "with xr.where. Or do this step outside, and pass it as an argument."
         )
+
+    def check_static_parts(self, result: PyTree) -> None:
+        """Refuse a result whose attrs, names or keys are made from the labels of one block."""
+        for node in in_static_parts(result) if self.has_labels else ():
+            if not set(node.blocks).isdisjoint(self.labels.scopes.values()):
+                raise XjaxError(
+                    f"{self.operation}: an attr, a name or a key of the result is made from the "
+                    f"labels of {node.name!r}, which differ from part to part.\nKeep it as a "
+                    "coord, with .assign_coords(name=value)."
+                )
 
     def _cut(self, position: int, parts: Parts) -> Parts:
         variables, indexes = {}, dict(parts.indexes)

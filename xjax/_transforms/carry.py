@@ -34,7 +34,7 @@ def labels_of(tree: PyTree) -> dict[Key, Label]:
 
 
 def relabelled(tree: PyTree, changes: Mapping[Key, Label | None]) -> PyTree:
-    """`tree` with some of its static variables replaced, or with None dropped."""
+    """`tree` with some static variables replaced, added as coords, or with None dropped."""
     if not changes:
         return tree
     items, skeleton = take_objects(tree)
@@ -42,13 +42,17 @@ def relabelled(tree: PyTree, changes: Mapping[Key, Label | None]) -> PyTree:
         if own := {name: label for (where, name), label in changes.items() if where == path}:
             parts = disassemble(items[i])
             variables, indexes = dict(parts.variables), dict(parts.indexes)
-            for name in own.keys() & variables.keys():
-                if (label := own[name]) is None:
-                    del variables[name]
+            for name, label in own.items():
+                indexes.pop(name, None)
+                if label is None:
+                    variables.pop(name, None)
                     continue
                 variables[name] = label.variable
                 indexes |= {} if label.xindex is None else {name: label.xindex}
-            items[i] = assemble(parts._replace(indexes=indexes).having(variables))
+            coords = {*parts.coord_names, *(own.keys() - parts.variables.keys())}
+            items[i] = assemble(
+                parts._replace(indexes=indexes, coord_names=coords).having(variables)
+            )
     return skeleton.rebuild(items)
 
 

@@ -14,6 +14,8 @@ from xjax._arrays import fed, is_tracer
 from xjax._blame import blaming
 from xjax._pytree.attrs import freeze_value
 from xjax._pytree.objects import is_xarray
+from xjax._transforms.carry import changed, labels_of, relabelled
+from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
 from xjax._transforms.loop import Framework, Loop
 from xjax._transforms.matching import Template, only_labels
 from xjax._types import Attrs, Carry, PyTree, T
@@ -146,7 +148,19 @@ def while_loop(
     last, has_stepped = lax.while_loop(
         goes_on, step, (template.on_device("init_val"), jnp.array(False))
     )
-    return template.build(last, stepped if is_tracer(has_stepped) or has_stepped else None)
+    if not (is_tracer(has_stepped) or has_stepped):
+        return template.build(last)
+    result = template.build(last, stepped)
+
+    def next_step(changes: Changes) -> tuple[PyTree, bool]:
+        state = relabelled(template.build(last), changes)
+        after = body_fun(state)
+        moved = changed(labels_of(result), labels_of(after))
+        return (cond_fun(state), after), not changes.keys().isdisjoint(moved)
+
+    changes = index_changes(labels_of(init_val), labels_of(result))
+    check_later_steps("while_loop", changes, lambda x: Behaviour.of(lambda: next_step(x)))
+    return result
 
 
 def fori_loop(

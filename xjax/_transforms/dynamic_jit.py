@@ -4,7 +4,8 @@ A new function is traced up to three times, and compiled once:
 
 1. With dynamic labels, and no feeds. If the function only moves its labels about, that is all.
 2. If it computes numbers from them, again, with those numbers as a first argument.
-3. If either trace raised, with plain labels, all pinned. So `dynamic` causes no error of its own.
+3. If either trace raised an error that the wrappers of the labels could have caused, with plain
+   labels, all pinned. So `dynamic` causes no error of its own.
 
 A function joins the cache only once it is traced, so other threads may read the cache at any time.
 """
@@ -18,6 +19,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import jax
+import xarray as xr
 
 from xjax._context import setting
 from xjax._dynamic.cache import Hit, Miss, Variant, find
@@ -26,6 +28,7 @@ from xjax._dynamic.graph import LeakError
 from xjax._dynamic.keys import content_of
 from xjax._dynamic.nodes import CallScope, Value, depth
 from xjax._dynamic.program import Program
+from xjax._errors import MISMATCH_ERRORS
 from xjax._pytree.split_objects import as_prefix, rebuild_objects, split_objects
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.signature import Arguments, JitOptions, signature_of
@@ -85,6 +88,7 @@ class _Attempt:
     outputs: Sequence[Value] = ()
     # The error that dynamic labels led to, if this attempt is to use plain ones.
     failure: str | None = None
+    is_traced: bool = False
 
 
 _attempt: contextvars.ContextVar[_Attempt] = contextvars.ContextVar("attempt")
@@ -216,16 +220,26 @@ class DynamicFunction:
         """Run the user's function once, and either learn its program or ask for another trace."""
         attempt, outputs = _attempt.get(), Outputs()
         self._diagnosis.note_trace(args, kwargs)
+        handed_out = None
         try:
             supply = attempt.sources.supply(scope, all_pinned=failure is not None)
             args = [rebuild_objects(arg, supply) for arg in args]
             kwargs = {name: rebuild_objects(arg, supply) for name, arg in kwargs.items()}
+            handed_out = scope.uses
             result = outputs.split(self._caller(args, kwargs))
-        except Exception as error:
-            if failure is not None:
+        except MISMATCH_ERRORS as error:
+            # An index shows its wrapper only when it is used. Other labels are wrappers themselves.
+            only_indexes = all(isinstance(x, xr.Index) for x in attempt.sources.values)
+            if (
+                failure is not None
+                or attempt.is_traced
+                or (only_indexes and scope.uses == handed_out)
+            ):
                 raise
             attempt.feeds, attempt.failure = (), f"they led to {type(error).__name__}: {error}"
             raise _TraceAgain from None
+        if attempt.is_traced:  # JAX is running it once more, op by op, to look for a NaN
+            return result
         if failure is not None:
             scope.pinned = dict.fromkeys(scope.sources, failure)
 
@@ -240,6 +254,7 @@ class DynamicFunction:
         if attempt.program is not None and not attempt.program.is_same(program):
             raise _TraceAgain
         attempt.program, attempt.outputs = program, [node.value for node in outputs.nodes]
+        attempt.is_traced = True
         return result
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-import numpy as np
 import xarray as xr
 
+from xjax._arrays import zeros
 from xjax._dynamic.blocks import Label, always_equal
 from xjax._errors import XjaxError
 from xjax._pytree.objects import Skeleton, is_xarray, take_objects
@@ -24,7 +24,7 @@ class _Result(NamedTuple):
 
 def _blank(variable: xr.Variable) -> xr.Variable:
     """A variable with no values, which can outlive a trace without leaking its tracers."""
-    return new_variable(variable.dims, np.broadcast_to(False, variable.shape), variable.attrs)
+    return new_variable(variable.dims, zeros(variable.shape), variable.attrs)
 
 
 class Results:
@@ -35,6 +35,7 @@ class Results:
 
     def take(self, tree: PyTree) -> list[Piece]:
         """The raw arrays of one block's result. Its labels are kept for `join`."""
+        self._blocks.check_static_parts(tree)
         items, skeleton = take_objects(tree)
         pieces: list[Piece] = []
         templates: list[_Result | None] = []

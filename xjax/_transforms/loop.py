@@ -1,6 +1,7 @@
 """The loop behind `scan`, which carries labels from step to step as well as arrays."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from xjax._blame import blaming
 from xjax._dynamic.blocks import Label, always_equal
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.recurrence import unrolled
-from xjax._errors import XjaxError
+from xjax._errors import MISMATCH_ERRORS, XjaxError
 from xjax._pytree.objects import is_xarray
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.carry import (
@@ -25,6 +26,7 @@ from xjax._transforms.carry import (
     relabelled,
 )
 from xjax._transforms.joining import Results
+from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
 from xjax._transforms.matching import Template, only_labels
 from xjax._types import Carry, PyTree, T, Y
 
@@ -117,11 +119,11 @@ class Loop:
         arrays: dict[str, PyTree],
         x: PyTree,
         moving: Mapping[Key, Node],
-        without: Collection[Key] = (),
+        changes: Changes | None = None,
     ) -> tuple[PyTree, PyTree, list[Key]]:
         """The next carry, the result, and the labels that have changed but were not expected to."""
-        changes = {**as_labels(moving, self._first), **dict.fromkeys(without)}
-        carry = relabelled(self._template.build(arrays), changes)
+        given = {**as_labels(moving, self._first), **(changes or {})}
+        carry = relabelled(self._template.build(arrays), given)
         with blaming():
             result = self._f(carry, x)
         if not (isinstance(result, tuple | list) and len(result) == 2):
@@ -187,6 +189,7 @@ class Loop:
             if more:
                 self._moving += more
                 raise _LabelsMove
+            blocks.check_static_parts(carry)
             labels = self._moved(carry)
             for key, expected in as_labels(after, self._first).items():
                 if not always_equal(labels[key].variable, expected.variable):
@@ -207,9 +210,28 @@ class Loop:
                 **self._options,
             )
             ys = results.join(stacked, all_coords=True)
+        if not self._length:
+            return self._template.build(final), ys
         carry = self._template.build(final, last_carry)
+        if self._length > 1:
+            behaviour = functools.partial(self._behaviour, keep_coords, history, labels_of(carry))
+            changes = index_changes(self._first, labels_of(carry))
+            check_later_steps(self._operation, changes, behaviour)
         self._check_lost(carry, blocks.coords.keys() - blocks.absent, keep_coords, history)
         return self._without_outdated(carry, blocks.absent), ys
+
+    def _behaviour(
+        self, keep_coords: bool, history: History, last: Mapping[Key, Label], changes: Changes
+    ) -> Behaviour:
+        """What a step does if its carry has these changes. `last` has the labels to expect."""
+
+        def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> tuple[PyTree, bool]:
+            x = blocks.inside(slices)
+            carry, y, _ = self._step(arrays, x, self._by_position(history, blocks), changes)
+            return (carry, y), not changes.keys().isdisjoint(changed(last, labels_of(carry)))
+
+        with self._blocks(keep_coords) as blocks:
+            return self._rehearse(blocks, lambda *given: Behaviour.of(lambda: step(*given)))
 
     def _by_position(self, history: History, blocks: Blocks) -> Mapping[Key, Node]:
         if not history:
@@ -242,7 +264,7 @@ class Loop:
 
         def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> None:
             x = blocks.inside(slices)
-            self._step(arrays, x, self._by_position(history, blocks), without=lost)
+            self._step(arrays, x, self._by_position(history, blocks), dict.fromkeys(lost))
 
         try:
             with self._blocks(keep_coords) as blocks:
@@ -276,7 +298,7 @@ class Loop:
         try:
             with self._blocks(keep_coords=True) as blocks:
                 outdated = self._rehearse(blocks, step)
-        except Exception:  # the function was not written for slices that have coords
+        except MISMATCH_ERRORS:  # the function was not written for slices that have coords
             outdated = doubtful
         return relabelled(carry, dict.fromkeys(outdated))
 
@@ -288,11 +310,11 @@ class Loop:
                 return self._loop(keep_coords, history or [])
             except _LabelsMove:
                 pass
-            except Exception:
+            except MISMATCH_ERRORS:
                 # Labels that should have moved may be the cause, if they have met a slice's.
                 if not (keep_coords and self._first and self._length) or self._moving:
                     raise
-                with contextlib.suppress(Exception):
+                with contextlib.suppress(*MISMATCH_ERRORS):
                     self._history(keep_coords)
                 if not self._moving:
                     raise

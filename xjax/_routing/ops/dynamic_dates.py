@@ -54,6 +54,8 @@ def _field(dates: Value, name: str, dtype: np.dtype) -> np.ndarray:
 
 
 def _has_shortcut(dates: Value, name: str, expected: xr.Variable) -> bool:
+    if expected.dtype.kind == "f":  # because of a NaT, which other calls may not have
+        return False
     try:
         return content_of(_field(dates, name, expected.dtype)) == content_of(expected.data)
     except (AttributeError, KeyError, TypeError):

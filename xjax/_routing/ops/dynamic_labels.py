@@ -184,14 +184,6 @@ def isel(original: Function, index: PandasIndex, /, indexers: Mapping[Hashable, 
     return None if node.example is None else as_dynamic(node)
 
 
-def join(original: Function, index: PandasIndex, /, *args: object, **options: object) -> Value:
-    """The union or the intersection of two indexes."""
-    node = apply(original, index, *args, **options)
-    if node.call:
-        node.call.measured.add(node)
-    return as_dynamic(node)
-
-
 def aligning(
     original: Function, index: PandasIndex, /, other: xr.Index, *args: object, **options: object
 ) -> Value:

@@ -129,8 +129,6 @@ def sel(
     # A repeated label gives a slice or a mask, and so decides the shape.
     are_positions = all(type(x) is np.ndarray and x.dtype.kind == "i" for x in found.values)
     if isinstance(wanted, Dynamic) and are_positions:
-        if found.call:  # the user may catch the error for a label that is missing
-            found.call.measured.add(found)
         return xr.IndexSelResult({index.dim: holding(label, as_array(found))})
     positions = pin(found)
     is_one = not isinstance(positions, slice) and not positions.ndim
