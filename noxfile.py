@@ -133,12 +133,12 @@ def upstream(session: nox.Session) -> None:
         session.error(f"{passed} of {len(without)} pass, and these differ: {changed[:20]}")
     session.log(f"All {len(without)} of xarray's tests give the same result; {passed} pass.")
 
-    shutil.copy("tests/upstream_plugin.py", folder)
+    shutil.copy("tests/upstream/jax_arrays.py", folder)
     with session.chdir(folder):
         # These four leave out the required dim, so they fail on every kind of array.
         chosen = "jax and not (test_ffill or test_bfill or test_interpolate_na or test_rank)"
         wrapping = ["xarray.tests.test_duck_array_wrapping", "-k", chosen, "--runxfail"]
-        session.run(*pytest, *wrapping, "-p", "upstream_plugin", "--tb=short")
+        session.run(*pytest, *wrapping, "-p", "jax_arrays", "--tb=short")
 
 
 @nox.session(python=NEWEST_PYTHON)
