@@ -18,6 +18,7 @@ from tests.generated.oracle import (
     in_64_bits,
     is_inexact,
     judge,
+    judge_gradient,
     judge_tangent,
     map_data,
     on_host,
@@ -25,7 +26,7 @@ from tests.generated.oracle import (
     variables_of,
 )
 
-TRANSFORMS = ("jit", "vmap", "jvp", "dynamic", "traceable")
+TRANSFORMS = ("jit", "vmap", "jvp", "grad", "dynamic", "traceable")
 MODES = ("eager", *TRANSFORMS)
 
 
@@ -179,6 +180,17 @@ class Chain:
                 ):
                     assert said.errors == expected.errors, f"{said.errors}, not {expected.errors}"
                     assert_as_plain(*pair)
+
+    def check_grad(self):
+        """Each step alone, from the input that it had eagerly."""
+        inputs = self.inputs
+        for step, outcome in zip(self.steps, self.eager, strict=True):
+            result = on_host(outcome)
+            with self.blaming("grad", step, inputs):
+                if judge(step, inputs, result, is_traced=False) == "agrees":
+                    self.tally[judge_gradient(step, inputs, result)] += 1
+            if can_go_on(outcome):
+                inputs = inputs._replace(a=result)
 
     def check_jvp(self):
         start, rng = self.inputs.a, np.random.default_rng(0)

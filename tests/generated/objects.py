@@ -9,46 +9,66 @@ DTYPES = [
     *("float32", "float32", "float32", "float16", "bfloat16", "complex64"),
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32"),
 ]
-# Few shapes, so that JAX can reuse what it has compiled for single operations.
-SHAPES = [(6,), (6,), (6, 2), (6, 2), (2, 6), (1,), (1, 2), (0,), (0, 2)]
+# Few shapes, so that JAX can reuse what it has compiled for single operations. In float32,
+# 41 * (1 / 41) is not 1.
+SHAPES = [(6,), (6,), (6, 2), (6, 2), (2, 6), (1,), (1, 2), (0,), (0, 2), (41,)]
 # Most of these are also the names of arguments, in xarray or in xjax.
 DIM_NAMES = ["x", "method", "original", "obj", "dataset", "variable", "function", "axes", "dim"]
 
 
+def _continued(pattern, size, period):
+    return np.resize(pattern, size) + np.arange(size) // len(pattern) * period
+
+
 def _stacked(size):
-    return pd.MultiIndex.from_product([[10, -10, 0], ["p", "q"]], names=["row", "col"])[:size]
+    rows = _continued([10, -10, 0], max(3, -(-size // 2)), 30)
+    return pd.MultiIndex.from_product([rows, ["p", "q"]], names=["row", "col"])[:size]
 
 
 def _uneven(size):
-    return np.array([0.0, 1.0, 2.5, 3.0, 7.0, 8.0])[:size]
+    return _continued([0.0, 1.0, 2.5, 3.0, 7.0, 8.0], size, 9)
 
 
 LABELS = {
     "uneven": _uneven,
     "integers": lambda size: np.arange(size) * 10,
     "descending": lambda size: _uneven(size)[::-1],
-    "unsorted": lambda size: np.array([3, 0, 5, 1, 8, 4])[:size],
-    "repeated": lambda size: np.array([0, 0, 1, 2, 2, 2])[:size],
+    "unsorted": lambda size: _continued([3, 0, 5, 1, 8, 4], size, 9),
+    "repeated": lambda size: _continued([0, 0, 1, 2, 2, 2], size, 3),
     "absent": None,
-    "text": lambda size: np.array(list("badcfe"))[:size],
+    "text": lambda size: np.array(
+        [c * (1 + i // 6) for i, c in enumerate("badcfe" * 7)][:size], str
+    ),
     "dates": lambda size: pd.date_range("2020-01-20", periods=size, freq="9D"),
     "minutes": lambda size: pd.date_range("2020-01-20", periods=size, freq="min"),
     "zoned": lambda size: pd.date_range("2020-03-27", periods=size, tz="Europe/Berlin"),
     "cftime": lambda size: xr.date_range(
-        "2020-01-20", periods=6, freq="9D", calendar="360_day", use_cftime=True
+        "2020-01-20", periods=41, freq="9D", calendar="360_day", use_cftime=True
     )[:size],
-    "categories": lambda size: pd.CategoricalIndex(list("cabacb")[:size], list("cbad")),
+    "categories": lambda size: pd.CategoricalIndex(list("cabacb" * 7)[:size], list("cbad")),
     "stacked": _stacked,
     "unix_seconds": lambda size: 1_700_000_000 + 60 * np.arange(size),
     "julian_days": lambda size: 2459000.5 + np.arange(size) / 24,
+    "float_seconds": lambda size: 1.7e9 + 7.3 * _uneven(size),
+    "years": lambda size: 2000 + np.arange(size) / 12,
+    "tenths": lambda size: np.arange(size) * 0.1,
 }
-FLOAT_VALUES = ["plain", "ties", "gaps", "many_gaps", "infinities", "huge_beside_tiny", "offset"]
+FLOAT_VALUES = [
+    *("plain", "ties", "tenths", "offset", "huge_beside_tiny"),
+    *("gaps", "many_gaps", "bunched_gaps", "infinities"),
+]
 
 
 def _floats(rng, shape, dtype, kind):
     plain, is_float16 = rng.normal(size=shape) * 3, dtype == "float16"
     if kind in ("gaps", "many_gaps"):
         return np.where(rng.random(shape) < (0.25 if kind == "gaps" else 0.7), np.nan, plain)
+    if kind == "bunched_gaps":  # a few cells in a row are all that is left, as at a new station
+        cells = np.indices(np.atleast_1d(shape))[0]
+        start = rng.choice([0, max(len(cells) - 4, 0), len(cells) // 2])
+        return np.where((cells >= start) & (cells < start + 4), plain + 100, np.nan)
+    if kind == "tenths":
+        return np.round(plain / 6, 1)
     if kind == "infinities" and dtype != "complex64":
         special = rng.choice([np.inf, np.inf, -np.inf, np.nan], shape)
         return np.where(rng.random(shape) < 0.4, special, plain)

@@ -34,10 +34,12 @@ NUMPY_CANNOT = re.compile(
     "|only integer scalar arrays|float division by zero|unsupported in linalg"
     "|out of bounds for array of dimension 0|ufunc 'move_exp|ufunc 'isnan'|no callable sqrt"
     "|conflicting dimension sizes|window shape cannot be larger|unexpected number of dimensions"
-    "|of unsized object"
+    "|of unsized object|first argument to .rolling must be"
 )
 # Beyond these, a square leaves the range of float32.
 SMALLEST, LARGEST = 1e-18, 1e18
+# The operations that multiply values with each other on the way to their result.
+SQUARING = re.compile(r"std|var|cov|corr|prod|norm|polyfit|square|dot|@|cubic|quadratic")
 
 
 class Inputs(NamedTuple):
@@ -107,10 +109,12 @@ def on_numpy(source, inputs, change=as_numpy_has_it):
         return evaluate(source, changed)
 
 
-def is_listed_refusal(error):
+def is_listed_refusal(error, phrases=None):
+    """Whether it is one of xjax's refusals, with one of `phrases` or else any of the manual's."""
+    phrases = listed_refusals() if phrases is None else phrases
     text = "\n".join([str(error), *getattr(error, "__notes__", ())])
     is_ours = isinstance(error, XjaxError) or hasattr(error, "__notes__")
-    return is_ours and any(phrase in text for phrase in listed_refusals())
+    return is_ours and any(phrase in text for phrase in phrases)
 
 
 def assert_same_labels(got, want, has_traced_coords):
@@ -145,15 +149,31 @@ def input_arrays(source, inputs):
     return [variable.data for variable in variables_of(inputs.a).values()] + spare
 
 
-def is_within_float32(source, inputs):
-    """Whether intermediate values can be expected to stay in range, as the manual requires."""
-    for array in map(in_64_bits, filter(is_inexact, input_arrays(source, inputs))):
-        sizes = abs(array[np.isfinite(array) & (array != 0)])
-        if ((sizes < SMALLEST) | (sizes > LARGEST)).any():
-            return False
-        if array.dtype.kind == "c" and np.isinf(array).any():
-            return False
-    return True
+def is_beyond_float32(source, array):
+    """Which inputs can take an intermediate value out of range, as the manual allows."""
+    is_complex = array.dtype.kind == "c"
+    sizes = np.where(np.isfinite(array) & (array != 0), abs(array), 1)
+    is_extreme = (sizes < SMALLEST) | (sizes > LARGEST)
+    return is_extreme & bool(is_complex or SQUARING.search(source)) | (np.isinf(array) & is_complex)
+
+
+def cells_touched_by(is_odd, step, inputs, name):
+    """Which cells of NumPy's answer change if the odd inputs are given ordinary values."""
+
+    def answer(ordinary):
+        def replaced(array):
+            wide = in_64_bits(array)
+            return (
+                np.where(is_odd(wide), ordinary, wide) if is_inexact(array) and ordinary else wide
+            )
+
+        result = on_numpy(step.source, inputs, replaced)
+        return None if isinstance(result, Exception) else variables_of(result)[name].values
+
+    own, *others = map(answer, (None, 0.75, -2.5))
+    if own is None or any(x is None or x.shape != own.shape for x in others):
+        return True
+    return np.any([(x != own) & ~((x != x) & (own != own)) for x in others], axis=0)
 
 
 def matches(got, want, allowance):
@@ -214,8 +234,12 @@ def assert_same_values(step, inputs, name, got, want):
     want = in_64_bits(want if is_inexact(want) else want.astype(float))
     relative, floor = (eps * (2 if eps > 1e-4 else 16), float(jnp.finfo(got.dtype).tiny))
     right = matches(got, want, 0 if step.is_exact else relative * abs(want) + floor)
-    if right.all() or (not step.is_exact and not is_within_float32(step.source, inputs)):
+    if right.all():
         return
+    if not step.is_exact:
+        right |= cells_touched_by(
+            functools.partial(is_beyond_float32, step.source), step, inputs, name
+        )
     if "polyval" in step.source:  # the manual's bound on the rounding of the coefficients
         right |= matches(got, want, 2e-3 * np.nanmax(abs(want)))
     if "polyfit" in step.source:  # a fit is accurate as a whole, and not term by term
@@ -266,12 +290,13 @@ def judge(step, inputs, got, *, is_traced):
     if isinstance(got, Exception):
         if isinstance(want, Exception):
             return "raises"
-        if is_listed_refusal(got):
+        if is_listed_refusal(got, step.refusals):
             return "refused"
         raise AssertionError(f"NumPy gives a result, but JAX data raises {got!r}") from got
     if isinstance(want, Exception):
         if NUMPY_CANNOT.search(str(want)) and re.search(
-            "quantile|percentile|interp|differentiate|rolling|coarsen|polyfit|idxm", step.source
+            "quantile|percentile|interp|differentiate|gradient|rolling|coarsen|polyfit|idxm",
+            step.source,
         ):
             return "beyond NumPy"
         if is_traced and CHECKS_ON_VALUES.search(str(want)):
@@ -285,22 +310,27 @@ def judge(step, inputs, got, *, is_traced):
     return "agrees"
 
 
-def judge_tangent(step, inputs, tangents, got, got_tangent):
-    """Compare a derivative with finite differences, in the cells where both sides of it agree."""
+class Slopes(NamedTuple):
+    """The finite differences of one variable, where they can be trusted, and how far."""
+
+    values: np.ndarray
+    is_smooth: np.ndarray
+    allowance: np.ndarray
+
+
+def finite_differences(step, inputs, tangents, got):
+    """The `Slopes` of each variable of floats, along `tangents`."""
     arrays = list(map(in_64_bits, input_arrays(step.source, inputs)))
-    if any(np.isinf(x).any() or (abs(x[x == x]) > 1e6).any() for x in arrays):
-        return
     is_rounded = re.search("'float32'|'complex64'", step.source)
-    if is_rounded and any((abs(x) > 100).any() for x in arrays):
-        return
     # At a tie there is no derivative, though the slopes on its two sides may happen to agree.
     is_ranking = re.search("quantile|percentile|median", step.source)
     if is_ranking and any(len(np.unique(x)) < x.size for x in arrays):
-        return
+        return {}
     # Nor has an angle one at the origin.
     if "arctan2" in step.source and all((x == 0).any() for x in arrays):
-        return
-    size = 1e-3 if is_rounded else 1e-7
+        return {}
+    # Beside a larger value than `largest`, a step of `size` is lost in rounding.
+    size, largest = (1e-3, 100) if is_rounded else (1e-7, 1e6)
 
     def shifted(by):
         def move(array, tangent):
@@ -312,14 +342,18 @@ def judge_tangent(step, inputs, tangents, got, got_tangent):
 
     results = list(map(shifted, (-size, 0, size)))
     if any(isinstance(x, Exception) or x.sizes != got.sizes for x in results):
-        return
+        return {}
     given = [in_64_bits(x.data) for x in variables_of(tangents).values() if is_inexact(x)]
     scale = functools.reduce(np.fmax, (abs(x).max(initial=0) for x in given), 0)
+    has_huge = any((abs(x[x == x] * 1.0) > largest).any() for x in arrays)
+    if any((abs(x * 1.0) > largest).any() for x in arrays if not is_inexact(x)):
+        return {}  # JAX has rounded such integers, if it has made floats of them
+    slopes = {}
     for name, variable in variables_of(got).items():
         if not is_inexact(variable):
             continue
-        found = in_64_bits(variables_of(got_tangent)[name].values)
-        low, mid, high = (variables_of(x)[name].values.astype(found.dtype) for x in results)
+        dtype = in_64_bits(variable.data).dtype
+        low, mid, high = (variables_of(x)[name].values.astype(dtype) for x in results)
         eps = resolution(variable.data, *input_arrays(step.source, inputs))
         with np.errstate(all="ignore"):
             left, right = (mid - low) / size, (high - mid) / size
@@ -327,10 +361,62 @@ def judge_tangent(step, inputs, tangents, got, got_tangent):
             smooth &= abs(left - right) <= 1e-3 * abs(left + right) + 1e-6
             smooth &= abs(right) < 1e4 * scale  # or it is a jump with the value in its middle
             smooth &= abs(right) < float(jnp.finfo(variable.dtype).max) ** 0.5
-            largest = max(abs(right[smooth]).max(initial=0), scale)
-            allowance = max(0.02, 16 * eps) * largest + 1e-7 * abs(mid)
-            wrong = smooth & ~(abs(found - right) <= allowance)
-        assert not wrong.any(), f"the tangent is\n{found}\nnot\n{right}"
+            if has_huge:
+                smooth &= np.logical_not(
+                    cells_touched_by(lambda x: abs(x) > largest, step, inputs, name)
+                )
+            steepest = max(abs(right[smooth]).max(initial=0), scale)
+            slopes[name] = Slopes(right, smooth, max(0.02, 16 * eps) * steepest + 1e-7 * abs(mid))
+    return slopes
+
+
+def judge_tangent(step, inputs, tangents, got, got_tangent):
+    """Compare a derivative with finite differences, in the cells where both sides of it agree."""
+    for name, slopes in finite_differences(step, inputs, tangents, got).items():
+        found = in_64_bits(variables_of(got_tangent)[name].values)
+        with np.errstate(all="ignore"):
+            wrong = slopes.is_smooth & ~(abs(found - slopes.values) <= slopes.allowance)
+        assert not wrong.any(), f"the tangent is\n{found}\nnot\n{slopes.values}"
+
+
+def judge_gradient(step, inputs, got):
+    """Compare the gradient of a result's sum with a finite difference, if all of it is smooth."""
+    variables = [*variables_of(inputs.a).values(), *variables_of(got).values()]
+    if not all(jnp.issubdtype(x.dtype, jnp.floating) for x in variables):
+        return "no gradient"
+    # It is positive, so that a sum which has stopped growing is not hidden among others.
+    rng = np.random.default_rng(0)
+    direction = map_data(lambda x: rng.uniform(0.5, 1, x.shape).astype(x.dtype), inputs.a)
+    slopes = finite_differences(step, inputs, direction, got).values()
+    has_gaps = not all(np.isfinite(in_64_bits(x)).all() for x in input_arrays(step.source, inputs))
+    # The user's own arithmetic on NaN has a NaN gradient.
+    if (
+        not slopes
+        or not all(x.is_smooth.all() for x in slopes)
+        or (has_gaps and "b" in step.source.split())
+    ):
+        return "no gradient"
+
+    def total(a, *rest):
+        result = evaluate(step.source, Inputs(a, *rest))
+        if isinstance(result, Exception):
+            raise result
+        return sum(x.data.astype("float32").sum() for x in variables_of(result).values())
+
+    try:
+        gradient = variables_of(jax.jit(jax.grad(total))(*inputs)).values()
+    except Exception as error:
+        assert is_listed_refusal(error, step.refusals), f"its gradient raises {error!r}"
+        return "refused"
+    terms = [
+        in_64_bits(np.asarray(g.data)) * in_64_bits(d.data)
+        for g, d in zip(gradient, variables_of(direction).values(), strict=True)
+    ]
+    found, want = sum(x.sum() for x in terms), sum(x.values.sum() for x in slopes)
+    rounding = 4 * resolution(*(x.data for x in variables)) * sum(abs(x).sum() for x in terms)
+    allowance = rounding + sum(np.broadcast_to(x.allowance, x.values.shape).sum() for x in slopes)
+    assert abs(found - want) <= allowance, f"the gradient gives a slope of {found}, not {want}"
+    return "gradient agrees"
 
 
 def on_host(outcome):

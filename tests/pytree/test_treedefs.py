@@ -298,3 +298,9 @@ def test_a_variable_that_holds_a_multiindex_keeps_its_levels():
     held = jax.jit(lambda a: a.z)(stacked)
     assert held.variable.to_index().equal_levels(stacked.indexes["z"])
     assert held.variable.to_index().names == ["p", "q"]
+
+
+def test_a_level_keeps_its_dtype_after_a_broadcast():
+    stacked = xr.DataArray(np.ones((2, 2)), {"p": [1, 2], "q": ["a", "b"]}).stack(z=["p", "q"])
+    spread = xr.broadcast(stacked, stacked.z)[0]
+    assert jax.jit(lambda a: a)(spread).q.dtype == spread.q.dtype

@@ -122,7 +122,8 @@ def test_a_caught_conversion_is_refused_unless_the_code_names_jaxs_error(name):
 @pytest.mark.parametrize("name", [x for x in ("hyp1f1", "hyp2f1") if hasattr(jax.scipy.special, x)])
 def test_a_hypergeometric_function_is_right_or_nan_and_mostly_right(name):
     rng, function = np.random.default_rng(0), getattr(scipy.special, name)
-    parameters = rng.normal(size=(function.nin - 1, 3000)) * rng.choice([1, 3, 10], 3000)
+    # Beyond these sizes SciPy itself can be off by some percent.
+    parameters = rng.normal(size=(function.nin - 1, 3000)) * rng.choice([1, 3, 6], 3000)
     x = rng.normal(size=3000) * 10 if name == "hyp1f1" else 1 - rng.lognormal(size=3000)
     arguments = np.float32([*parameters, x])
     got = np.asarray(jax.jit(lambda *x: function(*map(xr.DataArray, x)))(*arguments))

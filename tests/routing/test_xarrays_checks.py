@@ -99,3 +99,23 @@ def test_dates_picked_by_traced_positions_get_advice_that_fits():
     with pytest.raises(XjaxError, match="values of the array") as error:
         jax.jit(lambda i: dates.isel(x=i))(jnp.array([0]))
     assert "drop_vars" not in str(error.value)
+
+
+def test_a_weighted_quantile_takes_negative_weights_as_xarray_does():
+    weights = line([1, -0.8, 0.4, -0.3])
+    assert_as_on_numpy(lambda a: a.weighted(weights).quantile(0.5), line([3, 1, 4, 2]), rtol=1e-4)
+
+
+def test_a_vectorized_function_gets_one_slice_of_text_at_a_time():
+    def f(a):
+        return xr.apply_ufunc(lambda x, name: x * len(name), a, a.x, vectorize=True)
+
+    array = line([1, 2], x=["a", "bcd"])
+    np.testing.assert_array_equal(f(xjax.to_jax(array)), [1, 6])
+    with pytest.raises(XjaxError, match="JAX holds only numbers"):
+        jax.jit(f)(array)
+
+
+def test_dot_takes_no_unknown_option():
+    with pytest.raises(TypeError, match="typo"):
+        xr.dot(xjax.to_jax(line([1, 2])), line([1, 2]), typo=1)

@@ -223,7 +223,8 @@ def weighted_quantile(
 
     def under_window(start: jax.Array) -> jax.Array:
         portions = jnp.diff(jnp.clip(edges * effective_size - start, 0, 1))
-        return (samples * portions).sum() / portions.sum()
+        # They add up to 1 but for rounding, unless some weights are negative.
+        return (samples * portions).sum() / jnp.where((masses < 0).any(), 1, portions.sum())
 
     if len(q) <= _MOST_WINDOWS_AT_ONCE:
         result = jax.vmap(under_window)(starts)

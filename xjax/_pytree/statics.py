@@ -70,7 +70,7 @@ def snapshot(variable: xr.Variable, index: xr.Index | None) -> Snapshot:
         return Snapshot(_with_levels, freeze_index(levels), (type(variable), type(data)))
     # Only pandas can hold time zones and categories.
     is_pandas = not isinstance(data.dtype, np.dtype) or isinstance(variable, xr.IndexVariable)
-    if is_pandas and data.ndim == 1 and not is_multiindex_wrapper(data):
+    if is_pandas and len(variable.dims) == 1 and not is_multiindex_wrapper(data):
         values = unwrapped(variable)
         frozen = freeze_index(values if isinstance(values, pd.Index) else pd.Index(values))
         kinds = _Kept(type(variable)), _Kept(is_index_wrapper(data))
@@ -95,7 +95,11 @@ def _stacked(
     level: Hashable | None,
     dtypes: _Kept[Mapping[Hashable, LabelDtype]],
 ) -> Static:
-    return with_multiindex(dims[0], frozen.value, level, dtypes.value)
+    rebuilt = with_multiindex(dims[0], frozen.value, level, dtypes.value)
+    if rebuilt.data.dtype == dtype:
+        return rebuilt
+    # After `broadcast`, a level's coord has another dtype than its index has noted for it.
+    return rebuilt._replace(data=with_multiindex(dims[0], frozen.value, level, {level: dtype}).data)
 
 
 def _custom(

@@ -43,6 +43,8 @@ class Weighted(Protocol):
 class CoreDims(Protocol):
     """The core dims of the arguments and results of `apply_ufunc`."""
 
+    input_core_dims: Sequence[Sequence[Hashable]]
+
     def to_gufunc_string(self, exclude_dims: Iterable[Hashable]) -> str: ...
 
 

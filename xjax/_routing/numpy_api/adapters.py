@@ -111,8 +111,17 @@ def _concatenate(
     return jnp.concatenate([jnp.asarray(x) for x in arrays], axis, dtype)
 
 
-def einsum(*operands: object, dtype: DTypeLike | None = None, **_: object) -> jax.Array:
+def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object) -> jax.Array:
     """As `numpy.einsum`. Its other options are about memory and the order of the products."""
+    for name in options.keys() - {
+        "backend",
+        "casting",
+        "memory_limit",
+        "optimize",
+        "order",
+        "use_blas",
+    }:
+        raise TypeError(f"einsum() got an unexpected keyword argument {name!r}")
     if not isinstance(operands[0], str):  # the form with a list of axis numbers after each array
         arrays = [operand(x) for x in operands[:-1:2]]
         axes = [np.asarray(x).tolist() for x in operands[1::2]]

@@ -26,7 +26,7 @@ def pad(
             options[name] = tuple(map(tuple, pairs))  # type: ignore[assignment]
     if mode == "linear_ramp":
         return _with_ramps(array, pad_width, options.get("end_values") or 0)
-    if mode == "mean":
+    if mode == "mean" and array.size:
         return _with_means(array, pad_width, options.get("stat_length"))
     if options.get("reflect_type") == "odd" and 1 in array.shape:
         # NumPy repeats a lone cell, where reflecting would turn an infinity into NaN.

@@ -21,7 +21,7 @@ from xjax._errors import CONCRETIZATION_ERRORS, untraceable
 from xjax._kernels import floats
 from xjax._kernels.modes import numpy_rules, users_rules
 from xjax._routing.conditions import any_operand
-from xjax._routing.duck import Duck, holds, with_ducks, without_ducks
+from xjax._routing.duck import Duck, holds, swap, take_back, with_ducks, without_ducks
 from xjax._routing.lent.border import call_kernel, in_loan, viewing_operands
 from xjax._routing.neighbours import origin
 from xjax._routing.numpy_api import jax_dtype, operand
@@ -147,6 +147,16 @@ def _vectorized(function: Function, signature: str, dtypes: Sequence[DTypeLike] 
     return functools.partial(without_ducks, mapped)
 
 
+def _has_slices_of_text(func: Function, args: Sequence[object], signature: CoreDims) -> bool:
+    """Whether an operand that JAX cannot hold would have to be cut up, or given to a kernel."""
+    return any(
+        isinstance(arg, xr.Variable)
+        and not (is_jax(arg.data) or is_numeric(arg.dtype))
+        and (origin(func) == "xarray" or arg.ndim > len(core))
+        for arg, core in zip(args, signature.input_core_dims, strict=True)
+    )
+
+
 def apply_ufunc(
     original: Callable[..., T],
     func: Function,
@@ -169,6 +179,14 @@ def apply_ufunc(
     }
     if isinstance(vectorize, tuple):  # a loop over named dims, which xarray writes itself
         return with_ducks(original, function, *args, vectorize=vectorize, **options)
+    if vectorize and _has_slices_of_text(func, args, signature):
+        if holds(take_back(args), is_tracer):
+            raise untraceable(
+                "A vectorized function of text or dates",
+                "JAX holds only numbers",
+                "Use codes or hours in their place, or do this step outside jit.",
+            )
+        return original(func, *swap(take_back(args), is_jax, to_host), vectorize=True, **options)
     if vectorize:
         # xarray asks for float64 from its own functions, which would widen a half float.
         dtypes = None if origin(func) == "xarray" else output_dtypes

@@ -1,0 +1,53 @@
+"""The differences that xarray's own tests run into, and the words of the manual that list each."""
+
+import re
+from typing import NamedTuple
+
+from tests.manual import ROOT
+
+
+class Difference(NamedTuple):
+    """Patterns for the name of a call and for what is said of its result."""
+
+    names: str
+    detail: str
+    words: str
+    only_under_jit: bool = False
+
+
+DIFFERENCES = [
+    Difference("arg(min|max)", "All-NaN slice", "The `argmin` or `argmax` of all NaN", True),
+    Difference("idx(min|max)", "(float64|complex128), not int", "labels from `idxmax`", True),
+    Difference(
+        "isel|sel|__[gs]etitem__",
+        "dimension coordinate .* conflicts",
+        "Two variables should be equal, and one of them is traced",
+        True,
+    ),
+    Difference("__setitem__", "numbers", "Assignment gives the variable a new array"),
+    Difference(
+        "__i[a-z]+__|__setitem__", "IndexVariable .* (immutable|modified)", "is ordinary data"
+    ),
+    Difference("astype|map", "-9223372036854775808", "NaN becomes 0 if it is cast to an integer"),
+    Difference(
+        "merge|concat|combine_.*|update", "MergeError", "Two variables should be equal", True
+    ),
+    Difference("merge", "Indexes only on the right", "A traced coord is named after its dim", True),
+    Difference("reduce", "float64, not object", "Booleans with gaps become floats"),
+    Difference(
+        "interp", "difference among violations: .*e-0[5-9]", "cubic `interp` along several dims"
+    ),
+    Difference("[bf]fill|rank", "requires bottleneck", "need no bottleneck"),
+    Difference("mean", "unexpected keyword argument '(method|engine)'", "flox's options"),
+]
+MANUAL = " ".join((ROOT / "docs" / "differences.md").read_text("utf-8").split())
+assert all(each.words in MANUAL for each in DIFFERENCES), "the manual no longer lists a difference"
+
+
+def listed_difference(call, mode, detail):
+    """The manual's words for a difference, if it has some."""
+    for each in DIFFERENCES:
+        is_met = re.fullmatch(each.names, call.name) and re.search(each.detail, detail)
+        if is_met and (mode == "under jit" or not each.only_under_jit):
+            return each.words
+    return None
