@@ -142,6 +142,15 @@ def upstream(session: nox.Session) -> None:
 
 
 @nox.session(python=NEWEST_PYTHON)
+def upstream_calls(session: nox.Session) -> None:
+    """The calls that xarray's own tests make give the same on JAX data, or a listed difference."""
+    install(
+        session, ".", "pytest", "pytest-asyncio", "pytz", "scipy", "bottleneck", "cftime", "numbagg"
+    )
+    session.run("python", "-m", "tests.upstream", *session.posargs)
+
+
+@nox.session(python=NEWEST_PYTHON)
 def ecosystem(session: nox.Session) -> None:
     """The heavy libraries that xjax works with, and the manual's recipes for them."""
     libraries = ["optax", "equinox", "diffrax", "numpyro", "orbax-checkpoint", "flatbuffers"]

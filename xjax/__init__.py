@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 else:
     __getattr__ = _setup.submodule
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 __all__ = [
     "callback",

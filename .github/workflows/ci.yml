@@ -27,32 +27,14 @@ jobs:
             3.13
       - run: bash .ci/run
 
-  fuzz:
+  weekly:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    strategy:
+      fail-fast: false
+      matrix:
+        session: ['fuzz -- --seed "$GITHUB_RUN_NUMBER"', libraries, long, upstream_calls]
     runs-on: ubuntu-latest
     timeout-minutes: 180
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.13"
-      - run: pip install nox uv && nox -s fuzz -- --seed "$GITHUB_RUN_NUMBER"
-
-  libraries:
-    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
-    runs-on: ubuntu-latest
-    timeout-minutes: 30
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.13"
-      - run: pip install nox uv && nox -s libraries
-
-  long:
-    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
-    runs-on: ubuntu-latest
-    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -60,4 +42,4 @@ jobs:
           python-version: |
             3.11
             3.13
-      - run: pip install nox uv && nox -s long
+      - run: pip install nox uv && nox -s ${{ matrix.session }}

@@ -4,15 +4,13 @@ import argparse
 import collections
 import concurrent.futures
 import multiprocessing
+import random
 import sys
 import traceback
 import warnings
 
-import hypothesis
-from hypothesis import strategies as st
-
 from tests import conftest  # noqa: F401  (it sets XLA's flags, so it comes before JAX's first use)
-from tests.generated.chains import TRANSFORMS, Chain, picker
+from tests.generated.chains import TRANSFORMS, Chain
 from tests.kernels.paths import PATHS, on_path
 
 # A process keeps all that it has compiled, and the system limits how much code it may map.
@@ -22,29 +20,19 @@ CHAINS_IN_A_BATCH = 700
 def run_batch(seed):
     warnings.simplefilter("ignore")
     tally, seen, failures = collections.Counter(), set(), []
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=CHAINS_IN_A_BATCH, derandomize=False, phases=[hypothesis.Phase.generate]
-    )
-    @hypothesis.given(st.data())
-    def run(data):
-        chain = Chain(picker(data))
-        # Compiling takes most of the time, so each chain gets one of the transforms.
-        transform = TRANSFORMS[len(seen) % len(TRANSFORMS)]
-        if repr(chain) in seen:
-            return
-        seen.add(repr(chain))
-        try:
-            for mode in "eager", transform:
-                chain.check(mode)
-        except Exception:
-            failures.append(f"{traceback.format_exc(-4)}{chain}\nin batch {seed}")
-        tally.update(chain.tally)
-
     # Kernels have other forms for large arrays and for accelerators. The batches take turns.
     with on_path(list(PATHS)[seed % len(PATHS)]):
-        run()
+        for number in range(CHAINS_IN_A_BATCH):
+            # Hypothesis would repeat itself, and draw other chains once the source changes.
+            chain = Chain(random.Random(f"{seed} {number}").choice)
+            seen.add(repr(chain))
+            try:
+                # Compiling takes most of the time, so each chain gets one of the transforms.
+                for mode in "eager", TRANSFORMS[number % len(TRANSFORMS)]:
+                    chain.check(mode)
+            except Exception:
+                failures.append(f"{traceback.format_exc(-4)}{chain}\nin batch {seed}")
+            tally.update(chain.tally)
     return tally, seen, failures
 
 

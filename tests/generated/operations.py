@@ -130,8 +130,8 @@ ROUNDED = [
     "a.$groups.`sum;mean;prod;std;var;median`(`;;skipna=$flag;keep_attrs=$flag;...;$dims;typo=1`)",
     "a.$groups.`sum(min_count=2, skipna=$flag);prod(min_count=1);std(ddof=1);quantile(0.4);quantile([0.2, 1], method=$quantile_method);cumsum();reduce(np.sum);reduce(np.nanmean);map(lambda g: g - g.max())`",
     "a.$groups - a.$groups.`mean;min`()",
-    "xr.`cov;corr`(a, a[$dim], $dim)",
-    "along(`np.gradient;trapezoid`, a, $dim)  # cannot hold, arguments",
+    "xr.`cov;corr`(a, positions(a, $dim), $dim)",
+    "along(`np.gradient;trapezoid`, a, $dim)",
     "a.head({$dim: 1}) `+;*` xr.ones_like(b.head({$dim: 1})).expand_dims(copy=600)  # signs",
     "a.diff($dim`;, 2;, label='lower'`)",
     "a.differentiate($dim`;, edge_order=2;, datetime_unit='h'`)",
@@ -242,13 +242,19 @@ def share(obj, dim):
     return min(obj.sizes[dim], 19) // 2 / max(obj.sizes[dim], 1)
 
 
+def positions(obj, dim):
+    if obj[dim].dtype.kind not in "if":
+        raise LookupError("only numbers are positions")
+    return obj[dim]
+
+
 def along(function, obj, dim):
     """One of NumPy's functions of data and its positions, which are the labels of `dim`."""
     kept = [[dim] if function is np.gradient else []]
     return xr.apply_ufunc(
         function,
         obj,
-        obj[dim],
+        positions(obj, dim),
         input_core_dims=[[dim]] * 2,
         output_core_dims=kept,
         kwargs={"axis": -1},
@@ -304,7 +310,7 @@ TRAPEZOID = np.trapz if NUMPY_1 else np.trapezoid
 HELPERS = {"np": np, "xr": xr, "nan": np.nan, "NUMPY_1": NUMPY_1, "trapezoid": TRAPEZOID} | {
     each.__name__: each
     for each in (
-        *(label, between, midway, beyond, as_traced, share, along),
+        *(label, between, midway, beyond, as_traced, share, positions, along),
         *(mask, weights, table, first_series, put, update),
     )
 }

@@ -330,7 +330,7 @@ def finite_differences(step, inputs, tangents, got):
     if "arctan2" in step.source and all((x == 0).any() for x in arrays):
         return {}
     # Beside a larger value than `largest`, a step of `size` is lost in rounding.
-    size, largest = (1e-3, 100) if is_rounded else (1e-7, 1e6)
+    size, largest = (1e-3, 30) if is_rounded else (1e-7, 1e6)
 
     def shifted(by):
         def move(array, tangent):

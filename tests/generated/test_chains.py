@@ -1,7 +1,9 @@
 # ruff: noqa: E501
 """Generated chains of operations, against xarray's own code on NumPy. `nox -s fuzz` runs many more."""
 
+import contextlib
 import random
+import re
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +12,11 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from tests.generated import operations
+from tests.generated import objects, operations
 from tests.generated.chains import MODES, Chain, picker
 from tests.generated.oracle import Inputs, evaluate, is_inexact, judge, variables_of
+from tests.kernels.paths import on_path
+from tests.manual import listed_refusals
 
 
 @pytest.mark.parametrize(
@@ -45,6 +49,37 @@ def test_each_operation_is_reached_and_agrees(template):
     chain = first_that_runs(template)
     chain.check("eager")
     assert chain.tally
+
+
+KERNELS = [
+    *(f"a.{name}('x')" for name in "sum mean std min max argmax median count cumsum cumprod".split()),
+    *(f"a.rolling(x=3, min_periods=1).{name}()" for name in "sum mean prod std max count".split()),
+    *(f"a.groupby(a.x > 2.7).{name}()" for name in "sum std max median".split()),
+    *(f"a.{name}('x')" for name in "interpolate_na differentiate".split()),
+    "a.quantile([0.2, 0.5], 'x')",
+    "a.weighted(weights(a, 'x')).mean('x')",
+    *(x.replace("$dim", "'x'") for x in operations.TEMPLATES if re.match(r"a\.(rank|`ffill|rolling_exp)", x)),
+]  # fmt: skip
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", dict.fromkeys(objects.DTYPES))
+@pytest.mark.parametrize("path", ["large", "portable"])
+def test_each_kernels_other_forms_agree_in_every_dtype(path, dtype):
+    with on_path(path):
+        for source in KERNELS:
+            chain = Chain(random.Random(0).choice, [source], [1], dtypes=[dtype], **WITH_GAPS)
+            chain.check("eager")
+            chain.check("grad")
+
+
+def test_a_template_meets_only_its_own_refusals():
+    fixed = {"dtypes": ["float32"], **WITH_GAPS}
+    for template, passes in ("a.dropna('x')  # size", True), ("a.dropna('x')  # coarse", False):
+        chain = Chain(random.Random(0).choice, [template], [1], **fixed)
+        with contextlib.nullcontext() if passes else pytest.raises(AssertionError, match="raises"):
+            chain.check("jit")
+    assert set(operations.REFUSALS.values()) <= set(listed_refusals())
 
 
 WITH_GAPS = {"shape": (6, 2), "dims": ("x", "y"), "labels": ("uneven", "uneven"), "kind": "gaps"}

@@ -33,12 +33,17 @@ DIFFERENCES = [
         "merge|concat|combine_.*|update", "MergeError", "Two variables should be equal", True
     ),
     Difference("merge", "Indexes only on the right", "A traced coord is named after its dim", True),
-    Difference("reduce", "float64, not object", "Booleans with gaps become floats"),
+    Difference("rolling.reduce", "float64, not object", "Booleans with gaps become floats"),
     Difference(
         "interp", "difference among violations: .*e-0[5-9]", "cubic `interp` along several dims"
     ),
     Difference("[bf]fill|rank", "requires bottleneck", "need no bottleneck"),
-    Difference("mean", "unexpected keyword argument '(method|engine)'", "flox's options"),
+    Difference(
+        "rolling_exp.(var|std)",
+        "nan location mismatch",
+        "`rolling_exp` variance of a single sample",
+    ),
+    Difference("groupby.mean", "unexpected keyword argument '(method|engine)'", "flox's options"),
 ]
 MANUAL = " ".join((ROOT / "docs" / "differences.md").read_text("utf-8").split())
 assert all(each.words in MANUAL for each in DIFFERENCES), "the manual no longer lists a difference"
@@ -46,8 +51,9 @@ assert all(each.words in MANUAL for each in DIFFERENCES), "the manual no longer 
 
 def listed_difference(call, mode, detail):
     """The manual's words for a difference, if it has some."""
+    name = f"{call.maker.name}.{call.name}" if call.maker else call.name
     for each in DIFFERENCES:
-        is_met = re.fullmatch(each.names, call.name) and re.search(each.detail, detail)
+        is_met = re.fullmatch(each.names, name) and re.search(each.detail, detail)
         if is_met and (mode == "under jit" or not each.only_under_jit):
             return each.words
     return None

@@ -126,7 +126,7 @@ def while_loop(
         init_val: The first state.
 
     Returns:
-        The last state. Under a transform it has a step's attrs, even if no step was taken.
+        The last state. Under a transform it has a step's attrs and coords, even after no steps.
 
     Examples:
         >>> field = xr.DataArray([8.0, 2.0], dims="x")

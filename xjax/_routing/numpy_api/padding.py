@@ -18,6 +18,8 @@ def pad(
     array: jax.Array, pad_width: Sequence[int], mode: str = "constant", **options: Operand
 ) -> jax.Array:
     """As `numpy.pad`."""
+    if not array.size and mode not in ("constant", "empty"):  # there is nothing to pad with
+        return jnp.asarray(np.pad(np.zeros(array.shape), pad_width, "edge"), array.dtype)
     if mode in ("mean", "median") and is_half(array.dtype):
         return pad(widened(array), pad_width, mode, **options).astype(array.dtype)
     for name in options.keys() & {"stat_length", "end_values"}:
@@ -26,7 +28,7 @@ def pad(
             options[name] = tuple(map(tuple, pairs))  # type: ignore[assignment]
     if mode == "linear_ramp":
         return _with_ramps(array, pad_width, options.get("end_values") or 0)
-    if mode == "mean" and array.size:
+    if mode == "mean":
         return _with_means(array, pad_width, options.get("stat_length"))
     if options.get("reflect_type") == "odd" and 1 in array.shape:
         # NumPy repeats a lone cell, where reflecting would turn an infinity into NaN.

@@ -22,6 +22,7 @@ from xjax._routing.precision import survives_on_jax
 from xjax._types import Values
 from xjax._xarray.features import idxmax_keeps_integers
 from xjax._xarray.internals import private
+from xjax._xarray.parts import set_data
 
 # One array for one dim, or a dict of them for several.
 Found = xr.DataArray | dict[Hashable, xr.DataArray]
@@ -58,6 +59,8 @@ def label_of_extreme(
     for dim, positions in _by_dim(found, next(iter(samples))).items():
         labels = _labels_at(array, dim, positions.data, empty, options["fill_value"])
         result = positions.copy(deep=False, data=labels).rename(dim)
+        if labels.dtype == object and empty is None:  # xarray's copy would convert them to dates
+            set_data(result.variable, labels)
         # Older xarray also gives the dim's other coords, at the extreme.
         for name in (k for k in samples[dim].coords if array[k].dims == (dim,) and k != dim):
             other = xr.Dataset(coords={name: array[name].variable}).isel({dim: positions.variable})
