@@ -43,10 +43,10 @@ REFUSALS = {
 EXACT = [
     "a `<;<=;==;!=;>` `$int;$float;b;n;s`",
     "`$int;b` `<;>=` a",
-    "a `&;|;^` `b;$int;True`  # signs",
+    "a `&;|;^` `b;$int;True`  # signs, 32 bits",
     "`~;-;+`a",
-    "a.clip(`$int;None;n;b`, `$int;$float;n`)  # signs",
-    "np.`maximum;minimum;fmax;fmin`(a, `b;$int;s`)  # signs",
+    "a.clip(`$int;None;n;b`, `$int;$float;n`)  # signs, 32 bits",
+    "np.`maximum;minimum;fmax;fmin`(a, `b;$int;s`)  # signs, 32 bits",
     "np.`isnan;isfinite;isinf;signbit;floor;ceil;trunc;rint;logical_not;conj`(a)",
     "a.`real;imag;conj();isnull();notnull();T;squeeze();copy()`",
     "a.isin(`[0, 1];[300, -1, 2];[0.5, 2.0];[np.nan];[]`)",
@@ -73,7 +73,7 @@ EXACT = [
     "a.isel({$dim: slice(None, None, 2)}).reindex_like(a`;, fill_value=$small`)",
     "xr.align(a.isel({$dim: slice(1, None)}), b.isel({$dim: slice(-1)}), join=`'inner';'outer';'right'`)[0]",
     "xr.concat([a, b], `$dim;'copy'`, data_vars='all', coords='minimal', compat='override', join='outer')  # signs",
-    "put(a, {$dim: `0;[0, -1];slice(1, None);mask(a, $dim)`}, `$small;$int;s;n`)",
+    "put(a, {$dim: `0;[0, -1];slice(1, None);mask(a, $dim)`}, `$small;$int;s;n`)  # 32 bits",
     "a.`transpose();expand_dims(copy=2);expand_dims({'copy': ['p']}, -1);stack(cell=[...]);unstack()`",
     "a.`to_dataset(name='w');to_dataarray('field');rename({$dim: 'z'});reset_coords(drop=True)`",
     "a.shift(`;**`{$dim: `1;-2;0;9`}`;, fill_value=$small;, fill_value=n`)",
@@ -91,7 +91,7 @@ EXACT = [
 
 # These compute from the labels, which `xjax.jit(dynamic=...)` must then replay or pin.
 READING = [
-    "a * a[$dim].dt.`hour;dayofyear;days_in_month;second`",
+    "a * a[$dim].dt.`hour;dayofyear;days_in_month;second`  # signs",
     "a.assign_coords({$dim: a[$dim] + `a[$dim][-1] - a[$dim][0];(a[$dim][-1] - a[$dim][0]);1`})",
     "a * `np.cos(a.height);(a.height - a.height.mean());((a[$dim] - a[$dim][0]) / (a[$dim][-1] - a[$dim][0]))`",
     "a.where(`a[$dim] >= a[$dim][-1];a[$dim].isin(a[$dim][:2]);a.height > 3;a[$dim].notnull()`)",
@@ -104,8 +104,8 @@ READING = [
 # These round. Their results must be what NumPy gives for inputs that differ in the last digits.
 ROUNDED = [
     "a `+;-;*;/` `b;$int;$float;n;s;a[$dim];np.float32(2);np.int8(3)`  # signs, 32 bits, not numbers",
-    "`$int;$float;s` `-;/;*` a",
-    "a `//;%` `b;$int;$float`  # signs",
+    "`$int;$float;s` `-;/;*` a  # 32 bits",
+    "a `//;%` `b;$int;$float`  # signs, 32 bits",
     "`7;(2 if NUMPY_1 else -7);b` `//;%` a  # signs",
     "a ** `2;3;0;-1;0.5`",
     "update(a, `'add';'mul';'sub';'truediv'`, `b;$small;$float`)  # signs",
@@ -123,7 +123,7 @@ ROUNDED = [
     "a.weighted(weights(a, $dim)).`sum_of_weights($dim);quantile(0.4, dim=$dim);quantile([0, 1], dim=$dim, skipna=False)`",
     "xr.`cov;corr`(a, b, $dim)",
     "`xr.dot(a, b);a.dot(b, $dim);a @ weights(a, $dim)`  # signs",
-    "a.pad({$dim: `1;(0, 2)`}, `mode='mean';mode='median';mode='linear_ramp';mode='reflect', reflect_type='odd'`)",
+    "a.pad({$dim: `1;(0, 2)`}, `mode='mean';mode='median';mode='linear_ramp';mode='reflect', reflect_type='odd'`)  # arguments",
     "a.$rolling.`sum;mean;prod;std;var;median`(`;;skipna=False;keep_attrs=False;typo=1`)",
     "a.$rolling.`var(ddof=1);std(ddof=1);reduce(np.nansum);reduce(np.mean)`",
     "a.$coarsen.`sum;mean;prod;std;var;median`(`;skipna=$flag`)",

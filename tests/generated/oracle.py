@@ -21,6 +21,7 @@ import xarray as xr
 import xjax
 from tests.generated.operations import HELPERS
 from tests.manual import listed_refusals
+from xjax._arrays import is_float
 from xjax._errors import XjaxError
 
 # NumPy's errors that depend on the values. The manual says what a trace gives in their place.
@@ -382,7 +383,7 @@ def judge_tangent(step, inputs, tangents, got, got_tangent):
 def judge_gradient(step, inputs, got):
     """Compare the gradient of a result's sum with a finite difference, if all of it is smooth."""
     variables = [*variables_of(inputs.a).values(), *variables_of(got).values()]
-    if not all(jnp.issubdtype(x.dtype, jnp.floating) for x in variables):
+    if not all(is_float(x.dtype) for x in variables):
         return "no gradient"
     # It is positive, so that a sum which has stopped growing is not hidden among others.
     rng = np.random.default_rng(0)

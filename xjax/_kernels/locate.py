@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.typing import ArrayLike
 
 from xjax._kernels.floats import Values
@@ -92,9 +93,13 @@ def _nearest_by_distance(grid: np.ndarray, targets: jax.Array) -> jax.Array:
 
 def _past(grid: np.ndarray, positions: jax.Array, targets: jax.Array) -> jax.Array:
     """How far each traced target lies past the label at its position."""
-    if targets.dtype.kind not in "iu":
-        return targets - jnp.asarray(grid, targets.dtype)[positions]
-    return TwoFloats.of(targets).minus(TwoFloats.of(grid).map(lambda x: x[positions]))
+    labels = TwoFloats.of(grid).map(lambda x: x[positions])
+    if targets.dtype.kind not in "iu":  # JAX's 0.1 stands for the label 0.1
+        is_label = targets == (labels.coarse + labels.fine).astype(targets.dtype)
+        return jnp.where(
+            is_label, targets - lax.stop_gradient(targets), TwoFloats.of(targets).minus(labels)
+        )
+    return TwoFloats.of(targets).minus(labels)
 
 
 def _widened(targets: ArrayLike) -> jax.Array:
@@ -124,11 +129,9 @@ def bracket(grid: Values, targets: Values, side: str) -> Bracket:
     high = xp.minimum(xp.maximum(before, 1), len(grid) - 1)
     low = xp.maximum(high - 1, 0)
     from_low, to_high = past(low), -past(high)
-    # Rounded floats are as far apart as their rounded labels, and integers as their exact ones.
-    is_exact = isinstance(grid, np.ndarray) and (xp is np or targets.dtype.kind in "iu")
     gaps = (
         xp.asarray(np.diff(grid.astype(float), append=0))
-        if is_exact
+        if isinstance(grid, np.ndarray)
         else jnp.diff(jnp.asarray(grid, float), append=0)
     )
     span = xp.where((low == high) | (gaps[low] == 0), 1, gaps[low])

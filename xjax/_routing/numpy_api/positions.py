@@ -10,7 +10,6 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import ArrayLike
 
 from xjax._arrays import is_jax, is_tracer, to_host
@@ -53,8 +52,8 @@ def _trapezoid(y: Values, x: Values | None = None, dx: Operand = 1.0, axis: int 
         along = axis if x.ndim > 1 else -1
         steps = calculus.traced_steps(x, along) if is_jax(x) else np.diff(x * 1.0, axis=along)
         dx = steps if x.ndim > 1 else steps.reshape(-1, *[1] * (-1 - axis))
-    pairs = lax.slice_in_dim(values, 1, None, axis=axis % y.ndim)
-    pairs = widened(pairs + lax.slice_in_dim(values, 0, pairs.shape[axis], axis=axis % y.ndim))
+    later, earlier = ((..., cells, *[slice(None)] * (-1 - axis)) for cells in np.s_[1:, :-1])
+    pairs = widened(values[later] + values[earlier])
     total = (pairs * dx / 2).sum(axis)
     return total.astype(float_dtype(y)) if is_jax(y) and is_half(y.dtype) else total
 
