@@ -128,6 +128,16 @@ def computed(function: Function, /, *args: object, **options: object) -> Value:
     return as_dynamic(apply(function, *args, **options))
 
 
+def rewrapped(function: Function, /, *args: object, **options: object) -> Value:
+    """As `computed`, for a function that only moves labels. It is replayed only if it is used.
+
+    xarray makes many an index that it then drops.
+    """
+    node = apply(function, *args, **options)
+    node.must_be_replayed = False
+    return as_dynamic(node)
+
+
 def coord_data(index: PandasIndex, name: Hashable) -> Value:
     """The data of one of the coords of an index, dynamic or not."""
-    return computed(labels_of, index, name) if node_of(index) else labels_of(index, name)
+    return rewrapped(labels_of, index, name) if node_of(index) else labels_of(index, name)

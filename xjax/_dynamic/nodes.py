@@ -62,8 +62,6 @@ class CallScope(Scope):
         self.pinned: dict[Node, str | None] = {}
         # Their serials, once the trace has ended. They can still be read.
         self.once_pinned: set[int] = set()
-        # All that it has computed. Even a value that goes no further has shown the trace its shape
-        # and its dtype, and that it raises no error. Each of those may depend on the labels.
         self.computed: list[Node] = []
         # How often anything has been asked of its nodes.
         self.uses = 0
@@ -133,7 +131,17 @@ class Recipe(NamedTuple):
 class Node:
     """One value that is computed from dynamic labels. `name` is that of one of those labels."""
 
-    __slots__ = ("blocks", "call", "gathers", "inputs", "name", "recipe", "serial", "value")
+    __slots__ = (
+        "blocks",
+        "call",
+        "gathers",
+        "inputs",
+        "must_be_replayed",
+        "name",
+        "recipe",
+        "serial",
+        "value",
+    )
 
     def __init__(
         self,
@@ -148,6 +156,9 @@ class Node:
         self.recipe: Recipe | None = None
         self.inputs: tuple[Node, ...] = ()
         self.gathers: BlockScope | None = None
+        # Even if its value goes no further, the trace has seen its shape and its dtype, and that
+        # it raises no error. Each of those may depend on the labels.
+        self.must_be_replayed = True
 
     @property
     def values(self) -> Iterable[Value]:

@@ -46,7 +46,8 @@ class Program:
     """The part of a graph that a trace depends on. It keeps none of that call's values."""
 
     def __init__(self, scope: CallScope, outputs: Sequence[Node]) -> None:
-        needed = ancestry([*scope.sources, *scope.pinned, *scope.computed, *scope.feeds, *outputs])
+        seen = (node for node in scope.computed if node.must_be_replayed)
+        needed = ancestry([*scope.sources, *scope.pinned, *seen, *scope.feeds, *outputs])
         # What does not depend on the call is worked out already.
         nodes = [node for node in needed if node.call]
         used = dict.fromkeys([*(each for node in nodes for each in node.inputs), *outputs])

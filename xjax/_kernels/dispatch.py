@@ -23,7 +23,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 
 from xjax._kernels.kernel import Arrays, Axes, Cotangent, Kernel, Tangent, run_form
-from xjax._kernels.meshes import allow_in_shard_map, sharded_like
+from xjax._kernels.meshes import sharded_like
 from xjax._kernels.modes import numpy_rules
 from xjax._kernels.tiles import in_tiles
 
@@ -186,4 +186,11 @@ batching.primitive_batchers[_primitive] = _batched
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transposed
 jet.jet_rules[_primitive] = _taylor  # type: ignore[assignment]
-allow_in_shard_map(_primitive)
+
+if not hasattr(jax, "shard_map"):
+    # The older shard_map must be told that a primitive does not talk to other devices.
+    from jax.experimental import shard_map
+
+    for _name in ("register_standard_check", "register_standard_rewrite"):
+        if hasattr(shard_map, _name):
+            getattr(shard_map, _name)(_primitive)

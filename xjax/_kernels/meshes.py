@@ -1,10 +1,9 @@
-"""What JAX must be told on a mesh, such as the sharding of a gather if the axes are explicit."""
+"""Gathers under a mesh with explicit axes, for which JAX wants to be told the result's sharding."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax
-import jax.extend
 from jax.sharding import NamedSharding, PartitionSpec
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -31,13 +30,3 @@ def sharded_like(array: jax.Array, axes: Sequence[int], function: F) -> F:
     """
     spec = spec_of(array)
     return function if any(spec[axis] for axis in axes) else sharded_as(array, spec, function)
-
-
-def allow_in_shard_map(primitive: jax.extend.core.Primitive) -> None:
-    """Tell the `shard_map` of JAX before 0.6 that a primitive does not talk to other devices."""
-    if not hasattr(jax, "shard_map"):
-        from jax.experimental import shard_map
-
-        for name in ("register_standard_check", "register_standard_rewrite"):
-            if hasattr(shard_map, name):
-                getattr(shard_map, name)(primitive)

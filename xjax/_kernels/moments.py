@@ -18,11 +18,12 @@ from xjax._kernels.quotients import quotient
 
 
 def _totals(arrays: Arrays, valid: jax.Array | None, axes: Axes) -> Arrays:
-    """The sum of each array. Large ones with a mask are added up in one pass."""
+    """The sum of each array. Large ones that XLA would have to store are added up in one pass."""
     if valid is not None:
         arrays = [jnp.where(valid, each, 0) for each in arrays]
-        if is_large(valid) and not any(map(jnp.iscomplexobj, arrays)):
-            return run(folds.Fold(folds.SUM), arrays, axes)
+    is_real = not any(map(jnp.iscomplexobj, arrays))
+    if is_real and is_large(arrays[0]) and (valid is not None or len(arrays) > 1):
+        return run(folds.Fold(folds.SUM), arrays, axes)
     return [each.sum(axes, keepdims=True) for each in arrays]
 
 
@@ -50,24 +51,35 @@ def _inner(left: jax.Array, right: jax.Array) -> jax.Array:
     return (left.conj() * right).real
 
 
+def _squares_and_drift(
+    axes: Axes, values: jax.Array, valid: jax.Array | None, mean: jax.Array, count: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The sum of the squared departures from the true mean, and how far that is from `mean`.
+
+    `mean` has been rounded. Left in, its error would give constant data a tiny variance, whose root
+    has a large gradient.
+    """
+    squares, excess = _totals([_inner(values - mean, values - mean), values - mean], valid, axes)
+    drift = quotient(excess, jnp.maximum(count, 1))
+    correction = jnp.where(jnp.isinf(squares), 0, _inner(drift, excess))
+    return jnp.maximum(squares - correction, 0), drift
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _squares(
     axes: Axes, values: jax.Array, valid: jax.Array | None, mean: jax.Array, count: jax.Array
 ) -> jax.Array:
-    return _totals([_inner(values - mean, values - mean)], valid, axes)[0]
+    return _squares_and_drift(axes, values, valid, mean, count)[0]
 
 
 @_squares.defjvp
 @numpy_rules()  # JAX may call this long after the function itself has returned
 def _squares_jvp(axes: Axes, primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
-    values, valid, mean, count = primals
-    departures = values - mean if valid is None else jnp.where(valid, values - mean, 0)
-    squares, excess = _totals([_inner(departures, departures), departures], valid, axes)
-    # The mean has been rounded. Left in the departures, its error would give constant data a
-    # gradient, which the root of so small a variance then makes large.
-    departures -= quotient(excess, jnp.maximum(count, 1))
+    values, valid, mean, _ = primals
+    departures = (values - mean) - _squares_and_drift(axes, *primals)[1]
+    departures = departures if valid is None else jnp.where(valid, departures, 0)
     # The sum is least at the mean, so a move of that changes nothing. This saves a pass.
-    return squares, _totals([2 * _inner(departures, tangents[0])], valid, axes)[0]
+    return _squares(axes, *primals), _totals([2 * _inner(departures, tangents[0])], valid, axes)[0]
 
 
 @functools.partial(jax.jit, static_argnames=("axes", "skipna"))

@@ -1,47 +1,48 @@
 """Division that rounds as NumPy's does.
 
-XLA turns `x / n` into `x * (1 / n)` if `n` is a constant, and in some versions if it is broadcast.
+XLA turns `x / n` into `x * (1 / n)` if `n` is a constant, and in JAX 0.10 also if it is broadcast.
 That rounds twice: 5 / 50 comes out below 0.1, and the mean of 41 ones below 1. So the divisor is
-broadcast first, and then hidden behind an optimisation barrier, which costs no memory.
-
-The barrier is wrapped in a primitive of xjax's own, since JAX's has no rule for Taylor mode, and in
-JAX 0.4 none for derivatives or `shard_map`.
+made to depend on `x`, in a way that changes no result. An optimisation barrier would do too, but it
+stops XLA from fusing the division, and made a grouped `std` ten times slower.
 """
 
+import functools
+
 import jax
-import jax.extend
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental import jet
-from jax.interpreters import ad, batching, mlir
+from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
+from xjax._kernels.blends import linear_in_the_data
 from xjax._kernels.floats import is_half, widened
-from xjax._kernels.meshes import allow_in_shard_map
+from xjax._kernels.kernel import Arrays
 from xjax._kernels.modes import numpy_rules
 
-_hidden = jax.extend.core.Primitive("xjax_hidden")
-_hidden.def_impl(lambda values: values)
-_hidden.def_abstract_eval(lambda values: values)
-mlir.register_lowering(_hidden, mlir.lower_fun(lax.optimization_barrier, multiple_results=False))
-ad.deflinear2(_hidden, lambda cotangent, _: [cotangent])
-batching.defvectorized(_hidden)
-jet.deflinear(_hidden)
-allow_in_shard_map(_hidden)
+
+@jax.custom_jvp
+def _divide(top: jax.Array, bottom: jax.Array) -> jax.Array:
+    return top / jnp.where(jnp.isnan(top), 1, bottom)
 
 
-def hidden(values: jax.Array) -> jax.Array:
-    """`values`, of which XLA knows nothing, so that it cannot rearrange the arithmetic on them."""
-    return _hidden.bind(values)
+@functools.partial(_divide.defjvp, symbolic_zeros=True)
+def _divide_jvp(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
+    """A derivative need not be exact, and is cheaper if it does not look at `top`."""
+    result = _divide(*primals)
+    pairs = zip(tangents, (1, -result), strict=True)
+    moves = (tangent * factor for tangent, factor in pairs if type(tangent) is not SymbolicZero)
+    return result, functools.reduce(jnp.add, moves) / primals[1]
+
+
+_transposable = linear_in_the_data(_divide)
 
 
 @jax.jit
 @numpy_rules()
 def quotient(top: ArrayLike, bottom: ArrayLike) -> jax.Array:
     """`top / bottom`, correctly rounded."""
-    shape = jnp.broadcast_shapes(jnp.shape(top), jnp.shape(bottom))
-    divisor = jnp.asarray(bottom, jnp.result_type(top, bottom, 1.0))
-    return jnp.divide(top, hidden(jnp.broadcast_to(divisor, shape)))
+    dtype = jnp.result_type(top, bottom, 1.0)
+    return _transposable(jnp.asarray(top, dtype), jnp.asarray(bottom, dtype))
 
 
 def rounded(values: jax.Array, decimals: int) -> jax.Array:

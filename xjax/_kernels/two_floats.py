@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from xjax._kernels.floats import Values, widened
-from xjax._kernels.quotients import hidden
 
 
 class TwoFloats(NamedTuple):
@@ -41,5 +40,6 @@ class TwoFloats(NamedTuple):
 
     def minus(self, other: "TwoFloats") -> jax.Array:
         """The difference, as one float."""
-        # XLA would add the two parts of a constant first.
-        return hidden(jnp.subtract(self.coarse, other.coarse)) + (self.fine - other.fine)
+        coarse = jnp.subtract(self.coarse, other.coarse)
+        # The selection changes nothing, but keeps XLA from adding the parts of a constant first.
+        return jnp.where(jnp.isnan(coarse), jnp.nan, coarse) + (self.fine - other.fine)

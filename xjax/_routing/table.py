@@ -1,7 +1,7 @@
 # ruff: noqa: E501
 """Everything that xjax intercepts in xarray. `patch.py` describes the kinds of row."""
 
-from xjax._dynamic.indexes import computed, read_index
+from xjax._dynamic.indexes import computed, read_index, rewrapped
 from xjax._dynamic.operations import ask
 from xjax._kernels.quantiles import weighted_quantile
 from xjax._routing import explain, precision
@@ -215,7 +215,7 @@ ROWS: list[Row] = [
 # busiest functions, so they too wait until they are needed.
 DYNAMIC_ROWS: list[Row] = [
     Provide("indexes.PandasIndex", read_index, "__getattr__"),
-    Watch((*_of_indexes("from_variables", "concat"), "indexes.PandasIndex.roll", "indexes.PandasMultiIndex.stack"), computed, any_dynamic),
+    Watch((*_of_indexes("from_variables", "concat"), "indexes.PandasIndex.roll", "indexes.PandasMultiIndex.stack"), rewrapped, any_dynamic),
     Watch(_of_indexes("create_variables"), dynamic_labels.create_variables, any_dynamic),
     Watch(_of_indexes("rename"), dynamic_labels.renamed, any_dynamic),
     Watch(_of_indexes("join"), computed, any_dynamic),

@@ -181,6 +181,7 @@ def isel(original: Function, index: PandasIndex, /, indexers: Mapping[Hashable, 
     if isinstance(key, slice) and key == slice(None):
         return index
     node = apply(original, index, {index.dim: with_sizes_pinned(key)})
+    node.must_be_replayed = holds_dynamic(key)
     return None if node.example is None else as_dynamic(node)
 
 
