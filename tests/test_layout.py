@@ -13,14 +13,14 @@ ROOT = Path(xjax.__file__).parent
 SOURCES = sorted(ROOT.rglob("*.py"))
 # A part may import itself and the layers before its own.
 LAYERS = [
-    ["_kernels", "_errors", "_context"],
-    ["_types", "_loan"],
-    ["_xarray", "_arrays"],
-    ["_pytree", "_blame"],
+    ["_base"],
+    ["_kernels", "_xarray"],
+    ["_pytree"],
     ["_dynamic"],
-    ["_routing", "_transforms", "_formats", "_grid"],
-    ["_losses", "_specs"],
-    ["_packing", "_traceable", "_vertical", "_setup"],
+    ["_routing", "_transforms", "_formats"],
+    ["_traceable", "_geo", "_specs"],
+    ["_losses"],
+    ["_packing", "_setup"],
     ["tree", "weights", "losses", "random", "haiku", "nnx", "typing", "io", "testing", "compat"],
     ["__init__"],
 ]

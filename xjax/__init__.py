@@ -7,11 +7,12 @@ wherever the data is JAX's.
 from typing import TYPE_CHECKING
 
 from xjax import _setup, losses, tree, weights
+from xjax._geo.vertical import interp_along
 from xjax._packing import pack
 from xjax._pytree.moving import to_jax, to_numpy, unwrap
 from xjax._pytree.register import register
 from xjax._pytree.relabel import relabel
-from xjax._traceable import traceable
+from xjax._traceable.call import traceable
 from xjax._transforms.callback import callback
 from xjax._transforms.control_flow import cond, fori_loop, while_loop
 from xjax._transforms.derivatives import jvp, vjp
@@ -22,7 +23,6 @@ from xjax._transforms.lift import lift
 from xjax._transforms.scan import scan
 from xjax._transforms.sharding import shard, shard_map
 from xjax._transforms.vmap import vmap
-from xjax._vertical import interp_along
 
 if TYPE_CHECKING:
     from xjax import compat, haiku, io, nnx, random, testing, typing  # noqa: F401

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import canonical, is_float, to_device
+from xjax._base.arrays import canonical, is_float, to_device
+from xjax._base.errors import XjaxError, suggestion
+from xjax._base.types import Names, Values, as_names
 from xjax._dynamic.operations import ask
-from xjax._errors import XjaxError, suggestion
-from xjax._grid import bounds_and_mappings
-from xjax._kernels.modes import numpy_rules
+from xjax._geo.grid import bounds_and_mappings
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields
-from xjax._types import Names, Values, as_names
 from xjax._xarray.parts import assemble, disassemble, new_variable
 
 

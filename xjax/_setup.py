@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Callable
 from types import ModuleType
 
+from xjax._base.types import PyTree
 from xjax._dynamic.nodes import preparations
 from xjax._pytree.register import object_classes, register_xarray
 from xjax._routing.patch import install, installer
 from xjax._routing.table import DYNAMIC_ROWS, ROWS
-from xjax._types import PyTree
 from xjax._xarray.features import DATATREE
 from xjax._xarray.internals import LAYOUT, fault_of, refusal
 

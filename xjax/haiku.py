@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Hashable
 from types import ModuleType
 
-from xjax._errors import import_extra
+from xjax._base.errors import import_extra
+from xjax._base.types import Carry, Names, P, PyTree, R, Y
 from xjax._transforms.loop import Framework, Loop
 from xjax._transforms.vmap import vmap_with
-from xjax._types import Carry, Names, P, PyTree, R, Y
 
 __all__ = ["scan", "vmap"]
 

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from xjax._base.types import Labelled, PyTree, Values
 from xjax._formats import json_format, protobuf_format
 from xjax._formats.reading import MAX_BYTES, MAX_DEPTH, MAX_EXPANSION, Budget, located
-from xjax._types import Labelled, PyTree, Values
 
 __all__ = ["from_json", "from_protobuf", "to_json", "to_protobuf"]
 

@@ -17,14 +17,14 @@ import xarray as xr
 from jax import Array
 from jax.typing import ArrayLike
 
-from xjax._errors import XjaxError
+from xjax._base.errors import XjaxError
+from xjax._base.types import Names
 from xjax._kernels.floats import safe_sqrt
-from xjax._kernels.modes import users_rules
+from xjax._kernels.framework.modes import users_rules
 from xjax._kernels.pairs import crps as crps_of_errors
 from xjax._losses.aggregation import Loss, Score, VariableWeights, aggregate
 from xjax._losses.pairing import aligned, fields
 from xjax._losses.weighting import Weights
-from xjax._types import Names
 from xjax._xarray.parts import DATA
 
 __all__ = [

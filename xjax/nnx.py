@@ -7,8 +7,9 @@ from typing import Unpack, overload
 
 import jax
 
-from xjax._blame import blaming
-from xjax._errors import XjaxError
+from xjax._base.blame import blaming
+from xjax._base.errors import XjaxError
+from xjax._base.types import Carry, Names, P, PyTree, R, Y
 from xjax._transforms.jit import Jitted
 from xjax._transforms.nnx_nodes import (
     Split,
@@ -21,7 +22,6 @@ from xjax._transforms.nnx_nodes import (
 from xjax._transforms.scan import scan as plain_scan
 from xjax._transforms.signature import JitOptions
 from xjax._transforms.vmap import distinct_dims, vmap_with
-from xjax._types import Carry, Names, P, PyTree, R, Y
 
 __all__ = ["jit", "scan", "vmap"]
 

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import canonical, is_numeric, to_device, zeros
-from xjax._errors import XjaxError
+from xjax._base.arrays import canonical, is_numeric, to_device, zeros
+from xjax._base.errors import XjaxError
+from xjax._base.types import Dims, Labelled, PyTree, T
 from xjax._kernels.floats import is_half
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.reorder import in_order_of
-from xjax._types import Dims, Labelled, PyTree, T
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, new_variable
 
 __all__ = ["bernoulli", "normal", "split", "uniform"]

@@ -9,12 +9,12 @@ import jax
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._arrays import is_numeric
-from xjax._errors import XjaxError, suggestion
+from xjax._base.arrays import is_numeric
+from xjax._base.errors import XjaxError, suggestion
+from xjax._base.types import PyTree, T
 from xjax._pytree.compare import findings
 from xjax._pytree.merging import dataset_of
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._types import PyTree, T
 from xjax._xarray.datatree import checked_tree, nodes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import data_arrays

@@ -21,8 +21,8 @@ import xarray as xr
 import xjax
 from tests.generated.operations import HELPERS
 from tests.manual import listed_refusals
-from xjax._arrays import is_float
-from xjax._errors import XjaxError
+from xjax._base.arrays import is_float
+from xjax._base.errors import XjaxError
 
 # NumPy's errors that depend on the values. The manual says what a trace gives in their place.
 CHECKS_ON_VALUES = re.compile(

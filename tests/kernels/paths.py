@@ -5,7 +5,8 @@ from unittest import mock
 
 import jax
 
-from xjax._kernels import dispatch, folds, ordering, pairs, rolling, running, sliding, tiles
+from xjax._kernels import folds, ordering, pairs, rolling, running, sliding
+from xjax._kernels.framework import dispatch, tiles
 
 _AS_IF_LARGE = [
     (dispatch, "LARGE", 1),

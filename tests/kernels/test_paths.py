@@ -13,7 +13,7 @@ from jax.experimental import jet
 
 import xjax
 from tests.kernels.paths import PATHS, on_path
-from xjax._kernels import dispatch
+from xjax._kernels.framework import dispatch
 
 RNG = np.random.default_rng(0)
 DIMS = ("time", "lat", "lon")

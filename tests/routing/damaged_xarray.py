@@ -172,9 +172,9 @@ def main():
     warnings.simplefilter("ignore")
     # The module that finds the targets is loaded alone, since importing xjax would patch them.
     package = Path(__file__).parents[2] / "xjax"
-    sys.modules["xjax"] = sys.modules["xjax._errors"] = type("Errors", (), {"unsupported": None})
+    sys.modules["xjax"] = sys.modules["xjax._base.errors"] = type("Bare", (), {"unsupported": None})
     locate = runpy.run_path(str(package / "_xarray" / "internals.py"))["locate"]
-    del sys.modules["xjax"], sys.modules["xjax._errors"]
+    del sys.modules["xjax"], sys.modules["xjax._base.errors"]
     for target in filter(locate, NEEDED_BY):
         is_function = (
             inspect.iscode(locate(target).value)

@@ -8,7 +8,7 @@ import xarray as xr
 
 import xjax
 from tests.samples import assert_as_on_numpy, assert_numpy_code_agrees, assert_same, line
-from xjax._errors import XjaxError
+from xjax._base.errors import XjaxError
 
 STEPS = np.array([0, 1, 2, 4, 5, 7, 10.0])
 LABELS = {

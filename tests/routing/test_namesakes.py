@@ -12,7 +12,7 @@ import xarray as xr
 
 import xjax
 from tests.samples import assert_numpy_code_agrees
-from xjax._errors import XjaxError
+from xjax._base.errors import XjaxError
 
 MATRIX = np.float32([[4, 0, 0], [2, 3, 0], [1, 1, 2]])
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 import xjax
 from tests.samples import line, needs, run_python
-from xjax._errors import XjaxError
+from xjax._base.errors import XjaxError
 
 BESIDE = """
 import warnings; warnings.simplefilter("ignore")

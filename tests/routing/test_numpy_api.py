@@ -13,7 +13,7 @@ import scipy.special
 import xarray as xr
 
 from tests.samples import message_of
-from xjax._errors import XjaxError
+from xjax._base.errors import XjaxError
 from xjax._routing.duck import with_ducks
 from xjax._routing.numpy_api.functions import FUNCTIONS
 from xjax._routing.numpy_api.special import SPECIAL_FUNCTIONS

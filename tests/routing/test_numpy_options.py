@@ -9,7 +9,7 @@ import pytest
 import xjax
 from tests.routing import numpy_options
 from tests.routing.test_numpy_api import ARRAYS, CASES, find
-from xjax._errors import XjaxError
+from xjax._base.errors import XjaxError
 
 pytestmark = pytest.mark.long
 

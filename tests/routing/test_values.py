@@ -10,7 +10,7 @@ import xarray as xr
 
 import xjax
 from tests.samples import assert_as_on_numpy, assert_same, line, message_of
-from xjax._errors import XjaxError
+from xjax._base.errors import XjaxError
 from xjax._kernels import quantiles
 
 INF, NAN = np.inf, np.nan

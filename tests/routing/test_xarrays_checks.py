@@ -9,7 +9,7 @@ import xarray as xr
 
 import xjax
 from tests.samples import assert_as_on_numpy, line, message_of
-from xjax._errors import XjaxError
+from xjax._base.errors import XjaxError
 
 FILLING = {
     "shift": lambda a, fill: a.shift(x=1, fill_value=fill),

@@ -12,7 +12,7 @@ import xarray as xr
 import xjax
 from tests.generated.oracle import is_listed_refusal
 from tests.upstream.differences import listed_difference
-from xjax._errors import CONCRETIZATION_ERRORS
+from xjax._base.errors import CONCRETIZATION_ERRORS
 
 LABELLED = (xr.DataArray, xr.Dataset, xr.Variable)
 CHANGING_THEIR_OBJECT = ("__setitem__", "update")

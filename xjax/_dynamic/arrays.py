@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._arrays import OTHER_DUCK_TYPES, Dynamic, holdable, is_jax, is_numeric
+from xjax._base.arrays import OTHER_DUCK_TYPES, Dynamic, holdable, is_jax, is_numeric
 from xjax._dynamic.graph import feed, is_uniform, pin
 from xjax._dynamic.nodes import Function, Node, Value
 from xjax._dynamic.operations import apply, ask, holds_dynamic, node_of, on_examples, pinned

@@ -9,9 +9,9 @@ if it diverges, the step and the answer say which one to try next.
 from collections.abc import Sequence
 from typing import Generic, NamedTuple
 
+from xjax._base.types import T
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.program import Divergence, Program, Replayed
-from xjax._types import T
 
 
 class Variant(Generic[T]):

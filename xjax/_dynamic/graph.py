@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import checked_for_jax
+from xjax._base.arrays import checked_for_jax
+from xjax._base.errors import XjaxError, users_line
 from xjax._dynamic.keys import content_of, layout_of
 from xjax._dynamic.nodes import BlockScope, Function, Node, Recipe, Value
-from xjax._errors import XjaxError, users_line
 
 
 def record(function: Function, inputs: Sequence[Node], gathers: BlockScope | None = None) -> Node:

@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._arrays import Dynamic
+from xjax._base.arrays import Dynamic
 from xjax._dynamic.arrays import as_array
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Function, Node, Value

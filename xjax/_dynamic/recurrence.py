@@ -6,9 +6,9 @@ them. That part of the graph is then copied once for each step, each copy readin
 
 from collections.abc import Iterable, Mapping
 
+from xjax._base.types import T
 from xjax._dynamic.graph import record
 from xjax._dynamic.nodes import Node, ancestry
-from xjax._types import T
 
 
 def unrolled(

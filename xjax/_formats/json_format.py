@@ -9,8 +9,9 @@ from types import ModuleType
 
 import numpy as np
 
-from xjax._arrays import canonical, is_jax, to_device
-from xjax._errors import import_extra
+from xjax._base.arrays import canonical, is_jax, to_device
+from xjax._base.errors import import_extra
+from xjax._base.types import Labelled, Values
 from xjax._formats.document import (
     VERSION,
     check_version,
@@ -23,7 +24,6 @@ from xjax._formats.lists import NON_FINITE, from_lists, infer_array, narrowed, t
 from xjax._formats.reading import Budget, Tree, fault, inside, located, named
 from xjax._formats.values import is_plain
 from xjax._formats.xarray_dict import from_xarray_dict
-from xjax._types import Labelled, Values
 from xjax._xarray.parts import LABELLED, disassemble
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from xjax._arrays import is_float
+from xjax._base.arrays import is_float
 from xjax._formats.reading import (
     Budget,
     Tree,

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._types import T
+from xjax._base.types import T
 
 # Parsed input, or what is to be written: any nesting of dicts, lists, numbers, text and arrays.
 # Nothing is known of input until `expect` has checked it.

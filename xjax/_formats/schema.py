@@ -9,7 +9,7 @@ import importlib.resources
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from xjax._errors import import_extra
+from xjax._base.errors import import_extra
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message

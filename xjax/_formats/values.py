@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from xjax._arrays import is_jax, is_numeric, native, to_host
+from xjax._base.arrays import is_jax, is_numeric, native, to_host
 from xjax._formats.lists import NON_FINITE
 from xjax._formats.reading import Budget, Tree, expect, fault, located
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_jax
+from xjax._base.arrays import is_jax
 from xjax._formats.document import on_jax_if_exact
 from xjax._formats.lists import infer_array
 from xjax._formats.reading import Budget, Tree, expect, fault, inside, located

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from xjax._kernels.dispatch import is_large, run
 from xjax._kernels.folds import SUM, Fold
+from xjax._kernels.framework.dispatch import is_large, run
 from xjax._kernels.quotients import quotient
 
 

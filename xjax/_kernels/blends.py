@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xjax._kernels.dispatch import run
-from xjax._kernels.kernel import Arrays, Axes, Kernel
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
+from xjax._kernels.framework.modes import numpy_rules
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from xjax._base.types import Values
 from xjax._kernels.blends import linear_in_the_data
-from xjax._kernels.floats import Values, float_dtype, widened
+from xjax._kernels.floats import float_dtype, widened
 from xjax._kernels.quotients import quotient
 
 

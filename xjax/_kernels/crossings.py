@@ -9,7 +9,7 @@ from jax import lax
 
 from xjax._kernels.blends import blend
 from xjax._kernels.floats import float_dtype, widened
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
 from xjax._kernels.two_floats import TwoFloats
 

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from xjax._kernels.dispatch import run
 from xjax._kernels.floats import is_valid, safe_sqrt, widened
-from xjax._kernels.kernel import Arrays, Axes
+from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.kernel import Arrays, Axes
 from xjax._kernels.running import Running, in_64_bits
 
 

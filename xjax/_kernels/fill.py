@@ -10,9 +10,9 @@ from jax.typing import ArrayLike
 
 from xjax._kernels import splines
 from xjax._kernels.blends import blend
-from xjax._kernels.dispatch import run
 from xjax._kernels.floats import is_inexact, is_valid, widened
-from xjax._kernels.kernel import Arrays, Axes, Kernel
+from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
 from xjax._kernels.running import Running
 
 

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xjax._kernels.floats import Values, is_valid, widened
+from xjax._base.types import Values
+from xjax._kernels.floats import is_valid, widened
 from xjax._kernels.two_floats import TwoFloats
 
 

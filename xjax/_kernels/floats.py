@@ -1,7 +1,7 @@
 """Float handling that the kernels share: precision, and gradients near NaN and zero."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-# An array of numbers, on the host or on JAX.
-Values = jax.Array | np.ndarray
-T = TypeVar("T")
+from xjax._base.types import T
 
 
 class HasDtype(Protocol):

@@ -18,10 +18,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xjax._kernels.dispatch import run
 from xjax._kernels.floats import widened
-from xjax._kernels.kernel import Arrays, Axes, Kernel, Shapes, resized
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, Shapes, resized
+from xjax._kernels.framework.modes import numpy_rules
 
 # The longest reduction that LLVM unrolls. To cut up so short a last axis would spoil its vectors.
 _LONGEST_UNROLLED = 32

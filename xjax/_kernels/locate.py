@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from xjax._kernels.floats import Values
+from xjax._base.types import Values
 from xjax._kernels.two_floats import TwoFloats
 
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels import folds
-from xjax._kernels.dispatch import is_large
-from xjax._kernels.kernel import Axes
+from xjax._kernels.framework.dispatch import is_large
+from xjax._kernels.framework.kernel import Axes
 
 
 def total(values: jax.Array, valid: jax.Array, axes: Axes) -> jax.Array:

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels import folds
-from xjax._kernels.dispatch import is_large, run
-from xjax._kernels.kernel import Arrays, Axes
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.dispatch import is_large, run
+from xjax._kernels.framework.kernel import Arrays, Axes
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
 
 

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels import folds
-from xjax._kernels.dispatch import run
 from xjax._kernels.floats import widened
-from xjax._kernels.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
+from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
 
 # XLA vectorises a count along the last axis, unless the series are as short as this.
 _SHORT = 32

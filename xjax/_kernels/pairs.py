@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xjax._kernels.dispatch import run
 from xjax._kernels.floats import is_valid
-from xjax._kernels.kernel import Arrays, Axes, Kernel, Shapes, resized
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, Shapes, resized
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.ordering import sort, sort_keys
 from xjax._kernels.quotients import quotient
 

@@ -10,10 +10,10 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from xjax._kernels import ordering
-from xjax._kernels.dispatch import is_large
 from xjax._kernels.floats import float_dtype, is_inexact, is_valid, skipping_nan, widened
-from xjax._kernels.kernel import Arrays, Axes, resized
-from xjax._kernels.meshes import sharded_as, spec_of
+from xjax._kernels.framework.dispatch import is_large
+from xjax._kernels.framework.kernel import Arrays, Axes, resized
+from xjax._kernels.framework.meshes import sharded_as, spec_of
 from xjax._kernels.reductions import Axis, as_axes, merge_axes, total
 
 Offset = Callable[[jax.Array, np.ndarray], jax.Array]

@@ -16,8 +16,8 @@ from jax.typing import ArrayLike
 
 from xjax._kernels.blends import linear_in_the_data
 from xjax._kernels.floats import is_half, widened
-from xjax._kernels.kernel import Arrays
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.kernel import Arrays
+from xjax._kernels.framework.modes import numpy_rules
 
 
 @jax.custom_jvp

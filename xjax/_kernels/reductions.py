@@ -14,7 +14,6 @@ from jax import lax
 from jax.typing import DTypeLike
 
 from xjax._kernels import folds, masked, moments
-from xjax._kernels.dispatch import is_large, marked_nonlinear, run
 from xjax._kernels.floats import (
     float_dtype,
     is_half,
@@ -25,7 +24,8 @@ from xjax._kernels.floats import (
     widened,
     with_wide_gradient,
 )
-from xjax._kernels.kernel import Axes, Kernel
+from xjax._kernels.framework.dispatch import is_large, marked_nonlinear, run
+from xjax._kernels.framework.kernel import Axes, Kernel
 from xjax._kernels.running import RunningProduct, RunningTotal
 
 Axis = int | Sequence[int] | None

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xjax._kernels.dispatch import run
 from xjax._kernels.floats import float_dtype, is_valid, larger, safe_sqrt, smaller, widened
-from xjax._kernels.kernel import Arrays, Axes, Form, Kernel, Shapes
+from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
 from xjax._kernels.running import Running, in_64_bits

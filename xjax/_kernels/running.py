@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels.floats import is_inexact
-from xjax._kernels.kernel import Arrays, Axes, Kernel
-from xjax._kernels.tiles import FEWEST_SERIES, blank
+from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
+from xjax._kernels.framework.tiles import FEWEST_SERIES, blank
 
 State = TypeVar("State")
 

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from xjax._kernels import quantiles, reductions
-from xjax._kernels.dispatch import is_large, run
 from xjax._kernels.floats import float_dtype, is_inexact, is_valid
-from xjax._kernels.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
+from xjax._kernels.framework.dispatch import is_large, run
+from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
 
 # Groups are padded to one size unless that takes this many times the memory of the data.
 _MOST_PADDING = 4

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from xjax._kernels.dispatch import run
 from xjax._kernels.floats import widened
-from xjax._kernels.kernel import Arrays, Axes, Kernel, Shapes
+from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, Shapes
 from xjax._kernels.running import in_64_bits
 
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.modes import numpy_rules
 
 # The fewest points that each method can fit.
 FEWEST_POINTS = {"quadratic": 3, "cubic": 4, "pchip": 2, "akima": 2, "makima": 2}

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._kernels.floats import Values, widened
+from xjax._base.types import Values
+from xjax._kernels.floats import widened
 
 
 class TwoFloats(NamedTuple):

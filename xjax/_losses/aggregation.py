@@ -10,16 +10,16 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._arrays import canonical, checked_for_jax, fed, is_jax
-from xjax._errors import XjaxError, suggestion
-from xjax._grid import describes_grid
+from xjax._base.arrays import canonical, checked_for_jax, fed, is_jax
+from xjax._base.errors import XjaxError, suggestion
+from xjax._base.types import Dims, Names, PyTree, as_names
+from xjax._geo.grid import describes_grid
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields, warn_of_other_coords
 from xjax._losses.weighting import Weights, added_dims, fits, warn_of_skipped, weight_fields
 from xjax._pytree.merging import dataset_of
-from xjax._types import Dims, Names, PyTree, as_names
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, new_variable
 
 # The keys are names. `Mapping[Hashable, ...]` would not accept a dict with text keys.

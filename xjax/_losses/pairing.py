@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_jax, is_numeric, is_tracer, to_host
+from xjax._base.arrays import is_jax, is_numeric, is_tracer, to_host
+from xjax._base.errors import XjaxError, suggestion, warn
 from xjax._dynamic.graph import holds_throughout
 from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
-from xjax._errors import XjaxError, suggestion, warn
 from xjax._pytree.describe import brief, contrast
 from xjax._xarray.parts import DATA, Parts, data_of, disassemble
 

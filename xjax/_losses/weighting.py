@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_jax
-from xjax._errors import XjaxError, suggestion, warn
+from xjax._base.arrays import is_jax
+from xjax._base.errors import XjaxError, suggestion, warn
+from xjax._base.types import Dims
 from xjax._losses.pairing import Field, fields
-from xjax._types import Dims
 from xjax._xarray.parts import DATA
 
 Weights = xr.DataArray | Iterable[xr.DataArray]

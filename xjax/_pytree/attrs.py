@@ -13,9 +13,9 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_jax, is_tracer
-from xjax._errors import UnsupportedError
-from xjax._types import Attrs
+from xjax._base.arrays import is_jax, is_tracer
+from xjax._base.errors import UnsupportedError
+from xjax._base.types import Attrs
 
 # Text, or a type and the contents.
 FrozenValue = str | tuple[type, object]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import jax
 
+from xjax._base.types import PyTree
 from xjax._pytree.describe import Difference, differences
 from xjax._pytree.labels import leaf_key
 from xjax._pytree.split_objects import SplitObject, is_split, split_objects
-from xjax._types import PyTree
 from xjax._xarray.datatree import Outline
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xjax._base.types import Attrs
 from xjax._pytree.attrs import thaw, thaw_value
 from xjax._pytree.record import ByName, Deferred, Snapshot, VariableLabels
-from xjax._types import Attrs
 from xjax._xarray.parts import DATA
 
 _MOST_SHOWN = 6

@@ -13,7 +13,8 @@ import numpy as np
 import xarray as xr
 from jax.tree_util import DictKey, GetAttrKey
 
-from xjax._arrays import JAX_TYPES, Dynamic, holdable, is_jax, is_lazy, is_numeric
+from xjax._base.arrays import JAX_TYPES, Dynamic, holdable, is_jax, is_lazy, is_numeric
+from xjax._base.types import Dims, Labelled, PyTree
 from xjax._pytree.attrs import freeze_all, thaw
 from xjax._pytree.building import Builder, Supply
 from xjax._pytree.describe import summary
@@ -22,7 +23,6 @@ from xjax._pytree.placeholder import Placeholder
 from xjax._pytree.record import ByName, Deferred, Record, Snapshot
 from xjax._pytree.statics import snapshot
 from xjax._pytree.variables import as_transformed, is_traced_coord
-from xjax._types import Dims, Labelled, PyTree
 from xjax._xarray.indexes import is_on_file
 from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of
 

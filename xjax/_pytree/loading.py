@@ -13,7 +13,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import as_host, is_lazy, native
+from xjax._base.arrays import as_host, is_lazy, native
 from xjax._xarray.parts import data_of
 
 

@@ -5,8 +5,8 @@ from typing import cast
 
 import xarray as xr
 
-from xjax._errors import XjaxError
-from xjax._types import Attrs, DataWithCoords
+from xjax._base.errors import XjaxError
+from xjax._base.types import Attrs, DataWithCoords
 from xjax._xarray.parts import Parts, assemble, disassemble
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._arrays import (
+from xjax._base.arrays import (
     OTHER_DUCK_TYPES,
     Dynamic,
     canonical,
@@ -19,11 +19,11 @@ from xjax._arrays import (
     to_device,
     to_host,
 )
-from xjax._errors import UnsupportedError
+from xjax._base.errors import UnsupportedError
+from xjax._base.types import Labelled, PyTree, T, Values
 from xjax._pytree.frozen import LARGE, freeze_array
 from xjax._pytree.objects import is_xarray, map_objects
 from xjax._pytree.variables import TRACED, carries_numbers, host_values, map_variables, stored
-from xjax._types import Labelled, PyTree, T, Values
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import Parts, data_of, disassemble, with_data
 

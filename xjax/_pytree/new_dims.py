@@ -3,8 +3,8 @@
 import contextvars
 from collections.abc import Callable
 
+from xjax._base.types import Dims
 from xjax._pytree.labels import Labels
-from xjax._types import Dims
 
 DimsChange = Callable[[Dims], Dims]
 

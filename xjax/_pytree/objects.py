@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import jax
 
-from xjax._loan import Lent, check_current, live_loans
-from xjax._types import PyTree
+from xjax._base.types import PyTree
+from xjax._traceable.loan import Lent, check_current, live_loans
 from xjax._xarray.datatree import Outline, checked_tree, nodes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import LABELLED, data_of, disassemble

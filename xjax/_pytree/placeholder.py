@@ -7,8 +7,8 @@ from typing import NoReturn, TypeGuard
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._errors import UnsupportedError
-from xjax._types import Dims, PyTree
+from xjax._base.errors import UnsupportedError
+from xjax._base.types import Dims, PyTree
 
 
 class Placeholder(NDArrayOperatorsMixin):

@@ -13,11 +13,11 @@ from itertools import chain
 import pandas as pd
 from xarray.indexes import PandasIndex
 
-from xjax._arrays import JAX_TYPES, Dynamic
+from xjax._base.arrays import JAX_TYPES, Dynamic
+from xjax._base.types import PyTree
 from xjax._pytree.frozen import step_key
 from xjax._pytree.labels import Labels, split
 from xjax._pytree.variables import EMULATION
-from xjax._types import PyTree
 from xjax._xarray.indexes import buffer_of
 from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of
 

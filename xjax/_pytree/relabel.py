@@ -6,11 +6,11 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._errors import XjaxError
+from xjax._base.errors import XjaxError
+from xjax._base.types import Labelled, T, as_names
 from xjax._pytree.objects import map_objects
 from xjax._pytree.placeholder import Placeholder
 from xjax._pytree.variables import carries_numbers, stored
-from xjax._types import Labelled, T, as_names
 from xjax._xarray.parts import assemble_like, data_of, disassemble, new_variable
 
 

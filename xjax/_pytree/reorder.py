@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._types import Labelled, LabelledT
+from xjax._base.types import Labelled, LabelledT
 from xjax._xarray.parts import disassemble
 
 

@@ -9,11 +9,11 @@ from collections.abc import Hashable, Sequence
 import jax
 from jax.tree_util import DictKey, GetAttrKey
 
-from xjax._loan import check_current, live_loans
+from xjax._base.types import PyTree
 from xjax._pytree.building import Supply
 from xjax._pytree.labels import Defer, Labels, leaf_key, split
 from xjax._pytree.objects import is_xarray
-from xjax._types import PyTree
+from xjax._traceable.loan import check_current, live_loans
 from xjax._xarray.datatree import Outline, direct_tree, nodes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import LABELLED, disassemble

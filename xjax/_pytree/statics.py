@@ -12,12 +12,12 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
-from xjax._arrays import Dynamic
+from xjax._base.arrays import Dynamic
+from xjax._base.types import Dims, Shaped, T
 from xjax._pytree.attrs import freeze_value
 from xjax._pytree.frozen import Frozen, freeze_array, freeze_index
 from xjax._pytree.loading import loaded
 from xjax._pytree.record import Snapshot
-from xjax._types import Dims, Shaped, T
 from xjax._xarray.indexes import (
     LabelDtype,
     Static,

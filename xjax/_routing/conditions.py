@@ -7,7 +7,7 @@ import types
 
 import xarray as xr
 
-from xjax._arrays import JAX_TYPES
+from xjax._base.arrays import JAX_TYPES
 from xjax._routing.duck import Duck, holds
 from xjax._xarray.parts import data_of
 

@@ -10,9 +10,9 @@ from typing import NoReturn
 
 import xarray as xr
 
-from xjax._arrays import is_tracer
-from xjax._blame import blame
-from xjax._errors import (
+from xjax._base.arrays import is_tracer
+from xjax._base.blame import blame
+from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
     ON_THE_HOST,
     DynamicSizeError,
@@ -20,7 +20,7 @@ from xjax._errors import (
     unsupported,
     untraceable,
 )
-from xjax._loan import note_failure
+from xjax._traceable.loan import note_failure
 from xjax._xarray.parts import own_data
 
 # Methods with arguments that decide a shape, and what to call those.

@@ -11,9 +11,9 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import OTHER_DUCK_TYPES, is_lazy, is_tracer
+from xjax._base.arrays import OTHER_DUCK_TYPES, is_lazy, is_tracer
 from xjax._routing.duck import holds, take_back, without_ducks
-from xjax._routing.lent.border import beside_other_ducks, in_loan
+from xjax._traceable.border import beside_other_ducks, in_loan
 from xjax._xarray.internals import is_xarrays_own
 from xjax._xarray.parts import own_data
 

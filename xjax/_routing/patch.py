@@ -14,13 +14,13 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
+from xjax._base.errors import CONCRETIZATION_ERRORS, XjaxError
+from xjax._base.types import T
 from xjax._dynamic.nodes import live_scopes
-from xjax._errors import CONCRETIZATION_ERRORS, XjaxError
-from xjax._loan import live_loans
 from xjax._routing.conditions import any_operand
-from xjax._routing.lent.border import settled
 from xjax._routing.neighbours import leave_to_others, other_ducks
-from xjax._types import T
+from xjax._traceable.border import settled
+from xjax._traceable.loan import live_loans
 from xjax._xarray.features import is_at_least
 from xjax._xarray.internals import Place, fault_of, locate, refusal
 

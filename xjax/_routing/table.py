@@ -11,16 +11,13 @@ from xjax._routing.conditions import (
     later_operand,
     own_array,
 )
-from xjax._routing.lent import border
+from xjax._routing.dynamic import dates, labels, lookups, postponed
+from xjax._routing.dynamic.labels import any_dynamic
 from xjax._routing.ops import (
     apply,
     arithmetic,
     array_functions,
     coords,
-    dynamic_dates,
-    dynamic_labels,
-    dynamic_lookups,
-    dynamic_postponed,
     extremes,
     gaps,
     groupby,
@@ -33,7 +30,6 @@ from xjax._routing.ops import (
     statistics,
     traced_groups,
 )
-from xjax._routing.ops.dynamic_labels import any_dynamic
 from xjax._routing.ops.lending import lent, lent_variable
 from xjax._routing.patch import (
     Border,
@@ -46,6 +42,7 @@ from xjax._routing.patch import (
     Watch,
     installing,
 )
+from xjax._traceable import border
 
 
 def _both(*methods: str) -> tuple[str, ...]:
@@ -216,30 +213,30 @@ ROWS: list[Row] = [
 DYNAMIC_ROWS: list[Row] = [
     Provide("indexes.PandasIndex", read_index, "__getattr__"),
     Watch((*_of_indexes("from_variables", "concat"), "indexes.PandasIndex.roll", "indexes.PandasMultiIndex.stack"), rewrapped, any_dynamic),
-    Watch(_of_indexes("create_variables"), dynamic_labels.create_variables, any_dynamic),
-    Watch(_of_indexes("rename"), dynamic_labels.renamed, any_dynamic),
+    Watch(_of_indexes("create_variables"), labels.create_variables, any_dynamic),
+    Watch(_of_indexes("rename"), labels.renamed, any_dynamic),
     Watch(_of_indexes("join"), computed, any_dynamic),
-    Watch(("indexes.PandasIndex.equals", "indexes.PandasIndex.reindex_like"), dynamic_labels.aligning, any_dynamic),
-    Watch("indexes.PandasIndex.isel", dynamic_labels.isel, any_dynamic),
-    Watch("indexes.PandasMultiIndex.unstack", dynamic_labels.unstack, any_dynamic),
-    Watch("indexes:PandasIndex._copy", dynamic_labels.itself, any_dynamic),
-    Watch("indexes:create_default_index_implicit", dynamic_labels.default_index, dynamic_labels.is_dynamic_variable),
-    Watch("indexes.PandasIndex.__init__", dynamic_labels.start_index, dynamic_labels.has_dynamic_array),
-    Watch("IndexVariable.__init__", dynamic_labels.start_index_variable, dynamic_labels.has_dynamic_data),
-    Watch(("Variable.equals", "IndexVariable.equals"), dynamic_labels.equals, any_dynamic),
-    Watch(("Variable.reduce", "Variable.coarsen"), dynamic_labels.reduce, dynamic_labels.is_own_reduction),
-    Watch("variable:as_compatible_data", dynamic_labels.as_data, dynamic_labels.is_dynamic_array),
-    Watch("duck_array_ops:isnull", computed, dynamic_labels.holds_dynamic_objects),
+    Watch(("indexes.PandasIndex.equals", "indexes.PandasIndex.reindex_like"), labels.aligning, any_dynamic),
+    Watch("indexes.PandasIndex.isel", labels.isel, any_dynamic),
+    Watch("indexes.PandasMultiIndex.unstack", labels.unstack, any_dynamic),
+    Watch("indexes:PandasIndex._copy", labels.itself, any_dynamic),
+    Watch("indexes:create_default_index_implicit", labels.default_index, labels.is_dynamic_variable),
+    Watch("indexes.PandasIndex.__init__", labels.start_index, labels.has_dynamic_array),
+    Watch("IndexVariable.__init__", labels.start_index_variable, labels.has_dynamic_data),
+    Watch(("Variable.equals", "IndexVariable.equals"), labels.equals, any_dynamic),
+    Watch(("Variable.reduce", "Variable.coarsen"), labels.reduce, labels.is_own_reduction),
+    Watch("variable:as_compatible_data", labels.as_data, labels.is_dynamic_array),
+    Watch("duck_array_ops:isnull", computed, labels.holds_dynamic_objects),
     Watch("duck_array_ops:datetime_to_numeric", computed, any_dynamic),
-    Watch("common:_contains_cftime_datetimes", ask, dynamic_labels.holds_dynamic_objects),
-    Watch(("formatting:short_data_repr", "formatting:inline_variable_array_repr"), dynamic_labels.shown, dynamic_labels.is_dynamic_variable),
-    Watch("accessor_dt:CombinedDatetimelikeAccessor.__new__", dynamic_dates.accessor, dynamic_dates.has_dynamic_dates),
-    Watch("Variable.__getitem__", dynamic_lookups.get_item, dynamic_lookups.has_dynamic_key),
-    Watch("indexes.PandasIndex.sel", dynamic_lookups.sel, dynamic_lookups.has_dynamic_labels),
-    Watch(_both("reindex"), dynamic_lookups.reindex, dynamic_lookups.has_dynamic_indexers),
-    Watch("Dataset.sortby", dynamic_lookups.sortby, dynamic_lookups.has_dynamic_variables),
-    Watch(_both("groupby"), dynamic_postponed.groupby, dynamic_lookups.has_dynamic_variables),
-    Watch(_both("indexes"), dynamic_postponed.pandas_indexes, dynamic_postponed.has_dynamic_index),
+    Watch("common:_contains_cftime_datetimes", ask, labels.holds_dynamic_objects),
+    Watch(("formatting:short_data_repr", "formatting:inline_variable_array_repr"), labels.shown, labels.is_dynamic_variable),
+    Watch("accessor_dt:CombinedDatetimelikeAccessor.__new__", dates.accessor, dates.has_dynamic_dates),
+    Watch("Variable.__getitem__", lookups.get_item, lookups.has_dynamic_key),
+    Watch("indexes.PandasIndex.sel", lookups.sel, lookups.has_dynamic_labels),
+    Watch(_both("reindex"), lookups.reindex, lookups.has_dynamic_indexers),
+    Watch("Dataset.sortby", lookups.sortby, lookups.has_dynamic_variables),
+    Watch(_both("groupby"), postponed.groupby, lookups.has_dynamic_variables),
+    Watch(_both("indexes"), postponed.pandas_indexes, postponed.has_dynamic_index),
 ]
 
 # These are for `xjax.traceable`, and wait for its first call.

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import is_jax
-from xjax._errors import import_extra
+from xjax._base.arrays import is_jax
+from xjax._base.errors import import_extra
 from xjax._formats import json_format
 from xjax._formats.document import VERSION
 from xjax._formats.lists import NON_FINITE, infer_array

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import canonical, is_jax, is_numeric, to_device
-from xjax._errors import suggestion
-from xjax._types import Values
+from xjax._base.arrays import canonical, is_jax, is_numeric, to_device
+from xjax._base.errors import suggestion
+from xjax._base.types import Values
 
 # The size of each name so far, and what gave it that size.
 Sizes = dict[Hashable, tuple[int, str]]

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import as_host, fed, holdable, is_jax, native
+from xjax._base.arrays import as_host, fed, holdable, is_jax, native
+from xjax._base.errors import XjaxError, suggestion
+from xjax._base.types import Dims, PyTree, Values
 from xjax._dynamic.blocks import BlockLabels, Label, always_equal
 from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import BlockScope, depth
-from xjax._errors import XjaxError, suggestion
 from xjax._pytree.describe import contrast
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.variables import as_transformed, carries_numbers
-from xjax._types import Dims, PyTree, Values
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
 
 

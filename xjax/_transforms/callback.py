@@ -6,12 +6,13 @@ from typing import NoReturn, overload
 import jax
 import numpy as np
 
-from xjax._arrays import is_tracer, seen_as, to_device
+from xjax._base.arrays import is_tracer, seen_as, to_device
+from xjax._base.errors import UnsupportedError
+from xjax._base.types import PyTree, T
 from xjax._dynamic.calls import Outputs, supply_outputs
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.shipping import receive, ship
-from xjax._errors import UnsupportedError
 from xjax._pytree.moving import to_numpy
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.split_objects import rebuild_objects
@@ -25,7 +26,6 @@ from xjax._transforms.callback_results import (
     with_coords_of,
     with_traced_coords,
 )
-from xjax._types import PyTree, T
 from xjax._xarray.parts import disassemble
 
 

@@ -13,13 +13,20 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import OTHER_DUCK_TYPES, as_host, canonical, checked_for_jax, is_numeric, seen_as
-from xjax._errors import XjaxError
+from xjax._base.arrays import (
+    OTHER_DUCK_TYPES,
+    as_host,
+    canonical,
+    checked_for_jax,
+    is_numeric,
+    seen_as,
+)
+from xjax._base.errors import XjaxError
+from xjax._base.types import Labelled, PyTree, Shaped
 from xjax._pytree.compare import findings
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
 from xjax._pytree.variables import TRACED
 from xjax._transforms.matching import Template
-from xjax._types import Labelled, PyTree, Shaped
 from xjax._xarray.parts import assemble, attrs_of, data_of, disassemble, with_data
 
 Arrays = dict[str, PyTree]

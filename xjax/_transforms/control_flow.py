@@ -10,15 +10,15 @@ import xarray as xr
 from jax import lax
 from jax.typing import ArrayLike
 
-from xjax._arrays import fed, is_tracer
-from xjax._blame import blaming
+from xjax._base.arrays import fed, is_tracer
+from xjax._base.blame import blaming
+from xjax._base.types import Attrs, Carry, PyTree, T
 from xjax._pytree.attrs import freeze_value
 from xjax._pytree.objects import is_xarray
 from xjax._transforms.carry import changed, labels_of, relabelled
 from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
 from xjax._transforms.loop import Framework, Loop
 from xjax._transforms.matching import Template, only_labels
-from xjax._types import Attrs, Carry, PyTree, T
 from xjax._xarray.parts import assemble, disassemble
 
 Scalar = ArrayLike | xr.DataArray | xr.Variable

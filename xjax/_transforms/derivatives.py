@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import to_device
-from xjax._blame import blaming
+from xjax._base.arrays import to_device
+from xjax._base.blame import blaming
+from xjax._base.types import PyTree
 from xjax._pytree.objects import is_xarray
 from xjax._pytree.reorder import in_order_of
 from xjax._transforms.matching import Template
-from xjax._types import PyTree
 
 Raw = dict[str, PyTree]
 

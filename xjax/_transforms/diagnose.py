@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 import jax
 
-from xjax._arrays import is_jax, is_numeric
-from xjax._errors import suggestion, warn
+from xjax._base.arrays import is_jax, is_numeric
+from xjax._base.errors import suggestion, warn
+from xjax._base.types import PyTree, T
 from xjax._pytree.compare import findings
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._transforms.nnx_nodes import variables_in
 from xjax._transforms.signature import Arguments
-from xjax._types import PyTree, T
 from xjax._xarray.parts import disassemble
 
 _RECOMPILES_BEFORE_WARNING = 3

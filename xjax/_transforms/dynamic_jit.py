@@ -21,18 +21,18 @@ from typing import NamedTuple, Self
 import jax
 import xarray as xr
 
-from xjax._context import setting
+from xjax._base.context import setting
+from xjax._base.errors import MISMATCH_ERRORS
+from xjax._base.types import PyTree
 from xjax._dynamic.cache import Hit, Miss, Variant, find
 from xjax._dynamic.calls import Outputs, Sources, supply_outputs
 from xjax._dynamic.graph import LeakError
 from xjax._dynamic.keys import content_of
 from xjax._dynamic.nodes import CallScope, Value, depth
 from xjax._dynamic.program import Program
-from xjax._errors import MISMATCH_ERRORS
 from xjax._pytree.split_objects import as_prefix, rebuild_objects, split_objects
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.signature import Arguments, JitOptions, signature_of
-from xjax._types import PyTree
 
 # Calls the user's function, with a sequence and a mapping of arguments.
 Caller = Callable[[Sequence[PyTree], Mapping[str, PyTree]], PyTree]

@@ -7,10 +7,10 @@ from typing import cast
 import jax
 import xarray as xr
 
-from xjax._blame import blaming
+from xjax._base.blame import blaming
+from xjax._base.types import Labelled, P, PyTree, R
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
 from xjax._pytree.variables import carries_numbers
-from xjax._types import Labelled, P, PyTree, R
 from xjax._xarray.parts import assemble, disassemble
 
 

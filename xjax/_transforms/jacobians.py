@@ -13,14 +13,14 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._errors import XjaxError
+from xjax._base.errors import XjaxError
+from xjax._base.types import P, PyTree
 from xjax._pytree.labels import leaf_key
 from xjax._pytree.merging import dataset_of
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.variables import carries_numbers
 from xjax._transforms.derivatives import data_of_tree, on_raw_data
 from xjax._transforms.matching import Template
-from xjax._types import P, PyTree
 from xjax._xarray.parts import DATA, Parts, assemble, data_arrays, disassemble, new_variable
 
 

@@ -13,16 +13,16 @@ from typing import Concatenate, Generic, ParamSpec, Self, Unpack, overload
 
 import jax
 
-from xjax._blame import blaming
-from xjax._context import setting
+from xjax._base.blame import blaming
+from xjax._base.context import setting
+from xjax._base.errors import XjaxError
+from xjax._base.types import Names, P, PyTree, R, T, as_names
 from xjax._dynamic.nodes import depth
 from xjax._dynamic.program import Replayed
-from xjax._errors import XjaxError
 from xjax._pytree.loading import Reads, current_reads
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.dynamic_jit import Call, DynamicFunction, Outcome
 from xjax._transforms.signature import Arguments, JitOptions
-from xjax._types import Names, P, PyTree, R, T, as_names
 
 Q = ParamSpec("Q")
 

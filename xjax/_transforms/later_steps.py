@@ -13,11 +13,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from xjax._arrays import is_tracer
+from xjax._base.arrays import is_tracer
+from xjax._base.errors import XjaxError
+from xjax._base.types import PyTree
 from xjax._dynamic.blocks import Label
-from xjax._errors import XjaxError
 from xjax._transforms.carry import Key
-from xjax._types import PyTree
 
 # The labels to put in a carry, and with None to take out.
 Changes = Mapping[Key, Label | None]

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import xarray as xr
 
-from xjax._arrays import is_numeric, to_device
-from xjax._errors import XjaxError, suggestion
+from xjax._base.arrays import is_numeric, to_device
+from xjax._base.errors import XjaxError, suggestion
+from xjax._base.types import Dims, Names, PyTree, as_names
 from xjax._pytree.merging import dataset_of
 from xjax._pytree.objects import is_xarray
-from xjax._types import Dims, Names, PyTree, as_names
 from xjax._xarray.parts import DATA, LABELLED, assemble, data_arrays, disassemble, new_variable
 
 # The arguments of a call, by position and by keyword.

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from xjax._blame import blaming
+from xjax._base.blame import blaming
+from xjax._base.errors import MISMATCH_ERRORS, XjaxError
+from xjax._base.types import Carry, PyTree, T, Y
 from xjax._dynamic.blocks import Label, always_equal
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.recurrence import unrolled
-from xjax._errors import MISMATCH_ERRORS, XjaxError
 from xjax._pytree.objects import is_xarray
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.carry import (
@@ -28,7 +29,6 @@ from xjax._transforms.carry import (
 from xjax._transforms.joining import Results
 from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
 from xjax._transforms.matching import Template, only_labels
-from xjax._types import Carry, PyTree, T, Y
 
 
 def _length(xs: PyTree, dim: Hashable, length: int | None, operation: str) -> int:

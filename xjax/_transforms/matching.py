@@ -11,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import fed, is_jax, to_device, zeros
-from xjax._errors import XjaxError
+from xjax._base.arrays import fed, is_jax, to_device, zeros
+from xjax._base.errors import XjaxError
+from xjax._base.types import PyTree
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.variables import as_transformed, carries_numbers, stored
-from xjax._types import PyTree
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
 
 

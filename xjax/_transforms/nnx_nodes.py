@@ -10,9 +10,9 @@ from types import ModuleType
 
 import jax
 
-from xjax._errors import import_extra
+from xjax._base.errors import import_extra
+from xjax._base.types import PyTree
 from xjax._pytree.objects import is_xarray
-from xjax._types import PyTree
 
 
 def flax_nnx() -> ModuleType:

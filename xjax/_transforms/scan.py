@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 
 import jax
 
+from xjax._base.types import Carry, PyTree, Y
 from xjax._transforms.loop import Framework, Loop
-from xjax._types import Carry, PyTree, Y
 
 
 def scan(

@@ -11,13 +11,13 @@ import numpy as np
 import xarray as xr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xjax._arrays import canonical, checked_for_jax, is_jax, is_numeric, is_tracer
-from xjax._errors import XjaxError, suggestion
+from xjax._base.arrays import canonical, checked_for_jax, is_jax, is_numeric, is_tracer
+from xjax._base.errors import XjaxError, suggestion
+from xjax._base.types import Dims, Names, P, PyTree, R, T, as_names
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
 from xjax._pytree.variables import carries_numbers, map_variables, stored
 from xjax._transforms.blocks import Blocks, size_along
 from xjax._transforms.joining import Results
-from xjax._types import Dims, Names, P, PyTree, R, T, as_names
 from xjax._xarray.parts import Parts, with_data
 
 Partition = Mapping[Hashable, str | tuple[str, ...] | None]

@@ -7,8 +7,8 @@ from typing import TypedDict
 import jax
 import numpy as np
 
-from xjax._arrays import JAX_TYPES, canonical, is_numeric
-from xjax._types import PyTree, as_names
+from xjax._base.arrays import JAX_TYPES, canonical, is_numeric
+from xjax._base.types import PyTree, as_names
 
 
 class JitOptions(TypedDict, total=False):

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable
 
 import jax
 
-from xjax._blame import blaming
+from xjax._base.blame import blaming
+from xjax._base.types import Dims, Names, P, PyTree, R, as_names
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.joining import Results
-from xjax._types import Dims, Names, P, PyTree, R, as_names
 
 # `jax.vmap`, or another framework's version of it.
 Batching = Callable[..., Callable[..., PyTree]]

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 import xarray as xr
 
-from xjax._types import DataWithCoords
+from xjax._base.types import DataWithCoords
 from xjax._xarray.internals import private, require
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
-from xjax._types import Attrs, Dims, Shaped
+from xjax._base.types import Attrs, Dims, Shaped
 from xjax._xarray.internals import private, require
 from xjax._xarray.parts import data_of
 

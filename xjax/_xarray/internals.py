@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from xjax._errors import unsupported
+from xjax._base.errors import unsupported
 
 # Where each module has lived, newest first.
 _MODULES = {

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 
 import xarray as xr
 
-from xjax._types import Attrs, Dims, Labelled, LabelledT, Shaped
+from xjax._base.types import Attrs, Dims, Labelled, LabelledT, Shaped
 from xjax._xarray.internals import LAYOUT, private, require
 from xjax._xarray.subclasses import REGISTERED, Subclass
 

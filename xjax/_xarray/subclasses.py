@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._errors import UnsupportedError
+from xjax._base.errors import UnsupportedError
 
 # For each registered class, the slots that it adds.
 REGISTERED: dict[type, tuple[str, ...]] = {}

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._arrays import canonical, is_jax, is_numeric, is_tracer, to_host
-from xjax._errors import ON_THE_HOST, unsupported, untraceable
+from xjax._base.arrays import canonical, is_jax, is_numeric, is_tracer, to_host
+from xjax._base.errors import ON_THE_HOST, unsupported, untraceable
+from xjax._base.types import Values
 from xjax._kernels import integers, masked, quantiles, reductions
 from xjax._kernels.floats import (
-    Values,
     cast,
     is_inexact,
     no_gradient_where,

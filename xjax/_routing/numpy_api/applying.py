@@ -9,10 +9,11 @@ import numpy as np
 from jax.extend.core import Jaxpr
 from jax.typing import ArrayLike
 
-from xjax._arrays import is_tracer, to_host
-from xjax._errors import CONCRETIZATION_ERRORS, dynamic_size
-from xjax._kernels.floats import Values, cast, is_inexact, no_gradient_where
-from xjax._kernels.modes import users_rules
+from xjax._base.arrays import is_tracer, to_host
+from xjax._base.errors import CONCRETIZATION_ERRORS, dynamic_size
+from xjax._base.types import Values
+from xjax._kernels.floats import cast, is_inexact, no_gradient_where
+from xjax._kernels.framework.modes import users_rules
 from xjax._routing.numpy_api.operands import ArrayFunction
 
 _CALLS = frozenset({"closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "pjit"})

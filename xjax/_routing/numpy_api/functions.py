@@ -15,9 +15,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import as_of_now, checked_for_jax, is_jax, is_tracer, seen_as, to_host
-from xjax._errors import CONCRETIZATION_ERRORS, ON_THE_HOST, XjaxError, dynamic_size, unsupported
-from xjax._kernels.modes import numpy_rules
+from xjax._base.arrays import as_of_now, checked_for_jax, is_jax, is_tracer, seen_as, to_host
+from xjax._base.errors import (
+    CONCRETIZATION_ERRORS,
+    ON_THE_HOST,
+    XjaxError,
+    dynamic_size,
+    unsupported,
+)
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.numpy_api.adapters import ADAPTERS
 from xjax._routing.numpy_api.applying import APPLYING
 from xjax._routing.numpy_api.linalg import LINALG

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 
-from xjax._context import setting
+from xjax._base.context import setting
 
 is_guarded = contextvars.ContextVar("is_guarded", default=False)
 # Whether the operand of `einsum` is a masked copy, which a matrix product would have to store.

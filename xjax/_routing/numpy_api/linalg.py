@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from xjax._arrays import is_jax, is_tracer, to_host
+from xjax._base.arrays import is_jax, is_tracer, to_host
+from xjax._base.types import Values
 from xjax._kernels.fit import cut_off
-from xjax._kernels.floats import Values, widened
+from xjax._kernels.floats import widened
 from xjax._kernels.singular import pseudo_inverse, singular_values
 from xjax._routing.numpy_api.operands import ArrayFunction
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from xjax._arrays import (
+from xjax._base.arrays import (
     Dynamic,
     as_of_now,
     canonical,
@@ -20,7 +20,7 @@ from xjax._arrays import (
     overflows,
     to_host,
 )
-from xjax._errors import unsupported, untraceable
+from xjax._base.errors import unsupported, untraceable
 from xjax._kernels.floats import is_half, spread
 
 if TYPE_CHECKING:

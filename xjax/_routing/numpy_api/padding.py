@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import is_jax
+from xjax._base.arrays import is_jax
 from xjax._kernels import reductions
 from xjax._kernels.floats import is_half, is_inexact, widened
 from xjax._kernels.quotients import quotient

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from xjax._arrays import is_jax, is_tracer, to_host
+from xjax._base.arrays import is_jax, is_tracer, to_host
+from xjax._base.types import Values
 from xjax._kernels import calculus, reductions
 from xjax._kernels.blends import blend_sparing_hits
 from xjax._kernels.fit import cut_off, fit_each, least_squares
-from xjax._kernels.floats import Values, float_dtype, is_half, is_inexact, widened
+from xjax._kernels.floats import float_dtype, is_half, is_inexact, widened
 from xjax._kernels.locate import bracket
 from xjax._kernels.quotients import quotient
 from xjax._kernels.two_floats import TwoFloats

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import is_jax, is_tracer, seen_as, to_host
-from xjax._kernels.floats import Values, cast, is_half, widened
+from xjax._base.arrays import is_jax, is_tracer, seen_as, to_host
+from xjax._base.types import Values
+from xjax._kernels.floats import cast, is_half, widened
 from xjax._kernels.locate import count_below, rounded_toward
 from xjax._kernels.quotients import quotient
 from xjax._routing.numpy_api.operands import Operand

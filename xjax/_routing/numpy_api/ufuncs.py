@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import (
+from xjax._base.arrays import (
     as_of_now,
     canonical,
     checked_for_jax,
@@ -22,10 +22,10 @@ from xjax._arrays import (
     seen_as,
     to_host,
 )
-from xjax._errors import ON_THE_HOST, unsupported
+from xjax._base.errors import ON_THE_HOST, unsupported
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_half, is_inexact, larger, safe_sqrt, skipping_nan, smaller
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
 from xjax._kernels.two_floats import TwoFloats
 from xjax._routing.numpy_api.guard import is_guarded

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from xjax._kernels.floats import Values, is_inexact
+from xjax._base.types import Values
+from xjax._kernels.floats import is_inexact
 from xjax._routing.numpy_api.operands import ArrayFunction
 
 

@@ -15,19 +15,19 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._arrays import holdable, is_jax, is_numeric, is_tracer, to_device, to_host
-from xjax._blame import blaming
-from xjax._errors import CONCRETIZATION_ERRORS, untraceable
+from xjax._base.arrays import holdable, is_jax, is_numeric, is_tracer, to_device, to_host
+from xjax._base.blame import blaming
+from xjax._base.errors import CONCRETIZATION_ERRORS, untraceable
+from xjax._base.types import PyTree, T, Values
 from xjax._kernels import floats
-from xjax._kernels.modes import numpy_rules, users_rules
+from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import Duck, holds, swap, take_back, with_ducks, without_ducks
-from xjax._routing.lent.border import call_kernel, in_loan, viewing_operands
 from xjax._routing.neighbours import origin
 from xjax._routing.numpy_api import jax_dtype, operand
 from xjax._routing.ops import flox
 from xjax._routing.patch import SUBSTITUTES, Function
-from xjax._types import PyTree, T, Values
+from xjax._traceable.border import call_kernel, in_loan, viewing_operands
 from xjax._xarray.helpers import CoreDims
 
 

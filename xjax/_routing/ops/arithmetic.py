@@ -12,11 +12,11 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_jax, seen_as
+from xjax._base.arrays import is_jax, seen_as
+from xjax._base.types import Labelled, LabelledT, Shaped, T
 from xjax._pytree.objects import is_xarray
 from xjax._routing.duck import is_duck, lend, take_back, with_ducks
 from xjax._routing.numpy_api import jax_dtype
-from xjax._types import Labelled, LabelledT, Shaped, T
 
 Operator = Callable[..., object]
 

@@ -7,19 +7,19 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._arrays import fed, is_jax, is_tracer, to_device
+from xjax._base.arrays import fed, is_jax, is_tracer, to_device
+from xjax._base.types import Values
 from xjax._kernels import calculus, fill, fit, reductions
-from xjax._kernels.dispatch import is_large, marked_nonlinear
 from xjax._kernels.floats import is_inexact
+from xjax._kernels.framework.dispatch import is_large, marked_nonlinear
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.locate import count_before
-from xjax._kernels.modes import numpy_rules
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import Duck, on_raw_arrays, with_ducks
 from xjax._routing.numpy_api import adapters, call_function
 from xjax._routing.numpy_api.operands import weak_type
 from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
-from xjax._types import Values
 
 
 @on_raw_arrays

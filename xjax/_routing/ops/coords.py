@@ -11,13 +11,13 @@ from typing import NoReturn
 
 import xarray as xr
 
-from xjax._arrays import is_tracer
-from xjax._context import setting
-from xjax._errors import CONCRETIZATION_ERRORS, XjaxError, untraceable
+from xjax._base.arrays import is_tracer
+from xjax._base.context import setting
+from xjax._base.errors import CONCRETIZATION_ERRORS, XjaxError, untraceable
+from xjax._base.types import T
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import holds, lend, take_back
 from xjax._routing.patch import Function
-from xjax._types import T
 from xjax._xarray.internals import private
 from xjax._xarray.parts import data_of
 

@@ -11,15 +11,15 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import canonical, is_jax, is_tracer, to_device, to_host
-from xjax._errors import untraceable
+from xjax._base.arrays import canonical, is_jax, is_tracer, to_device, to_host
+from xjax._base.errors import untraceable
+from xjax._base.types import Values
 from xjax._kernels.floats import is_inexact
-from xjax._kernels.meshes import sharded_like
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.meshes import sharded_like
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import take_back
 from xjax._routing.explain import subject
 from xjax._routing.precision import survives_on_jax
-from xjax._types import Values
 from xjax._xarray.features import idxmax_keeps_integers
 from xjax._xarray.internals import private
 from xjax._xarray.parts import set_data

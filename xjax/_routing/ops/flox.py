@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from xjax._arrays import canonical, holdable, is_tracer, seen_as, to_device, to_host
-from xjax._errors import ON_THE_HOST, unsupported
+from xjax._base.arrays import canonical, holdable, is_tracer, seen_as, to_device, to_host
+from xjax._base.errors import ON_THE_HOST, unsupported
+from xjax._base.types import PyTree, Values
 from xjax._kernels import segments
 from xjax._kernels.floats import is_inexact
-from xjax._kernels.modes import numpy_rules
-from xjax._loan import current_loan
-from xjax._types import PyTree, Values
+from xjax._kernels.framework.modes import numpy_rules
+from xjax._traceable.loan import current_loan
 
 _KERNELS = frozenset("all any count max mean median min prod std sum var".split())
 _WITHOUT_NAN_FORM = frozenset({"all", "any", "count"})

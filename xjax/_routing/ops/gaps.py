@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xjax._arrays import is_tracer, to_host
+from xjax._base.arrays import is_tracer, to_host
 from xjax._kernels.fill import fill_gaps
 from xjax._kernels.floats import is_valid
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.splines import FEWEST_POINTS
 from xjax._routing.ops.interp import SCIPY_OPTIONS, check_options, ends_of, unknown_method
 from xjax._routing.ops.spline_options import as_interp1d_options, check_series

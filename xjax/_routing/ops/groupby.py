@@ -13,17 +13,17 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._arrays import is_jax, is_numeric, is_tracer, to_host, zeros
-from xjax._context import setting
-from xjax._errors import untraceable
+from xjax._base.arrays import is_jax, is_numeric, is_tracer, to_host, zeros
+from xjax._base.context import setting
+from xjax._base.errors import untraceable
+from xjax._base.types import DataWithCoords, Labelled, Names, as_names
 from xjax._kernels import segments
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.variables import map_variables
 from xjax._routing.duck import holds
 from xjax._routing.explain import subject
 from xjax._routing.neighbours import origin
 from xjax._routing.patch import Function
-from xjax._types import DataWithCoords, Labelled, Names, as_names
 from xjax._xarray.helpers import (
     Grouped,
     as_one_group,

@@ -14,13 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import fed, is_jax, is_numeric, is_tracer, to_device, to_host
-from xjax._errors import dynamic_size, untraceable
+from xjax._base.arrays import fed, is_jax, is_numeric, is_tracer, to_device, to_host
+from xjax._base.errors import dynamic_size, untraceable
+from xjax._base.types import Dims, PyTree
 from xjax._kernels.floats import is_half, spread, with_wide_gradient
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import holds, on_raw_arrays
 from xjax._routing.numpy_api import operand
-from xjax._types import Dims, PyTree
 from xjax._xarray.internals import private
 from xjax._xarray.parts import data_of, own_data, set_data, with_data
 

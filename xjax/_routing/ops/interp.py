@@ -16,12 +16,13 @@ import pandas as pd
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._arrays import is_jax, is_tracer, to_device
-from xjax._errors import ON_THE_HOST, suggestion, unsupported
+from xjax._base.arrays import is_jax, is_tracer, to_device
+from xjax._base.errors import ON_THE_HOST, suggestion, unsupported
+from xjax._base.types import PyTree, T
 from xjax._kernels import splines
 from xjax._kernels.blends import blend, blend_sparing_hits
-from xjax._kernels.dispatch import marked_nonlinear
 from xjax._kernels.floats import float_dtype, widened
+from xjax._kernels.framework.dispatch import marked_nonlinear
 from xjax._kernels.locate import bracket, nearest
 from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
 from xjax._routing.ops.indexing import Indexer, is_traced, on_host_if_known
@@ -29,7 +30,6 @@ from xjax._routing.ops.selection import moved_for_picking
 from xjax._routing.ops.spline_options import as_interp1d_options, check_series
 from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, STEPS_TO_PICK, check_targets
-from xjax._types import PyTree, T
 from xjax._xarray.internals import private
 from xjax._xarray.parts import assemble_like, data_of, disassemble, own_data, with_data
 

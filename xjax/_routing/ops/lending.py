@@ -13,12 +13,12 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._arrays import is_jax, is_lazy, is_numeric, to_device, zeros
+from xjax._base.arrays import is_jax, is_lazy, is_numeric, to_device, zeros
+from xjax._base.types import T
 from xjax._kernels.floats import is_half
 from xjax._routing.conditions import any_operand, is_jax_data
 from xjax._routing.duck import with_ducks
 from xjax._routing.neighbours import other_ducks
-from xjax._types import T
 from xjax._xarray.parts import data_of, with_data
 
 

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_jax, is_tracer, seen_as, to_host
+from xjax._base.arrays import is_jax, is_tracer, seen_as, to_host
+from xjax._base.types import T
 from xjax._pytree.objects import map_objects, take_objects
 from xjax._pytree.variables import map_variables
 from xjax._routing.duck import holds
-from xjax._types import T
 from xjax._xarray.parts import LABELLED, Parts, data_of, own_data, with_data
 
 # Printing fetches an array only up to this many values.

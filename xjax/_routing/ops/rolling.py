@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._arrays import is_jax, is_tracer, seen_as
+from xjax._base.arrays import is_jax, is_tracer, seen_as
+from xjax._base.types import DataWithCoords
 from xjax._kernels import rolling
 from xjax._kernels.exponential import moving_exp
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import holds
 from xjax._routing.numpy_api import operand
 from xjax._routing.patch import Function
-from xjax._types import DataWithCoords
 from xjax._xarray.helpers import Rolling
 from xjax._xarray.parts import disassemble, own_data
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 
-from xjax._arrays import is_tracer, to_host
+from xjax._base.arrays import is_tracer, to_host
 from xjax._kernels.splines import FEWEST_POINTS, GLOBAL
 from xjax._xarray.features import pchip_extrapolates
 

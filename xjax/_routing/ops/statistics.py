@@ -9,11 +9,12 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._arrays import canonical, is_jax, is_tracer, to_device, to_host
-from xjax._context import setting
-from xjax._kernels.dispatch import marked_nonlinear
+from xjax._base.arrays import canonical, is_jax, is_tracer, to_device, to_host
+from xjax._base.context import setting
+from xjax._base.types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._kernels.floats import is_half, is_inexact
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.dispatch import marked_nonlinear
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.pairs import rank
 from xjax._kernels.quotients import quotient
 from xjax._pytree.variables import map_variables
@@ -23,7 +24,6 @@ from xjax._routing.numpy_api import guarded_gradients
 from xjax._routing.numpy_api.guard import sums_masked_data
 from xjax._routing.ops.lending import on_jax
 from xjax._routing.patch import Function
-from xjax._types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._xarray.features import reductions_keep_attrs
 from xjax._xarray.helpers import Weighted
 from xjax._xarray.parts import Parts, assemble, data_of, disassemble, own_data, with_data

@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xjax._arrays import is_numeric, is_tracer, to_device, to_host
-from xjax._errors import untraceable
+from xjax._base.arrays import is_numeric, is_tracer, to_device, to_host
+from xjax._base.errors import untraceable
+from xjax._base.types import DataWithCoords, Names, PyTree, as_names
 from xjax._kernels import segments
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.locate import count_below
-from xjax._kernels.modes import numpy_rules
 from xjax._routing.duck import holds
-from xjax._types import DataWithCoords, Names, PyTree, as_names
 from xjax._xarray.helpers import grouped_dim
 from xjax._xarray.parts import assemble, disassemble, new_variable, own_data
 

@@ -13,19 +13,19 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
-from xjax._arrays import Dynamic
+from xjax._base.arrays import Dynamic
+from xjax._base.errors import XjaxError
+from xjax._base.types import Dims, T
 from xjax._dynamic.arrays import DynamicArray, with_sizes_pinned
 from xjax._dynamic.graph import holds_throughout, is_uniform, pin
 from xjax._dynamic.indexes import as_dynamic, computed, coord_data
 from xjax._dynamic.keys import layout_of
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, holds_dynamic, node_of, on_examples, pinned
-from xjax._errors import XjaxError
 from xjax._routing.conditions import any_operand
 from xjax._routing.neighbours import origin
 from xjax._routing.ops.coords import is_merging
 from xjax._routing.patch import Function
-from xjax._types import Dims, T
 from xjax._xarray.indexes import is_multiindex_wrapper
 from xjax._xarray.internals import private
 from xjax._xarray.parts import attrs_of, data_of, encoding_of, set_data, with_data

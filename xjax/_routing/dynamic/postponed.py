@@ -12,13 +12,13 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
+from xjax._base.types import DataWithCoords
 from xjax._dynamic.arrays import as_array
 from xjax._dynamic.graph import holds_throughout
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, holds_dynamic, node_of
-from xjax._routing.ops.dynamic_lookups import holding
+from xjax._routing.dynamic.lookups import holding
 from xjax._routing.patch import Function
-from xjax._types import DataWithCoords
 from xjax._xarray.parts import disassemble
 
 _COMPARISONS = "lt le gt ge eq ne".split()

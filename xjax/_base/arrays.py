@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._errors import UnsupportedError
-from xjax._loan import Lent
-from xjax._types import T
+from xjax._base.errors import UnsupportedError
+from xjax._base.types import T
+from xjax._traceable.loan import Lent
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs

@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._arrays import OTHER_DUCK_TYPES, Dynamic, is_lazy
+from xjax._base.arrays import OTHER_DUCK_TYPES, Dynamic, is_lazy
+from xjax._base.types import DataWithCoords, Dims
 from xjax._dynamic.arrays import as_array, with_sizes_pinned
 from xjax._dynamic.graph import holds_throughout, pin
 from xjax._dynamic.indexes import computed
@@ -21,7 +22,6 @@ from xjax._dynamic.operations import apply, ask, holds_dynamic, node_of, on_exam
 from xjax._routing.conditions import any_operand
 from xjax._routing.ops.indexing import Indexer
 from xjax._routing.patch import Function
-from xjax._types import DataWithCoords, Dims
 from xjax._xarray.indexes import is_multiindex_wrapper
 from xjax._xarray.internals import private
 from xjax._xarray.parts import DATA, assemble, data_of, disassemble, with_data

@@ -7,11 +7,11 @@ import numpy as np
 from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._arrays import is_tracer
-from xjax._errors import ON_THE_HOST, unsupported
-from xjax._loan import TRACED_TEXT, current_loan, noting_failures
-from xjax._routing.lent.storage import Storage, before_fetching, on_host
-from xjax._types import PyTree
+from xjax._base.arrays import is_tracer
+from xjax._base.errors import ON_THE_HOST, unsupported
+from xjax._base.types import PyTree
+from xjax._traceable.loan import TRACED_TEXT, current_loan, noting_failures
+from xjax._traceable.storage import Storage, before_fetching, on_host
 
 # These are NumPy's function of the same name, with the same arguments.
 _NAMESAKES = """

@@ -11,16 +11,16 @@ from types import FrameType
 import jax
 import numpy as np
 
-from xjax._arrays import is_float
-from xjax._errors import (
+from xjax._base.arrays import is_float
+from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
     LeftJaxError,
     UnsupportedError,
     is_plumbing,
     package_of,
 )
-from xjax._loan import current_loan
-from xjax._types import T
+from xjax._base.types import T
+from xjax._traceable.loan import current_loan
 
 _HEADING = "This line cannot be traced:"
 _MOST_CALLERS = 2

@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._arrays import seen_as
-from xjax._errors import dynamic_size
+from xjax._base.arrays import seen_as
+from xjax._base.errors import dynamic_size
 from xjax._kernels.floats import is_inexact, no_gradient_where
-from xjax._kernels.modes import numpy_rules
-from xjax._loan import Lent
-from xjax._routing.lent.keys import Key, as_values, unmasked
-from xjax._routing.lent.storage import Storage
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.numpy_api import call_function, call_ufunc
+from xjax._traceable.keys import Key, as_values, unmasked
+from xjax._traceable.loan import Lent
+from xjax._traceable.storage import Storage
 
 _REDUCTIONS = {
     getattr(np, prefix + name)

@@ -15,15 +15,15 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_jax, seen_as
-from xjax._context import setting
-from xjax._errors import unsupported
-from xjax._loan import current_loan, is_lent
+from xjax._base.arrays import is_jax, seen_as
+from xjax._base.context import setting
+from xjax._base.errors import unsupported
+from xjax._base.types import PyTree
 from xjax._routing.duck import holds, swap
-from xjax._routing.lent.array import LentArray, call_on_lent, plain
-from xjax._routing.lent.storage import WouldFetch, forbids_fetching
-from xjax._routing.lent.writers import WRITERS
-from xjax._types import PyTree
+from xjax._traceable.array import LentArray, call_on_lent, plain
+from xjax._traceable.loan import current_loan, is_lent
+from xjax._traceable.storage import WouldFetch, forbids_fetching
+from xjax._traceable.writers import WRITERS
 from xjax._xarray.parts import own_data
 
 Function = Callable[..., object]

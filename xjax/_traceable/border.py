@@ -9,22 +9,21 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import OTHER_DUCK_TYPES, is_jax
-from xjax._blame import check_still_on_jax
-from xjax._context import setting
-from xjax._loan import Lent, check_current, current_loan, is_lent
+from xjax._base.arrays import OTHER_DUCK_TYPES, is_jax
+from xjax._base.blame import check_still_on_jax
+from xjax._base.context import setting
+from xjax._base.types import PyTree, T
 from xjax._routing.duck import holds, swap
-from xjax._routing.lent.array import LentArray, can_be_lent, lend, lending_to
-from xjax._routing.lent.storage import before_fetching, share
-from xjax._types import PyTree, T
+from xjax._traceable.array import LentArray, can_be_lent, lend, lending_to
+from xjax._traceable.loan import Lent, check_current, current_loan, is_lent
+from xjax._traceable.storage import before_fetching, share
 from xjax._xarray.parts import data_of, own_data, set_data
 
 Function = Callable[..., object]
 
 # Code in these folders expects the plain JAX array.
 _OWN_FOLDERS = tuple(
-    os.path.dirname(file) + os.sep
-    for file in (xr.__file__, os.path.dirname(os.path.dirname(__file__)))
+    os.path.dirname(file) + os.sep for file in (xr.__file__, os.path.dirname(__file__))
 )
 _lends_to_xarray = contextvars.ContextVar("lends_to_xarray", default=False)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xjax._kernels.kernel import Arrays, Axes, Form
+from xjax._kernels.framework.kernel import Arrays, Axes, Form
 
 TILE_CELLS = 2**15
 # Shorter runs of adjacent cells are slow to fetch from memory.

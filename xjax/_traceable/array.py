@@ -12,14 +12,26 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._arrays import Dynamic, as_of_now, fed, is_jax, is_numeric, is_tracer, seen_as, to_device
-from xjax._errors import ON_THE_HOST, LeftJaxError, package_of, unsupported
-from xjax._kernels.modes import numpy_rules
-from xjax._loan import Lent, check_current, current_loan, is_lent, noting_failures
+from xjax._base.arrays import (
+    Dynamic,
+    as_of_now,
+    fed,
+    is_jax,
+    is_numeric,
+    is_tracer,
+    seen_as,
+    to_device,
+)
+from xjax._base.errors import ON_THE_HOST, LeftJaxError, package_of, unsupported
+from xjax._base.types import PyTree, T
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import Duck, holds, keeping_digits, swap
-from xjax._routing.lent import keys
-from xjax._routing.lent.kinds import MAKERS, NEVER_SCALARS, PERHAPS_VIEWS, STEP_COUNTS, VIEWS
-from xjax._routing.lent.masked import (
+from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype
+from xjax._routing.numpy_api.functions import normalised
+from xjax._traceable import keys
+from xjax._traceable.kinds import MAKERS, NEVER_SCALARS, PERHAPS_VIEWS, STEP_COUNTS, VIEWS
+from xjax._traceable.loan import Lent, check_current, current_loan, is_lent, noting_failures
+from xjax._traceable.masked import (
     MaskedCells,
     MaskPositions,
     check_cast,
@@ -27,13 +39,10 @@ from xjax._routing.lent.masked import (
     only_where,
     with_masks,
 )
-from xjax._routing.lent.methods import NdarrayMethods
-from xjax._routing.lent.namespace import Namespace
-from xjax._routing.lent.storage import View, share
-from xjax._routing.lent.writers import WRITERS, ufunc_at
-from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype
-from xjax._routing.numpy_api.functions import normalised
-from xjax._types import PyTree, T
+from xjax._traceable.methods import NdarrayMethods
+from xjax._traceable.namespace import Namespace
+from xjax._traceable.storage import View, share
+from xjax._traceable.writers import WRITERS, ufunc_at
 from xjax._xarray.parts import LABELLED, own_data
 
 Function = Callable[..., object]

@@ -22,10 +22,10 @@ from jax.experimental import jet
 from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 
-from xjax._kernels.kernel import Arrays, Axes, Cotangent, Kernel, Tangent, run_form
-from xjax._kernels.meshes import sharded_like
-from xjax._kernels.modes import numpy_rules
-from xjax._kernels.tiles import in_tiles
+from xjax._kernels.framework.kernel import Arrays, Axes, Cotangent, Kernel, Tangent, run_form
+from xjax._kernels.framework.meshes import sharded_like
+from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.framework.tiles import in_tiles
 
 # A megabyte of float32. Scratch arrays of less than that stay in a CPU's cache.
 LARGE = 2**18

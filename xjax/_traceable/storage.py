@@ -2,7 +2,7 @@
 
 An array either holds its own values, or is a view of another. A view is a pure movement of cells,
 so it is read by repeating that on its parent, and a write is put back into the parent. An array
-from `.data` also writes through to its Variable. Any other sharing is left to `_loan` to refuse.
+from `.data` also writes through to its Variable. Any other sharing is left to `loan.py` to refuse.
 """
 
 import contextvars
@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._arrays import is_tracer, seen_as, to_host
-from xjax._loan import Lent, current_loan
+from xjax._base.arrays import is_tracer, seen_as, to_host
+from xjax._traceable.loan import Lent, current_loan
 from xjax._xarray.parts import data_of, set_data
 
 

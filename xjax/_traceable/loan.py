@@ -2,7 +2,7 @@
 
 NumPy writes in place, and every view of the same memory shows it. JAX cannot: a write makes a new
 array. So the loan notes which JAX arrays NumPy would keep in one block of memory. A write to one of
-them outdates all the others, and to read an outdated array is an error. `_routing.lent` has the
+them outdates all the others, and to read an outdated array is an error. `_traceable` has the
 array that is lent, and the views that do follow a write.
 """
 
@@ -16,15 +16,21 @@ from typing import NamedTuple
 
 import jax
 
-from xjax._context import setting
-from xjax._errors import CONCRETIZATION_ERRORS, is_plumbing, unsupported, untraceable, users_line
+from xjax._base.context import setting
+from xjax._base.errors import (
+    CONCRETIZATION_ERRORS,
+    is_plumbing,
+    unsupported,
+    untraceable,
+    users_line,
+)
 
 # How the text of a lent array begins if it is traced.
 TRACED_TEXT = "<traced"
 
 
 class Lent:
-    """A JAX array as NumPy-style code sees it. `_routing.lent` has the subclass."""
+    """A JAX array as NumPy-style code sees it. `_traceable` has the subclass."""
 
     __slots__ = ()
 

@@ -1,20 +1,20 @@
-"""Running NumPy-style code on JAX data. `_routing.lent` describes how."""
+"""Running NumPy-style code on JAX data. `_traceable` describes how."""
 
 import functools
 from collections.abc import Callable
 
-from xjax._arrays import Dynamic, is_jax
-from xjax._blame import blaming, check_still_on_jax
-from xjax._errors import untraceable
-from xjax._loan import TRACED_TEXT, current_loan, is_lent, lending, raise_if_caught
+from xjax._base.arrays import Dynamic, is_jax
+from xjax._base.blame import blaming, check_still_on_jax
+from xjax._base.errors import untraceable
+from xjax._base.types import P, PyTree, R
 from xjax._pytree.objects import take_objects
 from xjax._routing.duck import holds, swap
-from xjax._routing.lent.array import LentArray, can_be_lent, lend, taken_back
-from xjax._routing.lent.border import settled
-from xjax._routing.lent.labelled import answering_numpy
 from xjax._routing.patch import FAULTS, installer
 from xjax._routing.table import LOAN_ROWS
-from xjax._types import P, PyTree, R
+from xjax._traceable.array import LentArray, can_be_lent, lend, taken_back
+from xjax._traceable.border import settled
+from xjax._traceable.labelled import answering_numpy
+from xjax._traceable.loan import TRACED_TEXT, current_loan, is_lent, lending, raise_if_caught
 from xjax._xarray.internals import refusal
 from xjax._xarray.parts import LABELLED, attrs_of, data_of, disassemble
 

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._arrays import (
+from xjax._base.arrays import (
     Dynamic,
     as_host,
     checked_for_jax,
@@ -20,14 +20,14 @@ from xjax._arrays import (
     is_tracer,
     to_device,
 )
+from xjax._base.errors import XjaxError, suggestion
+from xjax._base.types import Values
 from xjax._dynamic.operations import ask
-from xjax._errors import XjaxError, suggestion
 from xjax._kernels.crossings import at_first_crossing
 from xjax._kernels.two_floats import TwoFloats
 from xjax._pytree.reorder import in_order_of
 from xjax._routing.ops.indexing import on_host_if_known
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, too_coarse
-from xjax._types import Values
 from xjax._xarray.parts import DATA, assemble_like, disassemble
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)

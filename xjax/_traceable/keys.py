@@ -6,10 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._arrays import checked_for_jax, fed, is_jax, is_numeric, is_tracer, to_device, to_host
-from xjax._errors import untraceable
+from xjax._base.arrays import (
+    checked_for_jax,
+    fed,
+    is_jax,
+    is_numeric,
+    is_tracer,
+    to_device,
+    to_host,
+)
+from xjax._base.errors import untraceable
 from xjax._kernels.floats import cast, with_wide_gradient
-from xjax._kernels.modes import numpy_rules
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import holds
 
 # Each item is whatever NumPy takes along an axis: an int, a slice, None, ..., or an array.

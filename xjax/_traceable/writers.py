@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from xjax._arrays import seen_as, to_device
-from xjax._errors import ON_THE_HOST, unsupported
-from xjax._routing.lent.keys import as_values, assigned, checked_key
+from xjax._base.arrays import seen_as, to_device
+from xjax._base.errors import ON_THE_HOST, unsupported
 from xjax._routing.numpy_api import call_ufunc, operand
+from xjax._traceable.keys import as_values, assigned, checked_key
 
 
 def _copyto(

@@ -3,10 +3,9 @@
 from collections.abc import Hashable, Iterable
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
+import jax
 import numpy as np
 import xarray as xr
-
-from xjax._kernels.floats import Values as Values
 
 T = TypeVar("T")
 # The parameters and the result of a function that is transformed.
@@ -17,6 +16,8 @@ R = TypeVar("R")
 Carry = TypeVar("Carry")
 Y = TypeVar("Y")
 
+# An array of numbers, on the host or on JAX.
+Values = jax.Array | np.ndarray
 Dims = tuple[Hashable, ...]
 Attrs = dict[Hashable, object]
 Labelled = xr.Variable | xr.DataArray | xr.Dataset

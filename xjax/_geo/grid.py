@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import xarray as xr
 
-from xjax._arrays import is_numeric
-from xjax._errors import XjaxError, suggestion
-from xjax._types import DataWithCoords
+from xjax._base.arrays import is_numeric
+from xjax._base.errors import XjaxError, suggestion
+from xjax._base.types import DataWithCoords
 from xjax._xarray.parts import Parts
 
 

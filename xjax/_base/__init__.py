@@ -1,0 +1,1 @@
+"""What all the other parts share: errors, context, types and raw arrays."""

@@ -1,0 +1,1 @@
+"""CF's conventions, grids and vertical coordinates."""
