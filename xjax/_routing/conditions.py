@@ -19,7 +19,7 @@ _INERT = frozenset(
 
 
 def is_jax_data(value: object) -> bool:
-    """Whether `value` is a JAX array, lent or not."""
+    """Whether `value` is a JAX array, bare or in a Duck."""
     return JAX_TYPES[type(value)] or type(value) is Duck
 
 

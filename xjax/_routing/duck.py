@@ -1,4 +1,4 @@
-"""The private duck array that xarray is lent for the length of a call.
+"""The private duck array that xarray is given for the length of a call.
 
 A JAX array does not answer NumPy's protocols, so `np.nanmean` of one would fetch it, or fail on a
 tracer. A Duck does answer them, with jax.numpy. `with_ducks` wraps each JAX array in a call's
@@ -63,8 +63,8 @@ class Duck(NDArrayOperatorsMixin):
             return NotImplemented
         inputs = keeping_digits(ufunc, inputs)
         if method != "__call__":
-            return lend(call_ufunc_method(ufunc, method, _for_jax(inputs), _for_jax(options)))
-        return lend(call_ufunc(ufunc, _for_jax(inputs), options))
+            return to_ducks(call_ufunc_method(ufunc, method, _for_jax(inputs), _for_jax(options)))
+        return to_ducks(call_ufunc(ufunc, _for_jax(inputs), options))
 
     def __array_function__(
         self,
@@ -74,21 +74,21 @@ class Duck(NDArrayOperatorsMixin):
         options: dict[str, object],
     ) -> object:
         if function is np.where or function is np.result_type:
-            arrays = take_back(args)
+            arrays = from_ducks(args)
             args = tuple(as_fill_value(x, arrays) if _is_dynamic(x) else x for x in args)  # type: ignore[arg-type]
         given = _for_jax(keeping_digits(function, (args, options)))
-        return seen_as(lend(call_function(function, *given)))
+        return seen_as(to_ducks(call_function(function, *given)))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(to_host(self.array), dtype)
 
     @numpy_rules()
     def __getitem__(self, key: object) -> "Duck":
-        return Duck(with_wide_gradient(operator.itemgetter(take_back(key)), self.array))
+        return Duck(with_wide_gradient(operator.itemgetter(from_ducks(key)), self.array))
 
     @numpy_rules()
     def __setitem__(self, key: object, value: object) -> None:
-        self.array = self.array.at[take_back(key)].set(operand(take_back(value)))
+        self.array = self.array.at[from_ducks(key)].set(operand(from_ducks(value)))
 
     def __pow__(self, exponent: object) -> object:
         # NumPy's arrays square where they can, which shows in the dtype for booleans.
@@ -156,16 +156,16 @@ def swap(value: PyTree, wanted: Callable[[object], bool], convert: Callable[...,
 
 
 def is_duck(value: object) -> bool:
-    """Whether `value` is a lent array."""
+    """Whether `value` is a Duck."""
     return type(value) is Duck
 
 
-def lend(value: T) -> T:
+def to_ducks(value: T) -> T:
     """`value` with each JAX array in it wrapped in a Duck."""
     return swap(value, is_jax, Duck)
 
 
-def take_back(value: T) -> T:
+def from_ducks(value: T) -> T:
     """`value` with each Duck in it unwrapped."""
     return swap(value, is_duck, operator.attrgetter("array"))
 
@@ -219,18 +219,18 @@ def holds(value: object, wanted: Callable[[object], bool]) -> bool:
 
 def with_ducks(function: Callable[..., T], /, *args: object, **options: object) -> T:
     """Call one of xarray's or NumPy's functions with Ducks in place of JAX arrays."""
-    result = function(*lend(args), **lend(options))
+    result = function(*to_ducks(args), **to_ducks(options))
     # In a nested call the result goes back to xarray's code, which still needs Ducks.
-    return lend(result) if holds((args, options), is_duck) else take_back(result)
+    return to_ducks(result) if holds((args, options), is_duck) else from_ducks(result)
 
 
 def without_ducks(function: Callable[..., T], /, *args: object, **options: object) -> T:
     """Call a kernel or a user's function, neither of which may see a Duck."""
     if not holds((args, options), is_duck):
         return function(*args, **options)
-    return lend(function(*take_back(args), **take_back(options)))
+    return to_ducks(function(*from_ducks(args), **from_ducks(options)))
 
 
 def on_raw_arrays(handler: Callable[..., T]) -> Callable[..., T]:
-    """Decorate a handler that works on JAX arrays, so that it can be reached from a lent call."""
+    """Decorate a handler that works on JAX arrays, so that it can be reached from `with_ducks`."""
     return functools.wraps(handler)(functools.partial(without_ducks, numpy_rules()(handler)))

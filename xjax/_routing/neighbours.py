@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._base.arrays import OTHER_DUCK_TYPES, is_lazy, is_tracer
-from xjax._routing.duck import holds, take_back, without_ducks
+from xjax._routing.duck import from_ducks, holds, without_ducks
 from xjax._traceable.border import beside_other_ducks, in_loan
 from xjax._xarray.internals import is_xarrays_own
 from xjax._xarray.parts import own_data
@@ -55,7 +55,7 @@ def leave_to_others(
         if in_loan():
             return without_ducks(beside_other_ducks, original, args, options)
         return without_ducks(original, *args, **options)
-    if not holds(take_back((args, options)), is_tracer):
+    if not holds(from_ducks((args, options)), is_tracer):
         try:
             return without_ducks(original, *args, **options)
         except TypeError:  # JAX and dask each refuse some operations with the other

@@ -11,6 +11,7 @@ from xjax._routing.conditions import (
     later_operand,
     own_array,
 )
+from xjax._routing.duck import with_ducks
 from xjax._routing.dynamic import dates, labels, lookups, postponed
 from xjax._routing.dynamic.labels import any_dynamic
 from xjax._routing.ops import (
@@ -23,14 +24,14 @@ from xjax._routing.ops import (
     groupby,
     indexing,
     interp,
-    lending,
+    on_ducks,
     output,
     rolling,
     selection,
     statistics,
     traced_groups,
 )
-from xjax._routing.ops.lending import lent, lent_variable
+from xjax._routing.ops.on_ducks import variable_with_ducks
 from xjax._routing.patch import (
     Border,
     Explain,
@@ -126,22 +127,22 @@ ROWS: list[Row] = [
     Substitute("duck_array_ops:astype", apply.cast, needed_by=_all("astype")),
     Substitute("weighted:Weighted._weighted_quantile._weighted_quantile_1d", weighted_quantile, needed_by=_both("weighted")),
 
-    # xarray's own code, on lent arrays.
-    Replace("Variable.concat", lending.concat, always, needed_by=("concat",)),
-    Replace("Variable.quantile", lent, own_array, needed_by=_both("quantile"), since="2025.1"),
-    Replace("Variable._unravel_argminmax", lent, own_array, needed_by=_all("argmin", "argmax")),
-    Replace("Variable.shift", lent_variable, needed_by=_both("shift")),
-    Replace("Variable.pad", lent_variable, needed_by=_both("pad")),
-    Replace("Variable.rolling_window", lent_variable, needed_by=_WINDOWS),
-    Replace("Variable._getitem_with_mask", lent_variable, needed_by=("align", *_both("reindex", "reindex_like"))),
-    Replace("variable:_as_shared_dtype", lending.as_shared_dtype, needed_by=("concat",), since="2026.12"),
-    Replace("common:_full_like_variable", lending.full_like, needed_by=("full_like", "ones_like", "zeros_like")),
-    Replace("Variable.set_dims", lent, lending.holds_halves_or_keys),
+    # xarray's own code, on Ducks.
+    Replace("Variable.concat", on_ducks.concat, always, needed_by=("concat",)),
+    Replace("Variable.quantile", with_ducks, own_array, needed_by=_both("quantile"), since="2025.1"),
+    Replace("Variable._unravel_argminmax", with_ducks, own_array, needed_by=_all("argmin", "argmax")),
+    Replace("Variable.shift", variable_with_ducks, needed_by=_both("shift")),
+    Replace("Variable.pad", variable_with_ducks, needed_by=_both("pad")),
+    Replace("Variable.rolling_window", variable_with_ducks, needed_by=_WINDOWS),
+    Replace("Variable._getitem_with_mask", variable_with_ducks, needed_by=("align", *_both("reindex", "reindex_like"))),
+    Replace("variable:_as_shared_dtype", on_ducks.as_shared_dtype, needed_by=("concat",), since="2026.12"),
+    Replace("common:_full_like_variable", on_ducks.full_like, needed_by=("full_like", "ones_like", "zeros_like")),
+    Replace("Variable.set_dims", with_ducks, on_ducks.holds_halves_or_keys),
     Retry("Variable.nbytes", output.byte_count, own_array, (NotImplementedError,)),  # for older JAX's random keys
-    Replace("Dataset.to_dataarray", lent),
-    Replace("Dataset._integrate_one", lent, needed_by=_both("integrate", "cumulative_integrate")),
-    Replace("Dataset.quantile", lent, statistics.may_hide_numbers),
-    Replace("Dataset.reduce", lent, statistics.may_hide_numbers),
+    Replace("Dataset.to_dataarray", with_ducks),
+    Replace("Dataset._integrate_one", with_ducks, needed_by=_both("integrate", "cumulative_integrate")),
+    Replace("Dataset.quantile", with_ducks, statistics.may_hide_numbers),
+    Replace("Dataset.reduce", with_ducks, statistics.may_hide_numbers),
 
     # Indexing. `isel` and `sel` index each coord, so a JAX key is looked for only after a failure.
     Retry("Variable.__getitem__", indexing.get_item, later_operand, _BAD_KEY),
@@ -174,7 +175,7 @@ ROWS: list[Row] = [
     Replace(("DataArray.searchsorted", "Variable.searchsorted"), array_functions.searchsorted),
     Replace("Dataset.polyfit", array_functions.polyfit),
     Replace("computation:polyval", precision.polyval, needed_by=("polyval",)),
-    Replace(("DataArray.interp", "DataArray.interp_like"), lent, interp.has_extra_float),
+    Replace(("DataArray.interp", "DataArray.interp_like"), with_ducks, interp.has_extra_float),
     Replace("Dataset.interp", interp.interp_dataset),
     Replace("missing:interp", interp.interp, needed_by=_both("interp")),
     Replace("missing:_localize", interp.keep_whole, interp.has_traced_axes, needed_by=_both("interp")),

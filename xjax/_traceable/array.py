@@ -290,7 +290,7 @@ def lending_to(function: Callable[..., T], viewed: Sequence[jax.Array] = ()) -> 
     def called(*args: PyTree, **options: object) -> T:
         for source in viewed:
             share(args[0], source)
-        return taken_back(function(*lend(args), **lend(options)))
+        return take_back(function(*lend(args), **lend(options)))
 
     return called
 
@@ -304,7 +304,7 @@ def lend(value: T) -> T:
     )
 
 
-def taken_back(value: T) -> T:
+def take_back(value: T) -> T:
     """`value`, which may be any pytree, with JAX arrays for the lent ones."""
 
     def is_leaf(item: object) -> bool:

@@ -11,7 +11,7 @@ from xjax._pytree.objects import take_objects
 from xjax._routing.duck import holds, swap
 from xjax._routing.patch import FAULTS, installer
 from xjax._routing.table import LOAN_ROWS
-from xjax._traceable.array import LentArray, can_be_lent, lend, taken_back
+from xjax._traceable.array import LentArray, can_be_lent, lend, take_back
 from xjax._traceable.border import settled
 from xjax._traceable.labelled import answering_numpy
 from xjax._traceable.loan import TRACED_TEXT, current_loan, is_lent, lending, raise_if_caught
@@ -105,7 +105,7 @@ def traceable(f: Callable[P, R]) -> Callable[P, R]:
             raise_if_caught(loan)
             if stays_lent:
                 return lend(result)
-            result = checked(settled(taken_back(result)))
+            result = checked(settled(take_back(result)))
             if loan.has_printed_tracer:
                 _check_labels(result)
             return result

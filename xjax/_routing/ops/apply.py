@@ -22,7 +22,7 @@ from xjax._base.types import PyTree, T, Values
 from xjax._kernels import floats
 from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._routing.conditions import any_operand
-from xjax._routing.duck import Duck, holds, swap, take_back, with_ducks, without_ducks
+from xjax._routing.duck import Duck, from_ducks, holds, swap, with_ducks, without_ducks
 from xjax._routing.neighbours import origin
 from xjax._routing.numpy_api import jax_dtype, operand
 from xjax._routing.ops import flox
@@ -180,13 +180,13 @@ def apply_ufunc(
     if isinstance(vectorize, tuple):  # a loop over named dims, which xarray writes itself
         return with_ducks(original, function, *args, vectorize=vectorize, **options)
     if vectorize and _has_slices_of_text(func, args, signature):
-        if holds(take_back(args), is_tracer):
+        if holds(from_ducks(args), is_tracer):
             raise untraceable(
                 "A vectorized function of text or dates",
                 "JAX holds only numbers",
                 "Use codes or hours in their place, or do this step outside jit.",
             )
-        return original(func, *swap(take_back(args), is_jax, to_host), vectorize=True, **options)
+        return original(func, *swap(from_ducks(args), is_jax, to_host), vectorize=True, **options)
     if vectorize:
         # xarray asks for float64 from its own functions, which would widen a half float.
         dtypes = None if origin(func) == "xarray" else output_dtypes

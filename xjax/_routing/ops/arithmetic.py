@@ -15,7 +15,7 @@ import xarray as xr
 from xjax._base.arrays import is_jax, seen_as
 from xjax._base.types import Labelled, LabelledT, Shaped, T
 from xjax._pytree.objects import is_xarray
-from xjax._routing.duck import is_duck, lend, take_back, with_ducks
+from xjax._routing.duck import from_ducks, is_duck, to_ducks, with_ducks
 from xjax._routing.numpy_api import jax_dtype
 
 Operator = Callable[..., object]
@@ -78,15 +78,15 @@ def inplace_op(
     plain = getattr(operator, f"__{f.__name__[1:]}__")
 
     def update(left: Shaped, right: object) -> object:
-        result = take_back(plain(lend(left), lend(right)))
+        result = from_ducks(plain(to_ducks(left), to_ducks(right)))
         if not is_jax(result):
             return result
-        dtype = jax_dtype(take_back(left).dtype)
+        dtype = jax_dtype(from_ducks(left).dtype)
         if not np.can_cast(seen_as(result.dtype), seen_as(dtype), "same_kind"):
             raise TypeError(
                 f"Cannot cast the result of {plain.__name__} from {result.dtype} to {dtype} in "
                 "place. Write `a = a + b`, or cast first with a.astype(float)."
             )
-        return lend(result.astype(dtype)) if is_duck(left) else result.astype(dtype)
+        return to_ducks(result.astype(dtype)) if is_duck(left) else result.astype(dtype)
 
     return original(variable, other, update)

@@ -43,7 +43,7 @@ def pull(original: Function, arr: jax.Array, n: int | None = None, axis: int = -
 
 
 def sums_large_or_traced(data: object, /, *args: object, **options: object) -> bool:
-    """Whether `data` is a lent array that is traced, or too large for the cache."""
+    """Whether `data` is a Duck that is traced, or too large for the cache."""
     return isinstance(data, Duck) and (is_tracer(data.array) or is_large(data.array))
 
 

@@ -16,7 +16,7 @@ from xjax._base.context import setting
 from xjax._base.errors import CONCRETIZATION_ERRORS, XjaxError, untraceable
 from xjax._base.types import T
 from xjax._routing.conditions import any_operand
-from xjax._routing.duck import holds, lend, take_back
+from xjax._routing.duck import from_ducks, holds, to_ducks
 from xjax._routing.patch import Function
 from xjax._xarray.internals import private
 from xjax._xarray.parts import data_of
@@ -40,11 +40,11 @@ def equals(
     other = getattr(other, "variable", other)
     if not isinstance(other, xr.Variable) or variable.dims != other.dims:
         return False
-    if take_back(data_of(variable)) is take_back(data_of(other)):
+    if from_ducks(data_of(variable)) is from_ducks(data_of(other)):
         return True
     compare = equiv or private("duck_array_ops:array_equiv")
     try:
-        return compare(lend(variable.data), lend(other.data))
+        return compare(to_ducks(variable.data), to_ducks(other.data))
     except CONCRETIZATION_ERRORS:
         if (assumed := _assumed_equal.get()) is not None:
             return assumed
@@ -79,7 +79,7 @@ def to_index_variable(original: Callable[..., xr.Variable], variable: xr.Variabl
 
 def is_traced(variable: xr.Variable, /) -> bool:
     """Whether a variable holds a tracer."""
-    return is_tracer(take_back(data_of(variable)))
+    return is_tracer(from_ducks(data_of(variable)))
 
 
 def refuse_index(original: Function, variable: xr.Variable) -> NoReturn:

@@ -17,7 +17,7 @@ from xjax._base.types import Values
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.meshes import sharded_like
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._routing.duck import take_back
+from xjax._routing.duck import from_ducks
 from xjax._routing.explain import subject
 from xjax._routing.precision import survives_on_jax
 from xjax._xarray.features import idxmax_keeps_integers
@@ -50,7 +50,7 @@ def label_of_extreme(
     asked = list(sample) if isinstance(sample, dict) else sample.name
     samples = _by_dim(sample, None if isinstance(asked, list) else asked)
 
-    array = take_back(array).copy(deep=False, data=to_device(take_back(array.data)))
+    array = from_ducks(array).copy(deep=False, data=to_device(from_ducks(array.data)))
     skipna = is_inexact(array) and options.get("skipna") in (None, True)
     empty = array.isnull().all(list(samples)).data if skipna else None
     if skipna:

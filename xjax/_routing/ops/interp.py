@@ -24,7 +24,7 @@ from xjax._kernels.blends import blend, blend_sparing_hits
 from xjax._kernels.floats import float_dtype, widened
 from xjax._kernels.framework.dispatch import marked_nonlinear
 from xjax._kernels.locate import bracket, nearest
-from xjax._routing.duck import holds, on_raw_arrays, take_back, with_ducks
+from xjax._routing.duck import from_ducks, holds, on_raw_arrays, with_ducks
 from xjax._routing.ops.indexing import Indexer, is_traced, on_host_if_known
 from xjax._routing.ops.selection import moved_for_picking
 from xjax._routing.ops.spline_options import as_interp1d_options, check_series
@@ -159,7 +159,7 @@ def interp_dataset(
     rest = dataset.drop_vars(list(picked)) if picked else dataset
 
     # The targets stay raw: they are only passed on, and end up as coords.
-    result = with_ducks(lambda lent: original(lent, targets, **options), rest)
+    result = with_ducks(lambda ducks: original(ducks, targets, **options), rest)
     parts = disassemble(result)
     coord_names = {*parts.coord_names, *(name for name in picked if name in dataset.coords)}
     variables = parts.variables | picked
@@ -182,7 +182,7 @@ def interp_dataset(
 
 def has_traced_axes(obj: object, axes: Axes, /) -> bool:
     """Whether the grid or the targets of an interpolation are traced."""
-    return holds(take_back(axes), is_tracer)
+    return holds(from_ducks(axes), is_tracer)
 
 
 def keep_whole(original: Function, obj: T, axes: Axes) -> tuple[T, Axes]:

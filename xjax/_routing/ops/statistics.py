@@ -22,7 +22,7 @@ from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import holds, on_raw_arrays
 from xjax._routing.numpy_api import guarded_gradients
 from xjax._routing.numpy_api.guard import sums_masked_data
-from xjax._routing.ops.lending import on_jax
+from xjax._routing.ops.on_ducks import on_jax
 from xjax._routing.patch import Function
 from xjax._xarray.features import reductions_keep_attrs
 from xjax._xarray.helpers import Weighted

@@ -1,4 +1,4 @@
-"""Handlers that let xarray's own code do the work, on lent arrays.
+"""Handlers that let xarray's own code do the work, on Ducks.
 
 Left to itself, that code would hand a tracer to NumPy, or take bfloat16 for an object. Given Ducks,
 it calls NumPy's functions as usual, and they run on JAX.
@@ -22,11 +22,6 @@ from xjax._routing.neighbours import other_ducks
 from xjax._xarray.parts import data_of, with_data
 
 
-def lent(original: Callable[..., T], /, *args: object, **options: object) -> T:
-    """Run xarray's function with Ducks for the JAX arrays."""
-    return with_ducks(original, *args, **options)
-
-
 def on_jax(variable: xr.Variable) -> xr.Variable:
     """`variable` with JAX data, if JAX can hold its dtype."""
     if is_jax_data(data_of(variable)) or not is_numeric(variable.dtype):
@@ -34,10 +29,10 @@ def on_jax(variable: xr.Variable) -> xr.Variable:
     return with_data(variable, to_device(data_of(variable)))
 
 
-def lent_variable(
+def variable_with_ducks(
     original: Callable[..., T], variable: xr.Variable, /, *args: object, **options: object
 ) -> T:
-    """As `lent`, for a method of a Variable that may hold NumPy data and get a JAX fill value."""
+    """`with_ducks`, for a method of a Variable that may hold NumPy data and get a JAX fill value."""
     return with_ducks(original, on_jax(variable), *args, **options)
 
 
@@ -103,4 +98,4 @@ def full_like(
     if dtype is not None and not is_numeric(jnp.dtype(dtype)):
         like = with_data(like, zeros(like.shape))
         return original(like, fill, dtype, *args, **options)
-    return lent_variable(original, like, fill, dtype, *args, **options)
+    return variable_with_ducks(original, like, fill, dtype, *args, **options)
