@@ -21,7 +21,8 @@ LAYERS = [
     ["_traceable", "_geo", "_specs"],
     ["_losses"],
     ["_packing", "_setup"],
-    ["tree", "weights", "losses", "random", "haiku", "nnx", "typing", "io", "testing", "compat"],
+    ["tree", "weights", "losses", "random", "errors", "typing", "io", "testing"],
+    ["haiku", "nnx", "compat"],
     ["__init__"],
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
@@ -56,6 +57,37 @@ def test_every_part_has_a_layer():
     assert set(map(part_of, SOURCES)) == set(RANKS)
 
 
+@pytest.mark.parametrize(
+    ("room", "later"),
+    [
+        ("_kernels/framework", r"xjax\._kernels\.(?!framework|floats)"),
+        ("_routing/numpy_api", r"xjax\._routing\.(ops|dynamic|duck|table)"),
+        ("_routing/ops", r"xjax\._routing\.(dynamic|table)"),
+        ("_losses/pairing.py", r"xjax\._losses"),
+        ("_losses/weighting.py", r"xjax\._losses\.aggregation"),
+    ],
+)
+def test_imports_run_one_way_inside_a_part(room, later):
+    sources = [x for x in SOURCES if x.is_relative_to(ROOT / room)]
+    assert sources and [n for x in sources for n in imports_of(x) if re.match(later, n)] == []
+
+
+def test_traceable_is_sealed():
+    def having(pattern, sources):
+        return [x.name for x in sources if re.search(pattern, x.read_text("utf-8"))]
+
+    inside = [x for x in SOURCES if part_of(x) == "_traceable"]
+    outside = [x for x in SOURCES if x not in inside]
+    assert having(r"xjax\._traceable|\bloan\b", outside) == ["__init__.py"]
+    assert having(r"_getframe|currentframe|f_lasti|co_name", inside) == ["callers.py"]
+
+
+def test_the_map_in_contributing_has_these_layers():
+    text = (Path(__file__).parents[1] / "CONTRIBUTING.md").read_text("utf-8")
+    rows = re.findall(r"(?m)^\| (`.*?) \|", text[text.index("## A map") : text.index("## Terms")])
+    assert [re.findall(r"`(\w+)/?`", row) for row in rows] == LAYERS[:-1]
+
+
 def test_modules_import_in_no_circle():
     modules = {".".join(x.relative_to(ROOT.parent).with_suffix("").parts): x for x in SOURCES}
     needs = {
@@ -67,8 +99,6 @@ def test_modules_import_in_no_circle():
         }
         for module, source in modules.items()
     }
-    # The pydantic hooks are imported only when pydantic calls them.
-    needs["xjax._specs.annotations"].remove("xjax._specs.pydantic_fields")
     while leaves := {module for module, needed in needs.items() if not needed}:
         needs = {
             module: needed - leaves for module, needed in needs.items() if module not in leaves

@@ -11,6 +11,7 @@ import xjax
 
 MODULES = [
     "",
+    ".errors",
     ".tree",
     ".weights",
     ".losses",

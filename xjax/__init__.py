@@ -6,7 +6,7 @@ wherever the data is JAX's.
 
 from typing import TYPE_CHECKING
 
-from xjax import _setup, losses, tree, weights
+from xjax import _setup, errors, losses, tree, weights
 from xjax._geo.vertical import interp_along
 from xjax._packing import pack
 from xjax._pytree.moving import to_jax, to_numpy, unwrap
@@ -34,6 +34,7 @@ __version__ = "0.2.1"
 __all__ = [
     "callback",
     "cond",
+    "errors",
     "fori_loop",
     "grad",
     "hessian",

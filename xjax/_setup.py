@@ -1,10 +1,10 @@
 """What happens on `import xjax`."""
 
 import importlib
-import warnings
 from collections.abc import Callable
 from types import ModuleType
 
+from xjax._base.errors import XjaxWarning, warn
 from xjax._base.types import PyTree
 from xjax._dynamic.nodes import preparations
 from xjax._pytree.register import object_classes, register_xarray
@@ -39,7 +39,7 @@ def _route() -> None:
         install(ROWS)
         preparations.append(installer(DYNAMIC_ROWS))
     else:
-        warnings.warn(str(refusal("xarray code", fault)), stacklevel=2)
+        warn(XjaxWarning, str(refusal("xarray code", fault)))
 
 
 # Registering comes first: if another library has got there, xarray is left untouched.

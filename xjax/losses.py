@@ -23,7 +23,7 @@ from xjax._kernels.floats import safe_sqrt
 from xjax._kernels.framework.modes import users_rules
 from xjax._kernels.pairs import crps as crps_of_errors
 from xjax._losses.aggregation import Loss, Score, VariableWeights, aggregate
-from xjax._losses.pairing import aligned, fields
+from xjax._losses.pairing import aligned, fields, pair
 from xjax._losses.weighting import Weights
 from xjax._xarray.parts import DATA
 
@@ -121,15 +121,7 @@ def mse(
         >>> float(mse(target.fillna(0) + 2, target).total)
         4.0
     """
-    return aggregate(
-        _MSE,
-        prediction,
-        target,
-        weights=weights,
-        variable_weights=variable_weights,
-        keep=keep,
-        skipna=skipna,
-    )
+    return aggregate(_MSE, pair(prediction, target), weights, variable_weights, keep, skipna)
 
 
 def rmse(
@@ -159,15 +151,7 @@ def rmse(
         >>> float(rmse(target + 2, target).total)
         2.0
     """
-    return aggregate(
-        _RMSE,
-        prediction,
-        target,
-        weights=weights,
-        variable_weights=variable_weights,
-        keep=keep,
-        skipna=skipna,
-    )
+    return aggregate(_RMSE, pair(prediction, target), weights, variable_weights, keep, skipna)
 
 
 def mae(
@@ -197,15 +181,7 @@ def mae(
         >>> float(mae(target * 2, target).total)
         2.0
     """
-    return aggregate(
-        _MAE,
-        prediction,
-        target,
-        weights=weights,
-        variable_weights=variable_weights,
-        keep=keep,
-        skipna=skipna,
-    )
+    return aggregate(_MAE, pair(prediction, target), weights, variable_weights, keep, skipna)
 
 
 def bias(
@@ -235,15 +211,7 @@ def bias(
         >>> float(bias(target - 1, target).total)
         -1.0
     """
-    return aggregate(
-        _BIAS,
-        prediction,
-        target,
-        weights=weights,
-        variable_weights=variable_weights,
-        keep=keep,
-        skipna=skipna,
-    )
+    return aggregate(_BIAS, pair(prediction, target), weights, variable_weights, keep, skipna)
 
 
 def huber(
@@ -277,16 +245,8 @@ def huber(
     """
     if isinstance(delta, int | float) and not delta > 0:
         raise XjaxError(f"delta must be positive, not {delta}.")
-    return aggregate(
-        _HUBER,
-        prediction,
-        target,
-        weights=weights,
-        variable_weights=variable_weights,
-        keep=keep,
-        skipna=skipna,
-        parameters=(delta,),
-    )
+    paired = pair(prediction, target)
+    return aggregate(_HUBER, paired, weights, variable_weights, keep, skipna, delta)
 
 
 def acc(
@@ -319,16 +279,8 @@ def acc(
         >>> float(acc(4 - target, target, climatology=target.mean()).total)
         -1.0
     """
-    return aggregate(
-        _ACC,
-        prediction,
-        target,
-        weights=weights,
-        variable_weights=variable_weights,
-        keep=keep,
-        skipna=skipna,
-        climatology=climatology,
-    )
+    paired = pair(prediction, target, climatology=climatology)
+    return aggregate(_ACC, paired, weights, variable_weights, keep, skipna)
 
 
 def crps(
@@ -363,16 +315,8 @@ def crps(
         >>> float(crps(ensemble, target, fair=False).total)
         1.0
     """
-    return aggregate(
-        _FAIR_CRPS if fair else _CRPS,
-        prediction,
-        target,
-        weights=weights,
-        variable_weights=variable_weights,
-        keep=keep,
-        skipna=skipna,
-        member_dim=member_dim,
-    )
+    paired = pair(prediction, target, member_dim)
+    return aggregate(_FAIR_CRPS if fair else _CRPS, paired, weights, variable_weights, keep, skipna)
 
 
 def spread(
@@ -405,16 +349,8 @@ def spread(
         >>> round(float(spread(ensemble, target).total), 2)
         2.83
     """
-    return aggregate(
-        _SPREAD,
-        prediction,
-        target,
-        weights=weights,
-        variable_weights=variable_weights,
-        keep=keep,
-        skipna=skipna,
-        member_dim=member_dim,
-    )
+    paired = pair(prediction, target, member_dim)
+    return aggregate(_SPREAD, paired, weights, variable_weights, keep, skipna)
 
 
 def spread_skill(
@@ -449,16 +385,8 @@ def spread_skill(
         >>> round(float(spread_skill(ensemble, target).total), 2)
         2.83
     """
-    return aggregate(
-        _SPREAD_SKILL,
-        prediction,
-        target,
-        weights=weights,
-        variable_weights=variable_weights,
-        keep=keep,
-        skipna=skipna,
-        member_dim=member_dim,
-    )
+    paired = pair(prediction, target, member_dim)
+    return aggregate(_SPREAD_SKILL, paired, weights, variable_weights, keep, skipna)
 
 
 def weighted(
@@ -506,12 +434,4 @@ def weighted(
 
         return Score(statistics, _same)
 
-    return aggregate(
-        score,
-        prediction,
-        target,
-        weights=weights,
-        variable_weights=variable_weights,
-        keep=keep,
-        skipna=skipna,
-    )
+    return aggregate(score, pair(prediction, target), weights, variable_weights, keep, skipna)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.routing import damaged_xarray
+from tests.routing.test_table import ALL_ROWS
 from tests.samples import run_python
-from xjax._routing.table import ALL_ROWS
 from xjax._xarray.internals import PRIVATE, locate
 
 

@@ -1,15 +1,21 @@
+import functools
 import re
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 import xjax
 from tests.samples import needs, run_python, series, weather
 from xjax._routing.patch import FAULTS
-from xjax._routing.table import ALL_ROWS
+from xjax._routing.table import DYNAMIC_ROWS, ROLLING_ROWS, ROWS
+from xjax._traceable.rows import LOAN_ROWS
+from xjax._xarray.indexes import buffer_of
 from xjax._xarray.internals import PRIVATE, fault_of
+
+ALL_ROWS = ROWS + ROLLING_ROWS + DYNAMIC_ROWS + LOAN_ROWS
 
 
 def test_every_row_is_in_place_on_this_xarray():
@@ -28,9 +34,41 @@ def test_every_private_target_of_a_row_is_declared():
 def test_the_private_names_that_handlers_call_are_as_declared():
     in_rows = {target for row in ALL_ROWS for target in row.targets}
     absent = {"DataTree._set_node_data"} if not hasattr(xr, "DataTree") else set()
-    if hasattr(weather().groupby("level"), "encoded"):
-        absent.add("groupby:GroupBy._group_indices")
+    is_encoded = hasattr(weather().groupby("level"), "encoded")
+    absent.add("groupby:GroupBy._group_indices" if is_encoded else "groupby:GroupBy.encoded")
     assert [fault for x in PRIVATE.keys() - in_rows - absent if (fault := fault_of(x))] == []
+
+
+@pytest.mark.parametrize("dtype", ["float64", "datetime64[ns]", "timedelta64[ns]"])
+def test_pandas_keeps_its_arrays_where_declared(dtype):
+    index = pd.Index(np.arange(3).astype(dtype))
+    assert np.shares_memory(buffer_of(index), index.values)
+
+
+def test_a_rolling_function_with_no_name_is_not_taken_for_the_mean():
+    def rolled(array):
+        return array.rolling(x=2)._array_reduce(
+            array_agg_func=functools.partial(np.nanmax),
+            **dict.fromkeys(["bottleneck_move_func", "numbagg_move_func", "rolling_agg_func"]),
+            keep_attrs=True,
+            fillna=None,
+        )
+
+    np.testing.assert_array_equal(rolled(series()), [np.nan, 2, 3])
+
+
+@pytest.mark.thorough
+def test_wrappers_have_one_order_whichever_feature_is_used_first():
+    printed = run_python("""
+        import xarray as xr, xjax
+        xjax.traceable(abs)(1)
+        xjax.jit(abs, dynamic="x")(xr.DataArray([1.0], {"x": [0]}))
+        method = xr.Variable.__getitem__
+        while hasattr(method, "__wrapped__"):
+            print(method.__code__.co_name)
+            method = method.__wrapped__
+    """)
+    assert printed.split() == ["guarded", "watched", "replaced", "retried"]
 
 
 @pytest.mark.thorough

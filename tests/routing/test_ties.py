@@ -92,7 +92,8 @@ AMONG_EDGES = {
     "histogram": lambda x: [np.histogram(x, e)[0] for e in (EDGES, EDGES[:10], EDGES[7:12])],
     "histogram_in_a_range": lambda x: np.histogram(x, 20, (0, 2))[0],
     "histogram2d": lambda x: np.histogram2d(x, x[::-1], [EDGES, EDGES[::4]])[0],
-    "isin": lambda x: (np.isin(x, EDGES), np.isin(x, EDGES[:8]), np.isin(EDGES, x)),
+    # With few elements NumPy 1 compares with each as a scalar, and so rounds it to float32.
+    "isin": lambda x: [np.isin(*pair) for pair in ((x, EDGES), (x, EDGES[:18]), (EDGES, x))],
 }
 
 

@@ -33,7 +33,7 @@ def packed(a):
 
 
 def scores(a):
-    ensemble = xr.concat([a.fillna(0) + 1, a.fillna(1) * 2], "member")
+    ensemble = a.fillna(0) * xr.DataArray([1.0, 3.0], dims="member") + 1
     return (
         xjax.losses.mse(a.fillna(0) + 1, a, weights=a.x + 1).total
         + xjax.losses.rmse(a.fillna(0) * 2, a.fillna(0), skipna=False).total
@@ -50,7 +50,7 @@ EXPORTED = ALONG_X | {
     "fori_loop": lambda a: xjax.fori_loop(0, 2, lambda _, c: c.roll(x=1), a),
     "scores": scores,
     "noise": lambda a: xjax.random.uniform(jax.random.key(0), a) >= 0,
-    "interp": lambda a: a.interp(x=[0.5, 3]) + a.polyfit("x", 1).polyfit_coefficients[0],
+    "interp": lambda a: a.interp(x=[0.5, 3]),
     "interp_along": lambda a: xjax.interp_along(a, a.fillna(0).cumsum("x"), "x", {"z": [0.1]}),
     "pack": packed,
 }
@@ -62,6 +62,17 @@ def test_an_export_with_a_symbolic_batch_serves_any_batch(name):
     exported = jax.export.export(jax.jit(EXPORTED[name]))(*like)
     for size in 3, 4:
         assert_same(exported.call(FIELD[:size]), EXPORTED[name](FIELD[:size]), atol=1e-5)
+
+
+@pytest.mark.parametrize("f", [lambda a: xr.concat([a, a], "m"), lambda a: a.polyfit("x", 1)])
+def test_a_symbolic_batch_that_older_xarray_would_number_is_explained(f):
+    like = jax.export.symbolic_args_specs((FIELD,), "batch, _")
+    try:
+        exported = jax.export.export(jax.jit(f))(*like)
+    except TypeError as error:
+        assert "needs fixed sizes. Upgrade" in str(error.__notes__) and xr.__version__ < "2026"
+    else:
+        assert_same(exported.call(FIELD[:3]), f(FIELD[:3]), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["rolling", "median", "weighted"])

@@ -11,8 +11,8 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._base.errors import UnsupportedError
+from xjax._base.hook import Lent
 from xjax._base.types import T
-from xjax._traceable.loan import Lent
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs

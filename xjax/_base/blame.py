@@ -4,31 +4,22 @@ import contextlib
 import inspect
 import linecache
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import takewhile
 from types import FrameType
 
 import jax
-import numpy as np
 
-from xjax._base.arrays import is_float
+from xjax._base import hook
 from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
-    LeftJaxError,
-    UnsupportedError,
     is_plumbing,
     package_of,
 )
-from xjax._base.types import T
-from xjax._traceable.loan import current_loan
 
 _HEADING = "This line cannot be traced:"
 _MOST_CALLERS = 2
-# What newer and older JAX say when a lent array reaches one of their primitives.
-_REFUSALS_OF_JAX = ("__jax_array__", "Tracer'> is not a valid JAX type")
-# What SciPy says when it is given both NumPy's arrays and JAX's.
-_REFUSAL_OF_SCIPY = "Multiple namespaces"
-_CALLBACK = "xjax.callback(f, obj) runs the function on the host, also under jit, with no gradient."
+CALLBACK = "xjax.callback(f, obj) runs the function on the host, also under jit, with no gradient."
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -52,37 +43,24 @@ def _lines(error: BaseException) -> list[tuple[FrameType, int]]:
 
 def _diagnosis(error: BaseException) -> str | None:
     """The cause and the way out, if the error comes from tracing."""
-    loan = current_loan.get()
     if isinstance(error, jax.errors.TracerBoolConversionError):
         return (
             "It branches on traced values, with `if`, `and`, `or` or `not`, and a trace has none "
             "yet.\nIf that only checks the input, look for an option that turns the check off. "
-            f"In your own code use xr.where or xjax.cond. {_CALLBACK}"
+            f"In your own code use xr.where or xjax.cond. {CALLBACK}"
         )
-    if isinstance(error, jax.errors.TracerArrayConversionError) and not loan:
+    if isinstance(error, jax.errors.TracerArrayConversionError) and not hook.active.is_inside():
         return (
             "It hands a traced array to NumPy.\nWrap the function that calls it in "
             "xjax.traceable(f), inside jit or grad, and NumPy's functions run on JAX. Or write "
-            f"jax.numpy in place of numpy. Failing those, {_CALLBACK}"
+            f"jax.numpy in place of numpy. Failing those, {CALLBACK}"
         )
     if isinstance(error, CONCRETIZATION_ERRORS):
         return (
             "It needs the values of a traced array, as np.asarray, float and compiled code "
-            f"do, and a trace has none yet.\nIn your own code leave the conversion out. {_CALLBACK}"
+            f"do, and a trace has none yet.\nIn your own code leave the conversion out. {CALLBACK}"
         )
-    if loan and isinstance(error, UnsupportedError) and not isinstance(error, LeftJaxError):
-        return "" if "xjax.callback" in str(error) else _CALLBACK
-    if loan and loan.fetches and "read-only" in str(error):
-        return f"It writes to the host copy that was made at {loan.fetching_line}\n{_CALLBACK}"
-    if loan and loan.fetches and _REFUSAL_OF_SCIPY in str(error):
-        return f"It mixes JAX data with the host copy made at {loan.fetching_line}\n{_CALLBACK}"
-    if loan and any(words in str(error) for words in _REFUSALS_OF_JAX):
-        return (
-            "It needs a plain JAX array, not a lent one.\nPass jnp.asarray(x) or xjax.unwrap(obj)."
-        )
-    if loan and "LentArray" in str(error):
-        return f"It needs a real NumPy array, not the one that xjax.traceable lends.\n{_CALLBACK}"
-    return None
+    return hook.active.diagnosis(error)
 
 
 def blame(error: Exception) -> None:
@@ -109,27 +87,3 @@ def blaming() -> Iterator[None]:
     except Exception as error:
         blame(error)
         raise
-
-
-def _is_host_result(leaf: object) -> bool:
-    if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
-        return leaf.dtype.kind in "biuc" or is_float(leaf.dtype)
-    return isinstance(leaf, float | complex)
-
-
-@contextlib.contextmanager
-def check_still_on_jax() -> Iterator[Callable[[T], T]]:
-    """Gives a function that refuses a result with host numbers, if the block has fetched any.
-
-    Numbers from labels alone may be on the host. The others would be an error under a transform.
-    """
-    loan = current_loan.get()
-    assert loan is not None
-    fetches = loan.fetches
-
-    def checked(result: T) -> T:
-        if loan.fetches > fetches and any(map(_is_host_result, jax.tree.leaves(result))):
-            raise LeftJaxError.at(loan.fetching_line)
-        return result
-
-    yield checked

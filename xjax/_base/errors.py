@@ -38,7 +38,7 @@ _PLUMBING = (*_NOT_THE_USER, "jaxlib", "xarray", "numpy", "pandas", "functools",
 
 
 class XjaxError(ValueError):
-    """xjax cannot give the answer that NumPy data would give."""
+    """The base of xjax's own errors."""
 
 
 class UnsupportedError(XjaxError, TypeError):
@@ -63,6 +63,30 @@ class LeftJaxError(UnsupportedError):
             f"Its values were taken to the host at {line}\nIn your own code leave the conversion "
             "out, and make new arrays with np.zeros_like(x). Or use xjax.callback(f, obj)."
         )
+
+
+class LeakError(XjaxError):
+    """Dynamic labels are read after their trace has ended."""
+
+
+class FormatError(XjaxError):
+    """Data that `xjax.io` cannot write, or input that it cannot read."""
+
+
+class SpecError(XjaxError, TypeError):
+    """A value does not meet its annotation from `xjax.typing`."""
+
+
+class XjaxWarning(UserWarning):
+    """The base of xjax's own warnings."""
+
+
+class MismatchWarning(XjaxWarning):
+    """A weight, a coord or a name in `dynamic` does not fit the data, and the call goes on."""
+
+
+class RecompileWarning(XjaxWarning):
+    """A function keeps being compiled again because its labels change."""
 
 
 def dynamic_size(operation: str, fix: str) -> DynamicSizeError:
@@ -103,9 +127,9 @@ def _first_frame_outside(*packages: str) -> tuple[int, FrameType | None]:
     return level, frame
 
 
-def warn(message: str) -> None:
-    """Give a UserWarning that points to the first line outside xjax and JAX."""
-    warnings.warn(message, stacklevel=_first_frame_outside(*_NOT_THE_USER)[0])
+def warn(category: type[XjaxWarning], message: str) -> None:
+    """Give a warning that points to the first line outside xjax and JAX."""
+    warnings.warn(message, category, stacklevel=_first_frame_outside(*_NOT_THE_USER)[0])
 
 
 def is_plumbing(frame: FrameType) -> bool:

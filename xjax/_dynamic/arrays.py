@@ -43,9 +43,9 @@ def _is_array(value: object) -> bool:
 
 
 def _answers_first(value: object) -> bool:
-    """Whether `value` wraps arrays, as xarray's objects and lent JAX arrays do."""
-    is_lent = type(value).__module__.startswith("xjax.") and not node_of(value)
-    return isinstance(value, LABELLED) or is_lent
+    """Whether `value` wraps arrays, as xarray's objects and xjax's own wrappers do."""
+    is_wrapper = type(value).__module__.startswith("xjax.") and not node_of(value)
+    return isinstance(value, LABELLED) or is_wrapper
 
 
 def _can_be_replayed(value: object) -> bool:

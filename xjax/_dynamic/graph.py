@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xjax._base.arrays import checked_for_jax
-from xjax._base.errors import XjaxError, users_line
+from xjax._base.errors import LeakError, XjaxError, users_line
 from xjax._dynamic.keys import content_of, layout_of
 from xjax._dynamic.nodes import BlockScope, Function, Node, Recipe, Value
 
@@ -76,10 +76,6 @@ def _refuse_reading(node: Node) -> NoReturn:
     error = XjaxError(scope.explain(node.name))
     scope.refuse(error)
     raise error
-
-
-class LeakError(XjaxError):
-    """Dynamic labels are read after their trace has ended."""
 
 
 def _refuse_leak(node: Node) -> NoReturn:

@@ -20,6 +20,7 @@ from xjax._dynamic.nodes import Function, Node, Value
 from xjax._dynamic.operations import apply, node_of
 from xjax._dynamic.snapshots import snapshot_of
 from xjax._xarray.indexes import blank_index, is_pandas_wrapper, labels_of
+from xjax._xarray.internals import INDEX_LAYOUT, require
 
 
 def read_index(index: PandasIndex, name: str) -> Value:
@@ -103,6 +104,7 @@ class _DynamicLabels(Dynamic):
 
 @functools.cache
 def _dynamic_kind_of(wrapper: type) -> type:
+    require(*INDEX_LAYOUT)
     return type(wrapper.__name__, (_DynamicLabels, wrapper), {"__slots__": ("node",)})
 
 

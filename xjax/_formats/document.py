@@ -109,7 +109,7 @@ def _frequency(variable: xr.Variable, index: xr.Index | None) -> str | None:
     if isinstance(labels, pd.MultiIndex):
         level = level_of(variable)
         labels = None if level is None else labels.levels[labels.names.index(level)]
-    is_regular = isinstance(getattr(labels, "dtype", None), np.dtype | pd.DatetimeTZDtype)
+    is_regular = getattr(getattr(labels, "dtype", None), "kind", None) in ("m", "M")
     freq = getattr(labels, "freq", None) if is_regular else None
     return frequency_text(freq) if isinstance(freq, pd.offsets.BaseOffset) else None
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
+from xjax._base.errors import FormatError
 from xjax._base.types import T
 
 # Parsed input, or what is to be written: any nesting of dicts, lists, numbers, text and arrays.
@@ -28,10 +29,6 @@ _NUMPY_DTYPE = re.compile(
     re.ASCII,
 )
 _EXTRA_FLOAT = re.compile(r"bfloat16|float8_[a-z0-9]{1,12}", re.ASCII)
-
-
-class FormatError(ValueError):
-    """Data that cannot be written, or input that cannot be read."""
 
 
 def fault(where: str, problem: str) -> FormatError:

@@ -29,8 +29,8 @@ def _divide(top: jax.Array, bottom: jax.Array) -> jax.Array:
 def _divide_jvp(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
     """A derivative need not be exact, and is cheaper if it does not look at `top`."""
     result = _divide(*primals)
-    pairs = zip(tangents, (1, -result), strict=True)
-    moves = (tangent * factor for tangent, factor in pairs if type(tangent) is not SymbolicZero)
+    factors: tuple[ArrayLike, ...] = 1, -result
+    moves = (x * y for x, y in zip(tangents, factors, strict=True) if type(x) is not SymbolicZero)
     return result, functools.reduce(jnp.add, moves) / primals[1]
 
 

@@ -1,4 +1,4 @@
-"""The aggregation that all scores share: masking, weighting and summing over variables."""
+"""The last of a score's three steps, after pairing and weighting: the means and their sum."""
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -10,17 +10,16 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import canonical, checked_for_jax, fed, is_jax
+from xjax._base.arrays import canonical
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, Names, PyTree, as_names
-from xjax._geo.grid import describes_grid
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._losses.pairing import Field, aligned, check_names, fields, warn_of_other_coords
-from xjax._losses.weighting import Weights, added_dims, fits, warn_of_skipped, weight_fields
+from xjax._losses.pairing import Field, Paired
+from xjax._losses.weighting import Weights, weigh
 from xjax._pytree.merging import dataset_of
-from xjax._xarray.parts import DATA, Parts, assemble, disassemble, new_variable
+from xjax._xarray.parts import DATA, Parts, assemble, new_variable
 
 # The keys are names. `Mapping[Hashable, ...]` would not accept a dict with text keys.
 VariableWeights = Mapping[Any, ArrayLike | xr.DataArray]
@@ -83,12 +82,6 @@ def _evaluate(
 _evaluate_once = jax.jit(_evaluate, static_argnums=(0, 1, 2))
 
 
-def _raw(variable: xr.Variable, dims: Dims) -> PyTree:
-    """The variable's array with an axis for each of `dims`, of size 1 where it lacks one."""
-    data = fed((variable if variable.dims == dims else variable.set_dims(dims)).data)
-    return data if is_jax(data) else checked_for_jax(data)
-
-
 def _labelled(data: jax.Array, dims: Dims, name: Hashable, sources: list[Field]) -> xr.DataArray:
     """A DataArray with the coords along `dims` of the first source that has each."""
     variables: dict[Hashable, xr.Variable] = {DATA: new_variable(dims, data)}
@@ -112,100 +105,37 @@ def _labelled_cells(
     return _labelled(jnp.broadcast_to(data, shape), dims, name, sources)
 
 
-def _dims_of(name: Hashable, prediction: Field, target: Field, member_dim: Hashable | None) -> Dims:
-    mine, theirs = prediction.variable.dims, target.variable.dims
-    title = target.owner.title(name)
-    if member_dim is not None:
-        if member_dim not in mine or member_dim in theirs:
-            raise XjaxError(
-                f"For {title}, the prediction must have the dim {member_dim!r} and the target must "
-                f"not, but they have {mine} and {theirs}. Name the ensemble's dim with member_dim=."
-            )
-        mine = tuple(dim for dim in mine if dim != member_dim)
-    if not (set(mine) <= set(theirs) or set(theirs) <= set(mine)):
-        raise XjaxError(
-            f"For {title}, the prediction has dims {mine} and the target {theirs}. Rename one "
-            "to match."
-        )
-    return theirs if set(mine) <= set(theirs) else mine
-
-
 @numpy_rules(allow_nan=False)
 def aggregate(
     score: Score | Callable[[Callable[[jax.Array], xr.DataArray]], Score],
-    prediction: object,
-    target: object,
-    *,
+    paired: Paired,
     weights: Weights,
     variable_weights: VariableWeights | None,
     keep: Names,
     skipna: bool,
-    member_dim: Hashable | None = None,
-    climatology: object = None,
-    parameters: tuple[ArrayLike, ...] = (),
+    *parameters: ArrayLike,
 ) -> Loss:
-    """Score each variable, and sum the scores.
+    """Score each pair of variables, and sum the scores.
 
     `score` may be a function that makes one, given a way to label a variable's raw arrays.
     """
-    # Arithmetic may have cost one side the attrs that tell which variables describe the grid.
-    datasets = [
-        disassemble(x) for x in (prediction, target, climatology) if isinstance(x, xr.Dataset)
-    ]
-    grid = set[Hashable]().union(*map(describes_grid, datasets))
-    predictions, targets = fields(prediction, "prediction", grid), fields(target, "target", grid)
-    check_names(targets, predictions, ("target", "prediction"))
-    check_names(predictions, targets, ("prediction", "target"))
-    normals = {} if climatology is None else fields(climatology, "climatology", grid)
-    if climatology is not None:
-        check_names(targets, normals, ("target", "climatology"))
-    if not targets:
-        raise XjaxError("There are no numeric variables to score.")
-    all_weights, keep = weight_fields(weights), as_names(keep)
-    all_dims = {k: _dims_of(k, predictions[k], field, member_dim) for k, field in targets.items()}
-    added = added_dims(keep, all_weights, all_dims.values())
-    adding = [each for each in all_weights if set(each.variable.dims) & set(added)]
-    warn_of_skipped(all_weights, {targets[k].owner.title(k): x for k, x in all_dims.items()}, added)
-
-    results = {}
-    for name, predicted in predictions.items():
-        observed, dims = targets[name], all_dims[name]
-        pair = [observed, predicted]
-        lead = () if member_dim is None else (member_dim,)
-        ours = _raw(aligned(predicted, [observed], ("prediction", "target")), (*lead, *dims))
-        references = [_raw(observed.variable, dims)]
-        if normals:
-            if extra := set(normals[name].variable.dims) - set(dims):
-                raise XjaxError(
-                    f"The climatology has the dims {extra}, which the target lacks.\nSelect it at "
-                    "the target's times first, as in climatology.sel(month=target.time.dt.month)."
-                )
-            references.append(_raw(aligned(normals[name], pair, ("climatology", "target")), dims))
-        applying = [each for each in all_weights if fits(each, dims, added)]
-        own_added = tuple(dim for dim in added if any(dim in x.variable.dims for x in applying))
-        factors = [
-            _raw(aligned(each, pair + adding, ("weights", "data")), own_added + dims)
-            for each in applying
-        ]
+    results, keep = {}, as_names(keep)
+    for name, weighing in weigh(paired.pairs, weights, keep).items():
+        title, dims, sides, ours, references = paired.pairs[name]
         axes = tuple(i for i, dim in enumerate(dims) if dim not in keep)
-        title = observed.owner.name if name is DATA else name
         if isinstance(score, Score):
-            value, has_data = _evaluate_once(
-                score, axes, skipna, ours, references, factors, parameters
-            )
+            evaluate = functools.partial(_evaluate_once, score)
         else:
             shape = jnp.broadcast_shapes(ours.shape, references[0].shape)
-
-            label = functools.partial(_labelled_cells, shape, dims, title, pair)
+            label = functools.partial(_labelled_cells, shape, dims, title, sides)
             ours, references = jnp.asarray(ours), [jnp.asarray(references[0])]
-            value, has_data = _evaluate(
-                score(label), axes, skipna, ours, references, factors, parameters
-            )
+            evaluate = functools.partial(_evaluate, score(label))
+        value, has_data = evaluate(axes, skipna, ours, references, weighing.factors, parameters)
         dtype = jnp.result_type(canonical(ours.dtype), canonical(references[0].dtype), 1.0)
-        kept = (*(dim for dim in dims if dim in keep), *own_added)
-        results[name] = _Result(value, has_data, dtype, kept, title, pair + adding)
-    warn_of_other_coords((predictions[name], targets[name]) for name in targets)
-    return _summed(results, {k: v for k, v in (variable_weights or {}).items() if k not in grid})
+        kept = (*(dim for dim in dims if dim in keep), *weighing.added_dims)
+        results[name] = _Result(value, has_data, dtype, kept, title, weighing.sources)
+    factors = {k: v for k, v in (variable_weights or {}).items() if k not in paired.grid}
+    return _summed(results, factors)
 
 
 class _Result(NamedTuple):

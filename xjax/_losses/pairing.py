@@ -3,13 +3,17 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, is_numeric, is_tracer, to_host
-from xjax._base.errors import XjaxError, suggestion, warn
+from xjax._base.arrays import checked_for_jax, fed, is_jax, is_numeric, is_tracer, to_host
+from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
+from xjax._base.types import Dims, PyTree
 from xjax._dynamic.graph import holds_throughout
 from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
+from xjax._geo.grid import describes_grid
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.describe import brief, contrast
 from xjax._xarray.parts import DATA, Parts, data_of, disassemble
 
@@ -23,6 +27,26 @@ class Field(NamedTuple):
     def labels(self, dim: Hashable) -> xr.Index | None:
         """The index along `dim`, if there is one."""
         return self.owner.indexes.get(dim)
+
+
+class Pair(NamedTuple):
+    """One variable of a score. Its arrays have an axis for each dim, in the target's order."""
+
+    title: Hashable
+    dims: Dims
+    # The target and the prediction, whose coords label the score.
+    sides: list[Field]
+    # An ensemble's members are on an extra first axis.
+    prediction: jax.Array
+    # The target's array, and that of any climatology.
+    references: list[jax.Array]
+
+
+class Paired(NamedTuple):
+    """The variables of a score by name, and the names of those that only describe the grid."""
+
+    pairs: dict[Hashable, Pair]
+    grid: Set[Hashable]
 
 
 def fields(obj: object, role: str, skipped: Set[Hashable] = frozenset()) -> dict[Hashable, Field]:
@@ -104,6 +128,69 @@ def _permutation(
     )
 
 
+def raw_array(variable: xr.Variable, dims: Dims) -> PyTree:
+    """The variable's array with an axis for each of `dims`, of size 1 where it lacks one."""
+    data = fed((variable if variable.dims == dims else variable.set_dims(dims)).data)
+    return data if is_jax(data) else checked_for_jax(data)
+
+
+def _dims_of(name: Hashable, prediction: Field, target: Field, member_dim: Hashable | None) -> Dims:
+    mine, theirs = prediction.variable.dims, target.variable.dims
+    title = target.owner.title(name)
+    if member_dim is not None:
+        if member_dim not in mine or member_dim in theirs:
+            raise XjaxError(
+                f"For {title}, the prediction must have the dim {member_dim!r} and the target must "
+                f"not, but they have {mine} and {theirs}. Name the ensemble's dim with member_dim=."
+            )
+        mine = tuple(dim for dim in mine if dim != member_dim)
+    if not (set(mine) <= set(theirs) or set(theirs) <= set(mine)):
+        raise XjaxError(
+            f"For {title}, the prediction has dims {mine} and the target {theirs}. Rename one "
+            "to match."
+        )
+    return theirs if set(mine) <= set(theirs) else mine
+
+
+@numpy_rules(allow_nan=False)
+def pair(
+    prediction: object,
+    target: object,
+    member_dim: Hashable | None = None,
+    climatology: object = None,
+) -> Paired:
+    """The first step of a score."""
+    # Arithmetic may have cost one side the attrs that tell which variables describe the grid.
+    datasets = (x for x in (prediction, target, climatology) if isinstance(x, xr.Dataset))
+    grid = set[Hashable]().union(*map(describes_grid, map(disassemble, datasets)))
+    predictions, targets = fields(prediction, "prediction", grid), fields(target, "target", grid)
+    check_names(targets, predictions, ("target", "prediction"))
+    check_names(predictions, targets, ("prediction", "target"))
+    normals = {} if climatology is None else fields(climatology, "climatology", grid)
+    if climatology is not None:
+        check_names(targets, normals, ("target", "climatology"))
+    if not targets:
+        raise XjaxError("There are no numeric variables to score.")
+
+    pairs, lead = {}, () if member_dim is None else (member_dim,)
+    for name, predicted in predictions.items():
+        observed = targets[name]
+        sides, dims = [observed, predicted], _dims_of(name, predicted, observed, member_dim)
+        ours = raw_array(aligned(predicted, [observed], ("prediction", "target")), (*lead, *dims))
+        references = [observed.variable]
+        if normals:
+            if extra := set(normals[name].variable.dims) - set(dims):
+                raise XjaxError(
+                    f"The climatology has the dims {extra}, which the target lacks.\nSelect it at "
+                    "the target's times first, as in climatology.sel(month=target.time.dt.month)."
+                )
+            references.append(aligned(normals[name], sides, ("climatology", "target")))
+        title = observed.owner.name if name is DATA else name
+        pairs[name] = Pair(title, dims, sides, ours, [raw_array(x, dims) for x in references])
+    _warn_of_other_coords((predictions[name], targets[name]) for name in targets)
+    return Paired(pairs, grid)
+
+
 def _on_host(variables: Iterable[xr.Variable]) -> list[np.ndarray]:
     return [to_host(x.data) if is_jax(data_of(x)) else x.values for x in variables]
 
@@ -139,14 +226,15 @@ def unindexed_differences(prediction: Field, target: Field) -> Iterator[str]:
             yield f"{name!r} is {on_examples(_contrasted, pair, {})}"
 
 
-def warn_of_other_coords(pairs: Iterable[tuple[Field, Field]]) -> None:
+def _warn_of_other_coords(pairs: Iterable[tuple[Field, Field]]) -> None:
     """Warn if the cells that are compared have other valid times, station names and the like."""
     distinct = {(id(p.owner), id(t.owner), t.variable.dims): (p, t) for p, t in pairs}
     found = dict.fromkeys(x for pair in distinct.values() for x in unindexed_differences(*pair))
     if found:
         warn(
+            MismatchWarning,
             "The prediction and the target differ in coords that have no index: "
             f"{'; '.join(found)}.\nThey are compared by position. If that is meant, drop those "
             "coords from one. To pair by a coord, make it the index of both, with "
-            "obj.swap_dims({dim: name})."
+            "obj.swap_dims({dim: name}).",
         )

@@ -1,20 +1,47 @@
 """Which weights apply to which variable."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import NamedTuple
 
+import jax
 import numpy as np
 import xarray as xr
 
 from xjax._base.arrays import is_jax
-from xjax._base.errors import XjaxError, suggestion, warn
+from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
 from xjax._base.types import Dims
-from xjax._losses.pairing import Field, fields
+from xjax._losses.pairing import Field, Pair, aligned, fields, raw_array
 from xjax._xarray.parts import DATA
 
 Weights = xr.DataArray | Iterable[xr.DataArray]
 
 
-def weight_fields(weights: Weights) -> list[Field]:
+class Weighing(NamedTuple):
+    """The weights of one variable, as arrays with the axes of `added_dims` and then its own."""
+
+    factors: list[jax.Array]
+    added_dims: Dims
+    # The fields whose coords label its score.
+    sources: list[Field]
+
+
+def weigh(pairs: Mapping[Hashable, Pair], weights: Weights, keep: Dims) -> dict[Hashable, Weighing]:
+    """The second step of a score."""
+    listed = _weight_fields(weights)
+    added = _added_dims(keep, listed, [pair.dims for pair in pairs.values()])
+    adding = [each for each in listed if set(each.variable.dims) & set(added)]
+    _warn_of_skipped(listed, {x.sides[0].owner.title(k): x.dims for k, x in pairs.items()}, added)
+
+    def of(pair: Pair) -> Weighing:
+        applying = [each for each in listed if _fits(each, pair.dims, added)]
+        own = tuple(dim for dim in added if any(dim in x.variable.dims for x in applying))
+        in_order = (aligned(each, pair.sides + adding, ("weights", "data")) for each in applying)
+        return Weighing([raw_array(x, own + pair.dims) for x in in_order], own, pair.sides + adding)
+
+    return {name: of(pair) for name, pair in pairs.items()}
+
+
+def _weight_fields(weights: Weights) -> list[Field]:
     """One weight or several, checked."""
     listed = [weights] if isinstance(weights, xr.DataArray) else list(weights or ())
     if not all(isinstance(each, xr.DataArray) for each in listed):
@@ -26,7 +53,7 @@ def weight_fields(weights: Weights) -> list[Field]:
     return [fields(each, "weights")[DATA] for each in listed]
 
 
-def added_dims(keep: Dims, weights: list[Field], scored: Collection[Dims]) -> Dims:
+def _added_dims(keep: Dims, weights: list[Field], scored: Collection[Dims]) -> Dims:
     """The dims of `keep` that only weights have, such as that of a set of regional masks."""
     of_data = dict.fromkeys(dim for dims in scored for dim in dims)
     of_weights = dict.fromkeys(dim for each in weights for dim in each.variable.dims)
@@ -39,30 +66,32 @@ def added_dims(keep: Dims, weights: list[Field], scored: Collection[Dims]) -> Di
     return tuple(dim for dim in keep if dim not in of_data)
 
 
-def fits(weight: Field, dims: Dims, added: Dims) -> bool:
+def _fits(weight: Field, dims: Dims, added: Dims) -> bool:
     """Whether a weight applies to a variable with these dims."""
     return set(weight.variable.dims) <= {*dims, *added}
 
 
-def warn_of_skipped(weights: list[Field], scored: Mapping[str, Dims], added: Dims) -> None:
+def _warn_of_skipped(weights: list[Field], scored: Mapping[str, Dims], added: Dims) -> None:
     """Warn of a weight that is skipped for every variable, or for one that has some of its dims."""
     known = dict.fromkeys(dim for dims in scored.values() for dim in dims)
     for weight in weights:
         own = weight.variable.dims
-        skipped = {title: dims for title, dims in scored.items() if not fits(weight, dims, added)}
+        skipped = {title: dims for title, dims in scored.items() if not _fits(weight, dims, added)}
         in_part = {title: dims for title, dims in skipped.items() if set(own) & set(dims)}
         if unknown := [dim for dim in own if dim not in known and dim not in added]:
             warn(
+                MismatchWarning,
                 f"A weight with dims {own} fits no variable and is ignored: none has {unknown}. "
                 f"{suggestion(unknown[0], known)}\nRename the dim, or to score along it, name it "
-                "in keep=."
+                "in keep=.",
             )
         elif in_part or len(skipped) == len(scored):
             listed = ", ".join(
                 f"{title} with dims {dims}" for title, dims in (in_part or skipped).items()
             )
             warn(
+                MismatchWarning,
                 f"A weight with dims {own} is skipped whole for {listed}.\nPass its factors "
                 "apart, as in weights=[by_latitude, by_level], or score those variables in a call "
-                "of their own."
+                "of their own.",
             )

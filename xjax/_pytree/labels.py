@@ -5,6 +5,7 @@ JAX keeps in the treedef and compares to decide whether it may reuse a trace. So
 equal exactly when no xarray call can tell them apart, and must not change once they are taken.
 """
 
+import contextvars
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -31,9 +32,9 @@ Defer = Callable[[Hashable, xr.Variable, xr.Index | None], Deferred | None]
 
 _STATIC = object()
 _PLAIN_NAMES = frozenset({str, np.str_, type(None), type(DATA)})
-# The labels that last compared as unequal. JAX prints both when it refuses two trees, and a summary
-# has no room for everything, so each of these also says how it differs from the other.
-_last_unequal: list["weakref.ref[Labels]"] = []
+# The labels that this thread last found unequal. JAX prints both when it refuses two trees, and a
+# summary has no room for everything, so each of these also says how it differs from the other.
+_last_unequal = contextvars.ContextVar[Sequence["weakref.ref[Labels]"]]("last_unequal", default=())
 
 
 class Labels:
@@ -70,7 +71,7 @@ class Labels:
         if not isinstance(other, Labels):
             return NotImplemented
         if self.record != other.record and self.by_name() != other.by_name():
-            _last_unequal[:] = weakref.ref(self), weakref.ref(other)
+            _last_unequal.set((weakref.ref(self), weakref.ref(other)))
             return False
         return self._odd_names() == other._odd_names()
 
@@ -88,7 +89,7 @@ class Labels:
         return Labels, (self.record, self.leaf_names, self.only_text, self.dim_order)
 
     def __repr__(self) -> str:
-        pair = [each() for each in _last_unequal]
+        pair = [each() for each in _last_unequal.get()]
         others = [x.by_name() for x in pair if x is not None and x is not self]
         return summary(self.by_name(), others[0] if len(others) == 1 and all(pair) else None)
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import jax
 
+from xjax._base import hook
 from xjax._base.types import PyTree
-from xjax._traceable.loan import Lent, check_current, live_loans
 from xjax._xarray.datatree import Outline, checked_tree, nodes
 from xjax._xarray.features import DATATREE
-from xjax._xarray.parts import LABELLED, data_of, disassemble
+from xjax._xarray.parts import LABELLED
 
 _XARRAY = (*LABELLED, *DATATREE)
 
@@ -22,7 +22,7 @@ def is_xarray(value: object) -> bool:
 
 def _is_whole(value: object) -> bool:
     # A lent array must count as the plain one that it stands for, and not as a container of it.
-    return isinstance(value, (*_XARRAY, Lent))
+    return isinstance(value, (*_XARRAY, hook.Lent))
 
 
 class Skeleton(NamedTuple):
@@ -56,11 +56,10 @@ def take_objects(tree: PyTree) -> tuple[list[PyTree], Skeleton]:
             paths += [path + "".join(f"[{name!r}]" for name in node) for node in outline.paths]
         else:
             outlines.append(None)
-            items.append(item.array if isinstance(item, Lent) else item)
+            items.append(item.array if isinstance(item, hook.Lent) else item)
             paths.append(path)
-    if live_loans:
-        for item in filter(is_xarray, items):
-            check_current(*map(data_of, disassemble(item).variables.values()))
+    if hook.active.is_inside():
+        hook.active.before_reading(list(filter(is_xarray, items)))
     return items, Skeleton(treedef, tuple(outlines), tuple(paths))
 
 

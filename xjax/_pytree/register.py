@@ -8,11 +8,11 @@ import jax
 import xarray as xr
 from jax.tree_util import DictKey, GetAttrKey
 
+from xjax._base import hook
 from xjax._base.types import Labelled, PyTree, T
 from xjax._pytree.labels import Labels, leaf_key
 from xjax._pytree.new_dims import dims_change, with_dims
 from xjax._pytree.recent import split_again
-from xjax._traceable.loan import check_current, live_loans
 from xjax._xarray.datatree import Outline, direct_tree, nodes, view_classes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import disassemble
@@ -30,8 +30,7 @@ class TreeLabels(NamedTuple):
 
 def _flatten(obj: Labelled) -> tuple[list[PyTree], Labels]:
     leaves, labels = split_again(disassemble(obj))
-    if live_loans:
-        check_current(*leaves)
+    hook.active.before_reading(leaves)
     return leaves, labels
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable
 import numpy as np
 import xarray as xr
 
+from xjax._base import hook
 from xjax._base.arrays import as_host, is_jax, is_numeric
 from xjax._base.types import LabelledT, PyTree
 from xjax._pytree.placeholder import Placeholder
-from xjax._traceable.loan import check_current, live_loans
 from xjax._xarray.parts import Parts, assemble_like, attrs_of, data_of, disassemble, encoding_of
 
 # In its encoding, this marks a coord that is a leaf though it now holds NumPy data, as after
@@ -46,8 +46,7 @@ def _name_order(name: Hashable) -> tuple[int, float | str]:
 def stored(variable: xr.Variable) -> PyTree:
     """What `variable` holds, without loading it. A placeholder gives its leaf."""
     data = data_of(variable)
-    if live_loans:
-        check_current(data)
+    hook.active.before_reading(data)
     return data.leaf if isinstance(data, Placeholder) else data
 
 

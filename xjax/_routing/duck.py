@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from xjax._base.arrays import Dynamic, fed, is_jax, is_numeric, seen_as, to_host
+from xjax._base.hook import Lent, is_lent
 from xjax._base.types import PyTree, T
 from xjax._dynamic.nodes import live_scopes
 from xjax._kernels.floats import cast, with_wide_gradient
@@ -25,7 +26,6 @@ from xjax._routing.numpy_api.functions import READING_HOST_NUMBERS
 from xjax._routing.numpy_api.operands import as_fill_value, weak_type
 from xjax._routing.numpy_api.ufuncs import SHOWING_DIGITS
 from xjax._routing.precision import has_more_digits, is_too_fine
-from xjax._traceable.loan import Lent, is_lent
 from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
 
 

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import xarray as xr
 
+from xjax._base import hook
 from xjax._base.arrays import is_tracer
 from xjax._base.blame import blame
 from xjax._base.errors import (
@@ -20,7 +21,6 @@ from xjax._base.errors import (
     unsupported,
     untraceable,
 )
-from xjax._traceable.loan import note_failure
 from xjax._xarray.parts import own_data
 
 # Methods with arguments that decide a shape, and what to call those.
@@ -81,6 +81,7 @@ TARGETS = (
     "DataArray.item",
     "Variable.pad",
     "concat",
+    "Dataset.polyfit",
     "indexes:safe_cast_to_index",
 )
 
@@ -135,7 +136,9 @@ def explain(
     error: Exception, method: str, obj: object = None, /, *args: object, **options: object
 ) -> None:
     """Add a note to an error that a tracer caused, or raise a clearer one."""
-    if method in _SIZES:
+    if "'_DimExpr' object" in str(error):  # older xarray numbers the cells of unlabelled dims
+        error.add_note(f"This xarray's {method} needs fixed sizes. Upgrade it, or export for one.")
+    elif method in _SIZES:
         _check_sizes(method, obj, args, options)
     elif method in _SHRINKING:
         shrinks = method == "dropna" and isinstance(error, CONCRETIZATION_ERRORS)
@@ -159,7 +162,8 @@ def explain(
             note for note in getattr(error, "__notes__", ()) if _NO_VALUES not in note
         ]
         error.add_note(str(untraceable(f"{operation} on {subject(obj)}", _NO_VALUES, fix)))
-        blame(note_failure(error))
+        hook.active.note_failure(error)
+        blame(error)
 
 
 def has_traced_window(obj: object, /, *args: object, **options: object) -> bool:

@@ -11,9 +11,9 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
+from xjax._base import hook
 from xjax._base.arrays import OTHER_DUCK_TYPES, is_lazy, is_tracer
 from xjax._routing.duck import from_ducks, holds, without_ducks
-from xjax._traceable.border import beside_other_ducks, in_loan
 from xjax._xarray.internals import is_xarrays_own
 from xjax._xarray.parts import own_data
 
@@ -52,9 +52,7 @@ def leave_to_others(
 ) -> object:
     """Run xarray's own code. Only where that cannot work are lazy arrays computed for `handler`."""
     if not all(map(is_lazy, others)):
-        if in_loan():
-            return without_ducks(beside_other_ducks, original, args, options)
-        return without_ducks(original, *args, **options)
+        return without_ducks(hook.active.for_other_ducks(original), *args, **options)
     if not holds(from_ducks((args, options)), is_tracer):
         try:
             return without_ducks(original, *args, **options)

@@ -14,13 +14,12 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
+from xjax._base import hook
 from xjax._base.errors import CONCRETIZATION_ERRORS, XjaxError
 from xjax._base.types import T
 from xjax._dynamic.nodes import live_scopes
 from xjax._routing.conditions import any_operand
 from xjax._routing.neighbours import leave_to_others, other_ducks
-from xjax._traceable.border import settled
-from xjax._traceable.loan import live_loans
 from xjax._xarray.features import is_at_least
 from xjax._xarray.internals import Place, fault_of, locate, refusal
 
@@ -97,8 +96,7 @@ class Replace(Row):
 
         def replaced(*args: object, **options: object) -> object:
             given = args, options
-            if live_loans:
-                args, options = settled(given)
+            args, options = hook.active.as_arguments(given)
             if not when(*args, **options):
                 return original(*given[0], **given[1])
             if others := other_ducks((*args, *options.values())):
@@ -124,26 +122,6 @@ class Watch(Replace):
 
 
 @dataclasses.dataclass(frozen=True)
-class Border(Replace):
-    """As `Replace`, for `xjax.traceable`. The arguments come as they are, lent ones too."""
-
-    # Whether the handler is told, as `caller`, the file of the code that calls the target.
-    names_caller: bool = False
-
-    def wrap(self, original: Function) -> Function:
-        handler, when, names_caller = self.handler, self.when, self.names_caller
-
-        def guarded(*args: object, **options: object) -> object:
-            if not when(*args, **options):
-                return original(*args, **options)
-            if names_caller:
-                options["caller"] = sys._getframe(1).f_code.co_filename
-            return handler(original, *args, **options)
-
-        return guarded
-
-
-@dataclasses.dataclass(frozen=True)
 class Retry(Row):
     """xarray's code runs first, and the handler if that raises one of `errors` and `when` holds.
 
@@ -158,8 +136,7 @@ class Retry(Row):
         handler, when, errors = self.handler, self.when, self.errors
 
         def retried(*args: object, **options: object) -> object:
-            if live_loans:
-                args, options = settled((args, options))
+            args, options = hook.active.as_arguments((args, options))
             try:
                 return original(*args, **options)
             except errors:

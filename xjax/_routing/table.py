@@ -33,7 +33,6 @@ from xjax._routing.ops import (
 )
 from xjax._routing.ops.on_ducks import variable_with_ducks
 from xjax._routing.patch import (
-    Border,
     Explain,
     Provide,
     Replace,
@@ -43,7 +42,6 @@ from xjax._routing.patch import (
     Watch,
     installing,
 )
-from xjax._traceable import border
 
 
 def _both(*methods: str) -> tuple[str, ...]:
@@ -98,7 +96,6 @@ _EXPORTS = (
     "DataArray.to_series",
     "DataArray.to_masked_array",
 )
-_VIEWING = ("transpose", "set_dims", "stack", "unstack", "coarsen_reshape", "real", "imag")
 _BAD_KEY = (IndexError, TypeError, ValueError, KeyError, AttributeError)
 
 # fmt: off
@@ -239,19 +236,4 @@ DYNAMIC_ROWS: list[Row] = [
     Watch(_both("groupby"), postponed.groupby, lookups.has_dynamic_variables),
     Watch(_both("indexes"), postponed.pandas_indexes, postponed.has_dynamic_index),
 ]
-
-# These are for `xjax.traceable`, and wait for its first call.
-LOAN_ROWS: list[Row] = [
-    Border(("DataArray.data", "Variable.data"), border.data, border.on_jax_in_loan, names_caller=True),
-    Border(("DataArray.values", "Variable.values", "DataArray.to_numpy", "Variable.to_numpy"), border.values, border.on_jax_in_loan, names_caller=True),
-    Border("variable:as_compatible_data", border.unwrapped, border.is_given_lent),
-    Border(tuple(f"Variable.{name}" for name in _VIEWING), border.viewing, border.on_jax_in_loan),
-    Border("Variable._unstack_once", border.viewing, border.on_jax_in_loan),
-    Border("Variable.__getitem__", border.indexing, border.on_jax_in_loan),
-    Border("duck_array_ops:sum_where", border.sum_where, border.has_lent_mask),
-    Border("Variable._copy", border.copying, border.on_jax_in_loan),
-    Border(("Variable.__setitem__", "Variable._inplace_binary_op"), border.writing, border.on_jax_in_loan),
-]
 # fmt: on
-
-ALL_ROWS = ROWS + ROLLING_ROWS + DYNAMIC_ROWS + LOAN_ROWS

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from types import EllipsisType
 from typing import Any, ClassVar, NoReturn
 
+from xjax._specs.pydantic_fields import core_schema_of, json_schema_of
 from xjax._specs.spec import Axis, Options, Sizes, Spec, check_array, check_dataset, check_labelled
 
 
@@ -71,15 +72,11 @@ class _Base(metaclass=Annotation):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: object, handler: object) -> object:
-        from xjax._specs.pydantic_fields import core_schema_of
-
-        return core_schema_of(cls)
+        return core_schema_of(cls.check)
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: object, handler: Any) -> dict[str, object]:
-        from xjax._specs.pydantic_fields import json_schema_of
-
-        return json_schema_of(cls, handler.mode)
+        return json_schema_of(cls.kind, cls.spec, handler.mode) | {"description": repr(cls)}
 
 
 class Array(_Base):

@@ -8,8 +8,9 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from xjax._base.errors import SpecError
 from xjax._specs.annotations import Annotation
-from xjax._specs.spec import Sizes, SpecError
+from xjax._specs.spec import Sizes
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,6 +1,6 @@
 """The annotations as pydantic fields."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from xjax._formats import json_format
 from xjax._formats.document import VERSION
 from xjax._formats.lists import NON_FINITE, infer_array
 from xjax._formats.reading import MOST_AXES, Budget
-from xjax._specs.annotations import Annotation
+from xjax._specs.spec import Spec
 from xjax._xarray.parts import LABELLED
 
 
@@ -63,13 +63,13 @@ def _has_rows(lists: object) -> bool:
     return bool(getattr(lists, "ndim", 0))
 
 
-def core_schema_of(annotation: Annotation) -> object:
-    """How pydantic validates and serialises a field."""
+def core_schema_of(check: Callable[..., object]) -> object:
+    """How pydantic validates and serialises a field, given its annotation's check."""
     schemas = import_extra("pydantic_core", extra="pydantic", package="pydantic").core_schema
 
     def validate(value: object) -> object:
         value, is_guess = _coerced(value)
-        return annotation.check(value, {}, "the value", cast=is_guess)
+        return check(value, {}, "the value", cast=is_guess)
 
     serialization = schemas.plain_serializer_function_ser_schema(
         json_format.to_tree, when_used="json"
@@ -90,12 +90,12 @@ def _object_schema(**properties: object) -> dict[str, object]:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def json_schema_of(annotation: Annotation, mode: str) -> dict[str, object]:
+def json_schema_of(kind: str, spec: Spec, mode: str) -> dict[str, object]:
     """The JSON Schema of what a field accepts, or of what it is serialised as."""
-    head = {"xjax": {"type": "integer", "maximum": VERSION}, "kind": {"const": annotation.kind}}
+    head = {"xjax": {"type": "integer", "maximum": VERSION}, "kind": {"const": kind}}
     names = {"type": "array", "items": {"type": "string"}}
-    if annotation.kind == "array":
-        axes = annotation.spec.axes
+    if kind == "array":
+        axes = spec.axes
         shape: dict[str, object] = {"type": "array", "items": {"type": "integer", "minimum": 0}}
         if ... not in axes:
             sizes = [
@@ -105,7 +105,7 @@ def json_schema_of(annotation: Annotation, mode: str) -> dict[str, object]:
                 {"prefixItems": sizes} if axes else {}
             )
         own = _object_schema(**head, dtype={"type": "string"}, shape=shape, data={})
-        other = _lists_schema((...,) if annotation.spec.options.reshape else axes)
+        other = _lists_schema((...,) if spec.options.reshape else axes)
     else:
         variable = _object_schema(
             name={},
@@ -121,7 +121,6 @@ def json_schema_of(annotation: Annotation, mode: str) -> dict[str, object]:
             variables={"type": "array", "items": variable},
         )
         other = _object_schema(dims=names, data={})
-        if annotation.kind == "Dataset":
+        if kind == "Dataset":
             other = _object_schema(data_vars={"type": "object", "additionalProperties": other})
-    schema = own if mode == "serialization" else {"anyOf": [own, other]}
-    return {**schema, "description": repr(annotation)}
+    return own if mode == "serialization" else {"anyOf": [own, other]}

@@ -12,15 +12,11 @@ import numpy as np
 import xarray as xr
 
 from xjax._base.arrays import canonical, is_jax, is_numeric, to_device
-from xjax._base.errors import suggestion
+from xjax._base.errors import SpecError, suggestion
 from xjax._base.types import Values
 
 # The size of each name so far, and what gave it that size.
 Sizes = dict[Hashable, tuple[int, str]]
-
-
-class SpecError(ValueError, TypeError):
-    """A value does not meet its annotation."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

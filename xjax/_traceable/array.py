@@ -1,10 +1,8 @@
 """The lent array, and how NumPy's calls on it are turned into JAX's and their results lent."""
 
-import dis
 import operator
-import sys
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from types import FrameType, ModuleType
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -22,15 +20,16 @@ from xjax._base.arrays import (
     seen_as,
     to_device,
 )
-from xjax._base.errors import ON_THE_HOST, LeftJaxError, package_of, unsupported
+from xjax._base.errors import ON_THE_HOST, LeftJaxError, unsupported
+from xjax._base.hook import Lent, is_lent
 from xjax._base.types import PyTree, T
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import Duck, holds, keeping_digits, swap
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype
 from xjax._routing.numpy_api.functions import normalised
-from xjax._traceable import keys
+from xjax._traceable import callers, keys
 from xjax._traceable.kinds import MAKERS, NEVER_SCALARS, PERHAPS_VIEWS, STEP_COUNTS, VIEWS
-from xjax._traceable.loan import Lent, check_current, current_loan, is_lent, noting_failures
+from xjax._traceable.loan import check_current, current_loan, noting_failures
 from xjax._traceable.masked import (
     MaskedCells,
     MaskPositions,
@@ -58,9 +57,9 @@ class LentArray(NdarrayMethods):
         """What `isinstance` goes by, besides the real type, which is all that compiled code sees.
 
         Code that asks for an ndarray must take the branch that it takes on NumPy data, or it may
-        skip a step. Only JAX, xarray and xjax are told the truth: they would fetch an ndarray.
+        skip a step.
         """
-        if package_of(sys._getframe(1)) in ("jax", "xarray", "xjax"):
+        if callers.would_fetch_an_ndarray():
             return LentArray
         return self.dtype.type if self.is_scalar else np.ndarray
 
@@ -103,14 +102,12 @@ class LentArray(NdarrayMethods):
 
     @property
     def __array_namespace__(self) -> Callable[..., ModuleType]:
-        # xarray would use it for all of a call's operands, and pint's need NumPy's functions.
-        if package_of(sys._getframe(1)) == "xarray":
+        if callers.shares_a_namespace():
             raise AttributeError("__array_namespace__")
         return lambda *, api_version=None: _NAMESPACE
 
     def __jax_array__(self) -> jax.Array:
-        # Newer JAX refuses this itself. JAX 0.6 would take the lent array for a constant.
-        if sys._getframe(1).f_code.co_name == "get_aval":
+        if callers.is_jax_primitive():
             raise TypeError("JAX's primitives do not convert their operands with __jax_array__.")
         return self.array
 
@@ -134,9 +131,7 @@ class LentArray(NdarrayMethods):
         if isinstance(value, MaskedCells):
             self.write(value.put_into(self.array, items, self._cells_named(key)))
             return
-        # `rng.shuffle` swaps the rows of anything but a real ndarray with x[i], x[j] = x[j], x[i].
-        # It takes them for copies, and a view would show the first write to the second.
-        if isinstance(value, LentArray) and not _is_assigning(sys._getframe(1)):
+        if isinstance(value, LentArray) and not callers.is_assigning():
             value = value.as_last_read(self)
         self.write(keys.assigned(self.array, items, plain(value)))
 
@@ -173,11 +168,6 @@ class LentArray(NdarrayMethods):
 jax.tree_util.register_pytree_node(
     LentArray, lambda lent: ((lent.array,), None), lambda _, leaves: leaves[0]
 )
-
-
-def _is_assigning(frame: FrameType) -> bool:
-    """Whether a frame is at `x[key] = value`, and not in a call of compiled code that does that."""
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("STORE_")
 
 
 def can_be_lent(value: object) -> bool:

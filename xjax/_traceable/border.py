@@ -1,49 +1,30 @@
 """The handlers that act where a lent array leaves xarray, or comes back into it."""
 
 import contextvars
-import functools
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 
 import jax
 import numpy as np
 import xarray as xr
 
 from xjax._base.arrays import OTHER_DUCK_TYPES, is_jax
-from xjax._base.blame import check_still_on_jax
-from xjax._base.context import setting
+from xjax._base.hook import Lent, is_lent
 from xjax._base.types import PyTree, T
-from xjax._routing.duck import holds, swap
-from xjax._traceable.array import LentArray, can_be_lent, lend, lending_to
-from xjax._traceable.loan import Lent, check_current, current_loan, is_lent
+from xjax._traceable import callers
+from xjax._traceable.array import LentArray, can_be_lent
+from xjax._traceable.loan import check_current, current_loan
 from xjax._traceable.storage import before_fetching, share
 from xjax._xarray.parts import data_of, own_data, set_data
 
 Function = Callable[..., object]
 
-# Code in these folders expects the plain JAX array.
-_OWN_FOLDERS = tuple(
-    os.path.dirname(file) + os.sep for file in (xr.__file__, os.path.dirname(__file__))
-)
-_lends_to_xarray = contextvars.ContextVar("lends_to_xarray", default=False)
-
-
-def in_loan(*args: object, **options: object) -> bool:
-    """Whether this thread is inside `xjax.traceable`."""
-    return current_loan.get() is not None
+# Set while xarray's code runs beside pint or its like, which can wrap lent arrays and not JAX's.
+lends_to_xarray = contextvars.ContextVar("lends_to_xarray", default=False)
 
 
 def on_jax_in_loan(obj: xr.DataArray | xr.Variable, /, *args: object, **options: object) -> bool:
     """Whether the object holds a JAX array of numbers, inside `xjax.traceable`."""
-    return can_be_lent(own_data(obj)) and in_loan()
-
-
-def settled(arguments: T) -> T:
-    """The arguments of a row, as they would be outside a loan. None of them may be outdated."""
-    loan = current_loan.get()
-    if loan is not None and loan.has_writes:
-        holds(arguments, lambda value: bool(loan.check(value)))  # type: ignore[func-returns-value]
-    return swap(arguments, is_lent, lambda x: x.array) if holds(arguments, is_lent) else arguments
+    return can_be_lent(own_data(obj)) and current_loan.get() is not None
 
 
 def _lent_from(obj: xr.DataArray | xr.Variable) -> LentArray:
@@ -51,17 +32,17 @@ def _lent_from(obj: xr.DataArray | xr.Variable) -> LentArray:
     return LentArray(data_of(variable), owner=variable)  # type: ignore[arg-type]
 
 
-def data(original: Function, obj: xr.DataArray | xr.Variable, *, caller: str) -> object:
+def data(original: Function, obj: xr.DataArray | xr.Variable) -> object:
     """`.data`."""
     check_current(own_data(obj))
-    is_plain = caller.startswith(_OWN_FOLDERS[1] if _lends_to_xarray.get() else _OWN_FOLDERS)
-    return original(obj) if is_plain else _lent_from(obj)
+    expect_plain = callers.XJAX if lends_to_xarray.get() else callers.XARRAY_OR_XJAX
+    return original(obj) if callers.row_is_reached_from(expect_plain) else _lent_from(obj)
 
 
-def values(original: Function, obj: xr.DataArray | xr.Variable, *, caller: str) -> object:
+def values(original: Function, obj: xr.DataArray | xr.Variable) -> object:
     """`.values` and `to_numpy()`. xarray itself asks for them when it converts to NumPy."""
     check_current(own_data(obj))
-    if not caller.startswith(_OWN_FOLDERS):
+    if not callers.row_is_reached_from(callers.XARRAY_OR_XJAX):
         return _lent_from(obj)
     before_fetching(own_data(obj))  # type: ignore[arg-type]
     return original(obj)
@@ -124,14 +105,6 @@ def writing(original: Callable[..., T], variable: xr.Variable, /, *args: object)
     return result
 
 
-def beside_other_ducks(
-    original: Function, args: Sequence[object], options: Mapping[str, object]
-) -> object:
-    """Run xarray's own code on lent arrays, which pint and its like can wrap."""
-    with setting(_lends_to_xarray, True):
-        return original(*lend(tuple(args)), **lend(dict(options)))
-
-
 def has_lent_mask(
     data: object, axis: object = None, dtype: object = None, where: object = None
 ) -> bool:
@@ -148,28 +121,3 @@ def sum_where(
 ) -> object:
     """xarray fills with an array of zeros. pint reads those to see that they need no unit."""
     return np.sum(np.where(where, 0, data), axis=axis, dtype=dtype)
-
-
-def call_kernel(function: Callable[..., T], /, *args: object, **options: object) -> T:
-    """Call a user's array function on lent arrays. JAX's own, and xjax's, get plain ones."""
-    inner = function.func if isinstance(function, functools.partial) else function
-    if str(getattr(inner, "__module__", "")).partition(".")[0] in ("jax", "xjax"):
-        return function(*args, **options)
-    with check_still_on_jax() as checked:
-        return checked(lending_to(function)(*args, **options))
-
-
-def viewing_operands(function: Callable[..., T], operands: Sequence[object]) -> Callable[..., T]:
-    """`function`, whose arguments are the arrays of these Variables, or views of them."""
-
-    def called(*arrays: object, **options: object) -> T:
-        for array, operand in zip(arrays, operands, strict=False):
-            if (
-                isinstance(operand, xr.Variable)
-                and is_jax(array)
-                and is_jax(source := data_of(operand))
-            ):
-                share(array, source)
-        return function(*arrays, **options)
-
-    return called if in_loan() else function

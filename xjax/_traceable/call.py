@@ -1,32 +1,27 @@
-"""Running NumPy-style code on JAX data. `_traceable` describes how."""
+"""Running NumPy-style code on JAX data. The package's docstring describes how."""
 
 import functools
 from collections.abc import Callable
 
+from xjax._base import hook
 from xjax._base.arrays import Dynamic, is_jax
-from xjax._base.blame import blaming, check_still_on_jax
+from xjax._base.blame import blaming
 from xjax._base.errors import untraceable
+from xjax._base.hook import is_lent
 from xjax._base.types import P, PyTree, R
 from xjax._pytree.objects import take_objects
 from xjax._routing.duck import holds, swap
-from xjax._routing.patch import FAULTS, installer
-from xjax._routing.table import LOAN_ROWS
 from xjax._traceable.array import LentArray, can_be_lent, lend, take_back
-from xjax._traceable.border import settled
-from xjax._traceable.labelled import answering_numpy
-from xjax._traceable.loan import TRACED_TEXT, current_loan, is_lent, lending, raise_if_caught
-from xjax._xarray.internals import refusal
+from xjax._traceable.hook import hooked
+from xjax._traceable.loan import (
+    TRACED_TEXT,
+    check_still_on_jax,
+    current_loan,
+    lending,
+    raise_if_caught,
+)
+from xjax._traceable.rows import install_rows
 from xjax._xarray.parts import LABELLED, attrs_of, data_of, disassemble
-
-_install_rows = installer(LOAN_ROWS)
-_TARGETS = [target for row in LOAN_ROWS for target in row.targets]
-
-
-def _prepare() -> None:
-    """Install the rows. If one is missing, a write could be silently lost, so nothing may run."""
-    _install_rows()
-    for fault in filter(None, map(FAULTS.get, _TARGETS)):
-        raise refusal("xjax.traceable", fault)
 
 
 def _as_argument(value: PyTree) -> PyTree:
@@ -96,16 +91,16 @@ def traceable(f: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(f, updated=())
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
-        _prepare()
+        install_rows()
         # Nested, it gives lent arrays to a caller that has given it some.
         stays_lent = current_loan.get() is not None and holds((args, kwargs), is_lent)
         given: PyTree = map(_as_argument, args), {k: _as_argument(x) for k, x in kwargs.items()}
-        with answering_numpy(), lending() as loan, blaming(), check_still_on_jax() as checked:
+        with hooked(), lending() as loan, blaming(), check_still_on_jax() as checked:
             result = f(*given[0], **given[1])
             raise_if_caught(loan)
             if stays_lent:
                 return lend(result)
-            result = checked(settled(take_back(result)))
+            result = checked(hook.active.as_arguments(take_back(result)))
             if loan.has_printed_tracer:
                 _check_labels(result)
             return result

@@ -8,8 +8,7 @@ arrays instead.
 
 import contextlib
 import contextvars
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -18,10 +17,11 @@ import xarray as xr
 from xjax._base.arrays import is_jax, seen_as
 from xjax._base.context import setting
 from xjax._base.errors import unsupported
+from xjax._base.hook import is_lent
 from xjax._base.types import PyTree
 from xjax._routing.duck import holds, swap
 from xjax._traceable.array import LentArray, call_on_lent, plain
-from xjax._traceable.loan import current_loan, is_lent
+from xjax._traceable.loan import current_loan
 from xjax._traceable.storage import WouldFetch, forbids_fetching
 from xjax._traceable.writers import WRITERS
 from xjax._xarray.parts import own_data
@@ -121,27 +121,3 @@ class ArrayFunction:
         if instance is not None or current_loan.get() is None or self.is_hidden.get():
             raise AttributeError("__array_function__")
         return self
-
-
-_CLASSES = (xr.DataArray, xr.Variable)
-_lock, _borrowers = threading.Lock(), list[None]()
-
-
-@contextlib.contextmanager
-def answering_numpy() -> Iterator[None]:
-    """Give xarray's classes an `ArrayFunction`, until no thread is in such a block any more.
-
-    To hide it is not enough: `dir`, and since Python 3.12 `isinstance` with a protocol, look in
-    the class without asking the attribute.
-    """
-    with _lock:
-        for cls in () if _borrowers else _CLASSES:
-            cls.__array_function__ = ArrayFunction()  # type: ignore[union-attr]
-        _borrowers.append(None)
-    try:
-        yield
-    finally:
-        with _lock:
-            _borrowers.pop()
-            for cls in () if _borrowers else _CLASSES:
-                del cls.__array_function__  # type: ignore[union-attr]

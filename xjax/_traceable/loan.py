@@ -2,7 +2,7 @@
 
 NumPy writes in place, and every view of the same memory shows it. JAX cannot: a write makes a new
 array. So the loan notes which JAX arrays NumPy would keep in one block of memory. A write to one of
-them outdates all the others, and to read an outdated array is an error. `_traceable` has the
+them outdates all the others, and to read an outdated array is an error. `array.py` has the
 array that is lent, and the views that do follow a write.
 """
 
@@ -10,39 +10,27 @@ import contextlib
 import contextvars
 import dataclasses
 import weakref
-from collections.abc import Iterator
-from types import FrameType
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
+from xjax._base import hook
+from xjax._base.arrays import is_float
 from xjax._base.context import setting
 from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
-    is_plumbing,
+    LeftJaxError,
     unsupported,
     untraceable,
     users_line,
 )
+from xjax._base.types import T
+from xjax._traceable import callers
 
 # How the text of a lent array begins if it is traced.
 TRACED_TEXT = "<traced"
-
-
-class Lent:
-    """A JAX array as NumPy-style code sees it. `_traceable` has the subclass."""
-
-    __slots__ = ()
-
-    @property
-    def array(self) -> jax.Array:
-        """Its present values."""
-        raise NotImplementedError
-
-
-def is_lent(value: object) -> bool:
-    """Whether `value` is a lent array."""
-    return isinstance(value, Lent)
 
 
 class _Write(NamedTuple):
@@ -131,8 +119,6 @@ class Loan:
 
 
 current_loan: contextvars.ContextVar[Loan | None] = contextvars.ContextVar("loan", default=None)
-# The loans of all threads. Hot paths ask this first, which is quicker than the context variable.
-live_loans: set[Loan] = set()
 
 
 @contextlib.contextmanager
@@ -142,12 +128,10 @@ def lending() -> Iterator[Loan]:
         yield loan
         return
     loan = Loan()
-    live_loans.add(loan)
     try:
         with setting(current_loan, loan):
             yield loan
     finally:
-        live_loans.discard(loan)
         loan.close()
 
 
@@ -158,37 +142,47 @@ def check_current(*arrays: object) -> None:
             loan.check(array)
 
 
-def note_failure(error: Exception) -> Exception:
-    """Keep the error from asking a tracer for its values, in case the code catches it."""
-    if loan := current_loan.get():
-        loan.failures.append(error)
-    return error
-
-
 @contextlib.contextmanager
 def noting_failures() -> Iterator[None]:
-    """`note_failure` for such an error that leaves the block, or the decorated function."""
+    """Keep the error from asking a tracer for its values, in case the code catches it."""
     try:
         yield
     except CONCRETIZATION_ERRORS as error:
-        note_failure(error)
+        hook.active.note_failure(error)
         raise
-
-
-def _expects_tracers(frame: FrameType) -> bool:
-    """Whether code that has caught a tracer's error comes to the same answer, or means to."""
-    names_the_error = any(x.startswith(("Tracer", "Concretization")) for x in frame.f_code.co_names)
-    # SciPy's array-api-compat calls `bool` on an array to find out whether it is traced.
-    return is_plumbing(frame) or names_the_error or frame.f_code.co_name == "is_lazy_array"
 
 
 def raise_if_caught(loan: Loan) -> None:
     """Refuse if code has caught one of the failures, and so gone another way than on NumPy."""
     for error in loan.failures:
         # A traceback ends at the frame that has caught its error.
-        if (catcher := error.__traceback__) and not _expects_tracers(catcher.tb_frame):
+        if (catcher := error.__traceback__) and not callers.expects_tracers(catcher.tb_frame):
             raise untraceable(
                 f"The `try` round {catcher.tb_frame.f_code.co_filename}:{catcher.tb_lineno}",
                 "a traced array has no values yet, and the code went on without them",
                 "Leave the conversion out, or run the function with xjax.callback(f, obj).",
             ) from error
+
+
+def _is_host_result(leaf: object) -> bool:
+    if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
+        return leaf.dtype.kind in "biuc" or is_float(leaf.dtype)
+    return isinstance(leaf, float | complex)
+
+
+@contextlib.contextmanager
+def check_still_on_jax() -> Iterator[Callable[[T], T]]:
+    """Gives a function that refuses a result with host numbers, if the block has fetched any.
+
+    Numbers from labels alone may be on the host. The others would be an error under a transform.
+    """
+    loan = current_loan.get()
+    assert loan is not None
+    fetches = loan.fetches
+
+    def checked(result: T) -> T:
+        if loan.fetches > fetches and any(map(_is_host_result, jax.tree.leaves(result))):
+            raise LeftJaxError.at(loan.fetching_line)
+        return result
+
+    yield checked

@@ -15,11 +15,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from xjax._base.arrays import seen_as
 from xjax._base.errors import dynamic_size
+from xjax._base.hook import Lent
 from xjax._kernels.floats import is_inexact, no_gradient_where
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.numpy_api import call_function, call_ufunc
 from xjax._traceable.keys import Key, as_values, unmasked
-from xjax._traceable.loan import Lent
 from xjax._traceable.storage import Storage
 
 _REDUCTIONS = {

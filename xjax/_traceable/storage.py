@@ -15,7 +15,8 @@ import numpy as np
 import xarray as xr
 
 from xjax._base.arrays import is_tracer, seen_as, to_host
-from xjax._traceable.loan import Lent, current_loan
+from xjax._base.hook import Lent
+from xjax._traceable.loan import current_loan
 from xjax._xarray.parts import data_of, set_data
 
 

@@ -1,13 +1,12 @@
 """Saying what is wrong with the arguments of a jitted function."""
 
 import sys
-import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 import jax
 
 from xjax._base.arrays import is_jax, is_numeric
-from xjax._base.errors import suggestion, warn
+from xjax._base.errors import MismatchWarning, RecompileWarning, XjaxWarning, suggestion, warn
 from xjax._base.types import PyTree, T
 from xjax._pytree.compare import findings
 from xjax._pytree.objects import is_xarray, take_objects
@@ -58,10 +57,10 @@ class Diagnosis:
         known = {each for name, variable in variables for each in (name, *variable.dims)}
         for name in dynamic:
             if all_parts and name not in known:
-                warnings.warn(
+                warn(
+                    MismatchWarning,
                     f"dynamic={name!r} names no dim or coord of the arguments of {self._name}. "
                     + suggestion(name, sorted(x for x in known if isinstance(x, str))),
-                    stacklevel=2,
                 )
 
     def watch_updates(
@@ -76,8 +75,9 @@ class Diagnosis:
         updates = set(map(id, jax.tree.leaves(variables))).difference(map(id, before))
         if updates and updates.difference(map(id, jax.tree.leaves(result))):
             warn(
+                XjaxWarning,
                 f"{self._name} updates an NNX object in place, and xjax.jit drops the update.\n"
-                "Use xjax.nnx.jit, or return the object."
+                "Use xjax.nnx.jit, or return the object.",
             )
         return result
 
@@ -88,10 +88,11 @@ class Diagnosis:
         self._recompiles += 1
         if self._recompiles == _RECOMPILES_BEFORE_WARNING:
             warn(
+                RecompileWarning,
                 f"{self._name} has recompiled {self._recompiles} times because labels changed.\n"
                 f"  {name!r} is dynamic, but the trace depends on its values: {reader}\n"
                 "To compile once, compute with xarray objects or .data, not .values; select by "
-                "position; and choose with xr.where, not `if`. Or do that step before the call."
+                "position; and choose with xr.where, not `if`. Or do that step before the call.",
             )
 
     def note_trace(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> None:
@@ -124,9 +125,9 @@ class Diagnosis:
                 fixes.append(
                     "give every call the same attrs, names and order (obj.attrs = {} drops attrs)"
                 )
-            warnings.warn(
+            warn(
+                RecompileWarning,
                 f"{self._name} has recompiled {self._recompiles} times because labels changed.\n"
                 + "".join(f"  {each}\n" for each in found[:5])
                 + f"To compile once, {', and '.join(fixes)}.",
-                stacklevel=2,
             )

@@ -22,11 +22,10 @@ import jax
 import xarray as xr
 
 from xjax._base.context import setting
-from xjax._base.errors import MISMATCH_ERRORS
+from xjax._base.errors import MISMATCH_ERRORS, LeakError
 from xjax._base.types import PyTree
 from xjax._dynamic.cache import Hit, Miss, Variant, find
 from xjax._dynamic.calls import Outputs, Sources, supply_outputs
-from xjax._dynamic.graph import LeakError
 from xjax._dynamic.keys import content_of
 from xjax._dynamic.nodes import CallScope, Value, depth
 from xjax._dynamic.program import Program

@@ -72,9 +72,8 @@ def regrouped(grouped: GroupedT, obj: DataWithCoords) -> GroupedT:
 
 def group_positions(grouped: Grouped) -> Sequence[int | slice | list[int] | np.ndarray]:
     """The positions in each group. Recent xarray keeps them in a record of their own."""
-    encoded = getattr(grouped, "encoded", None)
-    if encoded is not None:
-        return encoded.group_indices
+    if hasattr(grouped, "encoded"):
+        return grouped.encoded.group_indices
     require("groupby:GroupBy._group_indices")
     return grouped._group_indices  # type: ignore[attr-defined]
 

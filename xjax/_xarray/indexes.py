@@ -1,5 +1,6 @@
 """Building indexed coords directly, and looking inside the wrappers that xarray keeps labels in."""
 
+import operator
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -9,12 +10,12 @@ import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
 from xjax._base.types import Attrs, Dims, Shaped
-from xjax._xarray.internals import private, require
+from xjax._xarray.internals import PANDAS_BUFFERS, private, require
 from xjax._xarray.parts import data_of
 
 # The dtype of a coord, which may be one of pandas' own.
 LabelDtype: TypeAlias = np.dtype | pd.api.extensions.ExtensionDtype
-_WITH_FREQUENCY = frozenset({pd.DatetimeIndex, pd.TimedeltaIndex})
+_BUFFERS = {cls: operator.attrgetter(path) for cls, path in PANDAS_BUFFERS.items()}
 
 
 class Static(NamedTuple):
@@ -93,9 +94,10 @@ def buffer_of(index: pd.Index) -> np.ndarray | None:
 
     `index.values` is slower, and in pandas 3 is only a view.
     """
-    if type(index) in _WITH_FREQUENCY:
-        return index._data._ndarray
-    values = index._data if type(index) is pd.Index else None
+    try:
+        values = _BUFFERS[type(index)](index)
+    except (KeyError, AttributeError):
+        return None
     return values if type(values) is np.ndarray and not values.dtype.hasobject else None
 
 

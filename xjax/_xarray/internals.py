@@ -17,6 +17,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import pandas as pd
 import xarray as xr
 
 from xjax._base.errors import unsupported
@@ -40,11 +41,17 @@ LAYOUT = (
     *(f"DataArray.{name}" for name in ("_variable", "_coords", "_name", "_indexes")),
     *(f"Dataset.{name}" for name in ("_variables", "_coord_names", "_dims", "_attrs", "_indexes")),
 )
+# The parts of an index and of its wrappers that dynamic labels stand in for.
+INDEX_LAYOUT = (
+    "indexes:PandasIndex.index",
+    "indexing:PandasMultiIndexingAdapter.level",
+    *(f"indexing:PandasIndexingAdapter.{name}" for name in ("_dtype", "array", "get_duck_array")),
+)
 
 # Each target's parameters, in every release since 2023.12. "a|b" was renamed, "a?" came or went,
 # and "..." is any more. None is for what is not a function.
 PRIVATE: dict[str, str | None] = {
-    **dict.fromkeys(LAYOUT),
+    **dict.fromkeys(LAYOUT + INDEX_LAYOUT),
     "Coordinates._construct_direct": "coords indexes dims",
     "DataArray._construct_direct": "variable coords name indexes",
     "DataArray._item_key_to_dict": "self key",
@@ -95,6 +102,7 @@ PRIVATE: dict[str, str | None] = {
     "groupby:GroupBy._group_dim": None,
     "groupby:GroupBy._group_indices": None,
     "groupby:GroupBy._obj": None,
+    "groupby:GroupBy.encoded": None,
     "groupby:GroupBy.quantile": "self q dim method keep_attrs skipna interpolation?",
     "groupby:_resolve_group": "obj group",
     "groupby:concat": "objs dim ...",
@@ -104,7 +112,6 @@ PRIVATE: dict[str, str | None] = {
     "indexes:safe_cast_to_index": "array",
     "indexing:ExplicitlyIndexed": None,
     "indexing:PandasIndexingAdapter": None,
-    "indexing:PandasIndexingAdapter._dtype": None,
     "indexing:PandasMultiIndexingAdapter": None,
     "indexing:expanded_indexer": "key ndim",
     "merge:collect_variables_and_indexes": "list_of_mappings indexes",
@@ -132,6 +139,12 @@ PRIVATE: dict[str, str | None] = {
     "weighted:Weighted.sum_of_weights": "self dim keep_attrs",
     "weighted:Weighted.var": "self dim skipna keep_attrs",
 }
+
+# What xjax uses of other packages' insides. Where one changes, the general way is taken instead.
+# The attribute in which each kind of pandas index keeps its array, in pandas 2 and 3.
+PANDAS_BUFFERS = {pd.Index: "_data", pd.DatetimeIndex: "_data._ndarray", pd.TimedeltaIndex: "_data._ndarray"}  # fmt: skip
+# The module and name of the closure that flox gives to `apply_ufunc`.
+FLOX_REDUCTION = ("flox.xarray", "xarray_reduce.<locals>.wrapper")
 
 
 class Place(NamedTuple):

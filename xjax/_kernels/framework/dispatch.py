@@ -100,8 +100,8 @@ def _lower_for_cpu(
 ) -> Sequence[ir.Value]:
     devices, platforms = context.module_context.axis_context, context.module_context.platforms
     is_alone = isinstance(devices, mlir.ShardingContext) and devices.num_devices == 1
-    # An export for several platforms passes each function an index, whose width x64 would change.
-    if not is_alone or len(platforms) > 1:
+    # An export passes each function its platform and symbolic sizes, whose width x64 would change.
+    if not is_alone or len(platforms) > 1 or context.module_context.shape_poly_state.dim_vars:
         return mlir.lower_fun(_portable)(context, *operands, **params)
     # No transform can come after lowering, so the wider types stay inside this form.
     with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):

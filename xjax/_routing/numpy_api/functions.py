@@ -24,8 +24,9 @@ from xjax._base.errors import (
     unsupported,
 )
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._routing.numpy_api.adapters import ADAPTERS
 from xjax._routing.numpy_api.applying import APPLYING
+from xjax._routing.numpy_api.arranging import ARRANGING
+from xjax._routing.numpy_api.cellwise import CELLWISE
 from xjax._routing.numpy_api.linalg import LINALG
 from xjax._routing.numpy_api.operands import (
     ArrayFunction,
@@ -37,6 +38,7 @@ from xjax._routing.numpy_api.operands import (
     run_on_host,
 )
 from xjax._routing.numpy_api.positions import POSITIONS
+from xjax._routing.numpy_api.reducing import REDUCING
 from xjax._routing.numpy_api.searching import SEARCHING
 from xjax._routing.numpy_api.whole_numbers import WHOLE_NUMBERS
 
@@ -79,7 +81,9 @@ FUNCTIONS: dict[object, ArrayFunction] = {
     **_namesakes(_COMBINING + _OTHERS, np, jnp),
     **_namesakes(_LINALG, np.linalg, jnp.linalg),
     **_namesakes(_FFT, np.fft, jnp.fft),
-    **ADAPTERS,
+    **ARRANGING,
+    **CELLWISE,
+    **REDUCING,
     **APPLYING,
     **LINALG,
     **POSITIONS,

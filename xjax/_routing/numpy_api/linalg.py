@@ -1,5 +1,6 @@
 """The functions of `numpy.linalg` whose namesakes read other triangles, or have other cut-offs."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -106,6 +107,7 @@ def _tensorsolve(a: jax.Array, b: jax.Array, axes: Sequence[int] | None = None) 
 
 
 LINALG: dict[object, Callable] = {
+    np.polydiv: functools.partial(jnp.polydiv, trim_leading_zeros=True),
     np.linalg.cholesky: _cholesky,
     np.linalg.eigh: _eigen(jnp.linalg.eigh),
     np.linalg.eigvalsh: _eigen(jnp.linalg.eigvalsh),

@@ -1,8 +1,7 @@
 """The array functions that `apply_ufunc`, `reduce` and `coarsen` apply.
 
 Nearly all of xarray's computing passes through those three, as a function of raw arrays. NumPy's
-and xarray's own functions get Ducks, and so run on JAX. The user's get plain JAX arrays, or lent
-ones inside `xjax.traceable`.
+and xarray's own functions get Ducks, and so run on JAX. The user's get plain JAX arrays.
 """
 
 import functools
@@ -15,6 +14,7 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
+from xjax._base import hook
 from xjax._base.arrays import holdable, is_jax, is_numeric, is_tracer, to_device, to_host
 from xjax._base.blame import blaming
 from xjax._base.errors import CONCRETIZATION_ERRORS, untraceable
@@ -27,15 +27,12 @@ from xjax._routing.neighbours import origin
 from xjax._routing.numpy_api import jax_dtype, operand
 from xjax._routing.ops import flox
 from xjax._routing.patch import SUBSTITUTES, Function
-from xjax._traceable.border import call_kernel, in_loan, viewing_operands
 from xjax._xarray.helpers import CoreDims
 
 
 def _call_users(function: Function, /, *args: object, **options: object) -> object:
     with blaming():
-        result = (
-            call_kernel(function, *args, **options) if in_loan() else function(*args, **options)
-        )
+        result = hook.active.for_users(function)(*args, **options)
 
     def kept_on_jax(value: object) -> object:
         is_host = isinstance(value, np.ndarray | np.generic | int | float)
@@ -60,7 +57,7 @@ def cast(
                 raise TypeError(f"Cannot cast {values.dtype} to {wanted} with casting={casting!r}.")
             result = floats.cast(values, jax_dtype(wanted))
             # Code casts to get a copy that it can write to.
-            is_shared = result is values and in_loan() and options.get("copy", True)
+            is_shared = result is values and hook.active.is_inside() and options.get("copy", True)
             return result.copy() if is_shared else result
     if is_tracer(values):
         raise untraceable(f"astype({dtype!r})", "JAX holds only numbers", "Cast outside jit.")
@@ -89,7 +86,7 @@ def reduce(
     **options: object,
 ) -> T:
     """`Variable.reduce`, which all of xarray's reductions pass through."""
-    return original(variable, viewing_operands(adapted(func), [variable]), *args, **options)
+    return original(variable, hook.active.on_views(adapted(func), [variable]), *args, **options)
 
 
 def coarsen(
@@ -129,7 +126,7 @@ def _vectorized(function: Function, signature: str, dtypes: Sequence[DTypeLike] 
         except CONCRETIZATION_ERRORS as error:
             # Inside `traceable` an eager `if` is taken, but a conversion is not let pass.
             converts = not isinstance(error, jax.errors.TracerBoolConversionError)
-            if holds(args, is_tracer) or (converts and in_loan()):
+            if holds(args, is_tracer) or (converts and hook.active.is_inside()):
                 raise
             # The function needs values, and they are at hand: loop as xarray would.
             looped = np.vectorize(function, signature=signature)
@@ -192,4 +189,4 @@ def apply_ufunc(
         dtypes = None if origin(func) == "xarray" else output_dtypes
         function = users_rules()(function) if origin(func) == "other" else function
         function = _vectorized(function, signature.to_gufunc_string(exclude_dims), dtypes)
-    return original(viewing_operands(function, args), *args, **options)
+    return original(hook.active.on_views(function, args), *args, **options)

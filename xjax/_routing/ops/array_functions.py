@@ -16,7 +16,7 @@ from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.locate import count_before
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import Duck, on_raw_arrays, with_ducks
-from xjax._routing.numpy_api import adapters, call_function
+from xjax._routing.numpy_api import call_function, reducing
 from xjax._routing.numpy_api.operands import weak_type
 from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
@@ -25,7 +25,7 @@ from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
 @on_raw_arrays
 def einsum(original: Function, *args: object, **options: object) -> jax.Array:
     """`dot`, and the sums of `weighted`."""
-    return adapters.einsum(*map(fed, args), **options)  # type: ignore[arg-type]
+    return reducing.einsum(*map(fed, args), **options)  # type: ignore[arg-type]
 
 
 @on_raw_arrays

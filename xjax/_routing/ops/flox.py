@@ -13,13 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from xjax._base import hook
 from xjax._base.arrays import canonical, holdable, is_tracer, seen_as, to_device, to_host
 from xjax._base.errors import ON_THE_HOST, unsupported
 from xjax._base.types import PyTree, Values
 from xjax._kernels import segments
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._traceable.loan import current_loan
+from xjax._xarray.internals import FLOX_REDUCTION
 
 _KERNELS = frozenset("all any count max mean median min prod std sum var".split())
 _WITHOUT_NAN_FORM = frozenset({"all", "any", "count"})
@@ -44,7 +45,7 @@ _KNOWN = {*Options.__annotations__, "dtype", "engine", "isbin", "method", "reind
 def is_reduction(function: object) -> bool:
     """Whether this is the function that flox gives to `apply_ufunc`."""
     name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
-    return name == ("flox.xarray", "xarray_reduce.<locals>.wrapper")
+    return name == FLOX_REDUCTION
 
 
 def _has_kernel(options: Mapping[str, object]) -> bool:
@@ -125,7 +126,7 @@ def reduce(
     """flox's function, on JAX data. What has no kernel runs on the host, outside a trace."""
     if _has_kernel(options) and array.size and not any(map(is_tracer, by)):
         return _by_kernel(original, to_device(array), *by, **options)
-    if any(map(is_tracer, (array, *by))) or current_loan.get():
+    if any(map(is_tracer, (array, *by))) or hook.active.is_inside():
         raise unsupported(
             f"flox's {options['func']!r}",
             f"xjax has no JAX form of it, but only of {sorted(_KERNELS)} by static labels",

@@ -32,7 +32,7 @@ def on_jax(variable: xr.Variable) -> xr.Variable:
 def variable_with_ducks(
     original: Callable[..., T], variable: xr.Variable, /, *args: object, **options: object
 ) -> T:
-    """`with_ducks`, for a method of a Variable that may hold NumPy data and get a JAX fill value."""
+    """For a method of a Variable that may hold NumPy data and get a JAX fill value."""
     return with_ducks(original, on_jax(variable), *args, **options)
 
 

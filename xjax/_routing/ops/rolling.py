@@ -48,7 +48,9 @@ def reduce(
     original: Callable[..., xr.DataArray], roller: Rolling, /, **options: object
 ) -> xr.DataArray:
     """The named reductions of `rolling`."""
-    name = getattr(options["array_agg_func"], "__name__", "mean")
+    # xarray passes its `_mean` apart from the others. What has no known name is left to xarray.
+    function = options["array_agg_func"] or options["rolling_agg_func"]
+    name = getattr(function, "__name__", "").lstrip("_")
     # xarray ignores skipna=False for the others, having filled the NaNs already.
     keeps_nan = options.get("skipna") is False and name in ("std", "var")
     known = _PASSED_BY_XARRAY | ({"skipna", "ddof"} if name in ("std", "var") else {"skipna"})

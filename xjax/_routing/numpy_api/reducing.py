@@ -1,0 +1,151 @@
+"""NumPy's functions that reduce or accumulate. Each has NumPy's parameter names."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from xjax._base.arrays import is_tracer, to_host
+from xjax._base.types import Values
+from xjax._kernels import masked, quantiles, reductions
+from xjax._kernels.floats import (
+    cast,
+    is_inexact,
+    widened,
+)
+from xjax._kernels.quotients import quotient
+from xjax._kernels.reductions import Axis
+from xjax._routing.numpy_api.guard import sums_masked_data
+from xjax._routing.numpy_api.operands import (
+    ArrayFunction,
+    check_signs,
+    jax_dtype,
+    operand,
+)
+
+
+def _average(
+    a: Values,
+    axis: Axis = None,
+    weights: Values | None = None,
+    returned: bool = False,
+    keepdims: bool = False,
+) -> jax.Array | tuple[jax.Array, jax.Array]:
+    values, axes = jnp.asarray(a), reductions.as_axes(axis, a.ndim)
+    factors = jnp.ones((1,) * a.ndim, bool) if weights is None else jnp.asarray(weights)
+    if weights is not None and factors.shape != a.shape:
+        if axis is None or factors.shape != tuple(a.shape[each] for each in axes):
+            raise ValueError("The weights must have the shape of the data, or of its given axes.")
+        others = [each for each in range(a.ndim) if each not in axes]
+        factors = jnp.expand_dims(factors.transpose(np.argsort(axes)), others)
+    dtype = jnp.result_type(values, factors, 1.0)
+    factors = jnp.broadcast_to(widened(factors), a.shape)
+    total = factors.sum(axes, keepdims=keepdims)
+    mean = quotient((widened(values) * factors).sum(axes, keepdims=keepdims), total).astype(dtype)
+    return (mean, total.astype(dtype)) if returned else mean
+
+
+def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object) -> jax.Array:
+    """As `numpy.einsum`. Its other options are about memory and the order of the products."""
+    for name in options.keys() - {
+        "backend",
+        "casting",
+        "memory_limit",
+        "optimize",
+        "order",
+        "use_blas",
+    }:
+        raise TypeError(f"einsum() got an unexpected keyword argument {name!r}")
+    if not isinstance(operands[0], str):  # the form with a list of axis numbers after each array
+        arrays = [operand(x) for x in operands[:-1:2]]
+        axes = [np.asarray(x).tolist() for x in operands[1::2]]
+        result = [np.asarray(operands[-1]).tolist()] * (len(operands) % 2)
+        return jnp.einsum(*(x for pair in zip(arrays, axes, strict=True) for x in pair), *result)
+    arrays = [operand(x) for x in operands[1:]]
+    check_signs("dot", arrays)
+    common = jnp.result_type(*arrays) if dtype is None else jax_dtype(dtype)
+    factors = [cast(jnp.asarray(array), common) for array in arrays]
+    total = masked.weighted_total(operands[0], *factors, is_masked=sums_masked_data.get())
+    return jnp.einsum(operands[0], *factors) if total is None else total
+
+
+def _bincount(x: jax.Array, weights: jax.Array | None = None, minlength: int = 0) -> jax.Array:
+    weights = None if weights is None else widened(jnp.asarray(weights))
+    if not (is_tracer(x) and minlength):
+        return jnp.bincount(x, weights, minlength)
+    # A trace cannot make the result longer. So a position out of range spoils all of it.
+    counts = jnp.bincount(x, weights, length=minlength)
+    spoiled = jnp.nan if is_inexact(counts) else jnp.iinfo(counts.dtype).min
+    return jnp.where(((x < 0) | (x >= minlength)).any(), spoiled, counts)
+
+
+def _cumulative(running: ArrayFunction, identity: int) -> ArrayFunction:
+    def run(
+        x: jax.Array,
+        *,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        include_initial: bool = False,
+    ) -> jax.Array:
+        if axis is None and x.ndim > 1:
+            raise ValueError("For arrays which have more than one dimension, axis is required.")
+        result = running(jnp.atleast_1d(x), axis or 0, dtype, skipna=False)
+        return jnp.insert(result, 0, identity, axis or 0) if include_initial else result
+
+    return run
+
+
+def _quantile(scale: int) -> ArrayFunction:
+    def run(
+        a: jax.Array,
+        q: ArrayLike,
+        axis: Axis = None,
+        *,
+        skipna: bool,
+        method: str = "linear",
+        keepdims: bool = False,
+    ) -> jax.Array:
+        options = {"method": method, "keepdims": keepdims}
+        if is_tracer(q):
+            namesake = jnp.nanquantile if skipna else jnp.quantile
+            return namesake(a, q / scale, axis, **options)  # type: ignore[arg-type]
+        return quantiles.quantile(a, to_host(q) / scale, axis, skipna=skipna, **options)  # type: ignore[arg-type]
+
+    return run
+
+
+_REDUCTIONS: dict[str, ArrayFunction] = {
+    "sum": reductions.total,
+    "prod": reductions.product,
+    "mean": reductions.mean,
+    "var": reductions.variance,
+    "std": reductions.deviation,
+    "min": reductions.minimum,
+    "max": reductions.maximum,
+    "cumsum": reductions.running_total,
+    "cumprod": reductions.running_product,
+    "argmax": functools.partial(reductions.position_of_extreme, largest=True),
+    "argmin": functools.partial(reductions.position_of_extreme, largest=False),
+    "median": quantiles.median,
+    "quantile": _quantile(1),
+    "percentile": _quantile(100),
+}
+_RECENT: dict[str, ArrayFunction] = {
+    "cumulative_prod": _cumulative(reductions.running_product, 1),
+    "cumulative_sum": _cumulative(reductions.running_total, 0),
+}
+REDUCING: dict[object, Callable] = {
+    **{getattr(np, k): functools.partial(f, skipna=False) for k, f in _REDUCTIONS.items()},
+    **{getattr(np, f"nan{k}"): functools.partial(f, skipna=True) for k, f in _REDUCTIONS.items()},
+    **{getattr(np, name): function for name, function in _RECENT.items() if hasattr(np, name)},
+    np.all: reductions.all_true,
+    np.any: reductions.any_true,
+    np.amax: functools.partial(reductions.maximum, skipna=False),
+    np.amin: functools.partial(reductions.minimum, skipna=False),
+    np.average: _average,
+    np.bincount: _bincount,
+    np.einsum: einsum,
+}
