@@ -145,3 +145,14 @@ def test_a_scan_swallows_no_error_while_it_looks_for_outdated_coords():
 
     with pytest.raises(OSError):
         xjax.scan(step, days("2020")[0], days("2020"), dim="time")
+
+
+def test_zoned_dates_select_as_they_do_when_static():
+    def outcome(transform):
+        try:
+            return transform(lambda a: a.sel(t=a.t[::-1]))(zoned).values.tolist()
+        except KeyError:  # some versions of xarray lose the zone of the labels to look for
+            return None
+
+    zoned = xr.DataArray([1.0, 2.0], {"t": pd.date_range("2020", periods=2, tz="Europe/Berlin")})
+    assert outcome(xjax.jit(dynamic="t")) == outcome(jax.jit)

@@ -254,6 +254,9 @@ def assert_same_values(step, inputs, name, got, want):
         )
     if "differentiate" in step.source:  # NumPy's own rounding, where the slope is 0
         right |= matches(got, want, 1e-15 * np.nanmax(abs(want)))
+    if "integrate" in step.source and variables_of(inputs.a)[name].dtype.kind in "iu":
+        # xarray's sums of neighbours wrap round, so no nudge shows how the terms then cancel.
+        right |= matches(got, want, relative * np.nanmax(abs(want)))
     precise = on_numpy(step.source, inputs, lambda x: in_64_bits(x) * 1.0 if x.dtype != bool else x)
     if not step.is_exact and not isinstance(precise, Exception):
         precise = variables_of(precise)[name].values.astype(want.dtype)
@@ -267,7 +270,7 @@ def assert_same_values(step, inputs, name, got, want):
     assert right.all(), f"\n{got}\nnot\n{want}"
 
 
-def is_listed_difference(source, inputs):
+def is_listed_difference(source, inputs, has_gaps):
     """Whether the manual says that the values differ here, because NumPy's are spoiled."""
     arrays = list(map(in_64_bits, input_arrays(source, inputs)))
     has_complex, has_infinity = (
@@ -279,9 +282,11 @@ def is_listed_difference(source, inputs):
         r"(rolling|cumulative)\(.*(min|max)\(\)|[fb]fill\(|rank\(|weighted.*quant", source
     ):
         return has_complex
-    if "min_count" in source:  # a sum of integers wraps round before it becomes a float
+    if re.search(r"min_count|(bins|resample)\(.*(sum|prod)", source):
+        # A sum of integers wraps round before a gap makes it a float.
         combine = np.prod if "prod" in source else np.sum
-        return any(x.dtype.kind in "iu" and combine(abs(x * 1.0) + 1) > 2**31 for x in arrays)
+        if any(x.dtype.kind in "iu" and combine(abs(x * 1.0) + 1) > 2**31 for x in arrays):
+            return "min_count" in source or has_gaps
     return ".interp(" in source and 1 in inputs.a.sizes.values()
 
 
@@ -304,7 +309,8 @@ def judge(step, inputs, got, *, is_traced):
             return "unchecked"
         raise AssertionError(f"NumPy raises {want!r}, but JAX data gives a result") from want
     assert_same_labels(got, want, step.ends_chain or ".idx" in step.source)
-    if is_listed_difference(step.source, inputs):
+    has_gaps = any(x.isnull().any() for x in variables_of(want).values())
+    if is_listed_difference(step.source, inputs, has_gaps):
         return "listed difference"
     for name, variable in variables_of(got).items():
         assert_same_values(step, inputs, name, variable.values, variables_of(want)[name].values)

@@ -258,3 +258,17 @@ def test_a_host_array_that_is_edited_later_counts_as_it_was(use):
         return total
 
     assert_as_on_numpy(f, line([1, 2, 3]))
+
+
+def test_a_long_window_counts_complex_cells():
+    waves = xr.DataArray(np.where(np.arange(70) % 3, 1j, np.nan).astype("complex64"), dims="x")
+    assert_as_on_numpy(lambda a: a.rolling(x=60, min_periods=1).count(), waves)
+
+
+def test_a_float_bound_lets_the_other_exceed_the_dtype():
+    assert_as_on_numpy(lambda a: a.clip(300, 400.5), xr.DataArray(np.uint8([1, 255])))
+
+
+def test_a_dot_with_half_floats_keeps_large_integers():
+    counts, shares = xr.DataArray(np.int32([100_000, 3])), xr.DataArray(np.float16([0, 0.5]))
+    assert_as_on_numpy(xr.dot, counts, shares)

@@ -302,7 +302,8 @@ def moving(
 def moving_count(values: jax.Array, windows: dict[int, Window]) -> jax.Array:
     """The number of valid cells in each window."""
     kernel = _Sum("count", tuple(windows.values()))
-    return run(kernel, [widened(lax.stop_gradient(values))], list(windows))[0].astype(int)
+    cells = jnp.where(is_valid(values), 0, jnp.float32(jnp.nan))
+    return run(kernel, [cells], list(windows))[0].astype(int)
 
 
 def window_view(x: jax.Array, window_shape: int | Sequence[int], axis: Axis = None) -> jax.Array:

@@ -123,7 +123,8 @@ def sel(
     wanted = _raw(label)
     if isinstance(label, slice):
         wanted = apply(slice, *map(_raw, (label.start, label.stop, label.step)))
-    elif holds_dynamic(wanted) and not isinstance(wanted, Dynamic):
+    elif holds_dynamic(wanted) and (not isinstance(wanted, Dynamic) or hasattr(wanted.dtype, "tz")):
+        # xarray drops the time zone of a DataArray's dates, which it would keep for bare ones.
         return original(index, labels, **options)
     found = apply(_positions, original, index, name, wanted, **options)
     # A repeated label gives a slice or a mask, and so decides the shape.

@@ -60,6 +60,8 @@ def _clip(a: Operand, min: Operand | None = None, max: Operand | None = None) ->
             else call_ufunc(np.equal, [min, max])
         )
         result = result if is_pinned is False else no_gradient_where(is_pinned, result)  # type: ignore[arg-type]
+    if float in (weak_type(min), weak_type(max)):
+        result = result if is_inexact(result) else result.astype(float)
     limits = jnp.iinfo(result.dtype) if result.dtype.kind in "iu" else None
     for ufunc, bound in ((np.maximum, min), (np.minimum, max)):
         if limits is not None and weak_type(bound) is int:

@@ -13,6 +13,7 @@ from xjax._base.types import Values
 from xjax._kernels import masked, quantiles, reductions
 from xjax._kernels.floats import (
     cast,
+    is_half,
     is_inexact,
     widened,
 )
@@ -25,6 +26,8 @@ from xjax._routing.numpy_api.operands import (
     jax_dtype,
     operand,
 )
+
+_EINSUM_OPTIONS = {"backend", "casting", "memory_limit", "optimize", "order", "use_blas"}
 
 
 def _average(
@@ -50,14 +53,7 @@ def _average(
 
 def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object) -> jax.Array:
     """As `numpy.einsum`. Its other options are about memory and the order of the products."""
-    for name in options.keys() - {
-        "backend",
-        "casting",
-        "memory_limit",
-        "optimize",
-        "order",
-        "use_blas",
-    }:
+    for name in options.keys() - _EINSUM_OPTIONS:
         raise TypeError(f"einsum() got an unexpected keyword argument {name!r}")
     if not isinstance(operands[0], str):  # the form with a list of axis numbers after each array
         arrays = [operand(x) for x in operands[:-1:2]]
@@ -67,6 +63,9 @@ def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object)
     arrays = [operand(x) for x in operands[1:]]
     check_signs("dot", arrays)
     common = jnp.result_type(*arrays) if dtype is None else jax_dtype(dtype)
+    if is_half(common) and not all(is_inexact(jnp.asarray(each)) for each in arrays):
+        # A half float would round the integers, or make them infinite.
+        return einsum(*operands, dtype=jnp.float32).astype(common)
     factors = [cast(jnp.asarray(array), common) for array in arrays]
     total = masked.weighted_total(operands[0], *factors, is_masked=sums_masked_data.get())
     return jnp.einsum(operands[0], *factors) if total is None else total
