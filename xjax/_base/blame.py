@@ -11,11 +11,7 @@ from types import FrameType
 import jax
 
 from xjax._base import hook
-from xjax._base.errors import (
-    CONCRETIZATION_ERRORS,
-    is_plumbing,
-    package_of,
-)
+from xjax._base.errors import CONCRETIZATION_ERRORS, is_plumbing, package_of
 
 _HEADING = "This line cannot be traced:"
 _MOST_CALLERS = 2

@@ -5,12 +5,7 @@ from xjax._dynamic.indexes import computed, read_index, rewrapped
 from xjax._dynamic.operations import ask
 from xjax._kernels.quantiles import weighted_quantile
 from xjax._routing import explain, precision
-from xjax._routing.conditions import (
-    always,
-    either_operand,
-    later_operand,
-    own_array,
-)
+from xjax._routing.conditions import always, either_operand, later_operand, own_array
 from xjax._routing.duck import with_ducks
 from xjax._routing.dynamic import dates, labels, lookups, postponed
 from xjax._routing.dynamic.labels import any_dynamic
@@ -32,16 +27,7 @@ from xjax._routing.ops import (
     traced_groups,
 )
 from xjax._routing.ops.on_ducks import variable_with_ducks
-from xjax._routing.patch import (
-    Explain,
-    Provide,
-    Replace,
-    Retry,
-    Row,
-    Substitute,
-    Watch,
-    installing,
-)
+from xjax._routing.patch import Explain, Provide, Replace, Retry, Row, Substitute, Watch, installing
 
 
 def _both(*methods: str) -> tuple[str, ...]:

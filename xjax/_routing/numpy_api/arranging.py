@@ -10,16 +10,10 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from xjax._base.arrays import is_tracer, to_host
-from xjax._kernels.floats import (
-    is_inexact,
-    with_wide_gradient,
-)
+from xjax._kernels.floats import is_inexact, with_wide_gradient
 from xjax._kernels.reductions import Axis
 from xjax._kernels.rolling import window_view
-from xjax._routing.numpy_api.operands import (
-    ArrayFunction,
-    Operand,
-)
+from xjax._routing.numpy_api.operands import ArrayFunction, Operand
 from xjax._routing.numpy_api.padding import pad
 
 

@@ -11,21 +11,11 @@ from jax.typing import ArrayLike, DTypeLike
 from xjax._base.arrays import is_tracer, to_host
 from xjax._base.types import Values
 from xjax._kernels import masked, quantiles, reductions
-from xjax._kernels.floats import (
-    cast,
-    is_half,
-    is_inexact,
-    widened,
-)
+from xjax._kernels.floats import cast, is_half, is_inexact, widened
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
 from xjax._routing.numpy_api.guard import sums_masked_data
-from xjax._routing.numpy_api.operands import (
-    ArrayFunction,
-    check_signs,
-    jax_dtype,
-    operand,
-)
+from xjax._routing.numpy_api.operands import ArrayFunction, check_signs, jax_dtype, operand
 
 _EINSUM_OPTIONS = {"backend", "casting", "memory_limit", "optimize", "order", "use_blas"}
 

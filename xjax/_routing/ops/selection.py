@@ -27,14 +27,7 @@ from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_PICK, as_labels, check_targets, survives_on_jax
 from xjax._xarray.features import sorts_nan_last_when_descending
 from xjax._xarray.internals import private
-from xjax._xarray.parts import (
-    Parts,
-    assemble_like,
-    data_of,
-    disassemble,
-    own_data,
-    with_data,
-)
+from xjax._xarray.parts import Parts, assemble_like, data_of, disassemble, own_data, with_data
 
 
 def _unholdable(operation: str, parts: Parts, name: Hashable) -> Exception:
