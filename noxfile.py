@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -25,6 +26,14 @@ MATRIX = {
     "newest": ("3.13", ["xarray", "jax", "bottleneck", "numbagg", "flox"]),
 }
 OLDEST = "2023.12"
+BETWEEN = list(MATRIX)[1:-1]
+# What depends most on the versions: the table, the pytrees, and each operation under jit and grad.
+VERSION_DEPENDENT = [
+    "tests/routing/test_table.py",
+    "tests/routing/test_manual_rows.py",
+    "tests/pytree",
+    "tests/generated",
+]
 NEWEST_PYTHON = MATRIX["newest"][0]
 PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
 # These do not depend on the versions of xarray and JAX, or take long; the main test run has them.
@@ -62,17 +71,25 @@ def constraints(session: nox.Session) -> None:
     subprocess.run(command, input="\n".join(BROKEN_RELEASES), text=True, check=True)
 
 
-def run_in_cell(session: nox.Session, cell: str, marks: str) -> None:
+def run_in_cell(session: nox.Session, cell: str, marks: str, paths: Sequence[str] = ()) -> None:
     packages = ["netCDF4", "cftime", "iris-sample-data", "matplotlib", "jsonschema"]
     install(session, ".[haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
-    arguments = ["-q", "-n", "auto", *NOT_IN_MATRIX, "-m", marks, *session.posargs]
+    arguments = ["-q", "-n", "auto", *NOT_IN_MATRIX, "-m", marks, *(session.posargs or paths)]
     session.run("pytest", *arguments, env=QUICKER_COMPILES.get(cell))
 
 
 @nox.session
 @nox.parametrize("python,cell", [nox.param(MATRIX[x][0], x, id=x) for x in MATRIX])
 def matrix(session: nox.Session, cell: str) -> None:
-    """All but the slowest tests, on one set of versions."""
+    """The suite on the oldest and the newest versions, and a part of it on those between."""
+    paths = VERSION_DEPENDENT if cell in BETWEEN else []
+    run_in_cell(session, cell, "not thorough and not long", paths)
+
+
+@nox.session
+@nox.parametrize("python,cell", [nox.param(MATRIX[x][0], x, id=x) for x in BETWEEN])
+def full_matrix(session: nox.Session, cell: str) -> None:
+    """The suite on the versions between the oldest and the newest."""
     run_in_cell(session, cell, "not thorough and not long")
 
 
@@ -111,9 +128,7 @@ def upstream(session: nox.Session) -> None:
     # An empty configuration, so that this project's own options do not apply.
     (folder / "pytest.ini").write_text("[pytest]")
     pytest += ["-W", "ignore", "-p", "no:cacheprovider", "--pyargs"]
-    # While a scope is alive, the rows for dynamic labels are at work too.
-    plugin_source = "from xjax._dynamic.nodes import Scope\nalive = Scope()\n"
-    (folder / "with_xjax.py").write_text(plugin_source)
+    shutil.copy("tests/upstream/with_xjax.py", folder)
     modules = [f"xarray.tests.test_{name}" for name in UPSTREAM]
     reports = {folder / "without.xml": [], folder / "with.xml": ["-p", "with_xjax"]}
     runs = [

@@ -127,11 +127,8 @@ def pack(
         variables, start = {k: v.copy(deep=False) for k, v in parts.variables.items()}, 0
         for name, sizes in folded.items():
             own, stop = parts.variables[name], start + math.prod(sizes.values())
-            block = new_variable(
-                (*kept, *sizes),
-                array[..., start:stop].reshape(*kept.values(), *sizes.values()),
-                own.attrs,
-            )
+            cells = array[..., start:stop].reshape(*kept.values(), *sizes.values())
+            block = new_variable((*kept, *sizes), cells, own.attrs)
             block = block.isel({dim: 0 for dim in kept if dim not in own.dims}).transpose(*own.dims)
             # Floats get their own dtype back. Integers do not: a model's output would be truncated.
             if is_float(own.dtype) and array.dtype == packed_dtype:

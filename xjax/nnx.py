@@ -143,17 +143,8 @@ def scan(
         return split_nodes(carry), y
 
     with _explaining_closures("Put it in the carry."):
-        final, ys = plain_scan(
-            step,
-            split_nodes(init),
-            xs,
-            dim=dim,
-            length=length,
-            reverse=reverse,
-            unroll=unroll,
-            remat=remat,
-            keep_coords=keep_coords,
-        )
+        loop = functools.partial(plain_scan, step, dim=dim, length=length, keep_coords=keep_coords)
+        final, ys = loop(split_nodes(init), xs, reverse=reverse, unroll=unroll, remat=remat)
     nnx.update(nodes, nnx.state(nodes_in(merge_nodes(final))))
     return with_nodes(final, nodes), ys
 

@@ -34,11 +34,8 @@ _Sampler = Callable[..., jax.Array]
 def _as_labelled(key: Key) -> xr.DataArray:
     if isinstance(key, xr.DataArray):
         return key
-    typed = (
-        key
-        if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
-        else jax.random.wrap_key_data(key)
-    )
+    is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    typed = key if is_typed else jax.random.wrap_key_data(key)
     if typed.ndim:
         raise TypeError(
             "Give one key, or several with names for their dims from xjax.random.split."

@@ -131,21 +131,11 @@ def _compare_gradient(
         np.where(s == 0, 0, np.asarray(g, float)) * s for g, s in zip(gradient, steps, strict=True)
     ]
     size = 1e-7 if _resolution(want) < 1e-10 else _resolution(want) ** (1 / 3)
-    ends = [
-        _summary(
-            to_numpy(
-                f(*_with_floats(host, [x + at * s for x, s in zip(points, steps, strict=True)]))
-            ),
-            np,
-        )
-        for at in (size, -size)
-    ]
+    moved = ([x + at * s for x, s in zip(points, steps, strict=True)] for at in (size, -size))
+    ends = [_summary(to_numpy(f(*_with_floats(host, each))), np) for each in moved]
     found, wanted = sum(term.sum() for term in terms), (ends[0] - ends[1]) / (2 * size)
-    noise = (
-        max(_resolution(want), 1e-15)
-        * sum(np.abs(x[np.isfinite(x)].astype(float)).sum() for x in _floats(want))
-        / size
-    )
+    total = sum(np.abs(x[np.isfinite(x)].astype(float)).sum() for x in _floats(want))
+    noise = max(_resolution(want), 1e-15) * total / size
     allowed = max(rtol, 1e-5) * sum(np.abs(term).sum() for term in terms) + noise
     _check(
         abs(found - wanted) <= allowed,

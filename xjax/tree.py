@@ -50,11 +50,8 @@ def _map_dataset(f: Callable[..., PyTree], first: xr.Dataset, *others: PyTree) -
         return results
     # A coord that belongs to no variable has not been seen by f, so it is kept.
     used = {frozenset(array.dims) for array in opened[0].values()}
-    unseen = [
-        k
-        for k, v in first.coords.variables.items()
-        if not any(set(v.dims) <= dims for dims in used)
-    ]
+    coords = first.coords.variables.items()
+    unseen = [k for k, v in coords if not any(set(v.dims) <= dims for dims in used)]
     dataset = dataset_of(
         results, first.attrs, first.coords.to_dataset()[unseen] if unseen else None, like=first
     )

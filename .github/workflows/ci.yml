@@ -32,7 +32,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: ['fuzz -- --seed "$GITHUB_RUN_NUMBER"', libraries, long, upstream_calls]
+        session: ['fuzz -- --seed "$GITHUB_RUN_NUMBER"', full_matrix, libraries, long, upstream_calls]
     runs-on: ubuntu-latest
     timeout-minutes: 180
     steps:

@@ -108,6 +108,12 @@ def unsupported(operation: str, cause: str, fix: str) -> UnsupportedError:
 ON_THE_HOST = "Run it on the host with xjax.callback(f, obj), which works under jit too."
 
 
+def no_jax_form(operation: str, fix: str = ON_THE_HOST) -> UnsupportedError:
+    """The error for a function that xjax lacks, or with `name(option=...)` for an option of one."""
+    what = "this option" if "=" in operation else "it"
+    return unsupported(operation, f"xjax has no JAX form of {what}", fix)
+
+
 def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
     """A sentence that offers the nearest of the `known` names, or lists them."""
     names = [str(each) for each in known]

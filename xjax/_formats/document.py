@@ -24,11 +24,8 @@ _ROLES = ("data", "coord", "traced", "index", "stack", "level")
 def check_version(version: object, what: str) -> None:
     """Refuse a version that this xjax does not know."""
     if type(version) is int and version > VERSION:
-        raise fault(
-            "",
-            f"this is xjax {what} format version {version}, and this xjax reads up to version "
-            f"{VERSION}. Upgrade xjax.",
-        )
+        found = f"this is xjax {what} format version {version}"
+        raise fault("", f"{found}, and this xjax reads up to version {VERSION}. Upgrade xjax.")
     if type(version) is not int or version < 1:
         raise fault("", f"{str(version)[:40]!r} is not a version of the xjax {what} format.")
 
@@ -51,12 +48,8 @@ def on_jax_if_exact(values: np.ndarray) -> Values:
 
 def _labels(values: pd.Index, dtype: LabelDtype, where: str) -> Tree:
     """Text in a pandas index is written with the coord's own dtype."""
-    return encode_array(
-        np.asarray(values, dtype)
-        if is_plain(dtype) or getattr(dtype, "kind", "") == "T"
-        else values,
-        where,
-    )
+    is_native = is_plain(dtype) or getattr(dtype, "kind", "") == "T"
+    return encode_array(np.asarray(values, dtype) if is_native else values, where)
 
 
 def _role_and_values(
@@ -78,13 +71,9 @@ def _role_and_values(
         raise fault(
             where, f"a {type(index).__name__} cannot be written. Use obj.drop_indexes({name!r})."
         )
-    role = (
-        "data"
-        if name not in parts.coord_names
-        else "traced"
-        if carries_numbers(parts, name)
-        else "coord"
-    )
+    role = "data"
+    if name in parts.coord_names:
+        role = "traced" if carries_numbers(parts, name) else "coord"
     if isinstance(variable.data, Placeholder):
         return role, None
     if not isinstance(variable.dtype, np.dtype) and not is_jax(variable.data):
@@ -95,11 +84,8 @@ def _role_and_values(
             if not (
                 isinstance(item, str | bytes) or hasattr(item, "calendar") or pd.isna(item) is True
             ):
-                raise fault(
-                    where,
-                    "the dtype object can hold only text and cftime dates, not "
-                    f"{type(item).__name__}.",
-                )
+                allowed = "the dtype object can hold only text and cftime dates"
+                raise fault(where, f"{allowed}, not {type(item).__name__}.")
     return role, encode_array(values, where)
 
 
@@ -149,11 +135,9 @@ def _stack(
 ) -> tuple[pd.MultiIndex, dict[Hashable, LabelDtype]]:
     names, labels, codes, as_objects = zip(*levels, strict=True)
     indexes = [_as_index(each, dim) for each in labels]
-    stacked = pd.MultiIndex(
-        [with_frequency(x.index, frequencies.get(k)) for k, x in zip(names, indexes, strict=True)],
-        codes,
-        names=names,
-    )
+    pairs = zip(names, indexes, strict=True)
+    with_steps = [with_frequency(x.index, frequencies.get(k)) for k, x in pairs]
+    stacked = pd.MultiIndex(with_steps, codes, names=names)
     dtypes = (
         np.dtype(object) if flag else x.coord_dtype
         for x, flag in zip(indexes, as_objects, strict=True)
@@ -267,14 +251,8 @@ def parts_of(document: Tree, budget: Budget, *, as_template: bool = False) -> Pa
         builder.check()
     with located("name"):
         hash(name)
-    return Parts(
-        kind,
-        name,
-        expect(attrs, dict, "attrs"),
-        builder.variables,
-        builder.coord_names,
-        builder.indexes,
-    )
+    attrs = expect(attrs, dict, "attrs")
+    return Parts(kind, name, attrs, builder.variables, builder.coord_names, builder.indexes)
 
 
 def from_document(document: object, budget: Budget) -> Labelled:

@@ -40,11 +40,8 @@ def plain_array(obj: object) -> np.ndarray:
         )
     values = fetched(obj, "the array")
     if not is_plain(values.dtype) or isinstance(obj, np.ma.MaskedArray):
-        raise fault(
-            "the array",
-            f"a masked array, or the dtype {values.dtype}, cannot be written. Use numbers, "
-            "dates or text.",
-        )
+        problem = f"a masked array, or the dtype {values.dtype}, cannot be written."
+        raise fault("the array", f"{problem} Use numbers, dates or text.")
     return values
 
 
@@ -134,12 +131,9 @@ def _check_limits(tree: object, budget: Budget) -> None:
 def parse(text: str | bytes, budget: Budget) -> Tree:
     """Parse JSON text in any Unicode encoding, with or without a byte order mark."""
     try:
+        text = text.lstrip("\ufeff") if isinstance(text, str) else text
         # Python's own writer gives NaN and Infinity bare, though strict JSON does not have them.
-        tree = json.loads(
-            text.lstrip("\ufeff") if isinstance(text, str) else text,
-            cls=_Decoder,
-            parse_constant=NON_FINITE.__getitem__,
-        )
+        tree = json.loads(text, cls=_Decoder, parse_constant=NON_FINITE.__getitem__)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise fault(place, f"this is not JSON: {error.msg}.") from None

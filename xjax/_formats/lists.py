@@ -59,11 +59,8 @@ def to_lists(array: np.ndarray) -> dict[str, Tree]:
     elif kind == "S":
         items = np.char.decode(array, "latin-1")
     data = items.tolist() if array.size else []
-    return {
-        "dtype": dtype_name(array.dtype, spelled=True),
-        "shape": list(array.shape),
-        "data": data,
-    }
+    dtype = dtype_name(array.dtype, spelled=True)
+    return {"dtype": dtype, "shape": list(array.shape), "data": data}
 
 
 def _place(where: str, position: int, shape: tuple[int, ...]) -> str:
@@ -91,11 +88,8 @@ def _check_items(
 ) -> None:
     for position, item in enumerate(items):
         if not fits(item):
-            found = (
-                "a list, so the lists are ragged"
-                if isinstance(item, list | tuple)
-                else repr(item)[:40]
-            )
+            is_list = isinstance(item, list | tuple)
+            found = "a list, so the lists are ragged" if is_list else repr(item)[:40]
             raise fault(_place(where, position, shape), f"expected {what}, found {found}.")
 
 
@@ -146,13 +140,8 @@ def _convert(items: list[Tree], dtype: np.dtype, shape: tuple[int, ...], where: 
         limits = np.iinfo(np.int64 if kind == "m" else dtype)
         low, high = limits.min, limits.max
         items = [low if x == "NaT" else x for x in items] if kind == "m" else items
-        _check_items(
-            items,
-            lambda x: type(x) is int and low <= x <= high,
-            f"an integer that fits {dtype}",
-            shape,
-            where,
-        )
+        wanted = f"an integer that fits {dtype}"
+        _check_items(items, lambda x: type(x) is int and low <= x <= high, wanted, shape, where)
         return np.array(items, limits.dtype).astype(dtype)
     elif kind == "M":
         _check_items(
@@ -165,13 +154,8 @@ def _convert(items: list[Tree], dtype: np.dtype, shape: tuple[int, ...], where: 
         return dates
     else:
         width = dtype.itemsize // (4 if kind == "U" else 1)
-        _check_items(
-            items,
-            lambda x: type(x) is str and len(x) <= width,
-            f"text that fits {dtype}",
-            shape,
-            where,
-        )
+        wanted = f"text that fits {dtype}"
+        _check_items(items, lambda x: type(x) is str and len(x) <= width, wanted, shape, where)
         items = items if kind == "U" else [item.encode("latin-1") for item in items]
     return np.array(items, dtype)
 

@@ -28,19 +28,13 @@ def _check_size(tree: object) -> None:
     """Refuse, before any copy is made, arrays that cannot fit in one message."""
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(tree) if isinstance(leaf, np.ndarray))
     if size > _LARGEST_MESSAGE:
-        raise fault(
-            "",
-            f"the arrays have {size} bytes, and a protobuf message holds less than 2 GiB. "
-            "Write them in slices, or to Zarr or NetCDF.",
-        )
+        problem = f"the arrays have {size} bytes, and a protobuf message holds less than 2 GiB."
+        raise fault("", f"{problem} Write them in slices, or to Zarr or NetCDF.")
 
 
 def _dense(array: np.ndarray) -> dict[str, Tree]:
-    return {
-        "buffer": array.tobytes(),
-        "shape": array.shape,
-        "dtype": dtype_name(array.dtype, spelled=False),
-    }
+    dtype = dtype_name(array.dtype, spelled=False)
+    return {"buffer": array.tobytes(), "shape": array.shape, "dtype": dtype}
 
 
 def _value(tree: Tree) -> dict[str, Tree]:

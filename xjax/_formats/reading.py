@@ -68,23 +68,15 @@ def located(where: str) -> Iterator[None]:
 def expect(value: object, kind: type[T], where: str) -> T:
     """`value`, if it is of exactly this type."""
     if type(value) is not kind:
-        raise fault(
-            where,
-            f"expected a {kind.__name__}, found "
-            f"{'nothing' if value is None else type(value).__name__}.",
-        )
+        found = "nothing" if value is None else type(value).__name__
+        raise fault(where, f"expected a {kind.__name__}, found {found}.")
     return value
 
 
 def dtype_name(dtype: np.dtype, *, spelled: bool) -> str:
     """NumPy's string for a dtype, or its name where that string would lose the type."""
-    return (
-        dtype.name
-        if dtype.kind == "V"
-        or _EXTRA_FLOAT.fullmatch(dtype.name)
-        or (spelled and dtype.kind not in "US")
-        else dtype.str
-    )
+    has_no_code = dtype.kind == "V" or _EXTRA_FLOAT.fullmatch(dtype.name)
+    return dtype.name if has_no_code or (spelled and dtype.kind not in "US") else dtype.str
 
 
 def parse_dtype(name: object, where: str) -> np.dtype:
@@ -95,11 +87,8 @@ def parse_dtype(name: object, where: str) -> np.dtype:
         if _NUMPY_DTYPE.fullmatch(name):
             with located(where):
                 return np.dtype(name)
-    hint = (
-        " docarray writes bfloat16 so, which loses the type; send float32."
-        if name in ("<V2", "|V2")
-        else ""
-    )
+    is_opaque = name in ("<V2", "|V2")
+    hint = " docarray writes bfloat16 so, which loses the type; send float32." if is_opaque else ""
     raise fault(
         where, f"the dtype {str(name)[:40]!r} is not one of numbers, booleans, dates or text.{hint}"
     )

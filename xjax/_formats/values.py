@@ -58,13 +58,8 @@ def encode_array(values: Tree, where: str) -> Tree:
         codes = pd.Categorical(values).codes
         return {"$categories": [codes, encode_array(dtype.categories, where), bool(dtype.ordered)]}
     if isinstance(dtype, pd.IntervalDtype):
-        return {
-            "$intervals": [
-                encode_array(values.left, where),
-                encode_array(values.right, where),
-                values.closed,
-            ]
-        }
+        ends = (encode_array(end, where) for end in (values.left, values.right))
+        return {"$intervals": [*ends, values.closed]}
     if isinstance(dtype, pd.PeriodDtype):
         return {"$periods": [values.asi8, values.freqstr]}
     if dtype.kind not in "OT":

@@ -22,11 +22,8 @@ def _variable(
             data, budget, inside(where, "data"), numbers_only=False, dates_from_text=from_text
         )
     dims = [fields["dims"]] if isinstance(fields["dims"], str) else fields["dims"]
-    if (
-        not isinstance(dims, list | tuple)
-        or len(dims) < data.ndim
-        or (len(dims) > data.ndim and data.size)
-    ):
+    spare = len(dims) - data.ndim if isinstance(dims, list | tuple) else -1
+    if spare < 0 or (spare and data.size):
         raise fault(
             inside(where, "dims"),
             f"expected a list of {data.ndim} names for data of shape {data.shape}.",

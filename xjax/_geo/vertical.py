@@ -119,11 +119,8 @@ def interp_along(
 
     def interpolated(variable: xr.Variable) -> xr.Variable:
         arguments = set_apart(variable), set_apart(position.variable), wanted.variable
-        result = xr.apply_ufunc(
-            functools.partial(_interpolate, name=position.name or name),
-            *arguments,
-            input_core_dims=[[DATA], [DATA], []],
-        )
+        interpolate = functools.partial(_interpolate, name=position.name or name)
+        result = xr.apply_ufunc(interpolate, *arguments, input_core_dims=[[DATA], [DATA], []])
         new_dims = [d for d in wanted.dims if d == dim or d not in variable.dims]
         order = [new for d in variable.dims for new in (new_dims if d == dim else [d])]
         result.attrs = variable.attrs

@@ -104,13 +104,8 @@ def _with_gaps(design: np.ndarray, series: jax.Array, rank: int) -> tuple[jax.Ar
     if len(labels) < len(x):
         distinct = jax.ops.segment_sum(is_used.astype(int), codes, len(labels)) > 0
     ranks = jnp.minimum(distinct.sum(0), rank)
-    fit = fit_each(
-        TwoFloats.of(x),
-        jnp.where(is_used, jnp.asarray(weights, dtype)[:, None], 0),
-        jnp.where(is_used, series, 0),
-        ranks,
-        scales,
-    )
+    cell_weights = jnp.where(is_used, jnp.asarray(weights, dtype)[:, None], 0)
+    fit = fit_each(TwoFloats.of(x), cell_weights, jnp.where(is_used, series, 0), ranks, scales)
     count = is_valid(series).sum(0)
     return (
         jnp.where(count > 0, fit.coefficients * scales[:, None], jnp.nan).astype(series.dtype),

@@ -21,11 +21,8 @@ def _halves(value: Number, bits: int) -> tuple[jax.Array, jax.Array]:
     xp = jnp if isinstance(value, jax.Array) else np
     array = xp.asarray(value)
     if array.dtype.kind in "iu":
-        wide = (
-            array.astype(xp.uint32 if array.dtype.kind == "u" else xp.int32)
-            if (array.dtype.itemsize < 4)
-            else array
-        )
+        full = xp.uint32 if array.dtype.kind == "u" else xp.int32
+        wide = array.astype(full) if array.dtype.itemsize < 4 else array
         high, low = wide >> bits, wide & (2**bits - 1)
     else:
         clipped = xp.clip(array.astype(float), -2.0 * 4**bits, 2.0 * 4**bits)
@@ -48,7 +45,7 @@ def compare(
 def on_magnitudes(
     function: Callable[[jax.Array, jax.Array], jax.Array], left: jax.Array, right: jax.Array
 ) -> jax.Array:
-    """`gcd` or `lcm`, unsigned. In older JAX they never return for the most negative integer."""
+    """`gcd` or `lcm`, unsigned. In JAX 0.4 they never return for the most negative integer."""
     dtype = jnp.result_type(left, right)
     magnitudes = (jnp.abs(each).astype(f"u{dtype.itemsize}") for each in (left, right))
     return function(*magnitudes).astype(dtype)

@@ -57,11 +57,8 @@ def fields(obj: object, role: str, skipped: Set[Hashable] = frozenset()) -> dict
     if isinstance(obj, xr.Dataset):
         parts = disassemble(obj)
         owner = parts.having(dict(parts.coords()))  # so that no field has to search all the others
-        return {
-            k: Field(v, owner)
-            for k, v in parts.data_vars()
-            if is_numeric(v.dtype) and k not in skipped
-        }
+        numeric = ((k, v) for k, v in parts.data_vars() if is_numeric(v.dtype))
+        return {k: Field(v, owner) for k, v in numeric if k not in skipped}
     if isinstance(obj, xr.DataArray):
         return {DATA: Field(obj.variable, disassemble(obj))}
     if isinstance(obj, Mapping) and all(isinstance(each, xr.DataArray) for each in obj.values()):

@@ -93,12 +93,8 @@ class Builder:
         for name in () if all_jax else self._traced_coords:
             variables[name].encoding = {TRACED: True}
         record = self._record
-        kind, name, attrs, coord_names = (
-            record.kind,
-            record.name,
-            thaw(record.attrs),
-            record.coord_names,
-        )
+        kind, name, coord_names = record.kind, record.name, record.coord_names
+        attrs = thaw(record.attrs)
         parts = Parts(kind, name, attrs, variables, coord_names, indexes, (), record.subclass)
         return assemble(parts, sizes.copy())
 

@@ -46,18 +46,15 @@ def dataset_of(
     `spare` offers more coords, and `like` gives the class.
     """
     subclass = None if like is None else disassemble(like).subclass
-    merged, sizes = (
-        Parts(xr.Dataset, None, attrs, {}, set(), {}, (), subclass),
-        dict[Hashable, int](),
-    )
+    merged = Parts(xr.Dataset, None, attrs, {}, set(), {}, (), subclass)
+    sizes: dict[Hashable, int] = {}
     if not all(_absorb(merged, sizes, array) for array in arrays.values()):
         return None
     if spare is not None:
         _absorb(merged, sizes, spare)
     coords = merged.variables
-    if any(name in coords for name in arrays) or any(
-        k in sizes and not v.ndim for k, v in coords.items()
-    ):
+    has_scalar_for_dim = any(k in sizes and not v.ndim for k, v in coords.items())
+    if has_scalar_for_dim or any(name in coords for name in arrays):
         return None
     data = {name: array.variable.copy(deep=False) for name, array in arrays.items()}
     return cast(

@@ -29,11 +29,9 @@ from xjax._routing.precision import has_more_digits, is_too_fine
 from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
 
 
-def _as_methods(*functions: Callable[..., object]) -> Iterator[Callable[..., object]]:
-    def as_method(function: Callable[..., object]) -> Callable[..., object]:
-        return lambda self, *args, **options: function(self, *args, **options)
-
-    return map(as_method, functions)
+def as_method(function: Callable[..., object]) -> Callable[..., object]:
+    """One of NumPy's functions as a method. They are not Python's, so they would not bind."""
+    return lambda self, *args, **options: function(self, *args, **options)
 
 
 class Duck(NDArrayOperatorsMixin):
@@ -52,9 +50,9 @@ class Duck(NDArrayOperatorsMixin):
     imag = property(lambda self: Duck(self.array.imag))
     T = property(lambda self: Duck(self.array.T))
 
-    all, any, clip, round = _as_methods(np.all, np.any, np.clip, np.round)
-    max, min, mean, sum = _as_methods(np.max, np.min, np.mean, np.sum)
-    argsort, ravel, squeeze = _as_methods(np.argsort, np.ravel, np.squeeze)
+    all, any, clip, round = map(as_method, [np.all, np.any, np.clip, np.round])
+    max, min, mean, sum = map(as_method, [np.max, np.min, np.mean, np.sum])
+    argsort, ravel, squeeze = map(as_method, [np.argsort, np.ravel, np.squeeze])
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
@@ -75,7 +73,7 @@ class Duck(NDArrayOperatorsMixin):
     ) -> object:
         if function is np.where or function is np.result_type:
             arrays = from_ducks(args)
-            args = tuple(as_fill_value(x, arrays) if _is_dynamic(x) else x for x in args)  # type: ignore[arg-type]
+            args = tuple(as_fill_value(x, arrays) if isinstance(x, Dynamic) else x for x in args)  # type: ignore[arg-type]
         given = _for_jax(keeping_digits(function, (args, options)))
         return seen_as(to_ducks(call_function(function, *given)))
 
@@ -168,10 +166,6 @@ def to_ducks(value: T) -> T:
 def from_ducks(value: T) -> T:
     """`value` with each Duck in it unwrapped."""
     return swap(value, is_duck, operator.attrgetter("array"))
-
-
-def _is_dynamic(value: object) -> bool:
-    return isinstance(value, Dynamic)
 
 
 def keeping_digits(function: object, arguments: T) -> T:

@@ -71,18 +71,11 @@ _READING = {
 }
 _NO_VALUES = "a traced array has no values yet"
 
+_CONVERSIONS = ("values", "to_numpy", "__bool__")
 TARGETS = (
     *(f"{cls}.{name}" for cls in ("DataArray", "Dataset") for name in [*_SIZES, *_SHRINKING]),
-    *(
-        f"{cls}.{name}"
-        for cls in ("DataArray", "Variable")
-        for name in ("values", "to_numpy", "__bool__")
-    ),
-    "DataArray.item",
-    "Variable.pad",
-    "concat",
-    "Dataset.polyfit",
-    "indexes:safe_cast_to_index",
+    *(f"{cls}.{name}" for cls in ("DataArray", "Variable") for name in _CONVERSIONS),
+    *("DataArray.item", "Variable.pad", "concat", "Dataset.polyfit", "indexes:safe_cast_to_index"),
 )
 
 
@@ -136,7 +129,7 @@ def explain(
     error: Exception, method: str, obj: object = None, /, *args: object, **options: object
 ) -> None:
     """Add a note to an error that a tracer caused, or raise a clearer one."""
-    if "'_DimExpr' object" in str(error):  # older xarray numbers the cells of unlabelled dims
+    if "'_DimExpr' object" in str(error):  # xarray 2023.12 numbers the cells of unlabelled dims
         error.add_note(f"This xarray's {method} needs fixed sizes. Upgrade it, or export for one.")
     elif method in _SIZES:
         _check_sizes(method, obj, args, options)

@@ -44,28 +44,10 @@ def _of_indexes(*methods: str) -> tuple[str, ...]:
     )
 
 
-_OPERATORS = (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-)
+_OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
 _ARITHMETIC = _all(
     *(f"__{prefix}{name}__" for prefix in ("", "r") for name in _OPERATORS),
-    "__lt__",
-    "__le__",
-    "__gt__",
-    "__ge__",
-    "__eq__",
-    "__ne__",
+    *(f"__{name}__" for name in ("lt", "le", "gt", "ge", "eq", "ne")),
 )
 _IN_PLACE = _all(*(f"__i{name}__" for name in _OPERATORS))
 _UNARY = _all(
@@ -121,7 +103,7 @@ ROWS: list[Row] = [
     Replace("variable:_as_shared_dtype", on_ducks.as_shared_dtype, needed_by=("concat",), since="2026.12"),
     Replace("common:_full_like_variable", on_ducks.full_like, needed_by=("full_like", "ones_like", "zeros_like")),
     Replace("Variable.set_dims", with_ducks, on_ducks.holds_halves_or_keys),
-    Retry("Variable.nbytes", output.byte_count, own_array, (NotImplementedError,)),  # for older JAX's random keys
+    Retry("Variable.nbytes", output.byte_count, own_array, (NotImplementedError,)),  # for the random keys of JAX 0.4, not 0.6
     Replace("Dataset.to_dataarray", with_ducks),
     Replace("Dataset._integrate_one", with_ducks, needed_by=_both("integrate", "cumulative_integrate")),
     Replace("Dataset.quantile", with_ducks, statistics.may_hide_numbers),

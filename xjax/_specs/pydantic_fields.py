@@ -46,12 +46,8 @@ def _coerced(value: object) -> tuple[object, bool]:
         )
     if not isinstance(value, list | tuple):
         return value, False
-    if not is_text:  # lists may hold arrays as their rows
-        value = (
-            jax.tree.map(lambda x: x.tolist() if hasattr(x, "tolist") else x, value)
-            if _has_rows(value)
-            else value
-        )
+    if not is_text and _has_rows(value):  # lists may hold arrays as their rows
+        value = jax.tree.map(lambda x: x.tolist() if hasattr(x, "tolist") else x, value)
     return infer_array(value, budget, "data", numbers_only=True), True
 
 

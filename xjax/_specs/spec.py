@@ -32,11 +32,8 @@ class Options:
     reshape: bool = False
 
     def __repr__(self) -> str:
-        given = (
-            f"{k}={getattr(v, '__name__', v)!r}"
-            for k, v in vars(self).items()
-            if v not in (None, False)
-        )
+        changed = {k: v for k, v in vars(self).items() if v not in (None, False)}
+        given = (f"{k}={getattr(v, '__name__', v)!r}" for k, v in changed.items())
         return f"Options({', '.join(given)})"
 
 
@@ -157,11 +154,8 @@ def check_array(
 ) -> jax.Array:
     """`value` as a JAX array that meets `spec`."""
     if not (is_jax(value) or isinstance(value, np.ndarray | np.generic | int | float | complex)):
-        fix = (
-            " Get its array with xjax.unwrap, or annotate it with DataArray."
-            if isinstance(value, xr.DataArray)
-            else ""
-        )
+        fix = " Get its array with xjax.unwrap, or annotate it with DataArray."
+        fix = fix if isinstance(value, xr.DataArray) else ""
         raise SpecError(f"{who} must be an array, not a {type(value).__name__}.{fix}")
     if isinstance(value, np.ma.MaskedArray):
         raise SpecError(f"{who} is a masked array, and JAX has no masks. Use .filled(np.nan).")

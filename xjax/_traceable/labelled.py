@@ -10,7 +10,6 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Mapping, Sequence
 
-import jax
 import numpy as np
 import xarray as xr
 
@@ -80,8 +79,7 @@ def _relabelled(
 
 def _as_lent(value: xr.DataArray | xr.Variable) -> object:
     variable = value.variable if isinstance(value, xr.DataArray) else value
-    data = plain(variable)
-    return LentArray(data, owner=variable) if isinstance(data, jax.Array) else data
+    return LentArray(data, owner=variable) if is_jax(data := plain(variable)) else data
 
 
 def _array_function(

@@ -8,8 +8,9 @@ from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from xjax._base.arrays import is_tracer
-from xjax._base.errors import ON_THE_HOST, unsupported
+from xjax._base.errors import no_jax_form
 from xjax._base.types import PyTree
+from xjax._routing.duck import as_method
 from xjax._traceable.loan import TRACED_TEXT, current_loan, noting_failures
 from xjax._traceable.storage import Storage, before_fetching, on_host
 
@@ -77,7 +78,7 @@ class NdarrayMethods(Storage, NDArrayOperatorsMixin):
     def view(self, kind: DTypeLike | type = np.ndarray) -> object:
         """As `numpy.ndarray.view`, but not as another dtype or class."""
         if kind is not np.ndarray:
-            raise unsupported(f"view({kind!r})", "xjax has no JAX form of it", ON_THE_HOST)
+            raise no_jax_form(f"view({kind!r})")
         return np.transpose(self, range(self.ndim))
 
     def __pow__(self, exponent: object) -> object:
@@ -144,9 +145,5 @@ class NdarrayMethods(Storage, NDArrayOperatorsMixin):
         return f"{TRACED_TEXT} {self.dtype}{list(self.shape)}>"
 
 
-def _as_method(function: Callable[..., object]) -> Callable[..., object]:
-    return lambda self, *args, **options: function(self, *args, **options)
-
-
 for _name in _NAMESAKES:
-    setattr(NdarrayMethods, _name, _as_method(getattr(np, _name)))
+    setattr(NdarrayMethods, _name, as_method(getattr(np, _name)))

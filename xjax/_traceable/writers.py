@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from xjax._base.arrays import seen_as, to_device
-from xjax._base.errors import ON_THE_HOST, unsupported
+from xjax._base.errors import no_jax_form
 from xjax._routing.numpy_api import call_ufunc, operand
 from xjax._traceable.keys import as_values, assigned, checked_key
 
@@ -78,5 +78,5 @@ def ufunc_at(ufunc: np.ufunc, a: jax.Array, indices: object, b: ArrayLike = 0) -
     }
     values = operand(b)
     if ufunc not in updates or jnp.result_type(a, values).kind != a.dtype.kind:
-        raise unsupported(f"{ufunc.__name__}.at", "xjax has no JAX form of it", ON_THE_HOST)
+        raise no_jax_form(f"{ufunc.__name__}.at")
     return updates[ufunc](as_values(values, a.dtype), mode="drop")

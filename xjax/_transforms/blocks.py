@@ -45,11 +45,8 @@ def numbers_of(parts: Parts, name: Hashable) -> Values | None:
 def size_along(tree: PyTree, dim: Hashable, operation: str) -> int | None:
     """The one size that `dim` has in the xarray objects of `tree`, if any has it."""
     items, skeleton = take_objects(tree)
-    found = {
-        p: x.sizes[dim]
-        for p, x in zip(skeleton.paths, items, strict=True)
-        if is_xarray(x) and dim in x.dims
-    }
+    labelled = ((p, x) for p, x in zip(skeleton.paths, items, strict=True) if is_xarray(x))
+    found = {p: x.sizes[dim] for p, x in labelled if dim in x.dims}
     if len(set(found.values())) > 1:
         raise XjaxError(f"{operation}: the size of {dim!r} differs between the arguments: {found}.")
     return next(iter(found.values()), None)

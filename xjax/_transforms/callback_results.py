@@ -203,11 +203,8 @@ def with_coords_of(example: PyTree, given: PyTree, sources: PyTree) -> PyTree | 
         for name, variable in parts.coords():
             if variable.encoding.get(TRACED):
                 continue
-            matches = (
-                y
-                for x, y in pairs
-                if name in x.coord_names and x.variables[name].identical(variable)
-            )
+            having = ((x.variables[name], y) for x, y in pairs if name in x.coord_names)
+            matches = (y for coord, y in having if coord.identical(variable))
             source = next(matches, None)
             if source is None or (name in indexes) != (name in source.indexes):
                 return None

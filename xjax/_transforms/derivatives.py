@@ -31,6 +31,21 @@ def holding(template: Template, data: Raw) -> PyTree:
     return template.build(template.arrays | data)
 
 
+def of_some_arguments(
+    fun: Callable[..., PyTree], argnums: int | Sequence[int], args: Sequence[PyTree], kwargs: PyTree
+) -> tuple[Callable[..., PyTree], tuple[PyTree, ...]]:
+    """A call of `fun` as a function of the arguments at `argnums` alone; and those arguments."""
+    listed = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    if not all(-len(args) <= i < len(args) for i in listed):
+        raise TypeError(f"argnums={argnums} needs more than {len(args)} positional arguments.")
+
+    def of_chosen(*chosen: PyTree) -> PyTree:
+        changed = {i % len(args): arg for i, arg in zip(listed, chosen, strict=True)}
+        return fun(*(changed.get(i, arg) for i, arg in enumerate(args)), **kwargs)
+
+    return of_chosen, tuple(args[i] for i in listed)
+
+
 def on_raw_data(
     fun: Callable[..., PyTree], inputs: Template, has_aux: bool
 ) -> Callable[[Raw], tuple[Raw, tuple[PyTree, ...]]]:

@@ -116,11 +116,8 @@ class Diagnosis:
             self._last_traced.clear()
             names = tuple(dict.fromkeys(each.difference.dynamic for each in found))
             dynamic = tuple(name for name in names if name is not None)
-            fixes = (
-                [f"pass dynamic={dynamic[0] if len(dynamic) == 1 else dynamic!r} to xjax.jit"]
-                if dynamic
-                else []
-            )
+            shown = dynamic[0] if len(dynamic) == 1 else dynamic
+            fixes = [f"pass dynamic={shown!r} to xjax.jit"] if dynamic else []
             if None in names:
                 fixes.append(
                     "give every call the same attrs, names and order (obj.attrs = {} drops attrs)"

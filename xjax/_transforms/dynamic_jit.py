@@ -58,11 +58,8 @@ class Call(NamedTuple):
 
     def pass_to(self, function: Callable[..., PyTree], feeds: Sequence[Value]) -> PyTree:
         """Call a jitted function, or one of its stages."""
-        return (
-            function(feeds, *self.args, **self.kwargs)
-            if feeds
-            else function(*self.args, **self.kwargs)
-        )
+        args = (feeds, *self.args) if feeds else self.args
+        return function(*args, **self.kwargs)
 
 
 class Outcome(NamedTuple):
@@ -229,11 +226,8 @@ class DynamicFunction:
         except MISMATCH_ERRORS as error:
             # An index shows its wrapper only when it is used. Other labels are wrappers themselves.
             only_indexes = all(isinstance(x, xr.Index) for x in attempt.sources.values)
-            if (
-                failure is not None
-                or attempt.is_traced
-                or (only_indexes and scope.uses == handed_out)
-            ):
+            saw_no_wrapper = only_indexes and scope.uses == handed_out
+            if failure is not None or attempt.is_traced or saw_no_wrapper:
                 raise
             attempt.feeds, attempt.failure = (), f"they led to {type(error).__name__}: {error}"
             raise _TraceAgain from None

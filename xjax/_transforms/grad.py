@@ -1,6 +1,7 @@
 """Gradients of functions that take and return xarray objects."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -11,6 +12,7 @@ from xjax._base.blame import blaming
 from xjax._base.types import Labelled, P, PyTree, R
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
 from xjax._pytree.variables import carries_numbers
+from xjax._transforms.derivatives import of_some_arguments
 from xjax._xarray.parts import assemble, disassemble
 
 
@@ -80,30 +82,23 @@ def value_and_grad(
         >>> float(value), float(gradient.sel(x=20))
         (5.0, 4.0)
     """
-    is_single = not isinstance(argnums, Sequence)
-    listed = list(argnums) if isinstance(argnums, Sequence) else [argnums]
 
     @functools.wraps(fun)
     def evaluate(*args: P.args, **kwargs: P.kwargs) -> tuple[PyTree, PyTree]:
-        if not all(-len(args) <= i < len(args) for i in listed):
-            raise TypeError(f"argnums={argnums} needs more than {len(args)} positional arguments.")
-        bare, restorers = zip(*(_without_traced_coords(args[i]) for i in listed), strict=True)
+        of_chosen, chosen = of_some_arguments(fun, argnums, args, kwargs)
+        bare, restorers = zip(*map(_without_traced_coords, chosen), strict=True)
 
-        def scalar_fun(*chosen: PyTree) -> tuple[PyTree, PyTree]:
-            full = list(args)
-            for i, put_back, arg in zip(listed, restorers, chosen, strict=True):
-                full[i] = put_back(arg)
+        def scalar_fun(*bare: PyTree) -> tuple[PyTree, PyTree]:
             with blaming():
-                result: PyTree = fun(*full, **kwargs)  # type: ignore[arg-type]
+                result = of_chosen(*map(operator.call, restorers, bare))
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError("With has_aux=True, the function must return a pair (loss, aux).")
             return _scalar(result[0] if has_aux else result), result
 
-        differentiate = jax.grad(
-            scalar_fun, tuple(range(len(listed))), True, holomorphic, allow_int
-        )
+        differentiate = jax.grad(scalar_fun, tuple(range(len(bare))), True, holomorphic, allow_int)
         gradients, result = differentiate(*bare)
-        gradients = tuple(put_back(x) for put_back, x in zip(restorers, gradients, strict=True))
+        gradients = tuple(map(operator.call, restorers, gradients))
+        is_single = not isinstance(argnums, Sequence)
         return tuple(result) if has_aux else result, gradients[0] if is_single else gradients
 
     return evaluate

@@ -6,7 +6,6 @@ Here each of those arrays is one `_Side` of the block, which gets the dims and c
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import jax
@@ -19,8 +18,9 @@ from xjax._pytree.labels import leaf_key
 from xjax._pytree.merging import dataset_of
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.variables import carries_numbers
-from xjax._transforms.derivatives import data_of_tree, on_raw_data
+from xjax._transforms.derivatives import data_of_tree, of_some_arguments, on_raw_data
 from xjax._transforms.matching import Template
+from xjax._xarray.datatree import Outline
 from xjax._xarray.parts import DATA, Parts, assemble, data_arrays, disassemble, new_variable
 
 
@@ -78,18 +78,14 @@ def _for_each_array(tree: PyTree, root: str, f: Callable[[str, PyTree], PyTree])
 
     items, skeleton = take_objects(tree)
     done = (of_item(root + path, item) for path, item in zip(skeleton.paths, items, strict=True))
-    return skeleton.treedef.unflatten(
-        next(done)
-        if outline is None
-        else dict(
-            zip(
-                ("/" + "/".join(x) for x in outline.paths),
-                islice(done, len(outline.paths)),
-                strict=True,
-            )
-        )
-        for outline in skeleton.outlines
-    )
+
+    def next_object(outline: Outline | None) -> PyTree:
+        """The result for the next object. That for a DataTree is a dict of its nodes'."""
+        if outline is None:
+            return next(done)
+        return {"/" + "/".join(path): next(done) for path in outline.paths}
+
+    return skeleton.treedef.unflatten(map(next_object, skeleton.outlines))
 
 
 class _Level(NamedTuple):
@@ -119,20 +115,10 @@ def _derivative(
 ) -> Callable[P, PyTree]:
     if not (isinstance(suffix, str) and suffix):
         raise ValueError(f"suffix must be some text, not {suffix!r}.")
-    listed = list(argnums) if isinstance(argnums, Sequence) else [argnums]
 
     @functools.wraps(fun)
     def evaluate(*args: P.args, **kwargs: P.kwargs) -> PyTree:
-        if not all(-len(args) <= i < len(args) for i in listed):
-            raise TypeError(f"argnums={argnums} needs more than {len(args)} positional arguments.")
-
-        def of_chosen(*chosen: PyTree) -> PyTree:
-            full = list(args)
-            for i, arg in zip(listed, chosen, strict=True):
-                full[i] = arg
-            return fun(*full, **kwargs)  # type: ignore[arg-type]
-
-        chosen = tuple(args[i] for i in listed)
+        of_chosen, chosen = of_some_arguments(fun, argnums, args, kwargs)
         inputs = Template(chosen, "", "")
         raw = transform(on_raw_data(of_chosen, inputs, has_aux), has_aux=True)
         blocks, (result, *aux) = raw(data_of_tree(inputs))

@@ -37,11 +37,9 @@ def _length(xs: PyTree, dim: Hashable, length: int | None, operation: str) -> in
     plain = [jnp.shape(x)[:1] for x in items if not is_xarray(x) and hasattr(x, "shape")]
     sizes = {(n,) for n in (labelled, length) if n is not None}.union(plain)
     if not sizes:
-        raise (
-            missing_dim(xs, dim, operation)
-            if items
-            else XjaxError(f"{operation} needs xs or length.")
-        )
+        if items:
+            raise missing_dim(xs, dim, operation)
+        raise XjaxError(f"{operation} needs xs or length.")
     if len(sizes) > 1 or () in sizes:
         raise XjaxError(
             f"{operation}: the lengths differ: length={length}, {dim!r} has size {labelled}, and "

@@ -96,11 +96,8 @@ class Template:
                 built.append(arrays[path])
                 continue
             parts = item if other is None else as_transformed(disassemble(other))
-            variables = {
-                k: v.copy(deep=False)
-                for k, v in parts.variables.items()
-                if not carries_numbers(parts, k)
-            }
+            static = (k for k in parts.variables if not carries_numbers(parts, k))
+            variables = {k: parts.variables[k].copy(deep=False) for k in static}
             for key, name in self._slots(path, item):
                 if name in parts.variables:
                     like = parts.variables[name]
@@ -147,11 +144,8 @@ class Template:
             for key, name in self._slots(path, item):
                 like, found = item.variables[name], parts.variables.get(name)
                 if found is not None and dict(found.sizes) != dict(like.sizes):
-                    raise self._mismatch(
-                        path,
-                        f"{item.title(name)} has sizes {dict(found.sizes)}, not "
-                        f"{dict(like.sizes)}.",
-                    )
+                    sizes = f"{dict(found.sizes)}, not {dict(like.sizes)}"
+                    raise self._mismatch(path, f"{item.title(name)} has sizes {sizes}.")
                 arrays[key] = (
                     current[key] if found is None else fed(found.transpose(*like.dims).data)
                 )

@@ -66,7 +66,7 @@ def _place(values: PyTree, sharding: NamedSharding, what: str) -> jax.Array:
     held = stored(values) if isinstance(values, xr.Variable) else values
     if is_tracer(held):
         if _is_explicit(sharding.mesh):
-            # Inside jit, JAX 0.8's device_put leaves the sharding as it is.
+            # Inside jit, JAX 0.8's device_put leaves the sharding as it is. JAX 0.6 has no reshard.
             return getattr(jax.sharding, "reshard", jax.device_put)(held, sharding)
         return jax.lax.with_sharding_constraint(held, sharding)
     if is_jax(held) and (sharding.is_fully_addressable or not held.is_fully_addressable):
@@ -124,6 +124,7 @@ def _jax_shard_map(
 ) -> Callable[..., PyTree]:
     if hasattr(jax, "shard_map"):
         return jax.shard_map(f, check_vma=check, **options)
+    # JAX 0.4 has only this one, and 0.6 has the one above.
     from jax.experimental.shard_map import shard_map as older
 
     return older(f, check_rep=check, **options)

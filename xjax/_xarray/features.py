@@ -40,7 +40,7 @@ def idxmax_keeps_integers() -> bool:
 
 @functools.cache
 def pchip_extrapolates() -> bool:
-    """Whether the method "pchip" goes past the ends unless told not to, as in older releases."""
+    """Whether the method "pchip" goes past the ends unless told not to, as in xarray 2024.7."""
     sample = xr.DataArray([np.nan, 0.0, 1.0], dims="x")
     return bool(sample.interpolate_na("x", method="pchip").notnull().all())
 

@@ -71,7 +71,7 @@ def regrouped(grouped: GroupedT, obj: DataWithCoords) -> GroupedT:
 
 
 def group_positions(grouped: Grouped) -> Sequence[int | slice | list[int] | np.ndarray]:
-    """The positions in each group. Recent xarray keeps them in a record of their own."""
+    """The positions in each group. xarray 2025.1 keeps them in a record, and 2024.7 does not."""
     if hasattr(grouped, "encoded"):
         return grouped.encoded.group_indices
     require("groupby:GroupBy._group_indices")

@@ -17,12 +17,8 @@ REGISTERED: dict[type, tuple[str, ...]] = {}
 def added_slots(cls: type) -> tuple[str, ...]:
     """The names of the slots that `cls` has and xarray's own classes lack."""
     own = [x for x in cls.__mro__ if x not in xr.DataArray.__mro__ + xr.Dataset.__mro__]
-    found = (
-        name
-        for each in own
-        for name, value in vars(each).items()
-        if inspect.ismemberdescriptor(value)
-    )
+    members = (item for each in own for item in vars(each).items())
+    found = (name for name, value in members if inspect.ismemberdescriptor(value))
     return tuple(found)
 
 

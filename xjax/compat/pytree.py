@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 
 import xarray as xr
 
+from xjax._base.context import setting
 from xjax._base.types import Dims, Labelled, PyTree
 from xjax._pytree.labels import split
 from xjax._pytree.new_dims import DimsChange, dims_change
@@ -43,11 +44,8 @@ def dims_change_on_unflatten(dims_change_fn: DimsChange) -> Iterator[None]:
 
     Static coords on dims that went away are dropped.
     """
-    token = dims_change.set(dims_change_fn)
-    try:
+    with setting(dims_change, dims_change_fn):
         yield
-    finally:
-        dims_change.reset(token)
 
 
 def _map_variables(func: Callable[[xr.Variable], xr.Variable], obj: Labelled) -> Labelled:

@@ -45,7 +45,7 @@ def is_large(array: jax.Array) -> bool:
 
 
 def _is_on_a_mesh(array: jax.Array) -> bool:
-    """Whether JAX follows the sharding of `array` by its type, as older versions never do."""
+    """Whether JAX follows the sharding of `array` by its type, which JAX 0.4 cannot and 0.6 can."""
     if not (hasattr(jax, "typeof") and hasattr(jax.sharding, "get_abstract_mesh")):
         return False
     return not (jax.sharding.get_abstract_mesh().empty and jax.typeof(array).sharding.mesh.empty)
@@ -104,6 +104,7 @@ def _lower_for_cpu(
     if not is_alone or len(platforms) > 1 or context.module_context.shape_poly_state.dim_vars:
         return mlir.lower_fun(_portable)(context, *operands, **params)
     # No transform can come after lowering, so the wider types stay inside this form.
+    # JAX 0.6 has `enable_x64` only in `jax.experimental`, and 0.8 has it in `jax`.
     with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
         return mlir.lower_fun(_on_cpu)(context, *operands, **params)
 
@@ -188,7 +189,7 @@ ad.primitive_transposes[_primitive] = _transposed
 jet.jet_rules[_primitive] = _taylor  # type: ignore[assignment]
 
 if not hasattr(jax, "shard_map"):
-    # The older shard_map must be told that a primitive does not talk to other devices.
+    # The shard_map of JAX 0.4 must be told that a primitive does not talk to other devices.
     from jax.experimental import shard_map
 
     for _name in ("register_standard_check", "register_standard_rewrite"):

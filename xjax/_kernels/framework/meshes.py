@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 def spec_of(array: jax.Array) -> tuple[object, ...]:
-    """The mesh axes that the type of `array` gives each of its own. Older JAX has no such types."""
+    """The mesh axes that the type of `array` gives each of its own. JAX 0.4 has no such types."""
     spec = tuple(jax.typeof(array).sharding.spec) if hasattr(jax, "typeof") else ()
     return spec + (None,) * (array.ndim - len(spec))
 

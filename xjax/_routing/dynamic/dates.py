@@ -109,11 +109,8 @@ class DynamicDates:
                 data = computed(_data_from_accessor, variable, name, call, part)
             variables[part] = type(like)(like.dims, data, like.attrs, like.encoding)
         coords = {key: coord.copy(deep=False) for key, coord in source.coords()}
-        return assemble(
-            result._replace(
-                variables=variables | coords, coord_names=set(coords), indexes=source.indexes
-            )
-        )
+        result = result._replace(variables=variables | coords, coord_names=set(coords))
+        return assemble(result._replace(indexes=source.indexes))
 
 
 def has_dynamic_dates(cls: type, /, obj: xr.DataArray) -> bool:

@@ -5,16 +5,8 @@ NumPy's own function object, and each entry is tested against NumPy. The rest is
 """
 
 from xjax._routing.numpy_api.functions import call_function
-from xjax._routing.numpy_api.guard import guarded_gradients
 from xjax._routing.numpy_api.operands import jax_dtype, operand
 from xjax._routing.numpy_api.ufunc_methods import call_ufunc_method
 from xjax._routing.numpy_api.ufuncs import call_ufunc
 
-__all__ = [
-    "call_function",
-    "call_ufunc",
-    "call_ufunc_method",
-    "guarded_gradients",
-    "jax_dtype",
-    "operand",
-]
+__all__ = ["call_function", "call_ufunc", "call_ufunc_method", "jax_dtype", "operand"]

@@ -113,7 +113,7 @@ def _astype(x: jax.Array, dtype: DTypeLike) -> jax.Array:
 
 
 CELLWISE: dict[object, Callable] = {
-    **({np.astype: _astype} if hasattr(np, "astype") else {}),
+    **({np.astype: _astype} if hasattr(np, "astype") else {}),  # from NumPy 2
     np.around: _round,
     np.array_repr: _as_text(np.array_repr),
     np.array_str: _as_text(np.array_str),

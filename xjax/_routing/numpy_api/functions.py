@@ -21,6 +21,7 @@ from xjax._base.errors import (
     ON_THE_HOST,
     XjaxError,
     dynamic_size,
+    no_jax_form,
     unsupported,
 )
 from xjax._kernels.framework.modes import numpy_rules
@@ -124,10 +125,6 @@ def _parameters(function: Callable[..., object]) -> Mapping[str, inspect.Paramet
         return _parameters(FUNCTIONS[function])
 
 
-def _is_default(value: object, parameter: inspect.Parameter | None) -> bool:
-    return parameter is not None and value is parameter.default
-
-
 def _plain_numbers(value: object) -> object:
     """Sizes and axes as JAX wants them: Python numbers, in tuples so that they can be hashed."""
     if isinstance(value, np.ndarray | np.generic):
@@ -202,20 +199,15 @@ def _bound(
     kept = {}
     for name, value in named.items():
         is_layout = name in _NO_EFFECT or (name == "order" and function in _ORDER_IS_LAYOUT)
-        if (
-            is_layout
-            or _is_default(value, theirs.get(name))
-            or (name == "out" and value is None)
-            or (name == "where" and value is True)
-        ):
+        is_unset = (name == "out" and value is None) or (name == "where" and value is True)
+        if is_layout or is_unset or (name in theirs and value is theirs[name].default):
             continue
         if name == "out":
             cause, fix = "JAX arrays cannot be written to", "Assign the result instead."
             raise unsupported(f"{_title(function)}(out=...)", cause, fix)
         name = name if name in ours else _RENAMED.get(name, name)
         if name not in ours and not takes_any:
-            cause = "xjax has no JAX form of this option"
-            raise unsupported(f"{_title(function)}({name}=...)", cause, ON_THE_HOST)
+            raise no_jax_form(f"{_title(function)}({name}=...)")
         kept[name] = _translated(name, value)
     return leading, kept
 
@@ -252,7 +244,7 @@ def call_function(
     if function is np.can_cast:  # it too asks only about dtypes
         return np.can_cast(result_type(args[0]), *args[1:], **options)  # type: ignore[arg-type, return-value]
     if function not in FUNCTIONS:
-        raise unsupported(_title(function), "xjax has no JAX form of it", ON_THE_HOST)
+        raise no_jax_form(_title(function))
     if function in _JOINING and any(map(is_text_or_date, flattened(args))):
         return run_on_host(function, args, options)  # type: ignore[return-value]
     leading, named = _bound(function, args, options)
@@ -275,10 +267,7 @@ def call_function(
             f"JAX's form of it does not take these arguments ({error})",
             f"Cast them with .astype(float), or take .real or abs of complex ones. {ON_THE_HOST}",
         ) from error
-    if (
-        function in _FAILING_WITH_NAN
-        and not is_tracer(result)
-        and not np.isfinite(to_host(result)).all()
-    ):
+    may_have_failed = function in _FAILING_WITH_NAN and not is_tracer(result)
+    if may_have_failed and not np.isfinite(to_host(result)).all():
         function(*jax.tree.map(to_host, args), **options)  # for its LinAlgError, if it has one
     return result

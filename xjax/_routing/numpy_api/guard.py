@@ -1,18 +1,9 @@
 """What NumPy's functions must know while xarray writes a statistic as plain arithmetic."""
 
-import contextlib
 import contextvars
 
-from xjax._base.context import setting
-
+# While this is set, NaN cells pass no gradient back through products, quotients and roots.
+# Otherwise the sum that later skips such a cell sends back 0 * NaN.
 is_guarded = contextvars.ContextVar("is_guarded", default=False)
 # Whether the operand of `einsum` is a masked copy, which a matrix product would have to store.
 sums_masked_data = contextvars.ContextVar("sums_masked_data", default=False)
-
-
-def guarded_gradients() -> contextlib.AbstractContextManager[None]:
-    """Within this, NaN cells pass no gradient back through products, quotients and roots.
-
-    Otherwise the sum that later skips such a cell sends back 0 * NaN.
-    """
-    return setting(is_guarded, True)

@@ -30,6 +30,7 @@ PythonNumber = bool | int | float | complex
 Operand = jax.Array | np.ndarray | PythonNumber
 ArrayFunction = Callable[..., jax.Array]
 
+# NumPy 1 does not let a 0-d array widen the array that it meets. NumPy 2 does.
 _NUMPY_1 = np.lib.NumpyVersion(np.__version__) < "2.0.0"
 _PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 

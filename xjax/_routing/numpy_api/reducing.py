@@ -122,6 +122,7 @@ _REDUCTIONS: dict[str, ArrayFunction] = {
     "quantile": _quantile(1),
     "percentile": _quantile(100),
 }
+# NumPy has these from 2.1.
 _RECENT: dict[str, ArrayFunction] = {
     "cumulative_prod": _cumulative(reductions.running_product, 1),
     "cumulative_sum": _cumulative(reductions.running_total, 0),

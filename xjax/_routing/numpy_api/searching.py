@@ -157,7 +157,7 @@ def _histogramdd(
     weights: Values | None = None,
 ) -> tuple[jax.Array, list[jax.Array]]:
     is_table = isinstance(sample, jax.Array | np.ndarray)
-    columns: list[Values] = list(sample.reshape(len(sample), -1).T if is_table else sample)  # type: ignore[union-attr, arg-type]
+    columns: list[Values] = list(sample.reshape(len(sample), -1).T if is_table else sample)  # type: ignore[union-attr]
     each = bins if isinstance(bins, list) or np.ndim(bins) else [bins] * len(columns)  # type: ignore[arg-type]
     ranges = [None] * len(columns) if range is None else range
     edges = [_edges(*x, of_several=True) for x in zip(columns, each, ranges, strict=True)]  # type: ignore[arg-type]

@@ -81,11 +81,12 @@ def _hyp2f1(
 
 
 def _expn(namesake: ArrayFunction, n: jax.Array, x: jax.Array) -> jax.Array:
-    return namesake(jnp.trunc(lax.stop_gradient(n)), x)  # as SciPy does, and older JAX does not
+    # SciPy truncates the order. JAX 0.9 does not, and 0.12 does.
+    return namesake(jnp.trunc(lax.stop_gradient(n)), x)
 
 
 def _gammaincc(namesake: ArrayFunction, a: jax.Array, x: jax.Array) -> jax.Array:
-    # Older JAX gives 1 wherever `a` or `x` is not positive.
+    # JAX 0.4 gives 1 wherever `a` or `x` is not positive. In 0.6 that is mended.
     at_zero = jnp.where((a == 0) & (x > 0), 0, jnp.nan)
     return jnp.where((a > 0) & (x >= 0), namesake(a, x), at_zero)
 

@@ -9,7 +9,7 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from xjax._base.arrays import canonical, is_tracer, seen_as, to_device, to_host
-from xjax._base.errors import ON_THE_HOST, unsupported
+from xjax._base.errors import ON_THE_HOST, no_jax_form, unsupported
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.reductions import Axis, merge_axes
 from xjax._routing.numpy_api.functions import call_function
@@ -65,11 +65,7 @@ def _reduce(
     if ufunc in _REDUCTIONS:
         return call_function(_REDUCTIONS[ufunc], [array, axis], options | {"keepdims": keepdims})
     if where is not True:
-        raise unsupported(
-            f"{ufunc.__name__}.reduce(where=...)",
-            "xjax has no JAX form of this option",
-            ON_THE_HOST,
-        )
+        raise no_jax_form(f"{ufunc.__name__}.reduce(where=...)")
     rows, axes = merge_axes(array, axis)
     start = ufunc.identity if initial is None and not rows.shape[-1] else initial
     if start is not None:

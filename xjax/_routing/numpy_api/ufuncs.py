@@ -22,7 +22,7 @@ from xjax._base.arrays import (
     seen_as,
     to_host,
 )
-from xjax._base.errors import ON_THE_HOST, unsupported
+from xjax._base.errors import no_jax_form, unsupported
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_half, is_inexact, larger, safe_sqrt, skipping_nan, smaller
 from xjax._kernels.framework.modes import numpy_rules
@@ -79,12 +79,12 @@ def _fmod(left: jax.Array, right: jax.Array) -> jax.Array:
 
 
 def _heaviside(values: jax.Array, at_zero: jax.Array) -> jax.Array:
-    # Older JAX takes NaN for zero.
+    # JAX 0.9 takes NaN for zero. In 0.12 that is mended.
     return jnp.where(jnp.isnan(values), values, jnp.heaviside(values, at_zero))
 
 
 def _modf(values: jax.Array) -> tuple[jax.Array, jax.Array]:
-    # Older JAX gives NaN for the fraction of an infinity.
+    # JAX 0.9 gives NaN for the fraction of an infinity. In 0.12 that is mended.
     fraction, whole = jnp.modf(values)
     return jnp.where(jnp.isinf(values), 0, fraction), whole
 
@@ -126,7 +126,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Result]] = {
 def _jax_form(ufunc: np.ufunc) -> Callable[..., Result]:
     if function := UFUNCS.get(ufunc) or special_function(ufunc):
         return function
-    raise unsupported(f"The ufunc {ufunc.__name__}", "xjax has no JAX form of it", ON_THE_HOST)
+    raise no_jax_form(f"The ufunc {ufunc.__name__}")
 
 
 def _dtype_for_numpy(value: Operand) -> np.dtype | type:
@@ -240,9 +240,8 @@ def _checked_options(ufunc: np.ufunc, options: Mapping[str, object]) -> tuple[np
     if options.get("where") is True:
         unknown -= {"where"}
     if unknown:
-        raise unsupported(
+        raise no_jax_form(
             f"{name}({', '.join(sorted(unknown))}=...)",
-            "xjax has no JAX form of this option",
             f"In place of where=, use xr.where(mask, np.{name}(x), other).",
         )
     dtype = options.get("dtype")

@@ -135,11 +135,8 @@ def _vectorized(function: Function, signature: str, dtypes: Sequence[DTypeLike] 
             )
         if dtypes is None:
             return result
-        return (
-            tuple(map(cast, result, dtypes))
-            if isinstance(result, tuple)
-            else cast(result, dtypes[0])
-        )
+        is_single = not isinstance(result, tuple)
+        return cast(result, dtypes[0]) if is_single else tuple(map(cast, result, dtypes))
 
     return functools.partial(without_ducks, mapped)
 

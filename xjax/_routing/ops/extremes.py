@@ -61,7 +61,7 @@ def label_of_extreme(
         result = positions.copy(deep=False, data=labels).rename(dim)
         if labels.dtype == object and empty is None:  # xarray's copy would convert them to dates
             set_data(result.variable, labels)
-        # Older xarray also gives the dim's other coords, at the extreme.
+        # xarray 2024.7 also gives the dim's other coords, at the extreme, and 2025.1 does not.
         for name in (k for k in samples[dim].coords if array[k].dims == (dim,) and k != dim):
             other = xr.Dataset(coords={name: array[name].variable}).isel({dim: positions.variable})
             result = result.assign_coords({name: other[name].variable})

@@ -79,7 +79,7 @@ def resolve_group(original: Function, obj: DataWithCoords, group: object) -> obj
 def _members(grouped: Grouped) -> list[np.ndarray]:
     """The positions in each group; or none, if xarray does not treat the groups as lists."""
     listed, dim = group_positions(grouped), grouped_dim(grouped)
-    # In older xarray a group of one is an integer, which drops the dim.
+    # In xarray 2023.12 a group of one is an integer, which drops the dim. By 2024.7 it is not.
     if dim is None or any(isinstance(each, int | np.integer) for each in listed):
         return []
     positions = np.arange(grouped_object(grouped).sizes[dim])
@@ -96,7 +96,7 @@ def _merged_if_alike(grouped: Grouped, dim: Names) -> Grouped:
         return grouped
     positions, size = np.concatenate(members), grouped_object(grouped).sizes[group_dim]
     if len(members) == size and not hasattr(grouped, "encoded"):
-        return grouped  # older xarray drops the dim from groups that all have one cell
+        return grouped  # xarray 2023.12 drops the dim from groups that all have one cell
     is_complete = np.array_equal(np.sort(positions), np.arange(size))
     return as_one_group(grouped, list(range(size)) if is_complete else positions.tolist())
 
@@ -227,7 +227,7 @@ def quantile(
     """`GroupBy.quantile`."""
     for_kernel = {k: v for k, v in options.items() if k in ("method", "skipna")}
     for_kernel["q"] = np.asarray(q, np.float64)
-    # Older xarray takes the method under another name too.
+    # xarray 2026.2 takes the method under another name too, and 2026.12 does not.
     if options.get("interpolation") is not None:
         for_kernel["method"] = options["interpolation"]
     reduction = _Reduction("quantile", for_kernel, lambda x, dims: x.quantile(q, dims, **options))

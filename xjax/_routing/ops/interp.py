@@ -17,7 +17,7 @@ import xarray as xr
 from jax.typing import ArrayLike
 
 from xjax._base.arrays import is_jax, is_tracer, to_device
-from xjax._base.errors import ON_THE_HOST, suggestion, unsupported
+from xjax._base.errors import ON_THE_HOST, no_jax_form, suggestion, unsupported
 from xjax._base.types import PyTree, T
 from xjax._kernels import splines
 from xjax._kernels.blends import blend, blend_sparing_hits
@@ -61,11 +61,7 @@ def unknown_method(operation: str, method: str) -> Exception:
 def check_options(operation: str, options: Mapping[str, object], known: Set[str]) -> None:
     """Refuse an option that the interpolation would not honour."""
     for name in sorted(options.keys() - known):
-        raise unsupported(
-            f"{operation}({name}=...)",
-            "xjax has no JAX form of this option",
-            suggestion(name, sorted(known)),
-        )
+        raise no_jax_form(f"{operation}({name}=...)", suggestion(name, sorted(known)))
 
 
 def ends_of(operation: str, options: Mapping[str, PyTree]) -> tuple[ArrayLike, ArrayLike] | None:
@@ -78,9 +74,8 @@ def ends_of(operation: str, options: Mapping[str, PyTree]) -> tuple[ArrayLike, A
     is_pair = isinstance(fill, tuple) or (isinstance(fill, list) and operation != "interp")
     ends = tuple(fill or ()) if is_pair else (np.nan if fill is None else fill,) * 2
     if len(ends) != 2 or any(isinstance(end, str) or np.size(end) != 1 for end in ends):
-        raise unsupported(
+        raise no_jax_form(
             f"{operation}(fill_value={fill!r})",
-            "xjax has no JAX form of this option",
             "Give a number, a tuple of two numbers, or 'extrapolate'. For an array, use fillna.",
         )
     below, above = (np.reshape(end, ()) if np.ndim(end) else end for end in ends)
@@ -174,7 +169,8 @@ def interp_dataset(
         else v
         for name, v in parts.variables.items()
     }
-    # Beside a boolean variable, old xarray keeps the grid's index on targets along another dim.
+    # Beside a boolean variable, xarray 2024.7 keeps the grid's index on targets along another dim.
+    # In 2025.1 that is mended.
     stale = {dim for dim in targets if dim in variables and variables[dim].dims != (dim,)}
     indexes = {name: index for name, index in parts.indexes.items() if name not in stale}
     return assemble_like(result, parts._replace(variables=variables, indexes=indexes))

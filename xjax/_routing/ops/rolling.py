@@ -151,7 +151,7 @@ def rolling_exp(
     **windows: float,
 ) -> ExponentialWindow:
     """`rolling_exp`. The window may be traced, so it can be learned."""
-    windows.pop("keep_attrs", None)  # older xarray warns that it has no effect here
+    windows.pop("keep_attrs", None)  # xarray takes it only to warn that it has no effect
     if window is not None and windows:
         raise ValueError("cannot specify both keyword and positional arguments to .rolling_exp")
     dim, size = next(iter((window or windows).items()))

@@ -20,8 +20,7 @@ from xjax._kernels.quotients import quotient
 from xjax._pytree.variables import map_variables
 from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import holds, on_raw_arrays
-from xjax._routing.numpy_api import guarded_gradients
-from xjax._routing.numpy_api.guard import sums_masked_data
+from xjax._routing.numpy_api.guard import is_guarded, sums_masked_data
 from xjax._routing.ops.on_ducks import on_jax
 from xjax._routing.patch import Function
 from xjax._xarray.features import reductions_keep_attrs
@@ -57,7 +56,7 @@ def _in_float32(function: Callable[..., LabelledT], *objects: Labelled) -> Label
     wide = [
         _cast(x, dict.fromkeys(half, jnp.float32)) for x, half in zip(objects, halves, strict=True)
     ]
-    with guarded_gradients():
+    with setting(is_guarded, True):
         result = function(*wide)
     traced = [dtype for other in objects[1:] for dtype in _jax_dtypes(other).values()]
     return _cast(
