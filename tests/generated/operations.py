@@ -148,7 +148,7 @@ ROUNDED = [
 PICKING = [
     "a.isel({$dim: b.fillna(0).argmax($dim)}`;, drop=True`)  # cannot hold",
     "a.sel({$dim: b.fillna(0).idxmax($dim)}`;, method='nearest'`)  # cannot hold, coarse, size",
-    "a.sel({$dim: as_traced(`label(a, $dim, -1);between(a, $dim)[0]`, n)}, method=`'nearest';'ffill';'bfill'`)  # cannot hold, coarse, size",
+    "a.sel({$dim: as_traced(`label(a, $dim, -1), n, is_label=True;between(a, $dim)[0], n`)}, method=`'nearest';'ffill';'bfill'`)  # cannot hold, coarse, size",
     "a.sortby(first_series(`a;b`, $dim), ascending=$flag)  # cannot hold",
 ]
 PICKING_ROUNDED = [
@@ -267,11 +267,13 @@ def beyond(obj, dim):
     return pd.Index([labels[0], labels.max() + (labels.max() - labels.min()) / 2]).values
 
 
-def as_traced(labels, n):
+def as_traced(labels, n, is_label=False):
     """Numeric labels as an argument of a jitted function would have them, if `n` is one."""
     labels = np.asarray(labels)
     if labels.dtype.kind not in "if":
         raise LookupError("only numbers can be traced")
+    if is_label and isinstance(n, int):  # a traced label stands for the one that it was made from
+        return labels
     narrow = labels.astype("int32" if labels.dtype.kind == "i" else "float32")
     return (
         narrow.astype(labels.dtype) if isinstance(n, int) else (n * 0).astype(narrow.dtype) + narrow

@@ -70,7 +70,8 @@ def evaluate(source, inputs):
         values = inputs.spare[np.arange(like.size).reshape(like.shape) % len(inputs.spare)]
         return jax.device_put(values) if isinstance(like, jax.Array) else values
 
-    names = HELPERS | inputs._asdict()
+    # `xr.where(keep_attrs=True)` can edit the attrs of its argument's coords.
+    names = HELPERS | inputs._asdict() | {"a": inputs.a.copy(deep=False)}
     if re.search(r"\bb\b", source):
         names["b"] = map_data(resized, inputs.a)
     try:
@@ -104,7 +105,9 @@ def on_numpy(source, inputs, change=as_numpy_has_it):
     needs_bottleneck = bool(re.search(r"\.(rank|[fb]fill)\(['\"]|max_gap", source))
     if re.search(r"(rolling|coarsen)\(.*(var|std)\(", source):
         # Padding makes booleans objects, of which xarray's variance is wrong.
-        inputs = inputs._replace(a=map_data(lambda x: x * 1.0 if x.dtype == bool else x, inputs.a))
+        reduced = (any(repr(x) in source for x in v.dims) for v in variables_of(inputs.a).values())
+        floats = map_data(lambda x: x * 1.0 if next(reduced) and x.dtype == bool else x, inputs.a)
+        inputs = inputs._replace(a=floats)
     with xr.set_options(use_flox=False, use_numbagg=False, use_bottleneck=needs_bottleneck):
         changed = inputs._replace(a=map_data(change, inputs.a), spare=change(inputs.spare))
         return evaluate(source, changed)

@@ -119,3 +119,12 @@ def test_a_vectorized_function_gets_one_slice_of_text_at_a_time():
 def test_dot_takes_no_unknown_option():
     with pytest.raises(TypeError, match="typo"):
         xr.dot(xjax.to_jax(line([1, 2])), line([1, 2]), typo=1)
+
+
+@pytest.mark.parametrize("transform", [jax.jit, xjax.jit(dynamic="p")])
+@pytest.mark.parametrize("use", [lambda x: x, lambda x: x.p])
+def test_sel_indexes_the_coord_of_its_labels_as_xarray_does(transform, use):
+    table = xr.DataArray([1.0, 2.0], {"x": [0, 1]})
+    labels = xr.DataArray([1, 0], {"p": [0, 1]}).drop_indexes("p")
+    got = transform(lambda x: table.sel(x=use(x)))(labels)
+    assert list(got.xindexes) == list(table.sel(x=use(labels)).xindexes)

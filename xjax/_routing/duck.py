@@ -29,9 +29,9 @@ from xjax._routing.precision import has_more_digits, is_too_fine
 from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
 
 
-def as_method(function: Callable[..., object]) -> Callable[..., object]:
-    """One of NumPy's functions as a method. They are not Python's, so they would not bind."""
-    return lambda self, *args, **options: function(self, *args, **options)
+def as_method(name: str) -> Callable[..., object]:
+    """NumPy's function of this name, as a method."""
+    return lambda self, *args, **options: getattr(np, name)(self, *args, **options)
 
 
 class Duck(NDArrayOperatorsMixin):
@@ -50,9 +50,9 @@ class Duck(NDArrayOperatorsMixin):
     imag = property(lambda self: Duck(self.array.imag))
     T = property(lambda self: Duck(self.array.T))
 
-    all, any, clip, round = map(as_method, [np.all, np.any, np.clip, np.round])
-    max, min, mean, sum = map(as_method, [np.max, np.min, np.mean, np.sum])
-    argsort, ravel, squeeze = map(as_method, [np.argsort, np.ravel, np.squeeze])
+    all, any, clip, round = map(as_method, "all any clip round".split())
+    max, min, mean, sum = map(as_method, "max min mean sum".split())
+    argsort, ravel, squeeze = map(as_method, "argsort ravel squeeze".split())
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object

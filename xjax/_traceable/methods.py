@@ -146,4 +146,4 @@ class NdarrayMethods(Storage, NDArrayOperatorsMixin):
 
 
 for _name in _NAMESAKES:
-    setattr(NdarrayMethods, _name, as_method(getattr(np, _name)))
+    setattr(NdarrayMethods, _name, as_method(_name))

@@ -21,6 +21,7 @@ from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, ask, holds_dynamic, node_of, on_examples, pinned
 from xjax._routing.conditions import any_operand
 from xjax._routing.ops.indexing import Indexer
+from xjax._routing.ops.selection import with_default_indexes
 from xjax._routing.patch import Function
 from xjax._xarray.indexes import is_multiindex_wrapper
 from xjax._xarray.internals import private
@@ -126,6 +127,7 @@ def sel(
     elif holds_dynamic(wanted) and (not isinstance(wanted, Dynamic) or hasattr(wanted.dtype, "tz")):
         # xarray drops the time zone of a DataArray's dates, which it would keep for bare ones.
         return original(index, labels, **options)
+    label = with_default_indexes(label)
     found = apply(_positions, original, index, name, wanted, **options)
     # A repeated label gives a slice or a mask, and so decides the shape.
     are_positions = all(type(x) is np.ndarray and x.dtype.kind == "i" for x in found.values)

@@ -157,6 +157,13 @@ def has_jax_labels(
     return False
 
 
+def with_default_indexes(label: Indexer) -> Indexer:
+    """`sel` puts its positions in a new DataArray, which indexes coords named after their dim."""
+    coords = label.coords.variables.items() if isinstance(label, xr.DataArray) else ()
+    bare = {k: v for k, v in coords if v.dims == (k,) and k not in label.xindexes}
+    return label.assign_coords(bare) if bare else label
+
+
 @numpy_rules()
 def sel(
     original: Callable[..., xr.IndexSelResult],
@@ -193,6 +200,7 @@ def sel(
         raise dynamic_size(f"sel({name}=...) at traced labels", fix)
     if method and not is_sorted:
         raise ValueError(f"To look up labels with a method, {name!r} must be sorted.")
+    label = with_default_indexes(label)
     labelled = isinstance(label, xr.DataArray | xr.Variable)
     if method is None and tolerance is not None:
         raise ValueError("tolerance argument only valid if doing pad, backfill or nearest")
