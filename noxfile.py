@@ -23,16 +23,15 @@ MATRIX = {
     ),
     "2025.10": ("3.11", ["xarray==2025.10.1", "jax==0.8.0", "pandas<3"]),
     "2026.2": ("3.11", ["xarray==2026.2.0", "jax==0.9.0", "bottleneck", "flax"]),
-    "newest": ("3.13", ["xarray", "jax", "bottleneck", "numbagg", "flox"]),
+    "newest": ("3.13", ["xarray", "jax", "bottleneck", "numbagg", "flox", "dask", "pint", "zarr"]),
 }
 OLDEST = "2023.12"
 BETWEEN = list(MATRIX)[1:-1]
 # What depends most on the versions: the table, the pytrees, and each operation under jit and grad.
 VERSION_DEPENDENT = [
     "tests/routing/test_table.py",
-    "tests/routing/test_manual_rows.py",
+    "tests/routing/test_expressions.py",
     "tests/pytree",
-    "tests/generated",
 ]
 NEWEST_PYTHON = MATRIX["newest"][0]
 PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
@@ -82,8 +81,8 @@ def run_in_cell(session: nox.Session, cell: str, marks: str, paths: Sequence[str
 @nox.parametrize("python,cell", [nox.param(MATRIX[x][0], x, id=x) for x in MATRIX])
 def matrix(session: nox.Session, cell: str) -> None:
     """The suite on the oldest and the newest versions, and a part of it on those between."""
-    paths = VERSION_DEPENDENT if cell in BETWEEN else []
-    run_in_cell(session, cell, "not thorough and not long", paths)
+    marks = "not long" if cell == "newest" else "not thorough and not long"
+    run_in_cell(session, cell, marks, VERSION_DEPENDENT if cell in BETWEEN else [])
 
 
 @nox.session
@@ -95,7 +94,7 @@ def full_matrix(session: nox.Session, cell: str) -> None:
 
 @nox.session(python=NEWEST_PYTHON)
 def long(session: nox.Session) -> None:
-    """The tests that the README's command leaves out; then `long_on_oldest`."""
+    """The tests that take too long for CI; then `long_on_oldest`."""
     install(session, ".[test]")
     session.run("pytest", "-q", "-n", "auto", "-m", "long", *session.posargs)
     session.notify("long_on_oldest")
