@@ -236,3 +236,30 @@ def test_taylor_mode_goes_through_a_kernel():
 
     value, (slope, curvature) = jet.jet(f, [jnp.ones(2)], [[jnp.ones(2), jnp.zeros(2)]])
     np.testing.assert_allclose([value, slope, curvature], [2.5, 5, 5], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda a: a.var(),
+        lambda a: a.var(skipna=False),
+        lambda a: a.groupby("side").mean(),
+        lambda a: a.groupby("side").var(),
+        lambda a: a.weighted(a.t).mean(),
+        lambda a: a.weighted(a.t).var(),
+        lambda a: a.differentiate("t"),
+        lambda a: a.coarsen(t=2).mean(),
+        lambda a: xr.cov(a, a**2),
+    ],
+)
+def test_taylor_mode_gives_the_differences_of_a_polynomial(operation):
+    coords = {"t": [1.0, 2, 4, 5], "side": ("t", [0, 0, 1, 1])}
+    point, direction = np.array([1.0, 3, 2, 7]), np.array([1.0, -1, 2, 0.5])
+
+    def f(x):
+        return operation(xr.DataArray(x, coords, "t")).sum().data
+
+    series = [[jnp.asarray(direction), jnp.zeros(4)]]
+    value, (_, curvature) = jet.jet(f, [jnp.asarray(point)], series)
+    before, at, after = (f(point + step * direction) for step in (-1, 0, 1))
+    np.testing.assert_allclose([value, curvature], [at, before - 2 * at + after], 1e-4, 1e-4)

@@ -13,7 +13,6 @@ from jax import lax
 from xjax._kernels import folds
 from xjax._kernels.framework.dispatch import is_large, run
 from xjax._kernels.framework.kernel import Arrays, Axes
-from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
 
 
@@ -51,35 +50,20 @@ def _inner(left: jax.Array, right: jax.Array) -> jax.Array:
     return (left.conj() * right).real
 
 
-def _squares_and_drift(
-    axes: Axes, values: jax.Array, valid: jax.Array | None, mean: jax.Array, count: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """The sum of the squared departures from the true mean, and how far that is from `mean`.
-
-    `mean` has been rounded. Left in, its error would give constant data a tiny variance, whose root
-    has a large gradient.
-    """
-    squares, excess = _totals([_inner(values - mean, values - mean), values - mean], valid, axes)
-    drift = quotient(excess, jnp.maximum(count, 1))
-    correction = jnp.where(jnp.isinf(squares), 0, _inner(drift, excess))
-    return jnp.maximum(squares - correction, 0), drift
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _squares(
     axes: Axes, values: jax.Array, valid: jax.Array | None, mean: jax.Array, count: jax.Array
 ) -> jax.Array:
-    return _squares_and_drift(axes, values, valid, mean, count)[0]
+    """The sum of the squared departures from the true mean, of which `mean` is a rounding.
 
-
-@_squares.defjvp
-@numpy_rules()  # JAX may call this long after the function itself has returned
-def _squares_jvp(axes: Axes, primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
-    values, valid, mean, _ = primals
-    departures = (values - mean) - _squares_and_drift(axes, *primals)[1]
+    Left in, the error of `mean` would give constant data a tiny variance, whose root has a large
+    gradient. With it taken out the sum does not depend on `mean`, which saves the gradient a pass.
+    """
+    departures = values - lax.stop_gradient(mean)
     departures = departures if valid is None else jnp.where(valid, departures, 0)
-    # The sum is least at the mean, so a move of that changes nothing. This saves a pass.
-    return _squares(axes, *primals), _totals([2 * _inner(departures, tangents[0])], valid, axes)[0]
+    squares, excess = _totals([_inner(departures, departures), departures], None, axes)
+    drift = quotient(excess, jnp.maximum(count, 1))
+    corrected = squares - jnp.where(jnp.isinf(squares), 0, _inner(drift, excess))
+    return corrected - lax.stop_gradient(jnp.where(corrected < 0, corrected, 0))
 
 
 @functools.partial(jax.jit, static_argnames=("axes", "skipna"))

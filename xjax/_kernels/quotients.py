@@ -6,35 +6,27 @@ made to depend on `x`, in a way that changes no result. An optimisation barrier 
 stops XLA from fusing the division, and made a grouped `std` ten times slower.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
-from xjax._kernels.blends import linear_in_the_data
 from xjax._kernels.floats import is_half, widened
-from xjax._kernels.framework.kernel import Arrays
+from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
 from xjax._kernels.framework.modes import numpy_rules
 
 
-@jax.custom_jvp
-def _divide(top: jax.Array, bottom: jax.Array) -> jax.Array:
-    return top / jnp.where(jnp.isnan(top), 1, bottom)
+class _Quotient(Kernel):
+    needs_scratch = False
+    is_derived_inline = is_linear = True
 
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        top, bottom = arrays
+        return [top / jnp.where(jnp.isnan(top), 1, bottom)]
 
-@functools.partial(_divide.defjvp, symbolic_zeros=True)
-def _divide_jvp(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
-    """A derivative need not be exact, and is cheaper if it does not look at `top`."""
-    result = _divide(*primals)
-    factors: tuple[ArrayLike, ...] = 1, -result
-    moves = (x * y for x, y in zip(tangents, factors, strict=True) if type(x) is not SymbolicZero)
-    return result, functools.reduce(jnp.add, moves) / primals[1]
-
-
-_transposable = linear_in_the_data(_divide)
+    def differentiated(self, arrays: Arrays, axes: Axes) -> Arrays:
+        return [jnp.divide(*arrays)]
 
 
 @jax.jit
@@ -42,7 +34,8 @@ _transposable = linear_in_the_data(_divide)
 def quotient(top: ArrayLike, bottom: ArrayLike) -> jax.Array:
     """`top / bottom`, correctly rounded."""
     dtype = jnp.result_type(top, bottom, 1.0)
-    return _transposable(jnp.asarray(top, dtype), jnp.asarray(bottom, dtype))
+    operands = jnp.broadcast_arrays(jnp.asarray(top, dtype), jnp.asarray(bottom, dtype))
+    return run(_Quotient(), operands, ())[0]
 
 
 def rounded(values: jax.Array, decimals: int) -> jax.Array:

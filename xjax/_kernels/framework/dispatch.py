@@ -176,7 +176,7 @@ def _transposed(
 def _taylor(
     primals: Arrays, series: Sequence[Arrays], *, kernel: Kernel, axes: Axes
 ) -> tuple[Arrays, Sequence[Arrays]]:
-    return jet.jet(lambda *arrays: run_form(kernel.portable, kernel, arrays, axes), primals, series)
+    return jet.jet(lambda *x: run_form(kernel.differentiated, kernel, x, axes), primals, series)
 
 
 _primitive.def_impl(_eagerly)

@@ -43,6 +43,13 @@ class Kernel:
         """The form for one CPU. It may use 64 bits inside, whether or not the user has x64."""
         return self.portable(arrays, axes)
 
+    def differentiated(self, arrays: Arrays, axes: Axes) -> Arrays:
+        """The portable form, without what serves only to round its results well.
+
+        `jax.custom_jvp` would do, but Taylor mode leaks tracers from that (JAX 0.4.38 to 0.12).
+        """
+        return self.portable(arrays, axes)
+
     def results(self, operands: Shapes, axes: Axes) -> Shapes:
         """The shapes and dtypes of the results."""
         return operands[:1]
@@ -101,7 +108,7 @@ class _Derivative(Kernel):
         return self.derive(of_varying, [operands[i] for i in self.positions], directions, axes)
 
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
-        return self._of_form(self.base.portable, arrays, axes)
+        return self._of_form(self.base.differentiated, arrays, axes)
 
     def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
         return self._of_form(self.base.on_cpu, arrays, axes)
