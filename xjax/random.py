@@ -19,7 +19,7 @@ from xjax._base.types import Dims, Labelled, PyTree, T
 from xjax._kernels.floats import is_half
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.reorder import in_order_of
+from xjax._transforms.ordering import in_order_of
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, new_variable
 
 __all__ = ["bernoulli", "normal", "split", "uniform"]

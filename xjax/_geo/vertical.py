@@ -25,9 +25,9 @@ from xjax._base.types import Values
 from xjax._dynamic.operations import ask
 from xjax._kernels.crossings import at_first_crossing
 from xjax._kernels.two_floats import TwoFloats
-from xjax._pytree.reorder import in_order_of
 from xjax._routing.ops.indexing import on_host_if_known
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, too_coarse
+from xjax._transforms.ordering import in_order_of
 from xjax._xarray.parts import DATA, assemble_like, disassemble
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)

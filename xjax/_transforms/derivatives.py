@@ -11,8 +11,8 @@ from xjax._base.arrays import to_device
 from xjax._base.blame import blaming
 from xjax._base.types import PyTree
 from xjax._pytree.objects import is_xarray
-from xjax._pytree.reorder import in_order_of
 from xjax._transforms.matching import Template
+from xjax._transforms.ordering import in_order_of
 
 Raw = dict[str, PyTree]
 
