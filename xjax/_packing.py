@@ -16,6 +16,7 @@ from xjax._dynamic.operations import ask
 from xjax._geo.grid import bounds_and_mappings
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields
+from xjax._transforms.ordering import difference
 from xjax._xarray.parts import assemble, disassemble, new_variable
 
 
@@ -55,10 +56,7 @@ def _in_order_of(like: xr.Dataset, ds: xr.Dataset, keep: tuple[Hashable, ...]) -
 
 
 def _have_same_labels(index: xr.Index | None, other: xr.Index | None) -> bool:
-    if index is None or other is None:
-        return False
-    left, right = index.to_pandas_index(), other.to_pandas_index()
-    return len(left) == len(right) and left.is_unique and bool(left.isin(right).all())
+    return index is not None and other is not None and not difference(index, other, ("", ""))
 
 
 @numpy_rules(allow_nan=False)

@@ -1,12 +1,12 @@
 """`scan` and `vmap` for functions that use Haiku's parameters, state or random numbers."""
 
-import functools
 from collections.abc import Callable, Hashable
 from types import ModuleType
 
 from xjax._base.errors import import_extra
 from xjax._base.types import Carry, Names, P, PyTree, R, Y
 from xjax._transforms.loop import Framework, Loop
+from xjax._transforms.remat import Remat, with_remat
 from xjax._transforms.vmap import vmap_with
 
 __all__ = ["scan", "vmap"]
@@ -25,7 +25,7 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
-    remat: bool = False,
+    remat: Remat = False,
     keep_coords: bool = False,
 ) -> tuple[Carry, Y]:
     """As `xjax.scan`, inside `hk.transform`. State and random keys pass from step to step.
@@ -40,7 +40,7 @@ def scan(
         length: The number of steps, if there is no `xs`.
         reverse: Whether to go from the last slice to the first.
         unroll: As in `lax.scan`.
-        remat: Whether to recompute each step in the backward pass, to save memory.
+        remat: As in `xjax.scan`.
         keep_coords: Whether each slice has the dim's coords, as `isel` would give them.
 
     Returns:
@@ -59,10 +59,8 @@ def scan(
     """
     hk = _haiku()
     # There is no backward pass while parameters are made.
-    checkpoint = (
-        functools.partial(hk.remat, prevent_cse=False) if remat and not hk.running_init() else None
-    )
-    framework = Framework(hk.scan, hk.eval_shape, checkpoint)
+    loop = with_remat(hk.scan, hk.remat, remat)
+    framework = Framework(hk.scan if hk.running_init() else loop, hk.eval_shape)
     options = {"reverse": reverse, "unroll": unroll}
     return Loop(framework, f, init, xs, dim, length, options).run(keep_coords)
 

@@ -19,6 +19,7 @@ from xjax._transforms.nnx_nodes import (
     split_nodes,
     with_nodes,
 )
+from xjax._transforms.remat import Remat
 from xjax._transforms.scan import scan as plain_scan
 from xjax._transforms.signature import JitOptions
 from xjax._transforms.vmap import distinct_dims, vmap_with
@@ -101,7 +102,7 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
-    remat: bool = False,
+    remat: Remat = False,
     keep_coords: bool = False,
 ) -> tuple[Carry, Y]:
     """As `xjax.scan`, with NNX objects in the carry. Their state passes from step to step.
@@ -116,7 +117,7 @@ def scan(
         length: The number of steps, if there is no `xs`.
         reverse: Whether to go from the last slice to the first.
         unroll: As in `lax.scan`.
-        remat: Whether to recompute each step in the backward pass, to save memory.
+        remat: As in `xjax.scan`.
         keep_coords: Whether each slice has the dim's coords, as `isel` would give them.
 
     Returns:

@@ -15,11 +15,12 @@ from xjax._base.types import PyTree, T
 from xjax._pytree.compare import findings
 from xjax._pytree.merging import dataset_of
 from xjax._pytree.objects import is_xarray, take_objects
+from xjax._transforms.matching import Template
 from xjax._xarray.datatree import checked_tree, nodes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import data_arrays
 
-__all__ = ["diff", "leaves", "map", "reduce", "weighted_sum"]
+__all__ = ["conform", "diff", "leaves", "map", "reduce", "weighted_sum"]
 
 
 def _check_names(first: Mapping[Any, PyTree], others: tuple[PyTree, ...]) -> None:
@@ -187,6 +188,31 @@ def weighted_sum(tree: PyTree, weights: Mapping[Any, ArrayLike | xr.DataArray]) 
     terms = [leaf * weights[name] if name in weights else leaf for name, leaf in named]
     xr.align(*(x for x in terms if isinstance(x, xr.DataArray)), join="exact", copy=False)
     return sum(terms[1:], terms[0])
+
+
+def conform(tree: PyTree, *, like: T) -> T:
+    """The values of `tree` with the treedef of `like`, matched by name and label.
+
+    Diffrax, `lax.scan`, Optax and `jax.export` take two trees to be alike only if they agree in
+    attrs and in every order. This makes them so. It adds nothing to a program where the orders
+    agree already, and it leaves dtypes alone.
+
+    Args:
+        tree: Any pytree. Its variables, dims and labels may be in any order. Along a dim where
+            it or `like` has no labels, cells keep their positions.
+        like: A tree with the same containers, variables, sizes and labels; any difference is an
+            error that shows it. Its values are not used, so it may come from `jax.eval_shape`.
+
+    Returns:
+        A tree with the order, names, attrs and coords of `like`.
+
+    Examples:
+        >>> state = xr.DataArray([0.0, 0.0], {"lat": [30, -30]}, attrs={"units": "K"})
+        >>> result = conform(xr.DataArray([1.0, 2.0], {"lat": [-30, 30]}), like=state)
+        >>> result.values, result.attrs
+        (array([2., 1.]), {'units': 'K'})
+    """
+    return Template(like, "tree", "like").conformed(tree)
 
 
 def diff(a: PyTree, b: PyTree) -> str:

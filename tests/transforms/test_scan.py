@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import xjax
-from tests.samples import assert_same, equation_count, series, weather
+from tests.samples import assert_same, dated, equation_count, series, weather
 
 DATA = weather()
 START = DATA[["wind", "temp"]].isel(time=0, drop=True)
@@ -157,3 +157,92 @@ def test_haiku_vmap_shares_parameters_and_can_split_keys(split_rng):
 def test_haiku_vmap_needs_no_key():
     model = hk.without_apply_rng(hk.transform(lambda a: xjax.haiku.vmap(lambda x: x * 2, "x")(a)))
     assert_same(model.apply({}, series()), series() * 2)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("length", [1, 4, 7, 9])
+def test_nested_checkpoints_give_the_loops_result_at_any_length(length, reverse):
+    rain = dated(periods=9)[:length]
+
+    def advance(state, today, rate):
+        state = np.sin(rate * state + today * today.time.dt.hour).drop_vars("time")
+        return state, state
+
+    def scanned(rate):
+        how = {"dim": "time", "reverse": reverse, "remat": "sqrt", "keep_coords": True}
+        return xjax.scan(
+            lambda c, x: advance(c, x, rate), dated()[0].drop_vars("time"), rain, **how
+        )
+
+    def by_loop(rate):
+        state, states = dated()[0].drop_vars("time").astype(float), rain.astype(float)
+        for i in range(length)[:: -1 if reverse else 1]:
+            state, states[i] = advance(state, rain[i], rate)
+        return state, states
+
+    for got, want in zip(jax.jit(scanned)(0.5), by_loop(0.5), strict=True):
+        xr.testing.assert_allclose(xjax.to_numpy(got), want, atol=1e-4)
+    up, down = (float(by_loop(0.5 + h)[1].sum()) for h in (1e-6, -1e-6))
+    slope = jax.jit(xjax.grad(lambda rate: scanned(rate)[1].sum()))(0.5)
+    assert float(slope) == pytest.approx((up - down) / 2e-6, rel=1e-3, abs=1e-4)
+
+
+def states_kept(remat, length, scan=xjax.scan):
+    """The scratch memory of a rollout's gradient, in units of its state."""
+
+    @hk.transform
+    def loss(a):
+        step = lambda c, _: (np.sin(np.sin(np.sin(c))), None)  # noqa: E731
+        return scan(step, a, dim="step", length=length, remat=remat)[0].sum()
+
+    state = xr.DataArray(np.ones(1000, "float32"), dims="x")
+    compiled = jax.jit(xjax.grad(lambda a: loss.apply({}, None, a))).lower(state).compile()
+    return compiled.memory_analysis().temp_size_in_bytes / state.nbytes
+
+
+@pytest.mark.parametrize("scan", [xjax.scan, xjax.haiku.scan])
+def test_remat_decides_how_many_states_are_kept(scan):
+    assert states_kept("sqrt", 997, scan) < 4 * 997**0.5
+    assert 997 <= states_kept(True, 997, scan) < 1.1 * 997
+    assert states_kept(jax.checkpoint_policies.everything_saveable, 997, scan) > 2 * 997
+
+
+def test_nested_checkpoints_keep_haikus_state_and_random_numbers():
+    def rollout(remat):
+        def step(state, _):
+            count = hk.get_state("count", (), init=jnp.zeros)
+            hk.set_state("count", count + 1)
+            return state + jax.random.normal(hk.next_rng_key()), state * count
+
+        return xjax.haiku.scan(step, series(), dim="step", length=11, remat=remat)
+
+    f, key = hk.transform_with_state(rollout), jax.random.key(0)
+    params, state = f.init(key, "sqrt")
+    (_, got), after = f.apply(params, state, key, "sqrt")
+    xr.testing.assert_allclose(got, f.apply(params, state, key, False)[0][1], atol=1e-5)
+    assert after["~"]["count"] == 11
+
+
+def test_an_unknown_remat_is_refused():
+    with pytest.raises(ValueError, match=r"remat must be .*'root'"):
+        xjax.scan(lambda c, _: (c, None), series(), dim="step", length=2, remat="root")
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        lambda f, a: xjax.scan(lambda c, _: (f(c), None), a, dim="step", length=2)[0],
+        lambda f, a: xjax.fori_loop(0, 2, lambda _, c: f(c), a),
+        lambda f, a: xjax.while_loop(lambda c: xjax.tree.leaves(c)[0].max() < 12, f, a),
+    ],
+)
+@pytest.mark.parametrize("as_kind", [xr.DataArray.copy, xr.DataArray.to_dataset])
+def test_a_carry_that_changes_its_dtype_is_named_with_a_fix(loop, as_kind):
+    state, weights = as_kind(series(dtype="bfloat16")), series([2, 2, 2])
+    with pytest.raises(TypeError, match=r"(?s)'t'.* is bfloat16 .* float32 .*astype\('bfloat16'\)"):
+        loop(lambda c: c * weights, state)
+    for fixed in (
+        loop(lambda c: (c * weights).astype("bfloat16"), state),
+        loop(lambda c: c * weights, state.astype("float32")),
+    ):
+        assert xjax.tree.leaves(fixed)[0].values.tolist() == [4, 8, 12]

@@ -14,7 +14,8 @@ from xjax._dynamic.graph import holds_throughout
 from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
 from xjax._geo.grid import describes_grid
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._pytree.describe import brief, contrast
+from xjax._pytree.describe import contrast
+from xjax._transforms.ordering import difference, permutation
 from xjax._xarray.parts import DATA, Parts, data_of, disassemble
 
 
@@ -107,22 +108,13 @@ def _permutation(
     dim: Hashable, index: xr.Index, reference: xr.Index, roles: tuple[str, str]
 ) -> np.ndarray | None:
     """The order in which an index has the labels of another, or None if it has them already."""
-    mine, theirs = index.to_pandas_index(), reference.to_pandas_index()
-    if mine.equals(theirs):
-        return None
-    if mine.is_unique and theirs.is_unique and len(mine) == len(theirs):
-        order: np.ndarray = mine.get_indexer(theirs)
-        if (order >= 0).all():
-            return order
-    extras = (mine[~mine.isin(theirs)], theirs[~theirs.isin(mine)])
-    only = "".join(
-        f" Only in the {role}: {brief(x)}." for role, x in zip(roles, extras, strict=True) if len(x)
-    )
-    raise XjaxError(
-        f"The labels of {dim!r} differ between the {roles[0]} and the {roles[1]}: "
-        f"{contrast(mine, theirs)}.{only}\nSelect the same labels from both, as with "
-        f"xr.align(a, b), or relabel one with a.assign_coords({{{dim!r}: b[{dim!r}]}})."
-    )
+    if found := difference(index, reference, (f"the {roles[0]}", f"the {roles[1]}")):
+        raise XjaxError(
+            f"The labels of {dim!r} differ between the {roles[0]} and the {roles[1]}: {found}\n"
+            "Select the same labels from both, as with xr.align(a, b), or relabel one with "
+            f"a.assign_coords({{{dim!r}: b[{dim!r}]}})."
+        )
+    return permutation(index, reference)
 
 
 def raw_array(variable: xr.Variable, dims: Dims) -> PyTree:

@@ -52,7 +52,7 @@ class Given:
     def __init__(self, like: PyTree) -> None:
         self._template = template = Template(like, *_ROLES)
         # The traced coords of `like` are labels: they are not asked of the function.
-        self._coords = {key: template.arrays[key] for key in template.coord_keys}
+        self._coords = {key: template.arrays[key] for key in template.coords}
         self.shapes = {k: _shape_of(x) for k, x in template.arrays.items() if k not in self._coords}
         self.blank = template.without_values()
         self._dims = like.dims if isinstance(like, xr.DataArray) else None

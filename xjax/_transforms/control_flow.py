@@ -101,7 +101,7 @@ def cond(
             results[name] = only_labels(result)
             template = layout()
             shapes = template.arrays
-            absent = {k: jnp.zeros(shapes[k].shape, shapes[k].dtype) for k in template.coord_keys}
+            absent = {k: jnp.zeros(shapes[k].shape, shapes[k].dtype) for k in template.coords}
             return template.match(result, absent)
 
         return raw
@@ -143,7 +143,9 @@ def while_loop(
         with blaming():
             state = body_fun(template.build(carry[0]))
         stepped = only_labels(state)
-        return template.match(state, carry[0]), jnp.array(True)
+        matched = template.match(state, carry[0])
+        template.check_dtypes(carry[0], matched)
+        return matched, jnp.array(True)
 
     last, has_stepped = lax.while_loop(
         goes_on, step, (template.on_device("init_val"), jnp.array(False))
@@ -202,5 +204,5 @@ def fori_loop(
 
     counts = jnp.arange(operator.index(first), operator.index(end))  # type: ignore[arg-type]
     options = {"reverse": False, "unroll": 1 if unroll is None else unroll}
-    framework = Framework(lax.scan, jax.eval_shape, None, "fori_loop")
+    framework = Framework(lax.scan, jax.eval_shape, "fori_loop")
     return Loop(framework, step, init_val, counts, "__count__", None, options).run(False)[0]

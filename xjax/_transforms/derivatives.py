@@ -22,7 +22,7 @@ def data_of_tree(template: Template) -> Raw:
     return {
         key: to_device(array, key) if isinstance(array, np.ndarray) else array
         for key, array in template.arrays.items()
-        if key not in template.coord_keys
+        if key not in template.coords
     }
 
 

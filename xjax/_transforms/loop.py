@@ -57,8 +57,6 @@ class Framework(NamedTuple):
 
     scan: Callable[..., PyTree]
     eval_shape: Callable[..., PyTree]
-    # None unless each step is to be recomputed in the backward pass.
-    checkpoint: Callable[..., Callable[..., PyTree]] | None
     # What errors call the loop, if not "scan".
     name: str = ""
 
@@ -196,12 +194,12 @@ class Loop:
             last = relabelled(as_at_first, as_labels(history[-1] if history else {}, self._first))
             last_carry = only_labels(last)
             matched = self._template.match(as_at_first, arrays)
+            self._template.check_dtypes(arrays, matched)
             return matched, [piece.array for piece in results.take(y)]
 
-        checkpoint = self._framework.checkpoint
         with blocks:
             final, stacked = self._framework.scan(
-                checkpoint(step) if checkpoint else step,
+                step,
                 self._start,
                 self._rows(blocks),
                 length=self._length,

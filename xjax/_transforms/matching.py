@@ -10,19 +10,26 @@ from collections.abc import Callable, Hashable, Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
+import xarray as xr
 
 from xjax._base.arrays import fed, is_jax, to_device, zeros
-from xjax._base.errors import XjaxError
-from xjax._base.types import PyTree
+from xjax._base.errors import UnsupportedError, XjaxError
+from xjax._base.types import Dims, PyTree
+from xjax._dynamic.operations import ask
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.variables import as_transformed, carries_numbers, stored
-from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
+from xjax._pytree.variables import TRACED, as_transformed, carries_numbers, stored
+from xjax._transforms.ordering import difference, in_order_of
+from xjax._xarray.parts import DATA, Parts, assemble, data_of, disassemble, new_variable
 
 
 def _dtype_of(leaf: PyTree) -> np.dtype:
     return leaf.dtype if is_jax(leaf) else jnp.result_type(leaf)
+
+
+def _transposed(variable: xr.Variable, dims: Dims) -> xr.Variable:
+    return variable if variable.dims == dims else variable.transpose(*dims)
 
 
 def only_labels(tree: PyTree) -> PyTree:
@@ -42,19 +49,22 @@ class Template:
             as_transformed(disassemble(item)) if is_xarray(item) else item for item in items
         ]
         self._what, self._other = what, other
+        places = [
+            (key, item, name)
+            for path, item in zip(self._skeleton.paths, self._items, strict=True)
+            for key, name in self._slots(path, item)
+        ]
         # Keyed by path, so that JAX's own errors name the variable.
         self.arrays: dict[str, PyTree] = {
             key: item if name is None else stored(item.variables[name])
-            for path, item in zip(self._skeleton.paths, self._items, strict=True)
-            for key, name in self._slots(path, item)
+            for key, item, name in places
         }
-
-        self.coord_keys = [
-            key
-            for path, item in zip(self._skeleton.paths, self._items, strict=True)
-            for key, name in self._slots(path, item)
+        # The data of the traced coords, by those keys.
+        self.coords = {
+            key: data_of(item.variables[name])
+            for key, item, name in places
             if name is not None and name in item.coord_names
-        ]
+        }
 
     def on_device(self, what: str) -> dict[str, PyTree]:
         """The arrays, as a loop can carry them. Python's numbers stay weakly typed."""
@@ -77,6 +87,13 @@ class Template:
                 traced = [name for name in item.coord_names if carries_numbers(item, name)]
                 items[i] = items[i].drop_vars(traced)
         return skeleton.rebuild(items)
+
+    def _title(self, key: str) -> str:
+        """How a message names an array: by its path, or if it is a DataArray's, by that too."""
+        for path, item in zip(self._skeleton.paths, self._items, strict=True):
+            if key == f"{path}{leaf_key(DATA)}" and isinstance(item, Parts):
+                return path if item.name is None else f"{path} ({item.name!r})"
+        return key
 
     @staticmethod
     def _slots(path: str, item: PyTree) -> Iterator[tuple[str, Hashable]]:
@@ -102,7 +119,9 @@ class Template:
                 if name in parts.variables:
                     like = parts.variables[name]
                     variable = new_variable(item.variables[name].dims, arrays[key], like.attrs)
-                    variables[name] = variable.transpose(*like.dims)
+                    variables[name] = _transposed(variable, like.dims)
+                    if name in parts.coord_names and not is_jax(arrays[key]):
+                        variables[name].encoding[TRACED] = True
             built.append(
                 assemble(parts.having({k: variables[k] for k in parts.variables if k in variables}))
             )
@@ -145,11 +164,35 @@ class Template:
                 like, found = item.variables[name], parts.variables.get(name)
                 if found is not None and dict(found.sizes) != dict(like.sizes):
                     sizes = f"{dict(found.sizes)}, not {dict(like.sizes)}"
-                    raise self._mismatch(path, f"{item.title(name)} has sizes {sizes}.")
+                    fix = "\nIf it only lacks a dim, add that with .broadcast_like."
+                    fix = fix if found.sizes.items() < like.sizes.items() else ""
+                    raise self._mismatch(path, f"{item.title(name)} has sizes {sizes}.{fix}")
                 arrays[key] = (
-                    current[key] if found is None else fed(found.transpose(*like.dims).data)
+                    current[key] if found is None else fed(_transposed(found, like.dims).data)
                 )
         return arrays
+
+    def conformed(self, tree: PyTree) -> PyTree:
+        """The template holding the arrays of `tree`, whose labels may be in another order."""
+
+        def in_order(own: PyTree, other: PyTree) -> PyTree:
+            return in_order_of(own, other) if is_xarray(own) and is_xarray(other) else other
+
+        return self.build(self.match(self.map_pairs(in_order, tree), self.coords))
+
+    def check_dtypes(self, before: dict[str, PyTree], after: dict[str, PyTree]) -> None:
+        """Refuse a step that changes the dtype of what a loop carries."""
+        for key, array in before.items():
+            # JAX gives what began as a Python number the dtype that the step gives it.
+            if getattr(array, "weak_type", not is_jax(array)) or not hasattr(after[key], "dtype"):
+                continue
+            old, new = array.dtype, _dtype_of(after[key])
+            if old != new:
+                raise UnsupportedError(
+                    f"{self._what}{self._title(key)} is {old} before a step and {new} after it, "
+                    "but a loop needs one dtype.\nEnd the step with "
+                    f".astype({str(old)!r}), or give {self._other} as {new}."
+                )
 
     def _check_labels(self, path: str, like: Parts, parts: Parts) -> None:
         mine, theirs = (dict(each.data_vars()) for each in (like, parts))
@@ -165,9 +208,12 @@ class Template:
                 )
             same_dims = set(found.dims) == set(variable.dims)
             if not (same_dims and variable.equals(found.transpose(*variable.dims))):
+                indexes = parts.indexes.get(name), like.indexes.get(name)
+                shown = f"{contrast(np.asarray(found), np.asarray(variable))}."
+                if all(type(index) is xr.indexes.PandasIndex for index in indexes):
+                    shown = ask(difference, *indexes, ("it", self._other)) or shown
                 raise self._mismatch(
                     path,
-                    f"the labels of {name!r} differ: "
-                    f"{contrast(np.asarray(found), np.asarray(variable))}.\n"
+                    f"the labels of {name!r} differ: {shown}\n"
                     f"Drop {name!r} from {self._other}, or restore it with .assign_coords.",
                 )

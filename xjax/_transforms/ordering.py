@@ -1,26 +1,48 @@
-"""Putting the labels of one object in the order of another's."""
+"""Putting the labels of one object in the order of another's.
+
+The order is worked out on the host. If the labels are dynamic, a trace depends only on that order.
+"""
+
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
 from xjax._base.types import Labelled, LabelledT
+from xjax._dynamic.operations import ask
+from xjax._pytree.describe import brief, contrast
 from xjax._xarray.parts import disassemble
+
+
+def permutation(index: xr.Index, reference: xr.Index) -> np.ndarray | None:
+    """The positions in `index` of the labels of `reference`, if they are its own, shuffled."""
+    mine, theirs = index.to_pandas_index(), reference.to_pandas_index()
+    if mine.equals(theirs) or not (
+        mine.is_unique and theirs.is_unique and len(mine) == len(theirs)
+    ):
+        return None
+    order: np.ndarray = mine.get_indexer(theirs)
+    return order if (order >= 0).all() else None
+
+
+def difference(index: xr.Index, reference: xr.Index, roles: tuple[str, str]) -> str | None:
+    """How the labels of two indexes differ, if they do in more than their order."""
+    mine, theirs = index.to_pandas_index(), reference.to_pandas_index()
+    if mine.equals(theirs) or permutation(index, reference) is not None:
+        return None
+    extras = zip(roles, (mine[~mine.isin(theirs)], theirs[~theirs.isin(mine)]), strict=True)
+    only = "".join(f" Only in {role}: {brief(x)}." for role, x in extras if len(x))
+    return f"{contrast(mine, theirs)}.{only}"
 
 
 def in_order_of(model: Labelled, obj: LabelledT) -> LabelledT:
     """`obj`, sorted along each dim where it has the labels of `model` in another order."""
-    if isinstance(obj, xr.Variable):
-        return obj
-    wanted, orders = disassemble(model).indexes, {}
+    wanted, orders = disassemble(model).indexes, dict[Hashable, np.ndarray]()
     for name, index in disassemble(obj).indexes.items():
         other = wanted.get(name)
-        if not (
-            isinstance(index, PandasIndex) and type(other) is type(index) and name == index.dim
-        ):
+        if not isinstance(index, PandasIndex) or type(other) is not type(index) or other is index:
             continue
-        if not index.equals(other) and index.index.is_unique:
-            order = index.index.get_indexer(other.index)
-            if np.array_equal(np.sort(order), np.arange(len(index.index))):
-                orders[name] = order
+        if index.dim not in orders and (order := ask(permutation, index, other)) is not None:
+            orders[index.dim] = order
     return obj.isel(orders) if orders else obj  # type: ignore[return-value]

@@ -1,12 +1,12 @@
 """`lax.scan` along a named dim."""
 
-import functools
 from collections.abc import Callable, Hashable
 
 import jax
 
 from xjax._base.types import Carry, PyTree, Y
 from xjax._transforms.loop import Framework, Loop
+from xjax._transforms.remat import Remat, with_remat
 
 
 def scan(
@@ -18,7 +18,7 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
-    remat: bool = False,
+    remat: Remat = False,
     keep_coords: bool = False,
 ) -> tuple[Carry, Y]:
     """As `lax.scan`, but along the dim named, whose coords come back on the stacked results.
@@ -34,7 +34,9 @@ def scan(
         length: The number of steps, if there is no `xs`.
         reverse: Whether to go from the last slice to the first.
         unroll: As in `lax.scan`.
-        remat: Whether to recompute each step in the backward pass, to save memory.
+        remat: How to save memory in the backward pass. True recomputes each step, and keeps each
+            carry. A policy from `jax.checkpoint_policies` says what else to keep. "sqrt" computes
+            each step once more, and keeps a number of carries that grows as the root of the steps.
         keep_coords: Whether each slice has the dim's coords, as `isel` would give them.
 
     Returns:
@@ -47,7 +49,6 @@ def scan(
         >>> float(so_far.sel(day=2))
         3.0
     """
-    checkpoint = functools.partial(jax.checkpoint, prevent_cse=False) if remat else None
-    framework = Framework(jax.lax.scan, jax.eval_shape, checkpoint)
+    framework = Framework(with_remat(jax.lax.scan, jax.checkpoint, remat), jax.eval_shape)
     options = {"reverse": reverse, "unroll": unroll}
     return Loop(framework, f, init, xs, dim, length, options).run(keep_coords)
