@@ -302,7 +302,8 @@ def moving(
 def moving_count(values: jax.Array, windows: dict[int, Window]) -> jax.Array:
     """The number of valid cells in each window."""
     kernel = _Sum("count", tuple(windows.values()))
-    cells = jnp.where(is_valid(values), 0, jnp.float32(jnp.nan))
+    cells = widened(lax.stop_gradient(values))
+    cells = jnp.where(is_valid(cells), 0, jnp.nan) if jnp.iscomplexobj(cells) else cells
     return run(kernel, [cells], list(windows))[0].astype(int)
 
 
