@@ -36,6 +36,8 @@ NUMPY_CANNOT = re.compile(
     "|out of bounds for array of dimension 0|ufunc 'move_exp|ufunc 'isnan'|no callable sqrt"
     "|conflicting dimension sizes|window shape cannot be larger|unexpected number of dimensions"
     "|of unsized object|first argument to .rolling must be"
+    # xarray's variance of objects, which booleans become in a padded window, drops an axis.
+    r"|broadcast together with shapes \((\d+),\d+\) \(\1,\1\)"
 )
 # Beyond these, a square leaves the range of float32.
 SMALLEST, LARGEST = 1e-18, 1e18
