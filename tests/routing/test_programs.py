@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import xjax
-from tests.samples import assert_as_on_numpy, equation_count
+from tests.samples import assert_as_on_numpy, dated, equation_count
 from xjax._kernels import reductions
 
 
@@ -163,3 +163,27 @@ def test_interp_along_finds_the_first_crossing_among_many_levels_and_targets():
     data, heights = (xr.DataArray(x, dims="level") for x in (values, position))
     got = xjax.interp_along(data, heights, "level", {"z": targets})
     np.testing.assert_allclose(got, np.where(crosses.any(1), want, np.nan), atol=1e-4)
+
+
+NAMED = {
+    "mean": lambda a: a.mean("time"),
+    "cumsum": lambda a: a.cumsum("time"),
+    "rolling.mean": lambda a: a.rolling(time=2).mean(),
+    "rolling.std": lambda a: a.rolling(time=2).std(),
+    "rolling_exp.sum": lambda a: a.rolling_exp(time=2).sum(),
+    "groupby.std": lambda a: a.groupby("time.day").std(),
+    "groupby.quantile": lambda a: a.groupby("time.day").quantile(0.3),
+    "resample.max": lambda a: a.resample(time="1D").max(),
+    "coarsen.sum": lambda a: a.coarsen(time=2).sum(),
+    "weighted.mean": lambda a: a.weighted(a.x).mean(),
+    "interp": lambda a: a.interp(x=[1.5]),
+    "interpolate_na": lambda a: a.interpolate_na("x"),
+    "ffill": lambda a: a.ffill("time"),
+    "differentiate": lambda a: a.differentiate("x"),
+}
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_compiled_operations_carry_xarrays_names(name):
+    program = jax.jit(NAMED[name]).lower(dated(periods=8)).compile().as_text()
+    assert re.search(rf'op_name="[^"]*/{re.escape(name)}/', program)

@@ -14,6 +14,8 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
+import jax
+
 from xjax._base import hook
 from xjax._base.errors import CONCRETIZATION_ERRORS, XjaxError
 from xjax._base.types import T
@@ -90,9 +92,22 @@ class Replace(Row):
     """Where `when` holds, the handler runs instead. Its first argument is xarray's function."""
 
     when: Condition = any_operand
+    # What a profile calls the handler's operations. A function gets the handler's arguments.
+    named: str | Callable[..., str] | None = None
+
+    def _named_handler(self) -> Function:
+        handler, named = self.handler, self.named
+        if named is None:
+            return handler
+
+        def in_scope(*args: object, **options: object) -> object:
+            with jax.named_scope(named if isinstance(named, str) else named(*args, **options)):
+                return handler(*args, **options)
+
+        return in_scope
 
     def wrap(self, original: Function) -> Function:
-        handler, when = self.handler, self.when
+        handler, when = self._named_handler(), self.when
 
         def replaced(*args: object, **options: object) -> object:
             given = args, options

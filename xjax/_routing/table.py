@@ -4,7 +4,7 @@
 from xjax._dynamic.indexes import computed, read_index, rewrapped
 from xjax._dynamic.operations import ask
 from xjax._kernels.quantiles import weighted_quantile
-from xjax._routing import explain, precision
+from xjax._routing import explain, names, precision
 from xjax._routing.conditions import always, either_operand, later_operand, own_array
 from xjax._routing.duck import with_ducks
 from xjax._routing.dynamic import dates, labels, lookups, postponed
@@ -69,8 +69,8 @@ _BAD_KEY = (IndexError, TypeError, ValueError, KeyError, AttributeError)
 # fmt: off
 # xarray's rolling module imports numba if it is there, so these wait until they are needed.
 ROLLING_ROWS: list[Row] = [
-    Replace("rolling:DataArrayRolling._array_reduce", rolling.reduce, rolling.rolls_jax, needed_by=_WINDOWS),
-    Replace("rolling:DataArrayRolling._counts", rolling.counts, rolling.rolls_jax, needed_by=_WINDOWS),
+    Replace("rolling:DataArrayRolling._array_reduce", rolling.reduce, rolling.rolls_jax, needed_by=_WINDOWS, named=names.rolling),
+    Replace("rolling:DataArrayRolling._counts", rolling.counts, rolling.rolls_jax, needed_by=_WINDOWS, named="rolling.count"),
 ]
 
 _with_rolling_rows = installing(ROLLING_ROWS)
@@ -86,38 +86,38 @@ ROWS: list[Row] = [
     Replace("DataTree.__pow__", arithmetic.not_implemented, arithmetic.exponent_is_marker, since="2024.10"),
 
     # Array functions that xarray applies: its own, NumPy's and the user's.
-    Replace("Variable.reduce", apply.reduce, own_array, needed_by=_both("reduce")),
-    Replace("Variable.coarsen", apply.coarsen, own_array, needed_by=_both("coarsen")),
+    Replace("Variable.reduce", apply.reduce, own_array, needed_by=_both("reduce"), named=names.reduction),
+    Replace("Variable.coarsen", apply.coarsen, own_array, needed_by=_both("coarsen"), named=names.coarsen),
     Replace("apply_ufunc:apply_variable_ufunc", apply.apply_ufunc, apply.ufunc_operands, needed_by=("apply_ufunc", "where", *_all("__array_ufunc__", "where", "fillna", "astype", "clip", "isnull", "notnull"), *_both("isin"))),
     Substitute("duck_array_ops:astype", apply.cast, needed_by=_all("astype")),
     Substitute("weighted:Weighted._weighted_quantile._weighted_quantile_1d", weighted_quantile, needed_by=_both("weighted")),
 
     # xarray's own code, on Ducks.
-    Replace("Variable.concat", on_ducks.concat, always, needed_by=("concat",)),
-    Replace("Variable.quantile", with_ducks, own_array, needed_by=_both("quantile"), since="2025.1"),
+    Replace("Variable.concat", on_ducks.concat, always, needed_by=("concat",), named=names.own),
+    Replace("Variable.quantile", with_ducks, own_array, needed_by=_both("quantile"), since="2025.1", named=names.own),
     Replace("Variable._unravel_argminmax", with_ducks, own_array, needed_by=_all("argmin", "argmax")),
-    Replace("Variable.shift", variable_with_ducks, needed_by=_both("shift")),
-    Replace("Variable.pad", variable_with_ducks, needed_by=_both("pad")),
-    Replace("Variable.rolling_window", variable_with_ducks, needed_by=_WINDOWS),
-    Replace("Variable._getitem_with_mask", variable_with_ducks, needed_by=("align", *_both("reindex", "reindex_like"))),
+    Replace("Variable.shift", variable_with_ducks, needed_by=_both("shift"), named=names.own),
+    Replace("Variable.pad", variable_with_ducks, needed_by=_both("pad"), named=names.own),
+    Replace("Variable.rolling_window", variable_with_ducks, needed_by=_WINDOWS, named="rolling.construct"),
+    Replace("Variable._getitem_with_mask", variable_with_ducks, needed_by=("align", *_both("reindex", "reindex_like")), named="reindex"),
     Replace("variable:_as_shared_dtype", on_ducks.as_shared_dtype, needed_by=("concat",), since="2026.12"),
     Replace("common:_full_like_variable", on_ducks.full_like, needed_by=("full_like", "ones_like", "zeros_like")),
     Replace("Variable.set_dims", with_ducks, on_ducks.holds_halves_or_keys),
     Retry("Variable.nbytes", output.byte_count, own_array, (NotImplementedError,)),  # for the random keys of JAX 0.4, not 0.6
     Replace("Dataset.to_dataarray", with_ducks),
-    Replace("Dataset._integrate_one", with_ducks, needed_by=_both("integrate", "cumulative_integrate")),
+    Replace("Dataset._integrate_one", with_ducks, needed_by=_both("integrate", "cumulative_integrate"), named="integrate"),
     Replace("Dataset.quantile", with_ducks, statistics.may_hide_numbers),
     Replace("Dataset.reduce", with_ducks, statistics.may_hide_numbers),
 
     # Indexing. `isel` and `sel` index each coord, so a JAX key is looked for only after a failure.
     Retry("Variable.__getitem__", indexing.get_item, later_operand, _BAD_KEY),
-    Replace("Variable.__getitem__", indexing.get_item, own_array),
-    Replace("Variable.__setitem__", indexing.set_item),
+    Replace("Variable.__getitem__", indexing.get_item, own_array, named="isel"),
+    Replace("Variable.__setitem__", indexing.set_item, named="setitem"),
     Replace("Dataset._isel_fancy", selection.isel, later_operand, needed_by=_both("isel")),
     Replace("DataArray.__setitem__", selection.assign_to_array, selection.has_traced_key),
     Replace("Dataset.__setitem__", selection.assign_to_dataset, selection.has_traced_key_or_number),
     Replace("indexes:PandasIndex.sel", selection.sel, selection.has_jax_labels, needed_by=_both("sel")),
-    Replace("Dataset.sortby", selection.sortby),
+    Replace("Dataset.sortby", selection.sortby, named=names.own),
 
     # Traced coords.
     Replace(("Variable.equals", "IndexVariable.equals"), coords.equals, coords.either_side),
@@ -130,33 +130,33 @@ ROWS: list[Row] = [
     Retry("merge:collect_variables_and_indexes", coords.collect, needed_by=("merge", "Dataset.update", *_both("__init__", "assign_coords"))),
 
     # Kernels, in place of SciPy, bottleneck, numbagg, flox and Python loops.
-    Replace("duck_array_ops:einsum", array_functions.einsum, needed_by=("dot", "DataArray.dot", *_both("weighted"))),
-    Replace("duck_array_ops:push", array_functions.push, needed_by=_both("ffill", "bfill")),
-    Replace("missing:_bfill", array_functions.pull),
+    Replace("duck_array_ops:einsum", array_functions.einsum, needed_by=("dot", "DataArray.dot", *_both("weighted")), named="dot"),
+    Replace("duck_array_ops:push", array_functions.push, needed_by=_both("ffill", "bfill"), named="ffill"),
+    Replace("missing:_bfill", array_functions.pull, named="bfill"),
     Replace("duck_array_ops:sum_where", array_functions.sum_where, array_functions.sums_large_or_traced),
-    Replace("duck_array_ops:gradient", array_functions.gradient, needed_by=_both("differentiate"), local=True),
+    Replace("duck_array_ops:gradient", array_functions.gradient, needed_by=_both("differentiate"), local=True, named="differentiate"),
     Replace("duck_array_ops:least_squares", array_functions.least_squares, needed_by=_both("polyfit")),
     Replace(("DataArray.clip", "Variable.clip"), array_functions.clip, array_functions.called_by_numpy),
     Replace(("DataArray.searchsorted", "Variable.searchsorted"), array_functions.searchsorted),
-    Replace("Dataset.polyfit", array_functions.polyfit),
-    Replace("computation:polyval", precision.polyval, needed_by=("polyval",)),
+    Replace("Dataset.polyfit", array_functions.polyfit, named=names.own),
+    Replace("computation:polyval", precision.polyval, needed_by=("polyval",), named=names.own),
     Replace(("DataArray.interp", "DataArray.interp_like"), with_ducks, interp.has_extra_float),
     Replace("Dataset.interp", interp.interp_dataset),
-    Replace("missing:interp", interp.interp, needed_by=_both("interp")),
+    Replace("missing:interp", interp.interp, needed_by=_both("interp"), named=names.own),
     Replace("missing:_localize", interp.keep_whole, interp.has_traced_axes, needed_by=_both("interp")),
-    Replace("missing:interp_na", gaps.interpolate_na, needed_by=_both("interpolate_na")),
-    Replace("Variable.rank", statistics.rank_variable, own_array),
-    Replace("Dataset.rank", statistics.rank_dataset),
-    Replace("computation:_calc_idxminmax", extremes.label_of_extreme, needed_by=_both("idxmin", "idxmax")),
-    Replace("computation:_cov_corr", statistics.covariance, needed_by=("cov", "corr")),
+    Replace("missing:interp_na", gaps.interpolate_na, needed_by=_both("interpolate_na"), named="interpolate_na"),
+    Replace("Variable.rank", statistics.rank_variable, own_array, named=names.own),
+    Replace("Dataset.rank", statistics.rank_dataset, named=names.own),
+    Replace("computation:_calc_idxminmax", extremes.label_of_extreme, needed_by=_both("idxmin", "idxmax"), named="idxminmax"),
+    Replace("computation:_cov_corr", statistics.covariance, needed_by=("cov", "corr"), named="cov_corr"),
     Replace("weighted:Weighted.__init__", statistics.start_weighted, needed_by=_both("weighted")),
-    Replace(_WEIGHTED, statistics.weighted_reduction, statistics.weighs_jax, needed_by=_both("weighted")),
+    Replace(_WEIGHTED, statistics.weighted_reduction, statistics.weighs_jax, needed_by=_both("weighted"), named=names.weighted),
     Replace(_both("groupby_bins"), traced_groups.groupby_bins, traced_groups.has_traced_bins),
     Replace(_both("groupby"), traced_groups.groupby, traced_groups.has_fixed_groups),
     Replace("groupby:_resolve_group", groupby.resolve_group, needed_by=_GROUPS),
     Replace("groupby:concat", groupby.concat, groupby.awaits_concat, needed_by=_GROUPS, local=True),
-    Replace(("groupby:DataArrayGroupByBase.reduce", "groupby:DatasetGroupByBase.reduce"), groupby.reduce, groupby.groups_jax, needed_by=_GROUPS),
-    Replace("groupby:GroupBy.quantile", groupby.quantile, groupby.groups_jax, needed_by=_GROUPS),
+    Replace(("groupby:DataArrayGroupByBase.reduce", "groupby:DatasetGroupByBase.reduce"), groupby.reduce, groupby.groups_jax, needed_by=_GROUPS, named=names.grouped),
+    Replace("groupby:GroupBy.quantile", groupby.quantile, groupby.groups_jax, needed_by=_GROUPS, named=names.grouped),
     Replace(_both("rolling"), _with_rolling_rows),
     Replace(_both("cumulative"), _with_rolling_rows, since="2024.1"),
     Replace(_both("rolling_exp"), rolling.rolling_exp),

@@ -102,7 +102,8 @@ class ExponentialWindow:
             series = jnp.broadcast_arrays(*map(operand, arrays))
             home = min(axis, series[0].ndim - 1)
             moved = (jnp.moveaxis(each, -1, home) for each in series)
-            return jnp.moveaxis(moving_exp(name, *moved, alpha=self.alpha, axis=home), home, -1)
+            with jax.named_scope(f"rolling_exp.{name}"):
+                return jnp.moveaxis(moving_exp(name, *moved, alpha=self.alpha, axis=home), home, -1)
 
         return xr.apply_ufunc(
             compute,

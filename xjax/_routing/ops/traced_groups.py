@@ -117,7 +117,7 @@ class TracedGroups:
 
     def __getattr__(self, name: str) -> Callable[..., DataWithCoords]:
         if name in _REDUCTIONS:
-            return functools.partial(self._reduce, name)
+            return jax.named_scope(f"groupby.{name}")(functools.partial(self._reduce, name))
         if name.startswith("_") or not hasattr(self._grouped, name):
             raise AttributeError(name)
         _refuse(f"groupby(...).{name}")
