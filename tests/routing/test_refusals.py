@@ -1,8 +1,11 @@
 """What cannot be traced raises an error that names the cause, and the fix it gives works."""
 
+from datetime import timedelta
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.special
 import xarray as xr
@@ -201,3 +204,14 @@ def test_text_and_dates_can_be_chosen_eagerly():
         xr.where(data > 0, "warm", "cold"), xr.where(SST > 0, "warm", "cold")
     )
     assert_same(data.time.where(data > 0), SST.time.where(SST > 0))
+
+
+@pytest.mark.parametrize("step", [np.timedelta64(6, "h"), pd.Timedelta("6h"), timedelta(hours=6)])
+def test_a_traced_number_times_a_duration_gets_the_refusal_for_dates(step):
+    start = xr.DataArray(0.0, {"time": np.datetime64("2020-01-01", "ns")})
+    with pytest.raises(xjax.errors.UnsupportedError, match="JAX holds only numbers") as error:
+        xjax.fori_loop(0, 4, lambda i, a: a.assign_coords(time=start.time + i * step), start)
+    assert "state.assign_coords(time=state.time + step)" in message_of(error)
+    step = pd.Timedelta(step).to_timedelta64()
+    last = xjax.fori_loop(0, 4, lambda i, a: a.assign_coords(time=a.time + step), start)
+    assert last.time == np.datetime64("2020-01-02")

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import linecache
+import re
 import traceback
 from collections.abc import Iterator
 from itertools import takewhile
@@ -11,10 +12,16 @@ from types import FrameType
 import jax
 
 from xjax._base import hook
-from xjax._base.errors import CONCRETIZATION_ERRORS, is_plumbing, package_of
+from xjax._base.errors import CONCRETIZATION_ERRORS, is_plumbing, only_numbers, package_of
 
 _HEADING = "This line cannot be traced:"
 _MOST_CALLERS = 2
+# What is said when a bare tracer meets a date or a duration: by JAX 0.10, JAX 0.4, and Python.
+_DATE_MEETS_TRACER = re.compile(
+    r"dtype\('<[mM]8\S*\) is not a valid dtype for JAX"
+    r"|Traced<.* with dtype (timedelta|datetime)64\S* is not a valid JAX"
+    r"|unsupported operand type(?=.*Tracer')(?=.*([Tt]imedelta|Timestamp|[Dd]atetime))"
+)
 CALLBACK = "xjax.callback(f, obj) runs the function on the host, also under jit, with no gradient."
 
 
@@ -81,5 +88,12 @@ def blaming() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if type(error) in (TypeError, ValueError) and _DATE_MEETS_TRACER.search(str(error)):
+            refusal = only_numbers("Arithmetic on a traced number and a date or a duration")
+            refusal.add_note(
+                "To move a date on in a loop, add a fixed step to the carry's own, as in "
+                "state.assign_coords(time=state.time + step)."
+            )
+            raise refusal from error
         blame(error)
         raise

@@ -77,6 +77,10 @@ class SpecError(XjaxError, TypeError):
     """A value does not meet its annotation from `xjax.typing`."""
 
 
+class NotFiniteError(XjaxError, FloatingPointError):
+    """`xjax.debug.check_finite` has met a NaN or an infinity."""
+
+
 class XjaxWarning(UserWarning):
     """The base of xjax's own warnings."""
 
@@ -103,6 +107,16 @@ def untraceable(operation: str, cause: str, fix: str) -> UnsupportedError:
 def unsupported(operation: str, cause: str, fix: str) -> UnsupportedError:
     """The error for an operation that has no JAX form, traced or not."""
     return UnsupportedError(f"{operation} cannot run on JAX data: {cause}.\n{fix}")
+
+
+def only_numbers(operation: str) -> UnsupportedError:
+    """The error for traced data that meets text or dates."""
+    return untraceable(
+        operation,
+        "JAX holds only numbers",
+        "Use numbers in their place: codes for text, or (time - time[0]) / "
+        "np.timedelta64(1, 'h') for dates. Or do this step outside jit.",
+    )
 
 
 ON_THE_HOST = "Run it on the host with xjax.callback(f, obj), which works under jit too."

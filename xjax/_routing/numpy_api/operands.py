@@ -20,7 +20,7 @@ from xjax._base.arrays import (
     overflows,
     to_host,
 )
-from xjax._base.errors import unsupported, untraceable
+from xjax._base.errors import only_numbers, unsupported
 from xjax._kernels.floats import is_half, spread
 
 if TYPE_CHECKING:
@@ -82,12 +82,8 @@ def run_on_host(
     """Run one of NumPy's functions on JAX data and text or dates, which only NumPy can combine."""
     odd = next(filter(is_text_or_date, flattened(args)))
     if any(map(is_tracer, flattened(args))):
-        raise untraceable(
-            f"{function.__name__} of a traced array and {np.asarray(odd).dtype} values",
-            "JAX holds only numbers",
-            "Use numbers in their place: codes for text, or (time - time[0]) / "
-            "np.timedelta64(1, 'h') for dates. Or do this step outside jit.",
-        )
+        kind = np.asarray(odd).dtype
+        raise only_numbers(f"{function.__name__} of a traced array and {kind} values")
     return function(*jax.tree.map(lambda x: to_host(x) if is_jax(x) else x, args), **options)
 
 
