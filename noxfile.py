@@ -12,6 +12,7 @@ nox.options.default_venv_backend = "uv"
 nox.options.error_on_missing_interpreters = True
 nox.options.sessions = ["lint", "matrix", "upstream", "ecosystem", "package", "docs"]
 
+ORBAX, OLD_ORBAX = ["orbax-checkpoint", "optax"], "orbax-checkpoint==0.11.20"
 OLD_HAIKU = ["jax==0.4.38", "pandas<2.3", "dm-haiku==0.0.13"]
 # xarray's accelerators vary from cell to cell, since results must not depend on them.
 MATRIX = {
@@ -19,11 +20,14 @@ MATRIX = {
     "2024.7": ("3.11", ["xarray==2024.7.0", "numpy<2.2", *OLD_HAIKU, "bottleneck"]),
     "2025.1": (
         "3.11",
-        ["xarray==2025.1.2", "jax==0.6.2", "pandas<3", "bottleneck", "flax==0.11.2"],
+        ["xarray==2025.1.2", "jax==0.6.2", "pandas<3", "bottleneck", "flax==0.11.2", OLD_ORBAX],
     ),
     "2025.10": ("3.11", ["xarray==2025.10.1", "jax==0.8.0", "pandas<3"]),
     "2026.2": ("3.11", ["xarray==2026.2.0", "jax==0.9.0", "bottleneck", "flax"]),
-    "newest": ("3.13", ["xarray", "jax", "bottleneck", "numbagg", "flox", "dask", "pint", "zarr"]),
+    "newest": (
+        "3.13",
+        ["xarray", "jax", "bottleneck", "numbagg", "flox", "dask", "pint", "zarr", *ORBAX],
+    ),
 }
 OLDEST = "2023.12"
 BETWEEN = list(MATRIX)[1:-1]
@@ -35,9 +39,12 @@ VERSION_DEPENDENT = [
 ]
 NEWEST_PYTHON = MATRIX["newest"][0]
 PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
+# The doctests of these need a library that some cells lack.
+NEED_LIBRARIES = ["xjax/nnx.py", "xjax/orbax.py", "xjax/_transforms/nnx_optimizer.py"]
 # These do not depend on the versions of xarray and JAX, or take long; the main test run has them.
 NOT_IN_MATRIX = [
-    f"--ignore={path}" for path in ("tests/test_examples.py", "tests/test_manual.py", "xjax/nnx.py")
+    f"--ignore={path}"
+    for path in ("tests/test_examples.py", "tests/test_manual.py", *NEED_LIBRARIES)
 ]
 # The tests spend most of their time in XLA's compiler. Only some releases of JAX have this flag.
 QUICKER_COMPILES = {
@@ -167,9 +174,9 @@ def upstream_calls(session: nox.Session) -> None:
 @nox.session(python=NEWEST_PYTHON)
 def ecosystem(session: nox.Session) -> None:
     """The heavy libraries that xjax works with, and the manual's recipes for them."""
-    libraries = ["optax", "equinox", "diffrax", "numpyro", "orbax-checkpoint", "flatbuffers"]
+    libraries = ["optax", "equinox", "diffrax", "numpyro"]
     peers = ["docarray", "grpcio-tools", "mypy", "unxt"]
-    install(session, ".[haiku,nnx,pydantic,protobuf]", *PYTEST, *libraries, *peers)
+    install(session, ".[export,haiku,nnx,orbax,pydantic,protobuf]", *PYTEST, *libraries, *peers)
     session.run("pytest", "-q", "-n", "auto", "tests/ecosystem", *session.posargs)
 
 

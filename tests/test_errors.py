@@ -36,6 +36,7 @@ RAISING = {
     errors.LeftJaxError: lambda: xjax.traceable(np.asarray)(series()),
     errors.LeakError: read_after_the_trace,
     errors.FormatError: lambda: xjax.io.from_json('{"xjax": 1}'),
+    errors.NotFiniteError: lambda: xjax.debug.check_finite(series() / 0),
     errors.SpecError: lambda: of_two_cells(series().data),
 }
 WARNING = {

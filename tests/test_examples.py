@@ -10,10 +10,10 @@ import tracemalloc
 import grain
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 import pytest
 import xarray as xr
 
+import xjax
 from examples import ensemble, validated_request
 from tests.manual import ROOT
 
@@ -106,8 +106,7 @@ def store(tmp_path):
 
 
 def saved_state(output, step):
-    with ocp.StandardCheckpointer() as checkpointer:
-        state = checkpointer.restore(output / "checkpoints" / str(step) / "state")
+    state = xjax.orbax.restore(output / "checkpoints" / str(step) / "state")
     return [jax.random.key_data(x) if "key" in str(x.dtype) else x for x in jax.tree.leaves(state)]
 
 

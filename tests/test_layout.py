@@ -18,11 +18,11 @@ LAYERS = [
     ["_pytree"],
     ["_dynamic"],
     ["_routing", "_transforms", "_formats"],
-    ["_traceable", "_geo", "_specs"],
+    ["_traceable", "_geo", "_specs", "_checks"],
     ["_losses"],
-    ["_packing", "_setup"],
-    ["tree", "weights", "losses", "random", "errors", "typing", "io", "testing"],
-    ["haiku", "nnx", "compat"],
+    ["_packing", "_checkpoints", "_setup"],
+    ["tree", "weights", "losses", "random", "debug", "errors", "typing", "io", "testing"],
+    ["haiku", "nnx", "orbax", "compat"],
     ["__init__"],
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}

@@ -1,6 +1,6 @@
 """Released names and signatures are permanent: the pinned list may only gain lines."""
 
-import importlib
+import importlib.util
 import inspect
 import re
 from pathlib import Path
@@ -16,6 +16,8 @@ MODULES = [
     ".weights",
     ".losses",
     ".random",
+    ".debug",
+    ".orbax",
     ".haiku",
     ".nnx",
     ".typing",
@@ -39,10 +41,23 @@ def described(value):
     return str(inspect.Signature(bare))
 
 
+# These exist only beside their libraries, which some cells of the matrix lack.
+NEEDS = {"xjax.orbax": "orbax", "xjax.nnx.Optimizer": "flax"}
+ABSENT = tuple(name for name, package in NEEDS.items() if not importlib.util.find_spec(package))
+
+
+def public_values():
+    for module in (
+        importlib.import_module("xjax" + x) for x in MODULES if "xjax" + x not in ABSENT
+    ):
+        names = (
+            name for name in sorted(module.__all__) if f"{module.__name__}.{name}" not in ABSENT
+        )
+        yield from ((f"{module.__name__}.{name}", getattr(module, name)) for name in names)
+
+
 def public_api():
-    for module in (importlib.import_module("xjax" + name) for name in MODULES):
-        for name in sorted(module.__all__):
-            yield f"{module.__name__}.{name}{described(getattr(module, name))}"
+    return (name + described(value) for name, value in public_values())
 
 
 def test_every_public_name_and_signature_is_pinned():
@@ -51,7 +66,7 @@ def test_every_public_name_and_signature_is_pinned():
 
 def test_every_pinned_signature_still_holds_or_has_gained_keyword_options():
     current = {line.partition("(")[0]: line for line in public_api()}
-    for line in PINNED.read_text("utf-8").splitlines():
+    for line in (x for x in PINNED.read_text("utf-8").splitlines() if not x.startswith(ABSENT)):
         gained = r"(, )?(\*, )?(\w+=[^,]+(, )?)*\)" if line.endswith(")") else ""
         # An argument that was required may have gained a default.
         pinned = re.sub(r"(?<=[( ])(\w+)(?=,|$)", r"\1(=[^,]+)?", re.escape(line.removesuffix(")")))
@@ -59,8 +74,7 @@ def test_every_pinned_signature_still_holds_or_has_gained_keyword_options():
 
 
 def public_functions():
-    modules = (importlib.import_module("xjax" + x) for x in MODULES if not x.startswith(".compat."))
-    values = (getattr(module, name) for module in modules for name in module.__all__)
+    values = (x for name, x in public_values() if not re.match(r"xjax\.compat\.\w+\.", name))
     return list(filter(inspect.isfunction, values))
 
 

@@ -7,7 +7,8 @@ from types import ModuleType
 from xjax._base.errors import XjaxWarning, warn
 from xjax._base.types import PyTree
 from xjax._dynamic.nodes import preparations
-from xjax._pytree.register import object_classes, register_xarray
+from xjax._dynamic.shipping import Parcel
+from xjax._pytree.register import object_classes, parcel_makers, register_xarray
 from xjax._routing.patch import install, installer
 from xjax._routing.table import DYNAMIC_ROWS, ROWS
 from xjax._xarray.features import DATATREE
@@ -44,12 +45,13 @@ def _route() -> None:
 
 # Registering comes first: if another library has got there, xarray is left untouched.
 register_xarray()
+parcel_makers.append(Parcel.of)
 _register_for_export()
 _route()
 
 
 def submodule(name: str) -> ModuleType:
     """Import a public module on first use, so that `import xjax` stays quick."""
-    if name in ("compat", "haiku", "io", "nnx", "random", "testing", "typing"):
+    if name in ("compat", "debug", "haiku", "io", "nnx", "orbax", "random", "testing", "typing"):
         return importlib.import_module(f"xjax.{name}")
     raise AttributeError(f"module 'xjax' has no attribute {name!r}")

@@ -4,10 +4,11 @@ from collections.abc import Callable, Hashable
 from types import ModuleType
 
 from xjax._base.errors import import_extra
+from xjax._base.pickling import picklable
 from xjax._base.types import Carry, Names, P, PyTree, R, Y
 from xjax._transforms.loop import Framework, Loop
 from xjax._transforms.remat import Remat, with_remat
-from xjax._transforms.vmap import vmap_with
+from xjax._transforms.vmap import distinct_dims, vmap_with
 
 __all__ = ["scan", "vmap"]
 
@@ -95,4 +96,6 @@ def vmap(
         can_split = not hk.running_init() and hk.maybe_get_rng_sequence_state() is not None
         return hk.vmap(*args, split_rng=split_rng and can_split, **options)
 
-    return vmap_with(transform, f, dim, keep_coords)
+    dims = distinct_dims(dim)
+    made = vmap_with(transform, f, dims, keep_coords)
+    return picklable(made, vmap, f, dims, split_rng=split_rng, keep_coords=keep_coords)

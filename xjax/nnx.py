@@ -1,14 +1,16 @@
-"""`jit`, `scan` and `vmap` for functions that update Flax NNX's modules and optimisers in place."""
+"""Flax NNX with labels: transforms that keep its updates in place, and an optimiser."""
 
 import contextlib
 import functools
+import importlib
 from collections.abc import Callable, Hashable, Iterator
-from typing import Unpack, overload
+from typing import TYPE_CHECKING, Unpack, overload
 
 import jax
 
 from xjax._base.blame import blaming
 from xjax._base.errors import XjaxError
+from xjax._base.pickling import picklable
 from xjax._base.types import Carry, Names, P, PyTree, R, Y
 from xjax._transforms.jit import Jitted
 from xjax._transforms.nnx_nodes import (
@@ -24,7 +26,17 @@ from xjax._transforms.scan import scan as plain_scan
 from xjax._transforms.signature import JitOptions
 from xjax._transforms.vmap import distinct_dims, vmap_with
 
-__all__ = ["jit", "scan", "vmap"]
+if TYPE_CHECKING:
+    from xjax._transforms.nnx_optimizer import Optimizer
+
+__all__ = ["Optimizer", "jit", "scan", "vmap"]
+
+
+def __getattr__(name: str) -> type:
+    # The class needs Flax, and importing this module does not.
+    if name == "Optimizer":
+        return importlib.import_module("xjax._transforms.nnx_optimizer").Optimizer
+    raise AttributeError(f"module 'xjax.nnx' has no attribute {name!r}")
 
 
 @contextlib.contextmanager
@@ -80,9 +92,10 @@ def jit(
         with _explaining_closures("Pass it as an argument."):
             return split_nodes((nodes, function(*args, **kwargs)), tag)
 
+    with_nodes_first = options.copy()
     if "out_shardings" in options:
-        options["out_shardings"] = None, options["out_shardings"]
-    jitted = Jitted(pure, dynamic, options)
+        with_nodes_first["out_shardings"] = None, options["out_shardings"]
+    jitted = Jitted(pure, dynamic, with_nodes_first)
 
     @functools.wraps(function)
     def updating(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -90,7 +103,7 @@ def jit(
             split_args, split_kwargs = split_nodes((args, kwargs), tag)
             return merge_nodes(jitted(*split_args, **split_kwargs), tag, is_inside=False)[1]
 
-    return updating
+    return picklable(updating, jit, function, dynamic=dynamic, **options)
 
 
 def scan(
@@ -239,6 +252,7 @@ def vmap(
         >>> bool(drawn[0] == drawn[1])
         False
     """
-    for each in reversed(distinct_dims(dim)):
-        f = _over(f, each, split_rng, keep_coords)
-    return f
+    dims, made = distinct_dims(dim), f
+    for each in reversed(dims):
+        made = _over(made, each, split_rng, keep_coords)
+    return picklable(made, vmap, f, dims, split_rng=split_rng, keep_coords=keep_coords)

@@ -1,11 +1,19 @@
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
 from mypy import api
 
+import xjax
 from tests import manual
+from tests.samples import run_python
 
 
 def test_the_recipes_run_and_their_assertions_hold(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     manual.run(manual.RECIPES)
+    # The server needs nothing of the process that exported its function.
+    run_python(manual.RECIPES.read_text("utf-8").split("# serve.py")[1].split("```")[0])
 
 
 def test_mypy_accepts_the_annotated_examples(tmp_path, monkeypatch):
@@ -61,3 +69,9 @@ def test_transforms_keep_the_functions_types(tmp_path, monkeypatch):
     assert reported == {i + 1 for i, x in enumerate(TYPED.split("\n")) if x.endswith("# wrong")}, (
         report
     )
+
+
+def test_the_advice_for_an_equinox_model_is_the_recipe():
+    model = eqx.nn.MLP(1, 1, 2, 1, key=jax.random.key(0))
+    with pytest.raises(TypeError, match=r"eqx.partition\(model, eqx.is_array\)"):
+        xjax.jit(lambda model, x: model(x))(model, np.ones(1))

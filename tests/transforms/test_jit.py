@@ -237,3 +237,14 @@ def test_a_device_as_an_argument_is_named(names):
         xjax.jit(place, dynamic=names)(dated(), jax.devices()[0])
     fixed = xjax.jit(place, dynamic=names, static_argnames="device")
     assert_same(fixed(dated(), jax.devices()[0]), dated())
+
+
+def test_an_argument_of_both_arrays_and_text_is_not_told_to_be_static():
+    with pytest.raises(TypeError, match=r"(?s)model\['note'\].*close over the rest") as error:
+        xjax.jit(lambda model: model["w"])({"w": series(), "note": "text"})
+    assert "static_argnames" not in str(error.value)
+
+
+def test_a_function_with_dynamic_labels_is_refused_at_export():
+    with pytest.raises(xjax.errors.UnsupportedError, match=r"(?s)dynamic=\['time'\].*drop_vars"):
+        jax.export.export(xjax.jit(lambda a: a * 2, dynamic="time"))(dated())

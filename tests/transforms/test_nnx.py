@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import xjax
-from tests.samples import assert_same, counting, dated, message_of
+from tests.samples import assert_same, counting, dated, message_of, series
 
 nnx = pytest.importorskip("flax.nnx")
 optax = pytest.importorskip("optax")
@@ -151,3 +151,63 @@ def test_vmap_gives_each_slice_and_each_stacked_layer_its_own_noise():
     perturb = xjax.nnx.vmap(lambda rngs, x: x + xr.DataArray(draw(rngs), dims="layer"), "m")
     drawn = [perturb(layers, xr.DataArray([0.0, 0.0], dims="m")) for _ in range(2)]
     assert len(np.unique(drawn)) == 2 * 2 * 3
+
+
+class Corrections(nnx.Module):
+    def __init__(self, order=slice(None)):
+        self.bias = nnx.Param(series(units="K")[order])
+        fields = xr.Dataset({"v": series(), "u": -series()}).isel(x=order)
+        # The optimiser of Flax 0.11, which has no `get_value`, cannot be made for a Dataset.
+        is_newer = hasattr(nnx.Variable, "get_value")
+        self.fields = nnx.Param(fields if is_newer else fields.to_dataarray())
+        self.plain = nnx.Param(jax.numpy.ones(2))
+
+
+def misfit(bias, fields, plain):
+    fields = fields if isinstance(fields, xr.Dataset) else fields.to_dataset("variable")
+    return (((bias * fields.u - fields.v + bias.x / 10) ** 2).sum() * plain.sum()).data
+
+
+def fit(model, optimiser):
+    slopes = nnx.grad(lambda m: misfit(*values_of(m)))(model)
+    optimiser.update(model, slopes)
+
+
+def values_of(model):
+    variables = model.bias, model.fields, model.plain
+    return [jax.tree.leaves(x, lambda y: not isinstance(y, nnx.Variable))[0] for x in variables]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, xjax.nnx.jit])
+@pytest.mark.parametrize(
+    "rule", [optax.adam(0.1), optax.MultiSteps(optax.adamw(0.1), 2)], ids=["adam", "nested"]
+)
+def test_the_optimiser_trains_labelled_parameters_as_optax_does(transform, rule):
+    model = Corrections()
+    optimiser, update = xjax.nnx.Optimizer(model, rule, wrt=nnx.Param), transform(fit)
+    state = rule.init(params := values_of(model))
+    for _ in range(4):
+        update(model, optimiser)
+        steps, state = rule.update(jax.grad(lambda p: misfit(*p))(params), state, params)
+        params = optax.apply_updates(params, steps)
+    assert optimiser.step[...] == 4
+    for got, want in zip(values_of(model)[:2], params, strict=False):
+        assert_same(got, want)
+
+
+def test_training_resumes_from_a_checkpoint_by_label(tmp_path):
+    def start(order):
+        model = Corrections(order)
+        return model, xjax.nnx.Optimizer(model, adam, wrt=nnx.Param)
+
+    adam, update = optax.adam(0.1), xjax.nnx.jit(fit)
+    unbroken, resumed = start([0, 1, 2]), start([2, 0, 1])
+    for step in range(6):
+        update(*unbroken)
+        if step == 2:
+            xjax.orbax.save(tmp_path / "c", nnx.state(unbroken))
+            nnx.update(resumed, xjax.orbax.restore(tmp_path / "c", like=nnx.state(resumed)))
+        elif step > 2:
+            update(*resumed)
+    for got, want in zip(values_of(resumed[0])[:2], values_of(unbroken[0]), strict=False):
+        assert_same(got, want.isel(x=[2, 0, 1]))

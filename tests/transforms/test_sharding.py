@@ -1,10 +1,3 @@
-import json
-import os
-import socket
-import subprocess
-import sys
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
@@ -14,6 +7,7 @@ from jax.sharding import PartitionSpec as P
 
 import xjax
 from tests.samples import assert_same, needs, weather
+from tests.transforms.worker import run_two_processes
 
 DATA = weather().isel(time=slice(8))
 CUTS = {"time": "data", "lon": "model"}
@@ -128,26 +122,7 @@ def test_an_explicit_mesh_that_is_the_context_is_respected():
 def test_two_processes_read_their_own_slabs_and_agree_with_one(tmp_path, store):
     path = tmp_path / store
     DATA.to_netcdf(path) if store.endswith(".nc") else DATA.to_zarr(path)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    environment = os.environ | {
-        "XLA_FLAGS": "--xla_force_host_platform_device_count=2",
-        "JAX_PLATFORMS": "cpu",
-    }
-    command = [sys.executable, "-m", "tests.transforms.worker", address, str(path)]
-    root = Path(__file__).parents[2]
-    workers = [
-        subprocess.Popen([*command, str(i)], stdout=subprocess.PIPE, env=environment, cwd=root)
-        for i in range(2)
-    ]
-    try:
-        reports = [
-            json.loads(worker.communicate(timeout=180)[0].splitlines()[-1]) for worker in workers
-        ]
-    finally:
-        for worker in workers:
-            worker.kill()
+    reports = run_two_processes("tests.transforms.worker:loss_and_reads", path)
     want = [float(each) for each in xjax.value_and_grad(loss)(0.7, DATA)]
     for i, report in enumerate(reports):
         np.testing.assert_allclose(report["loss_and_gradient"], want, rtol=1e-5)

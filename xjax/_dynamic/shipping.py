@@ -5,15 +5,19 @@ step of a scan. So each run must be handed its own labels. They are pickled into
 which is fed to the program like any other numbers.
 """
 
+import dataclasses
 import pickle
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 
+from xjax._base.types import PyTree
+from xjax._dynamic.calls import Outputs, supply_outputs
 from xjax._dynamic.graph import feed
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.operations import apply
+from xjax._pytree.split_objects import rebuild_objects
 
 
 def _packed(values: Sequence[Value], size: int) -> np.ndarray:
@@ -33,3 +37,23 @@ def ship(nodes: Sequence[Node]) -> jax.Array | None:
 def receive(shipped: jax.Array | None) -> list[Value]:
     """The values that `ship` was given."""
     return [] if shipped is None else pickle.loads(np.asarray(shipped).tobytes())
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Parcel:
+    """A pytree that may have dynamic labels, as arrays that can outlive its trace."""
+
+    split: PyTree
+    shipped: jax.Array | None
+
+    @classmethod
+    def of(cls, tree: PyTree) -> "Parcel":
+        """Pack a tree, during its trace."""
+        labels = Outputs()
+        split = labels.split(tree)
+        return cls(split, ship(labels.nodes))
+
+    def opened(self) -> PyTree:
+        """The tree, on the host, with the labels of this run."""
+        return rebuild_objects(self.split, supply_outputs(receive(self.shipped)))

@@ -28,10 +28,11 @@ def brief(values: np.ndarray | pd.Index) -> str:
     """A few of `values`, as text."""
     flat = np.ravel(values) if isinstance(values, np.ndarray) else values
     shown = [flat[i] for i in range(len(flat))] if len(flat) <= 4 else [*flat[:2], ..., flat[-1]]
-    return "[" + ", ".join("..." if item is ... else _item(item) for item in shown) + "]"
+    return "[" + ", ".join("..." if item is ... else label_text(item) for item in shown) + "]"
 
 
-def _item(item: object) -> str:
+def label_text(item: object) -> str:
+    """One label, as short text."""
     if isinstance(item, np.datetime64):
         return str(np.datetime_as_string(item, unit="auto"))
     text = str(item).removesuffix(" 00:00:00")
@@ -61,7 +62,7 @@ def _checksum(labels: ByName) -> int:
 
 
 def _attrs(attrs: Attrs | None) -> str:
-    items = [f"{key}={_item(repr(value))}" for key, value in (thaw(attrs) or {}).items()]
+    items = [f"{key}={label_text(repr(value))}" for key, value in (thaw(attrs) or {}).items()]
     return f"{{{_listed(items)}}}" if items else ""
 
 

@@ -45,6 +45,7 @@ class Labels:
         "_builder",
         "_by_name",
         "dim_order",
+        "is_dynamic",
         "leaf_names",
         "only_text",
         "record",
@@ -56,6 +57,8 @@ class Labels:
         self.record, self.leaf_names, self.dim_order = record, leaf_names, dim_order
         # Whether all attrs are text, which needs no thawing.
         self.only_text = only_text
+        # Whether some of them are those of a trace, and so have no values once it has ended.
+        self.is_dynamic = False
         self._by_name: ByName | None = None
         self._builder: Builder | None = None
 
@@ -141,6 +144,7 @@ def split(parts: Parts, defer: Defer | None = None) -> tuple[list[PyTree], Label
     names, each = tuple(variables), variables.values()
     data = dict(zip(names, map(data_of, each), strict=True))
     statics: dict[Hashable, Snapshot | Deferred] = {}
+    is_dynamic = False
     for name in [name for name, values in data.items() if not JAX_TYPES[type(values)]]:
         variable, index = variables[name], indexes.get(name)
         if name in coord_names:
@@ -152,6 +156,7 @@ def split(parts: Parts, defer: Defer | None = None) -> tuple[list[PyTree], Label
             if data[name] is not _STATIC:
                 continue
         statics[name] = (defer and defer(name, variable, index)) or snapshot(variable, index)
+        is_dynamic |= isinstance(data_of(variable), Dynamic)
 
     coord_names, all_dims = frozenset(coord_names), list(map(dims_of, each))
     leaf_names = _leaf_order(names, tuple(statics), coord_names)
@@ -161,6 +166,7 @@ def split(parts: Parts, defer: Defer | None = None) -> tuple[list[PyTree], Label
         kind, own_name, attrs, coord_names, names, all_dims, all_attrs, statics, subclass
     )
     labels = Labels(record, leaf_names, only_text, tuple(dim_order))
+    labels.is_dynamic = is_dynamic
     return [data[name] for name in leaf_names], labels
 
 

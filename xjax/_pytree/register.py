@@ -1,6 +1,8 @@
 """Telling JAX how to flatten xarray's classes."""
 
-from collections.abc import Hashable, Iterable
+import sys
+import traceback
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -28,8 +30,40 @@ class TreeLabels(NamedTuple):
     nodes: tuple[Labels, ...]
 
 
-def _flatten(obj: Labelled) -> tuple[list[PyTree], Labels]:
+class _ForHost:
+    """In place of the labels of an object whose one child is a parcel of it."""
+
+    def build(self, children: Sequence[PyTree]) -> PyTree:
+        return children[0].opened()
+
+
+# Makes a parcel of an object with dynamic labels. `_dynamic.shipping` has it, and `_setup` sets it.
+parcel_makers: list[Callable[[PyTree], PyTree]] = []
+
+
+def _is_for_debug_callback() -> bool:
+    """Whether `jax.debug.print` or `jax.debug.callback` is what asks for the leaves.
+
+    Those rebuild an object as the program runs, so its dynamic labels must go along as one more
+    leaf. Any other caller would take that for data. Only the stack tells the two apart.
+    """
+    modules = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    callers = (name for name in modules if name not in (__name__, "jax._src.tree_util"))
+    return next(callers, None) == "jax._src.debugging"
+
+
+def _leaves_and_labels(obj: Labelled) -> tuple[list[PyTree], Labels]:
     leaves, labels = split_again(disassemble(obj))
+    hook.active.before_reading(leaves)
+    return leaves, labels
+
+
+def _flatten(obj: Labelled) -> tuple[list[PyTree], Labels | _ForHost]:
+    leaves, labels = split_again(disassemble(obj))
+    if labels.is_dynamic and _is_for_debug_callback():
+        return [parcel_makers[0](obj)], _ForHost()
     hook.active.before_reading(leaves)
     return leaves, labels
 
@@ -40,13 +74,15 @@ def _unflatten(labels: Labels, leaves: Iterable[PyTree]) -> Labelled:
 
 
 def _flatten_with_keys(obj: Labelled) -> tuple[Keyed, Labels]:
-    leaves, labels = _flatten(obj)
+    leaves, labels = _leaves_and_labels(obj)
     return list(zip(map(leaf_key, labels.leaf_names), leaves, strict=True)), labels
 
 
-def _flatten_tree_with_keys(tree: "xr.DataTree") -> tuple[Keyed, TreeLabels]:
+def _flatten_tree_with_keys(tree: "xr.DataTree") -> tuple[Keyed, TreeLabels | _ForHost]:
     outline, datasets = nodes(tree, inherit=False)
-    flat = dict(zip(outline.paths, map(_flatten, datasets), strict=True))
+    flat = dict(zip(outline.paths, map(_leaves_and_labels, datasets), strict=True))
+    if any(labels.is_dynamic for _, labels in flat.values()) and _is_for_debug_callback():
+        return [(GetAttrKey("parcel"), parcel_makers[0](tree))], _ForHost()
     keyed: Keyed = [
         (DictKey("/".join(map(str, (*path, name)))), leaf)
         for path, (leaves, labels) in sorted(flat.items(), key=lambda item: item[0])
@@ -55,7 +91,10 @@ def _flatten_tree_with_keys(tree: "xr.DataTree") -> tuple[Keyed, TreeLabels]:
     return keyed, TreeLabels(outline, tuple(labels for _, labels in flat.values()))
 
 
-def _unflatten_tree(static: TreeLabels, leaves: Iterable[PyTree]) -> "xr.DataTree":
+def unflatten_tree(static: TreeLabels | _ForHost, leaves: Iterable[PyTree]) -> "xr.DataTree":
+    """The DataTree with these labels and leaves."""
+    if isinstance(static, _ForHost):
+        return static.build(tuple(leaves))
     outline, all_labels = static
     if change := dims_change.get():
         all_labels = tuple(with_dims(labels, change) for labels in all_labels)
@@ -76,7 +115,7 @@ def object_classes() -> list[type]:
 
 
 def _register_class(cls: type) -> None:
-    jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, _unflatten, _flatten)
+    jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, _unflatten, _flatten)  # type: ignore[misc]
 
 
 def register(cls: type[T]) -> type[T]:
@@ -110,7 +149,7 @@ def register_xarray() -> None:
         for cls in object_classes():
             _register_class(cls)
         for cls in DATATREE:
-            jax.tree_util.register_pytree_with_keys(cls, _flatten_tree_with_keys, _unflatten_tree)
+            jax.tree_util.register_pytree_with_keys(cls, _flatten_tree_with_keys, unflatten_tree)
     except ValueError as error:
         raise ImportError(
             f"Another library has already registered xarray.{cls.__name__} as a JAX pytree, and "

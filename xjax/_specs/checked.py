@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from xjax._base.errors import SpecError
+from xjax._base.pickling import picklable
 from xjax._specs.annotations import Annotation
 from xjax._specs.spec import Sizes
 
@@ -98,12 +99,16 @@ def checked(function: F) -> F:
         >>> float(trace(jnp.eye(3)))
         3.0
     """
+    return _checked(function, sys._getframe(1).f_locals)
+
+
+def _checked(function: F, local_names: Mapping[str, object]) -> F:
     signature = inspect.signature(function)
     annotations = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     annotations["return"] = signature.return_annotation
     # Annotations kept as text may use names that are local to where the function is defined.
     texts = " ".join(each for each in annotations.values() if isinstance(each, str))
-    scope = {name: value for name, value in sys._getframe(1).f_locals.items() if name in texts}
+    scope = {name: value for name, value in local_names.items() if name in texts}
 
     @functools.cache
     def hints() -> dict[str, Any]:
@@ -126,4 +131,4 @@ def checked(function: F) -> F:
         result = function(*bound.args, **bound.kwargs)
         return _enforce(hints().get("return"), result, sizes, "the result")
 
-    return typing.cast(F, enforcing)
+    return typing.cast(F, picklable(enforcing, _checked, function, scope))

@@ -8,6 +8,7 @@ from xjax._base.arrays import Dynamic, is_jax
 from xjax._base.blame import blaming
 from xjax._base.errors import untraceable
 from xjax._base.hook import is_lent
+from xjax._base.pickling import picklable
 from xjax._base.types import P, PyTree, R
 from xjax._pytree.objects import take_objects
 from xjax._routing.duck import holds, swap
@@ -105,4 +106,4 @@ def traceable(f: Callable[P, R]) -> Callable[P, R]:
                 _check_labels(result)
             return result
 
-    return run
+    return picklable(run, traceable, f)

@@ -109,6 +109,11 @@ class Blocks:
         """The coords of the arguments that a slice lacks for want of `keep_coords`."""
         return self.own_coords if self.squeeze and not self._keep_coords else set()
 
+    def labels_along(self, dim: Hashable) -> xr.Variable | None:
+        """The coord that has the name of a cut dim."""
+        coord = self.coords.get(dim)
+        return coord.variable if coord and coord.variable.dims == (dim,) else None
+
     def __enter__(self) -> "Blocks":
         self._token = depth.set(depth.get() + self.has_labels)
         return self

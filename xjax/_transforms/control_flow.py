@@ -17,8 +17,9 @@ from xjax._pytree.attrs import freeze_value
 from xjax._pytree.objects import is_xarray
 from xjax._transforms.carry import changed, labels_of, relabelled
 from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
-from xjax._transforms.loop import Framework, Loop
+from xjax._transforms.loop import COUNT, Framework, Loop
 from xjax._transforms.matching import Template, only_labels
+from xjax._transforms.places import keeping_places
 from xjax._xarray.parts import assemble, disassemble
 
 Scalar = ArrayLike | xr.DataArray | xr.Variable
@@ -95,6 +96,7 @@ def cond(
         return Template(results[first], f"The result of {second}", f"that of {first}")
 
     def branch(name: str, fun: Callable[..., T]) -> Callable[[Raw], Raw]:
+        @keeping_places
         def raw(arrays: Raw) -> Raw:
             with blaming():
                 result = fun(*given.build(arrays))
@@ -138,6 +140,7 @@ def while_loop(
     def goes_on(carry: tuple[Raw, jax.Array]) -> ArrayLike:
         return _predicate(cond_fun(template.build(carry[0])), "The result of cond_fun")
 
+    @keeping_places
     def step(carry: tuple[Raw, jax.Array]) -> tuple[Raw, jax.Array]:
         nonlocal stepped
         with blaming():
@@ -205,4 +208,4 @@ def fori_loop(
     counts = jnp.arange(operator.index(first), operator.index(end))  # type: ignore[arg-type]
     options = {"reverse": False, "unroll": 1 if unroll is None else unroll}
     framework = Framework(lax.scan, jax.eval_shape, "fori_loop")
-    return Loop(framework, step, init_val, counts, "__count__", None, options).run(False)[0]
+    return Loop(framework, step, init_val, counts, COUNT, None, options).run(False)[0]

@@ -13,6 +13,7 @@ from xjax._base.types import PyTree
 from xjax._pytree.objects import is_xarray
 from xjax._transforms.matching import Template
 from xjax._transforms.ordering import in_order_of
+from xjax._transforms.places import keeping_places
 
 Raw = dict[str, PyTree]
 
@@ -51,6 +52,7 @@ def on_raw_data(
 ) -> Callable[[Raw], tuple[Raw, tuple[PyTree, ...]]]:
     """`fun` as a function of arrays by path. It also hands back its own result, and any aux."""
 
+    @keeping_places
     def raw(data: Raw) -> tuple[Raw, tuple[PyTree, ...]]:
         with blaming():
             returned = fun(*holding(inputs, data))

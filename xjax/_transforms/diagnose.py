@@ -17,6 +17,10 @@ from xjax._xarray.parts import disassemble
 _RECOMPILES_BEFORE_WARNING = 3
 
 
+def _is_array(leaf: object) -> bool:
+    return is_jax(leaf) or is_numeric(getattr(leaf, "dtype", None))
+
+
 class Diagnosis:
     """Watches the traces of one function."""
 
@@ -40,14 +44,28 @@ class Diagnosis:
             if self._static.has(position, len(args)) if by_position else name in self._static.names:
                 continue
             for keys, leaf in jax.tree_util.tree_flatten_with_path(value)[0]:
-                is_number = isinstance(leaf, int | float | complex)
-                if not (is_jax(leaf) or is_number or is_numeric(getattr(leaf, "dtype", None))):
+                if not (_is_array(leaf) or isinstance(leaf, int | float | complex)):
                     raise TypeError(
                         f"The argument {name}{jax.tree_util.keystr(keys)} of {self._name} is a "
-                        f"{type(leaf).__name__}, not an array of numbers.\nMake it static, with "
-                        f"xjax.jit({self._name}, static_argnames={name!r}), or bind it with "
-                        "functools.partial. To choose a device, jax.device_put the data on it."
+                        f"{type(leaf).__name__}, not an array of numbers.\n{self._fix(name, value)}"
                     )
+
+    def _fix(self, name: str, argument: PyTree) -> str:
+        """What to do with an argument that holds something other than numbers."""
+        if not any(map(_is_array, jax.tree.leaves(argument))):
+            return (
+                f"Make it static, with xjax.jit({self._name}, static_argnames={name!r}), or bind "
+                "it with functools.partial. To choose a device, jax.device_put the data on it."
+            )
+        fix = (
+            "It holds arrays too, so it cannot be static. Pass the arrays, and close over the rest."
+        )
+        if "equinox" in sys.modules:
+            fix += (
+                f" With Equinox, split it with `arrays, rest = eqx.partition({name}, "
+                "eqx.is_array)`, and use eqx.combine(arrays, rest) inside the function."
+            )
+        return fix
 
     def check_dynamic(self, dynamic: Collection[Hashable], arguments: PyTree) -> None:
         """Warn of a name in `dynamic` that no argument has."""

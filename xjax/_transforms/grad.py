@@ -9,10 +9,12 @@ import jax
 import xarray as xr
 
 from xjax._base.blame import blaming
+from xjax._base.pickling import picklable
 from xjax._base.types import Labelled, P, PyTree, R
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
 from xjax._pytree.variables import carries_numbers
 from xjax._transforms.derivatives import of_some_arguments
+from xjax._transforms.places import keeping_places
 from xjax._xarray.parts import assemble, disassemble
 
 
@@ -88,6 +90,7 @@ def value_and_grad(
         of_chosen, chosen = of_some_arguments(fun, argnums, args, kwargs)
         bare, restorers = zip(*map(_without_traced_coords, chosen), strict=True)
 
+        @keeping_places
         def scalar_fun(*bare: PyTree) -> tuple[PyTree, PyTree]:
             with blaming():
                 result = of_chosen(*map(operator.call, restorers, bare))
@@ -101,7 +104,7 @@ def value_and_grad(
         is_single = not isinstance(argnums, Sequence)
         return tuple(result) if has_aux else result, gradients[0] if is_single else gradients
 
-    return evaluate
+    return picklable(evaluate, value_and_grad, fun, argnums, has_aux, holomorphic, allow_int)
 
 
 def grad(
@@ -136,4 +139,4 @@ def grad(
         result, gradients = cast(tuple[PyTree, PyTree], both(*args, **kwargs))
         return (gradients, result[1]) if has_aux else gradients
 
-    return evaluate
+    return picklable(evaluate, grad, fun, argnums, has_aux, holomorphic, allow_int)

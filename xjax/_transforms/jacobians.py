@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._base.errors import XjaxError
+from xjax._base.pickling import picklable
 from xjax._base.types import P, PyTree
 from xjax._pytree.labels import leaf_key
 from xjax._pytree.merging import dataset_of
@@ -160,7 +161,8 @@ def jacfwd(
         6.0
     """
     transform = functools.partial(jax.jacfwd, holomorphic=holomorphic)
-    return _derivative(transform, 1, fun, argnums, has_aux, suffix)
+    made = _derivative(transform, 1, fun, argnums, has_aux, suffix)
+    return picklable(made, jacfwd, fun, argnums, has_aux, holomorphic, suffix=suffix)
 
 
 def jacrev(
@@ -191,7 +193,8 @@ def jacrev(
         ('x_in',)
     """
     transform = functools.partial(jax.jacrev, holomorphic=holomorphic, allow_int=allow_int)
-    return _derivative(transform, 1, fun, argnums, has_aux, suffix)
+    made = _derivative(transform, 1, fun, argnums, has_aux, suffix)
+    return picklable(made, jacrev, fun, argnums, has_aux, holomorphic, allow_int, suffix=suffix)
 
 
 def hessian(
@@ -221,4 +224,5 @@ def hessian(
         18.0
     """
     transform = functools.partial(jax.hessian, holomorphic=holomorphic)
-    return _derivative(transform, 2, fun, argnums, has_aux, suffix)
+    made = _derivative(transform, 2, fun, argnums, has_aux, suffix)
+    return picklable(made, hessian, fun, argnums, has_aux, holomorphic, suffix=suffix)

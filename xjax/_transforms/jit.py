@@ -7,15 +7,15 @@ the results. `dynamic_jit` and the package `_dynamic` describe those steps.
 
 import dataclasses
 import functools
-import types
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Concatenate, Generic, ParamSpec, Self, Unpack, overload
+from typing import Concatenate, ParamSpec, Self, Unpack, overload
 
 import jax
 
 from xjax._base.blame import blaming
 from xjax._base.context import setting
-from xjax._base.errors import XjaxError
+from xjax._base.errors import UnsupportedError, XjaxError
+from xjax._base.pickling import Transformed
 from xjax._base.types import Names, P, PyTree, R, T, as_names
 from xjax._dynamic.nodes import depth
 from xjax._dynamic.program import Replayed
@@ -27,13 +27,15 @@ from xjax._transforms.signature import Arguments, JitOptions
 Q = ParamSpec("Q")
 
 
-class Jitted(Generic[P, R]):
+class Jitted(Transformed[P, R]):
     """A function compiled by `xjax.jit`."""
 
+    __slots__ = ("_diagnosis", "_dynamic", "_names", "_plain")
+
     def __init__(self, fun: Callable[P, R], dynamic: Names, options: JitOptions) -> None:
-        functools.update_wrapper(self, fun, updated=())
-        self._fun: Callable[..., R] = fun
-        self._names = frozenset(as_names(dynamic))
+        names = as_names(dynamic)
+        super().__init__(fun, functools.partial(Jitted, fun, names, options))
+        self._names = frozenset(names)
         self._diagnosis = Diagnosis(fun, Arguments(fun, options, "static"))
         self._dynamic = DynamicFunction(fun, self._call_users_function, options, self._diagnosis)
 
@@ -49,7 +51,7 @@ class Jitted(Generic[P, R]):
         self._diagnosis.check_dynamic(self._names, (args, kwargs))
         # It may flatten lazy objects of its own, and need their values.
         with setting(current_reads, None), blaming():
-            return self._diagnosis.watch_updates(self._fun, args, kwargs)
+            return self._diagnosis.watch_updates(self._function, args, kwargs)
 
     def _split(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> Call | None:
         """The call without its dynamic labels, if it has any and no outer trace sees to them."""
@@ -58,7 +60,7 @@ class Jitted(Generic[P, R]):
         call = Call.of(self._names, args, kwargs)
         return call if call.sources.values else None
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         token = current_reads.set(Reads({}, False))  # `setting` would slow each call
         try:
             if call := self._split(args, kwargs):
@@ -77,7 +79,7 @@ class Jitted(Generic[P, R]):
         self: "Jitted[Concatenate[T, Q], R]", instance: T, owner: type | None = None
     ) -> Callable[Q, R]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R]:
-        return self if instance is None else types.MethodType(self, instance)
+        return super().__get__(instance, owner)
 
     def _staged(self, method: str, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> PyTree:
         with setting(current_reads, Reads({}, is_abstract=True)):
@@ -126,6 +128,14 @@ class _Stage:
         return self._outcome._replace(returned=self._stage.out_info).labelled()
 
     def lower(self, *args: object, **options: object) -> "_Stage":
+        # This is the only sign that `jax.export` gives of itself (JAX 0.4.38 to 0.12).
+        if getattr(options.get("_private_parameters"), "for_export", False):
+            raise UnsupportedError(
+                f"jax.export cannot store a function with dynamic={sorted(map(str, self._names))}: "
+                "work on those labels is done in Python, for each call.\nExport jax.jit(f) for "
+                "data without them, as from .drop_vars, and pass the numbers that f needs, such "
+                "as time.dt.dayofyear, as an argument."
+            )
         return dataclasses.replace(self, _stage=self._stage.lower(*args, **options))
 
     def compile(self, *args: object, **options: object) -> "_Stage":

@@ -10,6 +10,7 @@ import xarray as xr
 
 from xjax._base.arrays import is_numeric, to_device
 from xjax._base.errors import XjaxError, suggestion
+from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, PyTree, as_names
 from xjax._pytree.merging import dataset_of
 from xjax._pytree.objects import is_xarray
@@ -177,4 +178,4 @@ def lift(f: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return (_on_datasets if has_dataset else _on_arrays)(f, arguments, dim)
 
     del lifted.__wrapped__  # its signature is not that of `f`
-    return lifted
+    return picklable(lifted, lift, f)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from xjax._base.arrays import to_device
 from xjax._base.blame import blaming
 from xjax._base.errors import MISMATCH_ERRORS, XjaxError
 from xjax._base.types import Carry, PyTree, T, Y
@@ -29,6 +31,12 @@ from xjax._transforms.carry import (
 from xjax._transforms.joining import Results
 from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
 from xjax._transforms.matching import Template, only_labels
+from xjax._transforms.places import Place, at, current_places
+
+# The dim of a loop that has none of the user's.
+COUNT = "__count__"
+# The key of the step's position among the carried arrays. XLA drops it unless a check reads it.
+_POSITION = "position"
 
 
 def _length(xs: PyTree, dim: Hashable, length: int | None, operation: str) -> int:
@@ -175,13 +183,15 @@ class Loop:
 
     def _loop(self, keep_coords: bool, history: History) -> tuple[PyTree, PyTree]:
         blocks, last_carry = self._blocks(keep_coords), None
-        results = Results(blocks)
+        results, outer = Results(blocks), current_places()
 
         def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> tuple[PyTree, list[PyTree]]:
             nonlocal last_carry
             x = blocks.inside(slices)
             before, after = (self._by_position(each, blocks) for each in (history, history[1:]))
-            carry, y, more = self._step(arrays, x, before)
+            dim, along = None if self._dim == COUNT else self._dim, blocks.labels_along(self._dim)
+            with at(*outer, Place("step", dim, lambda: arrays[_POSITION], self._length, along)):
+                carry, y, more = self._step(arrays, x, before)
             if more:
                 self._moving += more
                 raise _LabelsMove
@@ -194,13 +204,14 @@ class Loop:
             last = relabelled(as_at_first, as_labels(history[-1] if history else {}, self._first))
             last_carry = only_labels(last)
             matched = self._template.match(as_at_first, arrays)
+            matched[_POSITION] = arrays[_POSITION] + np.int32(self._order.step)
             self._template.check_dtypes(arrays, matched)
             return matched, [piece.array for piece in results.take(y)]
 
         with blocks:
             final, stacked = self._framework.scan(
                 step,
-                self._start,
+                self._start | {_POSITION: to_device(np.int32(self._order.start))},
                 self._rows(blocks),
                 length=self._length,
                 **self._options,

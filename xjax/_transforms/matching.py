@@ -19,7 +19,8 @@ from xjax._dynamic.operations import ask
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
 from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.variables import TRACED, as_transformed, carries_numbers, stored
+from xjax._pytree.placeholder import Placeholder
+from xjax._pytree.variables import TRACED, as_transformed, carries_numbers, map_variables, stored
 from xjax._transforms.ordering import difference, in_order_of
 from xjax._xarray.parts import DATA, Parts, assemble, data_of, disassemble, new_variable
 
@@ -30,6 +31,18 @@ def _dtype_of(leaf: PyTree) -> np.dtype:
 
 def _transposed(variable: xr.Variable, dims: Dims) -> xr.Variable:
     return variable if variable.dims == dims else variable.transpose(*dims)
+
+
+def _is_hollow(leaf: PyTree) -> bool:
+    """Whether a variable holds nothing, as where Optax has masked it or Equinox has parted it."""
+    return not jax.tree.leaves(leaf)
+
+
+def _with_stand_in(parts: Parts, name: Hashable) -> xr.Variable | None:
+    """For a hollow variable, one that can be put in order."""
+    variable = parts.variables[name]
+    is_hollow = isinstance(data_of(variable), Placeholder) and _is_hollow(stored(variable))
+    return new_variable(variable.dims, zeros(variable.shape)) if is_hollow else None
 
 
 def only_labels(tree: PyTree) -> PyTree:
@@ -176,9 +189,16 @@ class Template:
         """The template holding the arrays of `tree`, whose labels may be in another order."""
 
         def in_order(own: PyTree, other: PyTree) -> PyTree:
-            return in_order_of(own, other) if is_xarray(own) and is_xarray(other) else other
+            if not (is_xarray(own) and is_xarray(other)):
+                return other
+            return in_order_of(own, map_variables(other, _with_stand_in))
 
-        return self.build(self.match(self.map_pairs(in_order, tree), self.coords))
+        arrays = self.match(self.map_pairs(in_order, tree), self.coords)
+        for key, leaf in Template(tree, "", "").arrays.items():
+            if key in arrays and _is_hollow(leaf):
+                sizes = dict(enumerate(arrays[key].shape))
+                arrays[key] = Placeholder(leaf, tuple(sizes), sizes)  # type: ignore[arg-type]
+        return self.build(arrays)
 
     def check_dtypes(self, before: dict[str, PyTree], after: dict[str, PyTree]) -> None:
         """Refuse a step that changes the dtype of what a loop carries."""

@@ -13,11 +13,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from xjax._base.arrays import canonical, checked_for_jax, is_jax, is_numeric, is_tracer
 from xjax._base.errors import XjaxError, suggestion
+from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, P, PyTree, R, T, as_names
+from xjax._kernels.framework.meshes import jax_shard_map
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
 from xjax._pytree.variables import carries_numbers, map_variables, stored
 from xjax._transforms.blocks import Blocks, size_along
 from xjax._transforms.joining import Results
+from xjax._transforms.places import Place, at, current_places
 from xjax._xarray.parts import Parts, with_data
 
 Partition = Mapping[Hashable, str | tuple[str, ...] | None]
@@ -119,17 +122,6 @@ def shard(obj: T, mesh: Mesh, partition: Partition) -> T:
     return map_objects(lambda each: map_variables(each, change), obj, replicate)
 
 
-def _jax_shard_map(
-    f: Callable[..., PyTree], check: bool, **options: PyTree
-) -> Callable[..., PyTree]:
-    if hasattr(jax, "shard_map"):
-        return jax.shard_map(f, check_vma=check, **options)
-    # JAX 0.4 has only this one, and 0.6 has the one above.
-    from jax.experimental.shard_map import shard_map as older
-
-    return older(f, check_rep=check, **options)
-
-
 def shard_map(
     f: Callable[P, R], mesh: Mesh, partition: Partition, *, check: bool = True
 ) -> Callable[P, R]:
@@ -167,14 +159,19 @@ def shard_map(
         was_traced = False
 
         with Blocks(arguments, counts, "shard_map", squeeze=False, plain_too=True) as blocks:
-            results = Results(blocks)
+            results, places = Results(blocks), list(current_places())
+            for dim, count in counts.items():
+                position = functools.partial(jax.lax.axis_index, partition[dim])
+                places.append(Place("block", dim, position, count))
 
             def one_block(*arrays: jax.Array) -> list[list[PyTree]]:
                 nonlocal was_traced
                 inside = blocks.inside(arrays)
                 lists: list[list[PyTree]] = [[] for _ in subsets]
                 layout.clear()
-                for array, dims in results.take(f(*inside["args"], **inside["kwargs"])):
+                with at(*places):
+                    result = f(*inside["args"], **inside["kwargs"])
+                for array, dims in results.take(result):
                     cut = tuple(dim for dim in counts if dim in (dims or ()))
                     axes = [(dims or ()).index(dim) for dim in cut]
                     layout.append((subsets.index(cut), axes))
@@ -187,7 +184,7 @@ def shard_map(
             def spec(dims: Dims | None) -> PartitionSpec:
                 return PartitionSpec(*map(partition.get, dims or ()))
 
-            mapped = _jax_shard_map(
+            mapped = jax_shard_map(
                 one_block,
                 check,
                 mesh=_usable(mesh),
@@ -211,7 +208,7 @@ def shard_map(
                 [jnp.moveaxis(x, range(len(axes)), axes) if axes else x for x, axes in arrays]
             )
 
-    return partitioned
+    return picklable(partitioned, shard_map, f, mesh, partition, check=check)
 
 
 def _distinct(axes: list[Names]) -> bool:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Hashable
 import jax
 
 from xjax._base.blame import blaming
+from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, P, PyTree, R, as_names
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.joining import Results
+from xjax._transforms.places import Place, at, current_places
 
 # `jax.vmap`, or another framework's version of it.
 Batching = Callable[..., Callable[..., PyTree]]
@@ -26,11 +28,15 @@ def _over(
         with Blocks(
             arguments, {dim: size}, operation, squeeze=True, keep_coords=keep_coords
         ) as blocks:
-            results = Results(blocks)
+            results, position = Results(blocks), functools.partial(jax.lax.axis_index, dim)
+            places = (
+                *current_places(),
+                Place("slice", dim, position, size, blocks.labels_along(dim)),
+            )
 
             def one_slice(*arrays: jax.Array) -> list[PyTree]:
                 inside = blocks.inside(arrays)
-                with blaming():
+                with blaming(), at(*places):
                     result = f(*inside["args"], **inside["kwargs"])
                 return [piece.array for piece in results.take(result)]
 
@@ -77,4 +83,6 @@ def vmap(f: Callable[P, R], dim: Names, *, keep_coords: bool = False) -> Callabl
         >>> float(vmap(lambda one: one.sum(), "member")(field).sel(member="b"))
         6.0
     """
-    return vmap_with(jax.vmap, f, dim, keep_coords)
+    dims = distinct_dims(dim)
+    made = vmap_with(jax.vmap, f, dims, keep_coords)
+    return picklable(made, vmap, f, dims, keep_coords=keep_coords)

@@ -23,7 +23,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 
 from xjax._kernels.framework.kernel import Arrays, Axes, Cotangent, Kernel, Tangent, run_form
-from xjax._kernels.framework.meshes import sharded_like
+from xjax._kernels.framework.meshes import declare_local, sharded_like
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.tiles import in_tiles
 
@@ -187,11 +187,4 @@ batching.primitive_batchers[_primitive] = _batched
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transposed
 jet.jet_rules[_primitive] = _taylor  # type: ignore[assignment]
-
-if not hasattr(jax, "shard_map"):
-    # The shard_map of JAX 0.4 must be told that a primitive does not talk to other devices.
-    from jax.experimental import shard_map
-
-    for _name in ("register_standard_check", "register_standard_rewrite"):
-        if hasattr(shard_map, _name):
-            getattr(shard_map, _name)(_primitive)
+declare_local(_primitive)

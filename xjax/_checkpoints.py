@@ -1,0 +1,237 @@
+"""The labels of a checkpoint: what is stored of them, and how they meet a template.
+
+Orbax stores the arrays of a tree by their key paths, as it would without xjax. The labels go in its
+`custom_metadata`, so they are written and committed together with the arrays. This module knows
+that record, and nothing of Orbax's handlers.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from xjax._base.arrays import is_jax, is_numeric, seen_as, zeros
+from xjax._base.context import setting
+from xjax._base.errors import FormatError, XjaxError
+from xjax._base.types import PyTree
+from xjax._formats.export import labels_from_bytes, labels_to_bytes
+from xjax._formats.reading import expect, located
+from xjax._pytree.labels import Labels
+from xjax._pytree.loading import Reads, current_reads
+from xjax._pytree.objects import is_xarray
+from xjax._pytree.register import TreeLabels, unflatten_tree
+from xjax._transforms.matching import Template
+
+VERSION = 1
+_KEY = "xjax"
+# The keys of a node, as the text by which Orbax knows them.
+Path = tuple[str, ...]
+# Reads the arrays that a tree describes, or with None all of them.
+Reader = Callable[[PyTree], PyTree]
+
+
+def _path(keys: jax.tree_util.KeyPath) -> Path:
+    return tuple(
+        str(next(getattr(key, x) for x in ("key", "name", "idx") if hasattr(key, x)))
+        for key in keys
+    )
+
+
+def _shown(path: Path) -> str:
+    return "".join(f"[{key!r}]" for key in path)
+
+
+def _objects(tree: PyTree) -> Iterator[tuple[Path, PyTree]]:
+    keyed = jax.tree_util.tree_flatten_with_path(tree, is_leaf=is_xarray)[0]
+    return ((_path(keys), item) for keys, item in keyed if is_xarray(item))
+
+
+def _replaced(tree: PyTree, new: Mapping[Path, PyTree]) -> PyTree:
+    return jax.tree_util.tree_map_with_path(
+        lambda keys, item: new.get(_path(keys), item), tree, is_leaf=is_xarray
+    )
+
+
+def _opened(obj: PyTree) -> tuple[dict[str, PyTree], Labels | TreeLabels]:
+    """An object's arrays by key, and its labels."""
+    keyed, treedef = jax.tree_util.tree_flatten_with_path(obj, is_leaf=lambda x: x is not obj)
+    arrays = {_path(keys)[0]: array for keys, array in keyed}
+    if len(arrays) < len(keyed):
+        raise FormatError(f"Two variables have names that are one as text: {list(arrays)}.")
+    return arrays, treedef.node_data()[1]  # type: ignore[attr-defined]
+
+
+def _for_orbax(arrays: dict[str, PyTree]) -> dict[str, PyTree]:
+    # Orbax refuses a tree that has no arrays at all, as that of a Dataset of text would.
+    return arrays or {"no_arrays": 0}
+
+
+def for_saving(tree: PyTree) -> tuple[PyTree, dict[str, object]]:
+    """A tree with dicts of arrays for its objects, and the record of their labels."""
+    records, plain = [], {}
+    for path, obj in _objects(tree):
+        arrays, labels = _opened(obj)
+        # As text, so that Orbax cannot change the order of the attrs.
+        text = labels_to_bytes(labels).decode()
+        records.append({"path": list(path), "arrays": list(arrays), "labels": text})
+        plain[path] = _for_orbax(arrays)
+    return _replaced(tree, plain), {_KEY: {"version": VERSION, "objects": records}}
+
+
+class _Stored(NamedTuple):
+    """One object of a checkpoint: the keys of its arrays, and its labels."""
+
+    keys: list[str]
+    labels: Labels | TreeLabels
+
+    def holding(self, arrays: Mapping[str, PyTree]) -> PyTree:
+        leaves = [arrays[key] for key in self.keys]
+        if isinstance(self.labels, Labels):
+            return self.labels.build(leaves)
+        return unflatten_tree(self.labels, leaves)
+
+
+def _stored_objects(record: object) -> dict[Path, _Stored]:
+    version = expect(record, dict, "the checkpoint's labels").get("version")
+    if version not in range(1, VERSION + 1):
+        raise FormatError(
+            f"This is xjax checkpoint format version {version!r}, and this xjax reads up to "
+            f"version {VERSION}. Upgrade xjax."
+        )
+    with located("the checkpoint's labels"):
+        return {
+            tuple(each["path"]): _Stored(each["arrays"], labels_from_bytes(each["labels"].encode()))
+            for each in record["objects"]  # type: ignore[index]
+        }
+
+
+def _at(tree: PyTree, path: Path) -> PyTree:
+    """A node among the dicts and lists that Orbax gives for a tree."""
+    for key in path:
+        tree = tree[int(key) if isinstance(tree, list | tuple) else key]
+    return tree
+
+
+def _put(tree: PyTree, path: Path, node: PyTree) -> PyTree:
+    if not path:
+        return node
+    tree, key = (list(tree), int(path[0])) if isinstance(tree, list | tuple) else (tree, path[0])
+    tree[key] = _put(tree[key], path[1:], node)
+    return tree
+
+
+def _is_key(leaf: PyTree) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _check_fits(path: Path, stored: PyTree, wanted: PyTree, *, by_shape: bool) -> None:
+    """Refuse what Orbax would let pass: NumPy data of another shape, and a cast that truncates."""
+    dtype = np.dtype(type(wanted)) if isinstance(wanted, int | float) else wanted.dtype
+    if not (is_numeric(dtype) and is_numeric(getattr(stored, "dtype", None))):
+        return
+    fits = not by_shape or tuple(stored.shape) == np.shape(wanted)
+    if not (fits and np.can_cast(seen_as(stored.dtype), seen_as(dtype), "same_kind")):
+        raise XjaxError(
+            f"The checkpoint{_shown(path)} is {stored.dtype}{list(stored.shape)}, which does not "
+            f"fit the {dtype}{list(np.shape(wanted))} of like.\nCorrect like, or restore with none."
+        )
+
+
+def _placed(array: PyTree, like: PyTree) -> PyTree:
+    """An array from the host, with the dtype and the devices of `like`."""
+    array = array if _is_key(array) else np.asarray(array, like.dtype)
+    if not (is_jax(like) or isinstance(like, jax.ShapeDtypeStruct)):
+        return array
+    if like.sharding is None or _is_key(array):
+        return jax.device_put(array, like.sharding)
+    # `device_put` would ask the other processes if they have the same array, and NaN never is.
+    return jax.make_array_from_callback(array.shape, like.sharding, array.__getitem__)
+
+
+class Checkpoint:
+    """What is known of a checkpoint before its arrays are read.
+
+    `layout` is Orbax's tree of their shapes and dtypes, and `metadata` is its `custom_metadata`.
+    """
+
+    def __init__(self, layout: PyTree, metadata: object, read: Reader) -> None:
+        self._layout, self._read = layout, read
+        has_labels = isinstance(metadata, Mapping) and _KEY in metadata
+        self._stored = _stored_objects(metadata[_KEY]) if has_labels else None  # type: ignore[index]
+
+    def whole(self) -> PyTree:
+        """The tree as it was saved."""
+        if self._stored is None:
+            raise FormatError(
+                "This checkpoint has no labels, since xjax.orbax did not write it.\nPass like=, a "
+                "template whose dims and labels are in the order that they were saved in."
+            )
+        tree = self._read(None)
+        for path, stored in self._stored.items():
+            tree = _put(tree, path, stored.holding(_at(tree, path)))
+        return tree
+
+    def like(self, like: PyTree) -> PyTree:
+        """The tree in the order, dtypes and shardings of a template.
+
+        Orbax reads an object that has the template's very labels straight to its devices. Any other
+        is read to the host, and put in order there.
+        """
+        objects = dict(_objects(like))
+        with setting(current_reads, Reads({}, is_abstract=True)):
+            opened = {path: _opened(obj) for path, obj in objects.items()}
+        if self._stored is None:
+            return self._checked_read(like)
+        if unmatched := [
+            x for x in objects | self._stored if (x in objects) != (x in self._stored)
+        ]:
+            side = "like" if unmatched[0] in objects else "the checkpoint"
+            raise XjaxError(f"Only {side} has an xarray object at tree{_shown(unmatched[0])}.")
+        moved = [path for path in objects if self._stored[path].labels != opened[path][1]]
+        wanted = {path: arrays for path, (arrays, _) in opened.items()}
+        requests = {path: self._on_host(path, objects[path], wanted[path]) for path in moved}
+        plain = {path: _for_orbax(arrays) for path, arrays in (wanted | requests).items()}
+        tree = self._checked_read(_replaced(like, plain))
+
+        def rebuilt(keys: jax.tree_util.KeyPath, item: PyTree, read: PyTree) -> PyTree:
+            if (path := _path(keys)) not in objects or self._stored is None:
+                return read
+            arrays, labels = opened[path]
+            if path in moved:
+                arrays, labels = _opened(_conformed(path, self._stored[path].holding(read), item))
+                # Integers that are too large for JAX count as labels, so the keys may differ.
+                read = {
+                    k: jax.tree.map(_placed, x, wanted[path].get(k, x)) for k, x in arrays.items()
+                }
+            return _Stored(list(arrays), labels).holding(read)
+
+        return jax.tree_util.tree_map_with_path(rebuilt, like, tree, is_leaf=is_xarray)
+
+    def _on_host(self, path: Path, like: PyTree, wanted: Mapping[str, PyTree]) -> dict[str, PyTree]:
+        """What to ask Orbax for, to get an object as it was stored. One that differs is refused."""
+        assert self._stored is not None
+        stored, layouts, request = self._stored[path], _at(self._layout, path), {}
+        for key in stored.keys:
+            layout, own = layouts[key], wanted.get(key)
+            if not hasattr(layout, "shape"):  # such as Optax's mark for a masked parameter
+                request[key] = own
+            elif own is not None and _is_key(own):  # Orbax counts the axis of each key's own bits
+                request[key] = jax.numpy.zeros(layout.shape[: own.ndim], own.dtype)
+            else:
+                request[key] = zeros(layout.shape, layout.dtype)
+                if hasattr(own, "dtype"):
+                    _check_fits((*path, key), layout, own, by_shape=False)
+        _conformed(path, stored.holding(jax.tree.map(lambda x: zeros(x.shape), request)), like)
+        return request
+
+    def _checked_read(self, request: PyTree) -> PyTree:
+        layouts = {_path(k): x for k, x in jax.tree_util.tree_flatten_with_path(self._layout)[0]}
+        for keys, wanted in jax.tree_util.tree_flatten_with_path(request)[0]:
+            if _path(keys) in layouts:  # Orbax has its own words for trees that differ
+                _check_fits(_path(keys), layouts[_path(keys)], wanted, by_shape=True)
+        return self._read(request)
+
+
+def _conformed(path: Path, obj: PyTree, like: PyTree) -> PyTree:
+    return Template(like, f"The checkpoint{_shown(path)}", f"like{_shown(path)}").conformed(obj)

@@ -1,0 +1,1 @@
+"""Checks on values that run inside a compiled program, for `xjax.debug`."""
