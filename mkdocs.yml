@@ -23,6 +23,8 @@ nav:
   - Derivatives, noise and raw functions: by-name.md
   - Other libraries: libraries.md
   - Training a forecast model: training.md
+  - Checkpoints: checkpoints.md
+  - Debugging: debugging.md
   - Losses: losses.md
   - Validation: validation.md
   - Formats: formats.md

@@ -18,10 +18,10 @@ import optax
 import orbax.checkpoint as ocp
 import xarray as xr
 from flax import nnx
-from grain.checkpoint import CheckpointRestore, CheckpointSave
 from tqdm import tqdm
 
 import xjax
+from xjax.orbax import Save, restore
 
 PAST, LEADS = 4, 3  # how many times the model sees, and how many it predicts
 MEMBERS, BATCH, NOISES = 4, 4, 4
@@ -107,23 +107,20 @@ def update(model: Model, optimiser: nnx.Optimizer, cases: xr.Dataset) -> jax.Arr
     return value
 
 
-def train(model: Model, batches: grain.DatasetIterator, steps: int, folder: Path) -> None:
+def train(model: Model, record: xr.Dataset, steps: int, folder: Path) -> None:
     """Fit the model, from the last checkpoint if there is one."""
     adam = optax.adam(optax.cosine_decay_schedule(1e-2, steps))
-    optimiser = nnx.Optimizer(model, adam, wrt=nnx.Param)
-
-    def items(state: type, loader: type) -> ocp.args.Composite:
-        return ocp.args.Composite(state=state(nnx.state((model, optimiser))), data=loader(batches))
-
+    trained = model, xjax.nnx.Optimizer(model, adam, wrt=nnx.Param)
+    starts = grain.MapDataset.range(PAST - 1, record.valid_time.size - LEADS).shuffle(0).repeat()
     options = ocp.CheckpointManagerOptions(max_to_keep=2)
     with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
         if done := manager.latest_step() or 0:
-            saved = manager.restore(done, args=items(ocp.args.StandardRestore, CheckpointRestore))
-            nnx.update((model, optimiser), saved.state)
+            nnx.update(trained, restore(folder / str(done) / "state", like=nnx.state(trained)))
+        batches = iter(windows(record, starts[done * BATCH :]))
         for step in (bar := tqdm(range(done + 1, steps + 1), "training", steps, initial=done)):
-            bar.set_postfix(crps=f"{update(model, optimiser, next(batches)):.3f}", refresh=False)
+            bar.set_postfix(crps=f"{update(*trained, next(batches)):.3f}", refresh=False)
             if step % 20 == 0 or step == steps:
-                manager.save(step, args=items(ocp.args.StandardSave, CheckpointSave))
+                manager.save(step, args=ocp.args.Composite(state=Save(nnx.state(trained))))
 
 
 @xjax.nnx.jit(dynamic="valid_time")
@@ -146,8 +143,7 @@ def run(record: xr.Dataset, steps: int, output: Path) -> None:
     size = record.sizes["valid_time"]
     split = size - size // 4
     model = Model(record.isel(valid_time=slice(min(split, 32))).load(), nnx.Rngs(params=0, noise=1))
-    starts = grain.MapDataset.range(PAST - 1, split - LEADS).shuffle(seed=0).repeat()
-    train(model, iter(windows(record, starts)), steps, output / "checkpoints")
+    train(model, record.isel(valid_time=slice(split)), steps, output / "checkpoints")
 
     mean, held_out = 0, grain.MapDataset.range(split - 1, size - LEADS)
     for i, cases in enumerate(windows(record, held_out)):
