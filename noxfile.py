@@ -13,10 +13,11 @@ nox.options.error_on_missing_interpreters = True
 nox.options.sessions = ["lint", "matrix", "upstream", "ecosystem", "package", "docs"]
 
 ORBAX, OLD_ORBAX = ["orbax-checkpoint", "optax"], "orbax-checkpoint==0.11.20"
+DASK, OLD_DASK = ["dask", "distributed"], "dask[array]==2025.1.0"
 OLD_HAIKU = ["jax==0.4.38", "pandas<2.3", "dm-haiku==0.0.13"]
 # xarray's accelerators vary from cell to cell, since results must not depend on them.
 MATRIX = {
-    "2023.12": ("3.11", ["xarray==2023.12.0", "numpy<2", *OLD_HAIKU, "bottleneck"]),
+    "2023.12": ("3.11", ["xarray==2023.12.0", "numpy<2", *OLD_HAIKU, "bottleneck", OLD_DASK]),
     "2024.7": ("3.11", ["xarray==2024.7.0", "numpy<2.2", *OLD_HAIKU, "bottleneck"]),
     "2025.1": (
         "3.11",
@@ -26,7 +27,7 @@ MATRIX = {
     "2026.2": ("3.11", ["xarray==2026.2.0", "jax==0.9.0", "bottleneck", "flax"]),
     "newest": (
         "3.13",
-        ["xarray", "jax", "bottleneck", "numbagg", "flox", "dask", "pint", "zarr", *ORBAX],
+        ["xarray", "jax", "bottleneck", "numbagg", "flox", "pint", "zarr", *DASK, *ORBAX],
     ),
 }
 OLDEST = "2023.12"
@@ -40,7 +41,9 @@ VERSION_DEPENDENT = [
 NEWEST_PYTHON = MATRIX["newest"][0]
 PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
 # The doctests of these need a library that some cells lack.
-NEED_LIBRARIES = ["xjax/nnx.py", "xjax/orbax.py", "xjax/_transforms/nnx_optimizer.py"]
+NEED_LIBRARIES = [
+    f"xjax/{x}" for x in "nnx.py orbax.py dask.py _dask _transforms/nnx_optimizer.py".split()
+]
 # These do not depend on the versions of xarray and JAX, or take long; the main test run has them.
 NOT_IN_MATRIX = [
     f"--ignore={path}"
@@ -216,6 +219,7 @@ def docs(session: nox.Session) -> None:
 def benchmarks(session: nox.Session) -> None:
     """Print the tables of docs/performance.md, and draw its chart."""
     install(session, ".", "bottleneck", "cftime", "coordax", "flox", "matplotlib", "numbagg")
+    session.install("dask", "zarr")
     session.run("python", "-m", "benchmarks", *session.posargs)
     if not session.posargs:
         session.notify("benchmark_xarray_jax")

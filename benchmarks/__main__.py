@@ -20,6 +20,7 @@ SECTIONS = {
     "calls-10x": ("calls", "run", (1000,)),
     "curvilinear": ("calls", "curvilinear"),
     "losses-10x": ("losses", "run", 10),
+    "blocks": ("blocks", "run"),
     "coordax": ("peers", "coordax"),
     # It prints a table of its own, so it comes after the rows of the others.
     "operations": ("operations", "report"),

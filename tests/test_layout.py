@@ -20,9 +20,9 @@ LAYERS = [
     ["_routing", "_transforms", "_formats"],
     ["_traceable", "_geo", "_specs", "_checks"],
     ["_losses"],
-    ["_packing", "_checkpoints", "_setup"],
+    ["_packing", "_checkpoints", "_dask", "_setup"],
     ["tree", "weights", "losses", "random", "debug", "errors", "typing", "io", "testing"],
-    ["haiku", "nnx", "orbax", "compat"],
+    ["haiku", "nnx", "orbax", "dask", "compat"],
     ["__init__"],
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}

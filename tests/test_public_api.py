@@ -18,6 +18,7 @@ MODULES = [
     ".random",
     ".debug",
     ".orbax",
+    ".dask",
     ".haiku",
     ".nnx",
     ".typing",

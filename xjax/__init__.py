@@ -25,7 +25,7 @@ from xjax._transforms.sharding import shard, shard_map
 from xjax._transforms.vmap import vmap
 
 if TYPE_CHECKING:
-    from xjax import compat, debug, haiku, io, nnx, orbax, random, testing, typing  # noqa: F401
+    from xjax import compat, dask, debug, haiku, io, nnx, orbax, random, testing, typing  # noqa: F401
 else:
     __getattr__ = _setup.submodule
 

@@ -52,6 +52,17 @@ _route()
 
 def submodule(name: str) -> ModuleType:
     """Import a public module on first use, so that `import xjax` stays quick."""
-    if name in ("compat", "debug", "haiku", "io", "nnx", "orbax", "random", "testing", "typing"):
+    if name in (
+        "compat",
+        "dask",
+        "debug",
+        "haiku",
+        "io",
+        "nnx",
+        "orbax",
+        "random",
+        "testing",
+        "typing",
+    ):
         return importlib.import_module(f"xjax.{name}")
     raise AttributeError(f"module 'xjax' has no attribute {name!r}")

@@ -92,7 +92,7 @@ OTHERS = [
 # These decide the structure of the program, or hand a value to Python.
 SPECIALISING = [
     "a.resample(time='1D').mean()",
-    "a.drop_vars('valid').groupby('time.day').mean()",
+    "a.drop_vars('valid').groupby('time.day').map(lambda x: x.mean('time'))",
     "a.groupby('time.month') - MONTHLY[:2]",
     "a.sel(time=slice('2020-02-29', '2021-12-31 03:00'))",
     "a.drop_sel(time=fixed.time.values[:1], errors='ignore')",

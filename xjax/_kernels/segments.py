@@ -7,7 +7,7 @@ digits on large float32 groups.
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -108,6 +108,34 @@ def reduce_groups(
     if len(results) == 1:
         return results[0]
     return jnp.concatenate(results)[np.argsort(np.concatenate(classes))]
+
+
+class Members(NamedTuple):
+    """Which cells are in each group, where that changes from call to call."""
+
+    # A row of positions for each group, padded with its last one.
+    table: jax.Array
+    sizes: jax.Array
+
+
+def reduce_members(
+    name: str,
+    values: jax.Array,
+    members: Members,
+    axis: int,
+    other_axes: Sequence[int] = (),
+    *,
+    skipna: bool | None = None,
+    **options: object,
+) -> jax.Array:
+    """As `reduce_groups`, for groups whose members are traced."""
+    axes = (axis + 1, *(each + (each > axis) for each in other_axes))
+    cells = jnp.take(values, members.table, axis, mode="clip")
+    used = jnp.arange(members.table.shape[1]) < members.sizes[:, None]
+    mask = jnp.broadcast_to(jnp.expand_dims(used, range(2, values.ndim - axis + 1)), cells.shape)
+    result = _reduce(name, cells, axes, mask, skipna, **options)
+    group_axis = axis - sum(each < axis for each in other_axes) + np.ndim(options.get("q", 0))  # type: ignore[arg-type]
+    return jnp.moveaxis(result, group_axis, 0)
 
 
 def _gather(values: jax.Array, table: np.ndarray, axis: int) -> jax.Array:

@@ -19,7 +19,7 @@ from xjax._base.types import Dims, Labelled, PyTree
 from xjax._pytree.attrs import freeze_all, thaw
 from xjax._pytree.building import Builder, Supply
 from xjax._pytree.describe import summary
-from xjax._pytree.loading import leaf_values
+from xjax._pytree.loading import compute_together, leaf_values
 from xjax._pytree.placeholder import Placeholder
 from xjax._pytree.record import ByName, Deferred, Record, Snapshot
 from xjax._pytree.statics import snapshot
@@ -145,7 +145,9 @@ def split(parts: Parts, defer: Defer | None = None) -> tuple[list[PyTree], Label
     data = dict(zip(names, map(data_of, each), strict=True))
     statics: dict[Hashable, Snapshot | Deferred] = {}
     is_dynamic = False
-    for name in [name for name, values in data.items() if not JAX_TYPES[type(values)]]:
+    on_host = {name: values for name, values in data.items() if not JAX_TYPES[type(values)]}
+    _kept = compute_together(on_host.values()) if any(map(is_lazy, on_host.values())) else None
+    for name in on_host:
         variable, index = variables[name], indexes.get(name)
         if name in coord_names:
             may_be_leaf = index is None and is_traced_coord(variable)

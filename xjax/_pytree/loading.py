@@ -6,7 +6,9 @@ such scope, so there a dask array's values are shared for as long as JAX holds t
 """
 
 import contextvars
+import sys
 import weakref
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
@@ -14,7 +16,9 @@ import numpy as np
 import xarray as xr
 
 from xjax._base.arrays import as_host, is_lazy, native
-from xjax._xarray.parts import data_of
+from xjax._base.types import PyTree, Shaped
+from xjax._pytree.objects import is_xarray, take_objects
+from xjax._xarray.parts import data_of, disassemble
 
 
 class Reads(NamedTuple):
@@ -23,10 +27,45 @@ class Reads(NamedTuple):
     found: dict[int, tuple[object, np.ndarray]]
     # Whether the call needs only shapes and dtypes.
     is_abstract: bool
+    # The call's arguments. When one lazy array is needed, all of theirs are computed together.
+    arguments: PyTree = None
 
 
 current_reads: contextvars.ContextVar[Reads | None] = contextvars.ContextVar("reads", default=None)
 _in_use: weakref.WeakValueDictionary[tuple[int, str], np.ndarray] = weakref.WeakValueDictionary()
+
+
+def read_together(tree: PyTree) -> list[np.ndarray]:
+    """Compute the dask arrays of a tree in one go, so that what they share is done only once.
+
+    `loaded` then finds their values, for the length of the call or while this list is kept.
+    """
+    if "dask" not in sys.modules:
+        return []
+    objects = filter(is_xarray, take_objects(tree)[0])
+    return compute_together(data_of(v) for x in objects for v in disassemble(x).variables.values())
+
+
+def compute_together(all_data: Iterable[Shaped]) -> list[np.ndarray]:
+    """As `read_together`, for the data of some variables."""
+    reads = current_reads.get()
+    lazy = {(id(x), x.name): x for x in all_data if is_lazy(x) and hasattr(x, "__dask_graph__")}  # type: ignore[attr-defined]
+    lazy = {
+        k: x for k, x in lazy.items() if (k[0] not in reads.found if reads else k not in _in_use)
+    }
+    if len(lazy) < 2 or (reads and reads.is_abstract):
+        return []
+    kept = []
+    for (key, data), values in zip(
+        lazy.items(), sys.modules["dask"].compute(*lazy.values()), strict=True
+    ):
+        kept.append(native(as_host(values, "a variable")).view())
+        kept[-1].flags.writeable = False
+        if reads:
+            reads.found[id(data)] = data, kept[-1]
+        else:
+            _in_use[key] = kept[-1]
+    return kept
 
 
 def loaded(data: object) -> np.ndarray:
@@ -35,6 +74,8 @@ def loaded(data: object) -> np.ndarray:
         return native(data)
     reads = current_reads.get()
     if reads is not None:
+        if id(data) not in reads.found and not reads.is_abstract:
+            read_together(reads.arguments)
         if id(data) not in reads.found:
             reads.found[id(data)] = data, native(as_host(data, "a variable"))
         return reads.found[id(data)][1]

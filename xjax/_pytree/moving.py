@@ -22,6 +22,7 @@ from xjax._base.arrays import (
 from xjax._base.errors import UnsupportedError
 from xjax._base.types import Labelled, PyTree, T, Values
 from xjax._pytree.frozen import LARGE, freeze_array
+from xjax._pytree.loading import read_together
 from xjax._pytree.objects import is_xarray, map_objects
 from xjax._pytree.variables import TRACED, carries_numbers, host_values, map_variables, stored
 from xjax._xarray.features import DATATREE
@@ -74,6 +75,7 @@ def to_jax(obj: T, dtype: DTypeLike | None = None) -> T:
         is_array = is_jax(leaf) or isinstance(leaf, np.ndarray | np.generic)
         return move(leaf, "the array") if is_array and is_numeric(leaf.dtype) else leaf
 
+    _kept = read_together(obj)
     return map_objects(lambda each: map_variables(each, change), obj, other)
 
 

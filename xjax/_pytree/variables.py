@@ -7,8 +7,9 @@ import numpy as np
 import xarray as xr
 
 from xjax._base import hook
-from xjax._base.arrays import as_host, is_jax, is_numeric
+from xjax._base.arrays import as_host, is_jax, is_lazy, is_numeric
 from xjax._base.types import LabelledT, PyTree
+from xjax._pytree.loading import loaded
 from xjax._pytree.placeholder import Placeholder
 from xjax._xarray.parts import Parts, assemble_like, attrs_of, data_of, disassemble, encoding_of
 
@@ -71,7 +72,8 @@ def carries_numbers(parts: Parts, name: Hashable) -> bool:
 
 def host_values(variable: xr.Variable) -> np.ndarray:
     """The values of a variable as an array, read from its file or computed if need be."""
-    return as_host(data_of(variable), "a variable")
+    data = data_of(variable)
+    return loaded(data) if is_lazy(data) else as_host(data, "a variable")
 
 
 def map_variables(

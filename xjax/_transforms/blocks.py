@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_host, fed, holdable, is_jax, native
+from xjax._base.arrays import as_host, fed, holdable, is_jax, is_lazy, native
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, PyTree, Values
 from xjax._dynamic.blocks import BlockLabels, Label, always_equal
 from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import BlockScope, depth
 from xjax._pytree.describe import contrast
+from xjax._pytree.loading import loaded, read_together
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._pytree.variables import as_transformed, carries_numbers
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
@@ -38,7 +39,7 @@ def numbers_of(parts: Parts, name: Hashable) -> Values | None:
         return None
     if is_jax(data := fed(variable.data)):
         return data
-    values = native(as_host(data, parts.title(name)))
+    values = loaded(data) if is_lazy(data) else native(as_host(data, parts.title(name)))
     return values if holdable(values) else None
 
 
@@ -93,6 +94,7 @@ class Blocks:
         self.whole: dict[int, object] = {}
         self._refusals: list[Exception] = []
         self.labels = BlockLabels({}, squeeze=squeeze)
+        self._kept = read_together(tree)
         self.items, self._skeleton = take_objects(tree)
         for i, item in enumerate(self.items):
             if is_xarray(item):

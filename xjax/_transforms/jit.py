@@ -61,7 +61,7 @@ class Jitted(Transformed[P, R]):
         return call if call.sources.values else None
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        token = current_reads.set(Reads({}, False))  # `setting` would slow each call
+        token = current_reads.set(Reads({}, False, (args, kwargs)))  # `setting` would be slower
         try:
             if call := self._split(args, kwargs):
                 return self._dynamic.run("__call__", call).labelled()

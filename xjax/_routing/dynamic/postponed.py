@@ -5,6 +5,7 @@ answers what it can without them, and makes the real thing for the rest.
 """
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
 import numpy as np
@@ -17,6 +18,8 @@ from xjax._dynamic.arrays import as_array
 from xjax._dynamic.graph import holds_throughout
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, holds_dynamic, node_of
+from xjax._kernels.segments import REDUCTIONS
+from xjax._routing.dynamic import groups
 from xjax._routing.dynamic.lookups import holding
 from xjax._routing.patch import Function
 from xjax._xarray.parts import disassemble
@@ -96,17 +99,30 @@ class _DynamicGroups(_Postponed):
     """`obj.groupby(labels)`. Its arithmetic needs only a look-up, and not the groups themselves.
 
     For that, each cell is made a group of its own, and the other operand gets a row for each. So
-    xarray's own code labels the result, all but the coord of the groups.
+    xarray's own code labels the result, all but the coord of the groups. `groups.py` has its
+    reductions.
     """
 
     def __init__(self, groupby: Function, obj: DataWithCoords, labels: xr.DataArray) -> None:
         self._obj, self._labels, self._name = obj, labels, labels.name or "group"
+        self._groupby = groupby
         cells = np.arange(labels.size).reshape(labels.shape)
         one_each = holding(labels.drop_vars([self._name], errors="ignore"), cells).rename(
             self._name
         )
         self._by_cell = groupby(obj.drop_vars([self._name], errors="ignore"), one_each)
         super().__init__(type(self._by_cell), lambda: groupby(obj, labels))
+
+    def __getattr__(self, name: str) -> Value:
+        if name not in REDUCTIONS:
+            return super().__getattr__(name)
+
+        def reduce(*args: object, **options: object) -> DataWithCoords:
+            call = operator.methodcaller(name, *args, **options)
+            result = groups.reduced(self._groupby, self._obj, self._labels, call)
+            return call(self._made()) if result is None else result
+
+        return reduce
 
     def _positions_in(self, other: Value) -> Value:
         """For each cell, the position of its group in `other`, if it has them all."""
@@ -116,14 +132,14 @@ class _DynamicGroups(_Postponed):
         positions = apply(_group_positions, index, self._labels.data)
         return as_array(positions) if holds_throughout(apply(_all_found, positions)) else None
 
-    def combine(self, other: Value, operator: str) -> Value:
+    def combine(self, other: Value, method: str) -> Value:
         """One of the operators."""
         if (positions := self._positions_in(other)) is None:
-            return getattr(self._made(), operator)(other)
+            return getattr(self._made(), method)(other)
         name, labels = self._name, self._labels.variable
         rows = other.drop_vars(name).isel({name: xr.Variable((name,), positions)})
         rows = rows.assign_coords({name: ((name,), np.arange(labels.size), other[name].attrs)})
-        result = getattr(self._by_cell, operator)(rows)
+        result = getattr(self._by_cell, method)(rows)
         if name in self._obj.coords:
             return result.assign_coords({name: (labels.dims, labels.data, self._obj[name].attrs)})
         # xarray takes the coord from the groups' index, in which text is objects.
@@ -132,7 +148,7 @@ class _DynamicGroups(_Postponed):
 
 
 for _name in (*_COMPARISONS, *_ARITHMETIC, *(f"r{each}" for each in _ARITHMETIC)):
-    _method = functools.partialmethod(_DynamicGroups.combine, operator=f"__{_name}__")
+    _method = functools.partialmethod(_DynamicGroups.combine, method=f"__{_name}__")
     setattr(_DynamicGroups, f"__{_name}__", _method)
 
 

@@ -38,6 +38,8 @@ from xjax._xarray.parts import DATA, Parts, assemble, data_of, disassemble, own_
 # Gives the results of all groups, from that of the first and the name of the new dim.
 Answer = Callable[[DataWithCoords, Hashable], Labelled]
 _answer: contextvars.ContextVar[Answer | None] = contextvars.ContextVar("answer", default=None)
+# While groups stand in for dynamic ones, this holds the true members, until a kernel takes them.
+traced_members = contextvars.ContextVar[list[segments.Members] | None]("members", default=None)
 
 
 def groups_jax(grouped: Grouped, /, *args: object, **options: object) -> bool:
@@ -123,7 +125,7 @@ class _Reduction:
     def _of_all_groups(
         self,
         variable: xr.Variable,
-        members: list[np.ndarray],
+        members: list[np.ndarray] | segments.Members,
         dims: Sequence[Hashable],
         group_dim: Hashable,
         new_dim: Hashable,
@@ -132,14 +134,9 @@ class _Reduction:
         if is_jax(data_of(variable)) and group_dim in variable.dims:
             others = [i for i, dim in enumerate(variable.dims) if dim in dims and dim != group_dim]
             axis = variable.dims.index(group_dim)
-            return segments.reduce_groups(
-                self.kernel,
-                variable.data,
-                members,
-                axis,
-                others,
-                **self.kernel_options,  # type: ignore[arg-type]
-            )
+            is_traced = isinstance(members, segments.Members)
+            kernel: Function = segments.reduce_members if is_traced else segments.reduce_groups
+            return kernel(self.kernel, variable.data, members, axis, others, **self.kernel_options)
 
         def reduced(indexers: dict[Hashable, np.ndarray]) -> xr.Variable:
             alone = xr.Dataset({DATA: variable.isel(indexers)})
@@ -149,7 +146,8 @@ class _Reduction:
         if group_dim in variable.dims:
             return xr.Variable.concat([reduced({group_dim: x}) for x in members], new_dim).data
         same = reduced({})
-        return same.set_dims({new_dim: len(members), **same.sizes}).data
+        count = len(members.sizes if isinstance(members, segments.Members) else members)
+        return same.set_dims({new_dim: count, **same.sizes}).data
 
     @numpy_rules()
     def apply(self, grouped: Grouped, dim: Names) -> DataWithCoords | None:
@@ -158,6 +156,8 @@ class _Reduction:
         dims = [group_dim] if dim is None else list(obj.dims if dim is ... else as_names(dim))
         if not members or group_dim not in dims or not all(map(len, members)):
             return None
+
+        cells = waiting.pop() if (waiting := traced_members.get()) else members
 
         def first_cell(group: DataWithCoords) -> DataWithCoords:
             # NumPy would warn that one cell is too few for the real ddof.
@@ -168,7 +168,7 @@ class _Reduction:
             parts, sources = disassemble(first), disassemble(obj).variables
             variables = dict(parts.variables)
             for name, like in parts.data_vars():
-                data = self._of_all_groups(sources[name], members, dims, group_dim, new_dim)
+                data = self._of_all_groups(sources[name], cells, dims, group_dim, new_dim)
                 variables[name] = xr.Variable((new_dim, *like.dims), data, like.attrs)
             if self.shortcut:
                 return labelled_by_shortcut(grouped, variables[DATA], new_dim)

@@ -1,0 +1,124 @@
+"""`sum_blocks` gives the sum over all the data, on threads and on a cluster."""
+
+import os
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+
+import xjax
+from tests.blocks.test_map_blocks import AREA, HOST, LAZY, NORMALS, dask
+from tests.samples import assert_same, counting, needs
+from xjax.dask import map_blocks, sum_blocks
+
+SUMS = {
+    "time": lambda a: a.sum("time"),
+    "all": lambda a: a.sum(),
+    "months": lambda a: a.groupby("time.month").sum(),
+    "text": lambda a: a.groupby(a.time.dt.strftime("%a")).count(),
+    "kept": lambda a: a.sum("lon"),
+    "two kept": lambda a: a.sum("time").T,
+    "dataset": lambda a: xr.Dataset({"wet": a > 0, "t": a}).sum(["time", "lat"]),
+}
+
+
+@pytest.mark.parametrize("chunks", [{"time": 10}, {"time": 40, "lat": 2, "lon": 6}], ids=str)
+@pytest.mark.parametrize("name", SUMS)
+def test_it_gives_the_sum_over_the_whole(name, chunks):
+    data = HOST.assign_coords(area=AREA, zone=("lat", list("abcd")), run=1)
+    assert_same(sum_blocks(SUMS[name], data.chunk(chunks)), SUMS[name](data), atol=1e-4)
+
+
+def test_any_pytree_is_added_in_64_bits():
+    data = xr.DataArray(np.float32([2**24, 1, 1, 1, 1]), dims="x").chunk(x=1)
+    total = sum_blocks(
+        lambda a: {"a": a.sum(), "raw": (a.data[0], jnp.int32(2**30)), "no": None}, data
+    )
+    assert total["a"].dtype == np.float64 and total["a"] == 2**24 + 4
+    assert total["raw"] == (2**24 + 4, 5 * 2**30) and total["no"] is None
+
+
+def test_nan_is_not_taken_for_an_absent_label():
+    data = HOST.where(HOST.time != HOST.time[40]).chunk(time=10)
+    total = sum_blocks(lambda a: a.groupby("time.month").sum(..., skipna=False), data)
+    assert total.isnull().values.tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("labelled", [lambda x: x, lambda x: x.drop_vars("lat")])
+def test_the_gradient_of_a_parameter_along_a_chunked_dim_is_put_together(labelled):
+    bias, data = labelled(HOST[0, :, 0].reset_coords(drop=True)), labelled(HOST)
+    both = xjax.value_and_grad(lambda bias, a: ((a - bias) ** 2).sum())
+    value, slope = sum_blocks(both, bias, data.chunk(time=35, lat=1))
+    assert float(value) == pytest.approx(float(((data - bias) ** 2).sum()), rel=1e-5)
+    assert_same(slope, bias.copy(data=(2 * (bias - data)).sum(["time", "lon"]).values), rtol=1e-4)
+
+
+def test_only_a_jitted_function_is_kept_from_call_to_call():
+    scale = [1]
+    f, traces = counting(lambda w, a: (w * scale[0] * a).sum(), xjax.jit)
+    sum_blocks(f, 1.0, LAZY)
+    count = len(traces)
+    assert float(sum_blocks(f, 2.0, LAZY)) == pytest.approx(2 * float(HOST.sum()), rel=1e-4)
+    assert len(traces) == count
+    for scale[0] in (3, 4):
+        total = sum_blocks(f.__wrapped__, 1.0, LAZY)
+        assert float(total) == pytest.approx(scale[0] * float(HOST.sum()), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (lambda a: a.drop_vars("time"), "chunked dim 'time', with no labels"),
+        (lambda a: a.data, "has the shapes"),
+        (lambda a: a.rename(time="t").drop_vars("t"), "no labels to join them by"),
+        (lambda a: a.time[0].drop_vars("time"), "not numbers"),
+    ],
+)
+def test_results_that_cannot_be_joined_are_refused(f, words):
+    with pytest.raises(ValueError, match=words):
+        sum_blocks(f, LAZY)
+
+
+def test_dasks_progress_bar_follows_it(capsys):
+    from dask.diagnostics import ProgressBar
+
+    with ProgressBar():
+        sum_blocks(SUMS["all"], LAZY)
+    assert "100% Completed" in capsys.readouterr().out
+
+
+def read_or_die(block, folder, block_id=None):
+    """The worker that first reads the sixth block ends there and then."""
+    if block_id[0] == 5 and not (folder / "died").exists():
+        (folder / "died").touch()
+        os._exit(1)
+    return block
+
+
+def noting_traces(folder, a, normals):
+    with Path(folder, f"{os.getpid()}.traces").open("a") as file:
+        file.write(f"{a.time.size}\n")
+    return (a.groupby("time.month") - normals).rolling(time=2, min_periods=1).mean()
+
+
+@needs("distributed")
+def test_on_a_cluster_each_worker_compiles_once_and_one_may_die(tmp_path):
+    from distributed import Client
+
+    data = HOST.chunk(time=5)
+    fragile = data.copy(data=data.data.map_blocks(read_or_die, tmp_path, meta=data.data[:0]))
+    how = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with dask.config.set({"temporary-directory": str(tmp_path)}), Client(**how):
+        lazy = map_blocks(noting_traces, str(tmp_path), data, NORMALS, overlap={"time": 1})
+        smooth = lazy.compute()
+        traces = [file.read_text().split() for file in tmp_path.glob("*.traces")]
+        total = sum_blocks(SUMS["months"], fragile)
+        with pytest.raises(ValueError, match="overlap"):
+            map_blocks(lambda a: a.cumsum("time"), data).compute()
+    assert_same(smooth, noting_traces(tmp_path, HOST, NORMALS), atol=1e-5)
+    # A shape is traced twice, since numbers are computed from its dates.
+    assert len(traces) > 1 and all(each.count("7") <= 2 for each in traces)
+    assert (tmp_path / "died").exists()
+    assert_same(total, SUMS["months"](HOST), atol=1e-4)

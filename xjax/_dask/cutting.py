@@ -1,0 +1,257 @@
+"""Cutting a call's arguments into blocks.
+
+The numeric data that dask holds goes to each block through the graph. Everything else, labels and
+data in memory alike, stays whole in an `Argument`, which travels once and is sliced for each block.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, cast
+
+import dask
+import dask.array
+import jax
+import numpy as np
+import xarray as xr
+from dask.array.overlap import ensure_minimum_chunksize, overlap
+
+from xjax._base.arrays import holdable, native, to_device
+from xjax._base.errors import XjaxError, suggestion
+from xjax._base.types import Dims, Labelled, PyTree
+from xjax._pytree.describe import brief, contrast
+from xjax._pytree.objects import is_xarray, take_objects
+from xjax._pytree.placeholder import Placeholder
+from xjax._pytree.variables import carries_numbers, map_variables
+from xjax._transforms.blocks import size_along
+from xjax._xarray.parts import Parts, assemble, data_of, disassemble, new_variable, with_data
+
+
+class Cut(NamedTuple):
+    """How one dim is cut into blocks, each of which also gets `halo` cells on either side."""
+
+    # Where each block starts, and then the size of the dim.
+    edges: tuple[int, ...]
+    halo: int
+    wraps: bool
+
+    @property
+    def blocks(self) -> int:
+        """How many there are."""
+        return len(self.edges) - 1
+
+    def window(self, first: int, last: int) -> slice:
+        """The cells of some blocks and their halo. A dim that wraps has `halo` more in front."""
+        start, stop = self.edges[first], self.edges[last + 1]
+        if self.wraps:
+            return slice(start, stop + 2 * self.halo)
+        return slice(max(start - self.halo, 0), min(stop + self.halo, self.edges[-1]))
+
+    def own(self, first: int, last: int) -> slice:
+        """Where the blocks' own cells are in their window."""
+        start = self.halo if self.wraps else min(self.halo, self.edges[first])
+        return slice(start, start + self.edges[last + 1] - self.edges[first])
+
+
+# For each dim that is cut, the first and the last of some blocks. Mostly they are the same.
+Region = Mapping[Hashable, tuple[int, int]]
+
+
+def _is_chunked(variable: xr.Variable) -> bool:
+    return isinstance(data_of(variable), dask.array.Array)
+
+
+def _is_streamed(parts: Parts, name: Hashable) -> bool:
+    is_data = name not in parts.coord_names and carries_numbers(parts, name)
+    return is_data and _is_chunked(parts.variables[name])
+
+
+def _with_labels_read(objects: Sequence[Labelled]) -> list[Labelled]:
+    """The objects with their lazy coords, text and dates in memory."""
+    lazy = {
+        id(data_of(variable)): data_of(variable)
+        for parts in map(disassemble, objects)
+        for name, variable in parts.variables.items()
+        if _is_chunked(variable) and not _is_streamed(parts, name)
+    }
+    (values,) = dask.compute(lazy) if lazy else ({},)
+
+    def read(parts: Parts, name: Hashable) -> xr.Variable | None:
+        variable = parts.variables[name]
+        data = None if _is_streamed(parts, name) else values.get(id(data_of(variable)))
+        return None if data is None else with_data(variable, data)
+
+    return [map_variables(obj, read) for obj in objects]
+
+
+def _checked_halos(halos: Mapping[Hashable, int], known: Mapping[Hashable, int]) -> None:
+    for dim, halo in halos.items():
+        if dim not in known:
+            raise XjaxError(f"No argument has the dim {dim!r} of overlap. {suggestion(dim, known)}")
+        if not isinstance(halo, int | np.integer) or halo < 0:
+            raise XjaxError(f"The overlap along {dim!r} must be a number of cells, not {halo!r}.")
+
+
+def _cuts(
+    all_parts: Sequence[Parts], halos: Mapping[Hashable, int], wrapped: Mapping[Hashable, object]
+) -> dict[Hashable, Cut]:
+    """Each dim is cut as in the variable that has the most chunks along it."""
+    chunks: dict[Hashable, tuple[int, ...]] = {}
+    for parts in all_parts:
+        for name, variable in parts.variables.items():
+            whole = [(size,) for size in variable.shape]
+            own = variable.chunks if _is_streamed(parts, name) else whole
+            for dim, sizes in zip(variable.dims, own or (), strict=True):
+                if np.isnan(sum(sizes)):
+                    raise XjaxError(
+                        f"dask does not know the size of {dim!r}.\nCall .compute_chunk_sizes() on "
+                        "its array first."
+                    )
+                chunks[dim] = max(chunks.get(dim, ()), (*filter(None, sizes),) or (0,), key=len)
+    _checked_halos(halos, {dim: sum(sizes) for dim, sizes in chunks.items()})
+    cuts = {}
+    for dim, sizes in chunks.items():
+        size, halo, wraps = sum(sizes), int(halos.get(dim, 0)), dim in wrapped
+        if wraps and not 0 < 2 * halo <= size:
+            raise XjaxError(f"To wrap, {dim!r} needs an overlap of 1 to {size // 2}, not {halo}.")
+        if wraps and len(sizes) == 1:  # so that there is a seam at which to check the overlap
+            sizes = size // 2, size - size // 2
+        sizes = ensure_minimum_chunksize(min(halo, size), sizes) if halo else sizes
+        if len(sizes) > 1 or wraps:
+            cuts[dim] = Cut((0, *itertools.accumulate(sizes)), halo, wraps)
+    return cuts
+
+
+def _check_labels(objects: Sequence[Labelled], dim: Hashable) -> None:
+    indexed = [parts for parts in map(disassemble, objects) if dim in parts.indexes]
+    for parts in indexed[1:]:
+        if not parts.indexes[dim].equals(indexed[0].indexes[dim]):
+            shown = contrast(*(x.variables[dim].values for x in (indexed[0], parts)))
+            raise XjaxError(
+                f"The labels of the chunked dim {dim!r} differ between the arguments: {shown}.\n"
+                "Align them first, with xr.align(a, b)."
+            )
+    size_along(objects, dim, "Cutting into blocks")
+
+
+def _wrapped(rest: xr.Dataset, dim: Hashable, halo: int, period: float | None) -> xr.Dataset:
+    """`rest` with its ends repeated beyond each other, and labels that go on past the period."""
+    size = rest.sizes[dim]
+    turns, positions = np.divmod(np.arange(-halo, size + halo), size)
+    longer = rest.isel({dim: positions})
+    if dim not in rest.xindexes:
+        return longer
+    labels, is_longitude = rest[dim].values, period is None
+    period = 360 if period is None else period
+    steps = np.diff(labels.astype(float)) if labels.dtype.kind in "iuf" else np.zeros(1)
+    is_ordered = (steps > 0).all() or (steps < 0).all()
+    gap = period - abs(steps.sum())
+    if not (is_ordered and 0 < gap < (1.5 * abs(steps).max() if is_longitude else period)):
+        raise XjaxError(
+            f"The labels of {dim!r}, {brief(labels)}, do not go once round {period} in order.\n"
+            f"Sort them and drop a repeated end, or give their period, as in wrap={{{dim!r}: 24}}."
+        )
+    continued = labels[positions] + turns * (period if steps[0] > 0 else -period)
+    is_float = labels.dtype.kind == "f"
+    continued = continued.astype(labels.dtype) if is_float else continued
+    return longer.assign_coords({dim: (dim, continued, rest[dim].attrs)})
+
+
+class Streamed(NamedTuple):
+    """What is known of a variable whose values dask hands to each block."""
+
+    dims: Dims
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    attrs: dict[Hashable, object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Argument:
+    """An xarray object, less the values of its streamed variables."""
+
+    # Its parts, with no variables; and the names of those, in order.
+    frame: Parts
+    names: tuple[Hashable, ...]
+    streamed: Mapping[Hashable, Streamed]
+    # All its other variables.
+    rest: xr.Dataset
+
+    def block(self, windows: Mapping[Hashable, slice], arrays: Iterator[PyTree] | None) -> Labelled:
+        """The object in some windows. It takes `arrays` in turn; with None it has only shapes."""
+        own = {dim: window for dim, window in windows.items() if dim in self.rest.dims}
+        rest = disassemble(self.rest.isel(own))
+        variables = dict(rest.variables)
+        for name, (dims, shape, dtype, attrs) in self.streamed.items():
+            if arrays is None:
+                cut = (windows.get(dim, slice(0, n)) for dim, n in zip(dims, shape, strict=True))
+                leaf = jax.ShapeDtypeStruct(
+                    [x.stop - x.start for x in cut], dtype.newbyteorder("=")
+                )
+            data = Placeholder(leaf, dims) if arrays is None else native(np.asarray(next(arrays)))
+            variables[name] = new_variable(dims, data, attrs)
+        ordered = {name: variables[name] for name in self.names}
+        return assemble(self.frame._replace(variables=ordered, indexes=rest.indexes))
+
+    def on_device(self, cut_dims: Sequence[Hashable]) -> "Argument":
+        """The same, with the data that each block gets whole moved to JAX, once and for all."""
+
+        def moved(parts: Parts, name: Hashable) -> xr.Variable | None:
+            variable = parts.variables[name]
+            if carries_numbers(parts, name) and set(cut_dims).isdisjoint(variable.dims):
+                values = variable.data
+                if isinstance(values, np.ndarray) and holdable(values):
+                    return with_data(variable, to_device(values))
+            return None
+
+        return dataclasses.replace(self, rest=map_variables(self.rest, moved))
+
+
+class Cutting(NamedTuple):
+    """A call's arguments, ready to be cut."""
+
+    cuts: dict[Hashable, Cut]
+    # An `Argument` for each xarray object, and the other leaves as they are.
+    items: list[PyTree]
+    # The dims and the dask array of each streamed variable, whose chunks are the blocks' windows.
+    arrays: list[tuple[Dims, dask.array.Array]]
+
+
+def _in_windows(variable: xr.Variable, cuts: Mapping[Hashable, Cut]) -> dask.array.Array:
+    own = {axis: cuts[dim] for axis, dim in enumerate(variable.dims) if dim in cuts}
+    sizes = {axis: tuple(np.diff(cut.edges).tolist()) for axis, cut in own.items()}
+    array = variable.data.rechunk(dict.fromkeys(range(variable.ndim), -1) | sizes)
+    depth = {axis: cut.halo for axis, cut in own.items() if cut.halo}
+    boundary = {axis: "periodic" if own[axis].wraps else "none" for axis in depth}
+    return overlap(array, depth, boundary, allow_rechunk=False) if depth else array
+
+
+def cut_up(
+    args: PyTree, halos: Mapping[Hashable, int], periods: Mapping[Hashable, float | None]
+) -> Cutting:
+    """Plan the blocks of some arguments. Their labels are read, and their data is not."""
+    items = take_objects(args)[0]
+    if any(isinstance(item, dask.array.Array) for item in items):
+        raise TypeError("A bare dask array has no dims to be cut along.\nWrap it in a DataArray.")
+    objects = _with_labels_read([item for item in items if is_xarray(item)])
+    cuts, arrays, arguments = _cuts(list(map(disassemble, objects)), halos, periods), [], []
+    for dim in periods.keys() - cuts.keys():
+        raise XjaxError(f"No argument has the dim {dim!r} of wrap.")
+    for dim in cuts:
+        _check_labels(objects, dim)
+    for parts in map(disassemble, objects):
+        lazy = {k: v for k, v in parts.variables.items() if _is_streamed(parts, k)}
+        others = {k: v for k, v in parts.variables.items() if k not in lazy}
+        names = set(parts.coord_names)
+        rest = cast(
+            xr.Dataset, assemble(Parts(xr.Dataset, None, None, others, names, parts.indexes))
+        )
+        for dim in periods.keys() & set(rest.dims):
+            rest = _wrapped(rest, dim, cuts[dim].halo, periods[dim])
+        streamed = {k: Streamed(v.dims, v.shape, v.dtype, v.attrs) for k, v in lazy.items()}
+        frame = parts._replace(variables={}, coord_names=names, indexes={})
+        frame = frame._replace(dim_order=tuple(parts.dim_order))
+        arguments.append(Argument(frame, tuple(parts.variables), streamed, rest))
+        arrays += [(variable.dims, _in_windows(variable, cuts)) for variable in lazy.values()]
+    in_turn = iter(arguments)
+    return Cutting(cuts, [next(in_turn) if is_xarray(x) else x for x in items], arrays)

@@ -1,0 +1,190 @@
+"""Adding up the results of a function on each block, by label."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import cast
+
+import dask.array
+import numpy as np
+import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
+
+from xjax._base.arrays import is_jax, seen_as, to_host
+from xjax._base.errors import XjaxError
+from xjax._base.types import Labelled, PyTree
+from xjax._dask.cutting import Cutting
+from xjax._dask.job import Job, as_node, for_each_block, unique_name
+from xjax._pytree.moving import to_numpy
+from xjax._pytree.objects import Skeleton, is_xarray, map_objects, take_objects
+from xjax._pytree.variables import carries_numbers
+from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
+
+# How many sums each task adds. More would keep more of them in memory at once.
+_FAN_IN = 4
+_WIDEST = {"f": np.float64, "c": np.complex128, "u": np.uint64, "i": np.int64, "b": np.int64}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sum:
+    """The sum over some blocks. It is not a container, which dask would look into."""
+
+    items: Sequence[PyTree]
+    skeleton: Skeleton
+
+
+def _coords(parts: Parts) -> xr.Dataset:
+    indexed = {name: parts.variables[name] for name in parts.indexes}
+    return cast(
+        xr.Dataset, assemble(Parts(xr.Dataset, None, None, indexed, set(indexed), parts.indexes))
+    )
+
+
+def _places(parts: Parts, union: Parts) -> dict[Hashable, np.ndarray]:
+    """For each dim along which an object has only some of the labels, where those are."""
+    places = {}
+    for name, index in parts.indexes.items():
+        if not index.equals(union.indexes[name]):
+            found = union.indexes[name].to_pandas_index().get_indexer(index.to_pandas_index())
+            places[parts.variables[name].dims[0]] = found
+    return places
+
+
+def _cells(variable: xr.Variable, places: Mapping[Hashable, np.ndarray]) -> tuple[object, ...]:
+    if len(places.keys() & set(variable.dims)) < 2:  # much quicker than an index for each axis
+        return *(places.get(dim, slice(None)) for dim in variable.dims), ...
+    return np.ix_(*(places.get(dim, np.arange(n)) for dim, n in variable.sizes.items()))
+
+
+def _added_objects(objects: Sequence[Labelled], path: str) -> Labelled:
+    all_parts = list(map(disassemble, objects))
+    first = all_parts[0]
+    union = disassemble(xr.align(*map(_coords, all_parts), join="outer", copy=False)[0])
+    all_places, variables = [_places(parts, union) for parts in all_parts], {}
+    for name, like in first.variables.items():
+        if name in union.variables:
+            variables[name] = union.variables[name]
+            continue
+        is_data = name not in first.coord_names
+        if not all(name in parts.variables for parts in all_parts):
+            if is_data:
+                raise XjaxError(f"Only some blocks give {first.title(name)} in result{path}.")
+            continue
+        terms = [parts.variables[name].transpose(*like.dims) for parts in all_parts]
+        sizes = [{d: n for d, n in x.sizes.items() if d not in union.indexes} for x in terms]
+        if any(each != sizes[0] for each in sizes):
+            raise XjaxError(
+                f"{first.title(name)} in result{path} has the sizes {sizes[0]} in one block and "
+                "others in another, with no labels to join them by.\nSum over that dim or label it."
+            )
+        is_added = is_data and carries_numbers(first, name)
+        if is_added or any(places.keys() & set(like.dims) for places in all_places):
+            shape = [
+                sizes[0].get(d) if d in sizes[0] else union.variables[d].size for d in like.dims
+            ]
+            dtype = _wide(like.dtype) if is_added else np.result_type(*(x.values for x in terms))
+            total = np.zeros(shape, dtype)
+            for term, places in zip(terms, all_places, strict=True):
+                if is_added:
+                    total[_cells(term, places)] += term.values
+                else:
+                    total[_cells(term, places)] = term.values
+            joined = new_variable(like.dims, total, like.attrs)
+        else:
+            joined = like
+        placed = zip(terms, all_places, strict=True)
+        if is_added or all(joined.isel(x, missing_dims="ignore").equals(t) for t, x in placed):
+            variables[name] = joined
+        elif is_data:
+            raise XjaxError(
+                f"{first.title(name)} in result{path} is not numbers, so it has no sum."
+            )
+    return assemble(first._replace(indexes=union.indexes).having(variables))
+
+
+def _wide(dtype: np.dtype) -> type:
+    return _WIDEST[seen_as(dtype).kind]
+
+
+def _added_arrays(arrays: Sequence[PyTree], path: str) -> np.ndarray:
+    if len(shapes := set(map(np.shape, arrays))) > 1:
+        raise XjaxError(f"result{path} has the shapes {shapes} in different blocks.\nLabel it.")
+    return functools.reduce(np.add, arrays[1:], arrays[0].astype(_wide(arrays[0].dtype)))
+
+
+def _added(*sums: _Sum) -> _Sum:
+    skeleton = sums[0].skeleton
+    if any(each.skeleton != skeleton for each in sums):
+        raise XjaxError("The function gives trees of other structures for different blocks.")
+    columns = zip(skeleton.paths, zip(*(each.items for each in sums), strict=True), strict=True)
+    return _Sum(
+        [(_added_objects if is_xarray(x[0]) else _added_arrays)(x, path) for path, x in columns],
+        skeleton,
+    )
+
+
+def _of_block(job: Job, block: Sequence[int], arrays: Sequence[np.ndarray]) -> _Sum:
+    """One block's result. A cut dim that has no labels is labelled by position, to be joined by."""
+
+    def numbered(obj: Labelled) -> Labelled:
+        obj = to_numpy(obj)
+        for dim, window in job.windows(region).items():
+            if dim in obj.dims and dim not in disassemble(obj).indexes:
+                cells = np.arange(window.start, window.stop)
+                if (
+                    isinstance(obj, xr.Variable)
+                    or job.labels(dim) is not None
+                    or obj.sizes[dim] != len(cells)
+                ):
+                    raise XjaxError(
+                        f"The result has the chunked dim {dim!r}, with no labels to join blocks "
+                        "by.\nSum over it, or keep its coord."
+                    )
+                obj = obj.assign_coords({dim: cells})
+        return obj
+
+    with job.naming(region := job.region(block)):
+        result = map_objects(
+            numbered, job.run(region, arrays), lambda x: to_host(x) if is_jax(x) else x
+        )
+        return _Sum(*take_objects(result))
+
+
+def _as_in_the_arguments(job: Job, obj: Labelled) -> Labelled:
+    """A sum whose cut dims have the order of the arguments' labels, or like them have none."""
+    for dim in job.cuts.keys() & disassemble(obj).indexes.keys():
+        assert not isinstance(obj, xr.Variable)
+        if (labels := job.labels(dim)) is None:
+            obj = obj.drop_vars([dim])
+        elif labels.to_index().is_unique:
+            positions = labels.to_index().get_indexer(obj[dim].to_index())
+            if (positions >= 0).all() and (np.diff(positions) < 0).any():
+                obj = obj.isel({dim: np.argsort(positions)})
+    return obj
+
+
+def _boxed(total: _Sum) -> np.ndarray:
+    box = np.empty(1, object)
+    box[0] = total
+    return box
+
+
+def sum_over(f: Callable[..., PyTree], args: Sequence[PyTree], cutting: Cutting) -> PyTree:
+    """The sum of `f` over all the blocks."""
+    job, name = Job(f, args, cutting), unique_name("add")
+    task = as_node("arguments", functools.partial(_of_block, job))
+    blocks = for_each_block(task, cutting, job.program.name)
+    graph: dict[Hashable, object] = {}
+    keys: list[Hashable] = [(blocks.name, *block) for block in np.ndindex(blocks.numblocks)]
+    while len(keys) > 1 or not graph:
+        groups, keys = [keys[i : i + _FAN_IN] for i in range(0, len(keys), _FAN_IN)], []
+        for group in groups:
+            keys.append(key := (name, len(graph) + 1))
+            graph[key] = _added, *group
+    graph[name, 0] = _boxed, keys[0]
+    # As an array, since dask then fuses the reading of a block with the work on it.
+    layers = HighLevelGraph.from_collections(name, graph, [blocks])
+    (total,) = dask.array.Array(layers, name, ((1,),), meta=np.empty(0, object)).compute()
+    return map_objects(
+        functools.partial(_as_in_the_arguments, job), total.skeleton.rebuild(total.items)
+    )
