@@ -24,6 +24,7 @@ nav:
   - Other libraries: libraries.md
   - Training a forecast model: training.md
   - Checkpoints: checkpoints.md
+  - Data larger than memory: large-data.md
   - Debugging: debugging.md
   - Losses: losses.md
   - Validation: validation.md

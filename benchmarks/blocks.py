@@ -29,7 +29,7 @@ ROUNDS = 3
 
 def record(days: int) -> xr.DataArray:
     noise = dask.array.random.default_rng(0).standard_normal(
-        (days, 181, 360), "float32", chunks=(CHUNK, -1, -1)
+        (days, 181, 360), dtype="float32", chunks=(CHUNK, -1, -1)
     )
     return xr.DataArray(
         280 + 5 * noise, {"time": xr.date_range("1900", periods=days), **GRID}, name="t"

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 import os
@@ -6,12 +7,15 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from pathlib import Path
 
 import grain
+import iris_sample_data
 import jax
 import numpy as np
 import pytest
 import xarray as xr
+from distributed import LocalCluster
 
 import xjax
 from examples import ensemble, validated_request
@@ -20,7 +24,7 @@ from tests.manual import ROOT
 
 def launching(name, *args):
     # The short runs keep the tests' flags, with which they compile sooner.
-    is_short = name in ("ensemble", "assimilation") or "--data" in args
+    is_short = name in ("ensemble", "assimilation", "large_store") or "--data" in args
     environment = {k: v for k, v in os.environ.items() if k != "XLA_FLAGS" or is_short}
     environment |= {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, ROOT / "examples" / f"{name}.py", *map(str, args)]
@@ -190,3 +194,30 @@ def test_the_assimilation_recovers_the_wind_and_draws_three_panels(tmp_path):
     errors = np.array(re.findall(r"'[xy]': ([\d.]+)", done.stdout), float)
     assert len(errors) == 2 and ((errors > 0) & (errors < 0.01)).all()
     assert (tmp_path / "figure.png").stat().st_size > 10_000
+
+
+def corrected_by_least_squares():
+    """The held-out RMSE of the large store's example, from NumPy's solver."""
+    sst = xr.load_dataset(Path(iris_sample_data.path) / "ostia_monthly.nc").surface_temperature
+    angle = 2 * np.pi * sst.time.dt.dayofyear.values / 365.25
+    terms, scores = np.stack([angle * 0 + 1, np.sin(angle), np.cos(angle)], 1), []
+    for lead in (1, 2, 3):
+        errors = sst.shift(time=lead) - sst
+        known = errors[lead:36].fillna(0).values.reshape(36 - lead, -1)
+        fitted = (terms[36:] @ np.linalg.lstsq(terms[lead:36], known)[0]).reshape(errors[36:].shape)
+        weights = np.cos(np.deg2rad(sst.latitude))
+        scores.append(float(((errors[36:] - fitted) ** 2).weighted(weights).mean() ** 0.5))
+    return scores
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.long)])
+def test_the_large_store_is_corrected_as_by_least_squares(tmp_path, workers):
+    how = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=workers, **how) if workers else contextlib.nullcontext() as cluster:
+        address = ["--scheduler", cluster.scheduler_address] if workers else []
+        done = run("large_store", "--output", tmp_path, *address)
+    assert done.returncode == 0 and "8/8" in done.stderr, done.stderr
+    want = corrected_by_least_squares()
+    np.testing.assert_allclose(errors_of("corrected", done.stdout), want, atol=2e-3)
+    assert (errors_of("persistence", done.stdout) > want).all()
+    assert (tmp_path / "large_store.png").read_bytes().startswith(b"\x89PNG")

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import xjax
+from tests.kernels.paths import PATHS, on_path
 from tests.samples import assert_same, counting, message_of, needs, needs_datatree
 from xjax.dask import map_blocks
 
@@ -153,6 +154,23 @@ def test_just_enough_overlap_is_right_and_less_is_an_error(name):
     check(f, LAZY, overlap={"time": reach})
     with pytest.raises(ValueError, match=r"(?s)blocks of 'time'.*overlap="):
         map_blocks(f, LAZY, overlap={"time": reach - 1}).compute()
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_rounding_is_not_taken_for_a_seam(dtype, path):
+    def f(a):
+        return a.astype(dtype) - a.astype(dtype).rolling(time=9, center=True).mean()
+
+    data = 280 + 3 * HOST if dtype == "float32" else HOST
+    with on_path(path):
+        got = map_blocks(f, data.chunk(time=20), overlap={"time": 4}).compute(scheduler="sync")
+    np.testing.assert_allclose(got, xjax.to_numpy(f(xjax.to_jax(data))), atol=0.02)
+
+
+@pytest.mark.filterwarnings("error")
+def test_64_bit_data_is_computed_in_32():
+    assert check(lambda a: a * 2, LAZY.astype(float)).dtype == np.float32
 
 
 def test_an_overlap_of_two_dims_has_corners_and_reaches_data_in_memory():

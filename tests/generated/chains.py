@@ -149,7 +149,8 @@ class Chain:
         batch = xr.concat(members, "member", data_vars="all", coords="minimal", compat="override")
         run, errors, went_on = self.traceable()
         results = jax.device_get(jax.jit(xjax.vmap(run, "member"))(batch, *self.inputs[1:]))
-        for i, member in enumerate(members):
+        for i in range(len(members)):
+            member = batch.isel(member=i)  # whose dims, in a Dataset, may be in another order
             own = [x if x is None else x.isel(member=i, missing_dims="ignore") for x in results]
             self.judge("vmap", member, merged(errors, own), went_on)
 
@@ -174,11 +175,15 @@ class Chain:
             )
             if expected.trips:
                 return
+            errors = [said.errors, expected.errors]
+            if list(start.coords) != list(first.coords):
+                # One trace serves both orders, and of two faults xarray meets the earlier first.
+                errors = [[name == "NoneType" for name in each] for each in errors]
             for step, *pair in zip(self.steps, got, want, strict=True):
                 with self.blaming(
                     f"dynamic, with labels {change}", step, self.inputs._replace(a=start)
                 ):
-                    assert said.errors == expected.errors, f"{said.errors}, not {expected.errors}"
+                    assert errors[0] == errors[1], f"{said.errors}, not {expected.errors}"
                     assert_as_plain(*pair)
 
     def check_grad(self):

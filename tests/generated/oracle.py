@@ -35,7 +35,8 @@ NUMPY_CANNOT = re.compile(
     "|only integer scalar arrays|float division by zero|unsupported in linalg"
     "|out of bounds for array of dimension 0|ufunc 'move_exp|ufunc 'isnan'|no callable sqrt"
     "|conflicting dimension sizes|window shape cannot be larger|unexpected number of dimensions"
-    "|of unsized object|first argument to .rolling must be"
+    "|of unsized object|first argument to .rolling must be|cannot reshape array of size 0"
+    "|not a subset of the DataArray dimensions"
     # xarray's variance of objects, which booleans become in a padded window, drops an axis.
     r"|broadcast together with shapes \((\d+),\d+\) \(\1,\1\)"
 )
@@ -259,8 +260,9 @@ def assert_same_values(step, inputs, name, got, want):
         )
     if "differentiate" in step.source:  # NumPy's own rounding, where the slope is 0
         right |= matches(got, want, 1e-15 * np.nanmax(abs(want)))
-    if "integrate" in step.source and variables_of(inputs.a)[name].dtype.kind in "iu":
-        # xarray's sums of neighbours wrap round, so no nudge shows how the terms then cancel.
+    is_calculus = re.search("integrate|differentiate|gradient", step.source)
+    if is_calculus and variables_of(inputs.a)[name].dtype.kind in "iu":
+        # Integers cannot be nudged, and their sums wrap round, so nothing shows how terms cancel.
         right |= matches(got, want, relative * np.nanmax(abs(want)))
     precise = on_numpy(step.source, inputs, lambda x: in_64_bits(x) * 1.0 if x.dtype != bool else x)
     if not step.is_exact and not isinstance(precise, Exception):

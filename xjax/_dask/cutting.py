@@ -16,7 +16,7 @@ import numpy as np
 import xarray as xr
 from dask.array.overlap import ensure_minimum_chunksize, overlap
 
-from xjax._base.arrays import holdable, native, to_device
+from xjax._base.arrays import canonical, holdable, native, to_device
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, Labelled, PyTree
 from xjax._pytree.describe import brief, contrast
@@ -74,7 +74,7 @@ def _with_labels_read(objects: Sequence[Labelled]) -> list[Labelled]:
         for name, variable in parts.variables.items()
         if _is_chunked(variable) and not _is_streamed(parts, name)
     }
-    (values,) = dask.compute(lazy) if lazy else ({},)
+    values = dict(zip(lazy, dask.compute(*lazy.values()), strict=True))
 
     def read(parts: Parts, name: Hashable) -> xr.Variable | None:
         variable = parts.variables[name]
@@ -84,7 +84,7 @@ def _with_labels_read(objects: Sequence[Labelled]) -> list[Labelled]:
     return [map_variables(obj, read) for obj in objects]
 
 
-def _checked_halos(halos: Mapping[Hashable, int], known: Mapping[Hashable, int]) -> None:
+def _check_halos(halos: Mapping[Hashable, int], known: Mapping[Hashable, int]) -> None:
     for dim, halo in halos.items():
         if dim not in known:
             raise XjaxError(f"No argument has the dim {dim!r} of overlap. {suggestion(dim, known)}")
@@ -108,7 +108,7 @@ def _cuts(
                         "its array first."
                     )
                 chunks[dim] = max(chunks.get(dim, ()), (*filter(None, sizes),) or (0,), key=len)
-    _checked_halos(halos, {dim: sum(sizes) for dim, sizes in chunks.items()})
+    _check_halos(halos, {dim: sum(sizes) for dim, sizes in chunks.items()})
     cuts = {}
     for dim, sizes in chunks.items():
         size, halo, wraps = sum(sizes), int(halos.get(dim, 0)), dim in wrapped
@@ -185,9 +185,7 @@ class Argument:
         for name, (dims, shape, dtype, attrs) in self.streamed.items():
             if arrays is None:
                 cut = (windows.get(dim, slice(0, n)) for dim, n in zip(dims, shape, strict=True))
-                leaf = jax.ShapeDtypeStruct(
-                    [x.stop - x.start for x in cut], dtype.newbyteorder("=")
-                )
+                leaf = jax.ShapeDtypeStruct([x.stop - x.start for x in cut], canonical(dtype))
             data = Placeholder(leaf, dims) if arrays is None else native(np.asarray(next(arrays)))
             variables[name] = new_variable(dims, data, attrs)
         ordered = {name: variables[name] for name in self.names}

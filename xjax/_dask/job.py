@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import uuid
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import dask
 import dask.array
@@ -15,7 +15,6 @@ import xarray as xr
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArrayBlockwiseDep
-from dask.typing import DaskCollection
 
 from xjax._base.arrays import is_jax, is_numeric
 from xjax._base.types import Dims, PyTree
@@ -23,6 +22,8 @@ from xjax._dask.cutting import Argument, Cutting, Region
 from xjax._pytree.describe import label_text
 from xjax._pytree.objects import Skeleton, take_objects
 from xjax._transforms.jit import Jitted
+
+Lazy = dask.array.Array | Delayed
 
 _MOST_KEPT = 16
 
@@ -164,10 +165,17 @@ def unique_name(title: str) -> str:
     return f"{title}-{uuid.uuid4().hex}"
 
 
-def as_node(title: str, computation: object, needs: Sequence[DaskCollection] = ()) -> Delayed:
+def with_layer(
+    name: str, tasks: Mapping[Hashable, object], needs: Sequence[Lazy]
+) -> HighLevelGraph:
+    """The graph of some collections, with one more layer."""
+    return HighLevelGraph.from_collections(name, tasks, needs)  # type: ignore[arg-type, unused-ignore]
+
+
+def as_node(title: str, computation: object, needs: Sequence[Lazy] = ()) -> Delayed:
     """A value or a task as one node of the graph, which goes once to each worker that needs it."""
     name = unique_name(title)
-    return Delayed(name, HighLevelGraph.from_collections(name, {name: computation}, needs))
+    return Delayed(name, with_layer(name, {name: computation}, needs))
 
 
 def for_each_block(task: Delayed, cutting: Cutting, title: str) -> dask.array.Array:

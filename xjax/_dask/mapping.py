@@ -12,14 +12,13 @@ import dask.array
 import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 
 from xjax._base.arrays import zeros
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, Labelled, PyTree
 from xjax._dask import seams
 from xjax._dask.cutting import Cutting
-from xjax._dask.job import Job, as_node, for_each_block, unique_name
+from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
 from xjax._dask.results import Key, Result, result_of, unlike
 from xjax._dask.seams import Seams
 from xjax._xarray.parts import Parts, assemble, new_variable
@@ -165,14 +164,14 @@ def _with_seams(task: _Task, cutting: Cutting) -> Delayed:
 
 def _lazy(results: dask.array.Array, plan: _Plan, job: Job, position: int) -> dask.array.Array:
     """The array of one computed variable. Along a cut dim that it lacks, all blocks agree."""
-    key = plan.first.computed[position]
+    key = list(plan.first.computed)[position]
     variable, chunks, name = plan.first.variables[key], plan.chunks(key), unique_name("take")
-    graph = {}
+    graph: dict[Hashable, object] = {}
     for chunk in np.ndindex(*map(len, chunks)):
         at = dict(zip(variable.dims, chunk, strict=True))
         block = results.name, *(at.get(dim, 0) for dim in job.cuts)
         graph[name, *chunk] = operator.getitem, block, position
-    layers = HighLevelGraph.from_collections(name, graph, [results])
+    layers = with_layer(name, graph, [results])
     return dask.array.Array(
         layers, name, chunks, meta=np.empty((0,) * variable.ndim, variable.dtype)
     )
@@ -188,7 +187,7 @@ def map_over(f: Callable[..., PyTree], args: Sequence[PyTree], cutting: Cutting)
         edges = [np.cumsum([0, *sizes]) for sizes in plan.chunks(key)]
         values = labels[key[0]].variables.get(key[1])
         expected[key] = _Expected(variable.dims, variable.dtype, edges, values)
-    task = _Task(job, expected, first.computed, [dims for dims, _ in cutting.arrays])
+    task = _Task(job, expected, list(first.computed), [dims for dims, _ in cutting.arrays])
     results = for_each_block(_with_seams(task, cutting), cutting, job.program.name)
     variables = {key: each.labels for key, each in expected.items()}
     for position, key in enumerate(first.computed):

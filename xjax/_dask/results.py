@@ -26,8 +26,8 @@ class Result(NamedTuple):
 
     objects: list[Parts]
     skeleton: Skeleton
-    # The variables that the program computes. All the others are labels.
-    computed: list[Key]
+    # The variables that the program computes, with their dtypes in it. The others are labels.
+    computed: dict[Key, np.dtype]
     variables: dict[Key, xr.Variable]
 
     def title(self, key: Key) -> str:
@@ -59,7 +59,7 @@ def _own_cells(job: Job, region: Region, dim: Hashable, obj: PyTree) -> slice:
 def result_of(job: Job, region: Region, arrays: Sequence[np.ndarray] | None) -> Result:
     """Run the function on a region. With no arrays, what it computes is zeros that take no room."""
     items, skeleton = take_objects(job.run(region, arrays))
-    objects, computed = [], []
+    objects, computed = [], {}
     for i, item in enumerate(items):
         if not is_xarray(item):
             raise TypeError(
@@ -76,7 +76,7 @@ def result_of(job: Job, region: Region, arrays: Sequence[np.ndarray] | None) -> 
                 variables[name] = new_variable(
                     variable.dims, values.astype(dtype, copy=False), variable.attrs
                 )
-                computed.append((i, name))
+                computed[i, name] = data.dtype
         obj: PyTree = assemble(parts._replace(variables=variables))
         with_halo = [dim for dim, cut in job.cuts.items() if cut.halo and dim in obj.dims]
         own = {dim: _own_cells(job, region, dim, obj) for dim in with_halo}

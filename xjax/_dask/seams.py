@@ -7,10 +7,12 @@ which would fill the memory meanwhile.
 """
 
 import contextlib
+import math
 import threading
 from collections.abc import Hashable, Iterator, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jax.interpreters.partial_eval import dce_jaxpr
@@ -29,6 +31,8 @@ Arrays = Sequence[np.ndarray]
 
 # How many cells beyond the overlap are compared, on each side of a seam.
 _MARGIN = 4
+# Results may differ by these shares of their size and of their spread.
+_ROUNDING, _CANCELLING = 4e-6, 1e-4
 # A prime, so that noise does not repeat in step with any dim.
 _NOISE_LENGTH = 10007
 
@@ -50,13 +54,14 @@ def first_seam(job: Job, dim: Hashable) -> tuple[Region, Region, Region]:
     return first, first | {dim: (1, 1)}, first | {dim: (0, 1)}
 
 
-def _dims_of_leaves(tree: PyTree) -> Iterator[tuple[int, Hashable, Dims]]:
-    for i, item in enumerate(tree):
+def _leaves(items: Sequence[PyTree]) -> Iterator[tuple[Key, Dims]]:
+    """The key and the dims of each of JAX's leaves, in some objects and other values."""
+    for i, item in enumerate(items):
         if is_xarray(item):
             parts = disassemble(item)
-            yield from ((i, k, parts.variables[k].dims) for k in split(parts)[1].leaf_names)
+            yield from (((i, k), parts.variables[k].dims) for k in split(parts)[1].leaf_names)
         else:
-            yield from ((i, None, ()) for _ in jax.tree.leaves(item))
+            yield from (((i, None), ()) for _ in jax.tree.leaves(item))
 
 
 def check_reductions(job: Job, first: Result) -> None:
@@ -64,21 +69,17 @@ def check_reductions(job: Job, first: Result) -> None:
     lacking = [x for x in job.cuts if any(x not in first.variables[k].dims for k in first.computed)]
     if not lacking:
         return
-    items, outputs = job.arguments(dict.fromkeys(job.cuts, (0, 0)), None), list[Dims]()
-    keys: list[Key] = []
+    items, outputs = job.arguments(dict.fromkeys(job.cuts, (0, 0)), None), dict[Key, Dims]()
 
     def traced(items: list[PyTree]) -> list[PyTree]:
         objects = take_objects(job.program.function(job.skeleton, items))[0]
-        for i, name, dims in _dims_of_leaves(objects):
-            keys.append((i, name))
-            outputs.append(dims)
+        outputs.update(_leaves(objects))
         return objects
 
-    program = jax.make_jaxpr(traced)(items).jaxpr
-    inputs = [dims for *_, dims in _dims_of_leaves(items)]
+    program, inputs = jax.make_jaxpr(traced)(items).jaxpr, [dims for _, dims in _leaves(items)]
     for dim in lacking:
-        for key in (key for key, dims in zip(keys, outputs, strict=True) if dim not in dims):
-            is_used = dce_jaxpr(program, [each == key for each in keys])[1]
+        for key in (key for key, dims in outputs.items() if dim not in dims):
+            is_used = dce_jaxpr(program, [each == key for each in outputs])[1]
             if any(used and dim in dims for used, dims in zip(is_used, inputs, strict=True)):
                 raise seam_error(job, dim, f"{first.title(key)} is a reduction of it")
 
@@ -101,19 +102,21 @@ def check_labels(job: Job, dim: Hashable, left: Result, right: Result, both: Res
             raise seam_error(job, dim, f"the labels of {both.title(key)} differ")
 
 
-def _agree(got: np.ndarray, want: np.ndarray) -> bool:
+def _agree(got: np.ndarray, want: np.ndarray, dtype: np.dtype) -> bool:
     """Whether two arrays differ by no more than the rounding of another order of sums."""
     if want.dtype.kind not in "fc":
         # A value that is just at a threshold may fall on either side of it.
-        return np.count_nonzero(got != want) <= want.size * 1e-5
-    scale = np.abs(want[np.isfinite(want)]).max(initial=0)
-    tolerance = 64 * np.finfo(want.dtype).eps * scale
+        return bool(np.count_nonzero(got != want) <= want.size * 1e-5)
+    known = want[np.isfinite(want)]
+    rounding = max(2 * float(jnp.finfo(dtype).eps), _ROUNDING) * np.abs(known).max(initial=0)
+    # An anomaly has the rounding of the larger numbers that it is the difference of.
+    tolerance = rounding + _CANCELLING * np.abs(known - known[:1]).max(initial=0)
     return np.allclose(got, want, rtol=0, atol=tolerance, equal_nan=True)
 
 
 def _check_values(job: Job, dim: Hashable, results: Sequence[Result], data: str) -> None:
     reach = job.cuts[dim].halo + _MARGIN
-    for key in results[0].computed:
+    for key, dtype in results[0].computed.items():
         left, right, both = _pieces(results, key)
         pairs = [(left, both), (right, both)]
         if dim in both.dims:
@@ -121,7 +124,7 @@ def _check_values(job: Job, dim: Hashable, results: Sequence[Result], data: str)
             near = [left.isel({dim: slice(start, None)}), right.isel({dim: slice(reach)})]
             apart = xr.Variable.concat(near, dim)
             pairs = [(apart, both.isel({dim: slice(start, start + apart.sizes[dim])}))]
-        if not all(_agree(got.values, want.values) for got, want in pairs):
+        if not all(_agree(got.values, want.values, dtype) for got, want in pairs):
             where = job.describe(first_seam(job, dim)[1])
             title = results[0].title(key)
             raise seam_error(job, dim, f"{title} differs at the start of {where}, on {data}")
@@ -136,6 +139,11 @@ def _noise_like(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     low, high = (known.min(), known.max()) if known.size else (0.0, 0.0)
     values = rng.uniform(low, high if high > low else low + abs(low) + 1, _NOISE_LENGTH)
     return np.resize(values.astype(array.dtype), array.shape)
+
+
+def _first_half(shape: tuple[int, ...]) -> np.ndarray:
+    size = math.prod(shape)
+    return (np.arange(size) < size / 2).reshape(shape)
 
 
 class Seams:
@@ -191,17 +199,21 @@ class Seams:
             x if axis is None else _noise_like(x, rng) for x, axis in zip(real, axes, strict=True)
         ]
         del real
-        with _unless_refused():
-            compare(noise, "noise")
-            for array, axis in zip(noise, axes, strict=True):
-                if axis is not None and is_float(array.dtype):
-                    array[along(axis, max(seam - cut.halo - 1, 1), seam + cut.halo + 1)] = np.nan
+        # A callback or a check in the function may refuse data that the user never gave it.
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            floats = [
+                (x, a)
+                for x, a in zip(noise, axes, strict=True)
+                if a is not None and is_float(x.dtype)
+            ]
+            gap = slice(max(seam - cut.halo - 1, 1), seam + cut.halo + 1)
+            # One run will do, if the gap can be left out of half of the series.
+            if any(array.size == array.shape[axis] for array, axis in floats):
+                compare(noise, "noise")
+            for array, axis in floats:
+                series = np.moveaxis(array, axis, 0)[gap]
+                np.copyto(series, np.nan, where=_first_half(series.shape[1:]))
             compare(noise, "noise with a gap that is longer than the overlap")
-
-
-def _unless_refused() -> contextlib.AbstractContextManager[None]:
-    """A callback or a check in the function may refuse data that the user never gave it."""
-    return contextlib.suppress(jax.errors.JaxRuntimeError)
 
 
 def dims_with_seams(job: Job) -> list[Hashable]:

@@ -3,22 +3,27 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import EllipsisType
 from typing import cast
 
 import dask.array
 import numpy as np
 import xarray as xr
-from dask.highlevelgraph import HighLevelGraph
 
 from xjax._base.arrays import is_jax, seen_as, to_host
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree
 from xjax._dask.cutting import Cutting
-from xjax._dask.job import Job, as_node, for_each_block, unique_name
+from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
 from xjax._pytree.moving import to_numpy
 from xjax._pytree.objects import Skeleton, is_xarray, map_objects, take_objects
 from xjax._pytree.variables import carries_numbers
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
+
+# For some dims, the positions of a block's labels among those of all the blocks.
+Places = Mapping[Hashable, np.ndarray]
+# One variable in each of some blocks.
+Terms = Sequence[tuple[xr.Variable, Places]]
 
 # How many sums each task adds. More would keep more of them in memory at once.
 _FAN_IN = 4
@@ -40,7 +45,7 @@ def _coords(parts: Parts) -> xr.Dataset:
     )
 
 
-def _places(parts: Parts, union: Parts) -> dict[Hashable, np.ndarray]:
+def _places(parts: Parts, union: Parts) -> Places:
     """For each dim along which an object has only some of the labels, where those are."""
     places = {}
     for name, index in parts.indexes.items():
@@ -50,60 +55,67 @@ def _places(parts: Parts, union: Parts) -> dict[Hashable, np.ndarray]:
     return places
 
 
-def _cells(variable: xr.Variable, places: Mapping[Hashable, np.ndarray]) -> tuple[object, ...]:
+def _cells(variable: xr.Variable, places: Places) -> tuple[np.ndarray | slice | EllipsisType, ...]:
     if len(places.keys() & set(variable.dims)) < 2:  # much quicker than an index for each axis
         return *(places.get(dim, slice(None)) for dim in variable.dims), ...
     return np.ix_(*(places.get(dim, np.arange(n)) for dim, n in variable.sizes.items()))
 
 
+def _wide(dtype: np.dtype) -> np.dtype:
+    return np.dtype(_WIDEST[seen_as(dtype).kind])
+
+
+def _joined_shape(terms: Terms, union: Parts, title: str) -> list[int]:
+    labelled = {
+        dim: n for variable in union.variables.values() for dim, n in variable.sizes.items()
+    }
+    first, *others = ([labelled.get(dim, n) for dim, n in x.sizes.items()] for x, _ in terms)
+    if any(shape != first for shape in others):
+        raise XjaxError(
+            f"{title} has other sizes in different blocks, with no labels to join them by.\n"
+            f"Of its dims {terms[0][0].dims}, sum over that one or label it."
+        )
+    return first
+
+
+def _total(terms: Terms, shape: Sequence[int]) -> xr.Variable:
+    like = terms[0][0]
+    total = np.zeros(shape, _wide(like.dtype))
+    for term, places in terms:
+        total[_cells(term, places)] += term.values
+    return new_variable(like.dims, total, like.attrs)
+
+
+def _agreed(terms: Terms, shape: Sequence[int]) -> xr.Variable | None:
+    """Labels with no index, put together; or None if the blocks disagree on them."""
+    whole = terms[0][0]
+    if any(places.keys() & set(whole.dims) for _, places in terms):
+        values = np.empty(shape, np.result_type(*(term.values for term, _ in terms)))
+        for term, places in terms:
+            values[_cells(term, places)] = term.values
+        whole = new_variable(whole.dims, values, whole.attrs)
+    agree = all(whole.isel(places, missing_dims="ignore").equals(term) for term, places in terms)
+    return whole if agree else None
+
+
 def _added_objects(objects: Sequence[Labelled], path: str) -> Labelled:
-    all_parts = list(map(disassemble, objects))
-    first = all_parts[0]
+    first, *_ = all_parts = list(map(disassemble, objects))
+    if any(dict(each.data_vars()).keys() != dict(first.data_vars()).keys() for each in all_parts):
+        raise XjaxError(f"result{path} has other variables in different blocks.")
     union = disassemble(xr.align(*map(_coords, all_parts), join="outer", copy=False)[0])
-    all_places, variables = [_places(parts, union) for parts in all_parts], {}
+    placed, variables = [(parts.variables, _places(parts, union)) for parts in all_parts], {}
     for name, like in first.variables.items():
         if name in union.variables:
             variables[name] = union.variables[name]
-            continue
-        is_data = name not in first.coord_names
-        if not all(name in parts.variables for parts in all_parts):
-            if is_data:
-                raise XjaxError(f"Only some blocks give {first.title(name)} in result{path}.")
-            continue
-        terms = [parts.variables[name].transpose(*like.dims) for parts in all_parts]
-        sizes = [{d: n for d, n in x.sizes.items() if d not in union.indexes} for x in terms]
-        if any(each != sizes[0] for each in sizes):
-            raise XjaxError(
-                f"{first.title(name)} in result{path} has the sizes {sizes[0]} in one block and "
-                "others in another, with no labels to join them by.\nSum over that dim or label it."
-            )
-        is_added = is_data and carries_numbers(first, name)
-        if is_added or any(places.keys() & set(like.dims) for places in all_places):
-            shape = [
-                sizes[0].get(d) if d in sizes[0] else union.variables[d].size for d in like.dims
-            ]
-            dtype = _wide(like.dtype) if is_added else np.result_type(*(x.values for x in terms))
-            total = np.zeros(shape, dtype)
-            for term, places in zip(terms, all_places, strict=True):
-                if is_added:
-                    total[_cells(term, places)] += term.values
-                else:
-                    total[_cells(term, places)] = term.values
-            joined = new_variable(like.dims, total, like.attrs)
-        else:
-            joined = like
-        placed = zip(terms, all_places, strict=True)
-        if is_added or all(joined.isel(x, missing_dims="ignore").equals(t) for t, x in placed):
-            variables[name] = joined
-        elif is_data:
-            raise XjaxError(
-                f"{first.title(name)} in result{path} is not numbers, so it has no sum."
-            )
+        elif all(name in each for each, _ in placed):
+            terms = [(each[name].transpose(*like.dims), places) for each, places in placed]
+            title, is_data = f"{first.title(name)} in result{path}", name not in first.coord_names
+            join = _total if is_data and carries_numbers(first, name) else _agreed
+            if (joined := join(terms, _joined_shape(terms, union, title))) is not None:
+                variables[name] = joined
+            elif is_data:
+                raise XjaxError(f"{title} differs between blocks, and is not numbers to be added.")
     return assemble(first._replace(indexes=union.indexes).having(variables))
-
-
-def _wide(dtype: np.dtype) -> type:
-    return _WIDEST[seen_as(dtype).kind]
 
 
 def _added_arrays(arrays: Sequence[PyTree], path: str) -> np.ndarray:
@@ -183,7 +195,7 @@ def sum_over(f: Callable[..., PyTree], args: Sequence[PyTree], cutting: Cutting)
             graph[key] = _added, *group
     graph[name, 0] = _boxed, keys[0]
     # As an array, since dask then fuses the reading of a block with the work on it.
-    layers = HighLevelGraph.from_collections(name, graph, [blocks])
+    layers = with_layer(name, graph, [blocks])
     (total,) = dask.array.Array(layers, name, ((1,),), meta=np.empty(0, object)).compute()
     return map_objects(
         functools.partial(_as_in_the_arguments, job), total.skeleton.rebuild(total.items)

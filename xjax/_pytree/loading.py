@@ -15,7 +15,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_host, is_lazy, native
+from xjax._base.arrays import as_host, canonical, is_lazy, native
 from xjax._base.types import PyTree, Shaped
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._xarray.parts import data_of, disassemble
@@ -94,5 +94,5 @@ def leaf_values(variable: xr.Variable) -> np.ndarray | jax.ShapeDtypeStruct:
     """The values of numeric data, or only their shape if they are lazy and the call allows it."""
     reads = current_reads.get()
     if reads is not None and reads.is_abstract and not isinstance(data_of(variable), np.ndarray):
-        return jax.ShapeDtypeStruct(variable.shape, variable.dtype.newbyteorder("="))
+        return jax.ShapeDtypeStruct(variable.shape, canonical(variable.dtype))
     return loaded(data_of(variable))

@@ -97,6 +97,7 @@ def reduced(
         parts = disassemble(reduce(groups))
     if given:  # no kernel has taken them, so xarray has gone over the stand-ins
         return None
-    variable, index = Label.indexed(name, computed(_index, node, name), parts.variables[name])
+    index = computed(_index, node, name)
+    variable = Label.indexed(name, index, parts.variables[name]).variable
     variables, indexes = parts.variables | {name: variable}, {**parts.indexes, name: index}
     return assemble(parts._replace(variables=variables, indexes=indexes))  # type: ignore[return-value]

@@ -144,6 +144,7 @@ class _Reduction:
             return disassemble(result).variables[DATA]
 
         if group_dim in variable.dims:
+            assert isinstance(members, list)
             return xr.Variable.concat([reduced({group_dim: x}) for x in members], new_dim).data
         same = reduced({})
         count = len(members.sizes if isinstance(members, segments.Members) else members)
