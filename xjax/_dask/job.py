@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import dask
 import dask.array
@@ -23,7 +24,7 @@ from xjax._pytree.describe import label_text
 from xjax._pytree.objects import Skeleton, take_objects
 from xjax._transforms.jit import Jitted
 
-Lazy = dask.array.Array | Delayed
+Lazy: TypeAlias = dask.array.Array | Delayed
 
 _MOST_KEPT = 16
 
