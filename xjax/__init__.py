@@ -21,7 +21,7 @@ from xjax._transforms.jacobians import hessian, jacfwd, jacrev
 from xjax._transforms.jit import jit
 from xjax._transforms.lift import lift
 from xjax._transforms.scan import scan
-from xjax._transforms.sharding import shard, shard_map
+from xjax._transforms.shard_map import shard, shard_map
 from xjax._transforms.vmap import vmap
 
 if TYPE_CHECKING:
