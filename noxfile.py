@@ -42,13 +42,14 @@ NEWEST_PYTHON = MATRIX["newest"][0]
 PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
 # The doctests of these need a library that some cells lack.
 NEED_LIBRARIES = [
-    f"xjax/{x}" for x in "nnx.py orbax.py dask.py _dask _transforms/nnx_optimizer.py".split()
+    *(f"xjax/{x}" for x in "nnx.py orbax.py dask.py _dask _transforms/nnx_optimizer.py".split()),
+    "xjax/_sharding/writing.py",
 ]
 # These do not depend on the versions of xarray and JAX, or take long; the main test run has them.
 NOT_IN_MATRIX = [
     f"--ignore={path}"
     for path in ("tests/test_examples.py", "tests/test_manual.py", *NEED_LIBRARIES)
-]
+] + ["--deselect=xjax/io.py::xjax.io.to_zarr"]
 # The tests spend most of their time in XLA's compiler. Only some releases of JAX have this flag.
 QUICKER_COMPILES = {
     cell: {"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"} for cell in ("2025.10", "2026.2")

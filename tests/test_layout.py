@@ -18,7 +18,7 @@ LAYERS = [
     ["_pytree"],
     ["_dynamic"],
     ["_routing", "_transforms", "_formats"],
-    ["_traceable", "_geo", "_specs", "_checks"],
+    ["_traceable", "_geo", "_specs", "_checks", "_sharding"],
     ["_losses"],
     ["_packing", "_checkpoints", "_dask", "_setup"],
     ["tree", "weights", "losses", "random", "debug", "errors", "typing", "io", "testing"],

@@ -12,6 +12,7 @@ from xjax._packing import pack
 from xjax._pytree.moving import to_jax, to_numpy, unwrap
 from xjax._pytree.register import register
 from xjax._pytree.relabel import relabel
+from xjax._sharding.placing import shard
 from xjax._traceable.call import traceable
 from xjax._transforms.callback import callback
 from xjax._transforms.control_flow import cond, fori_loop, while_loop
@@ -21,7 +22,7 @@ from xjax._transforms.jacobians import hessian, jacfwd, jacrev
 from xjax._transforms.jit import jit
 from xjax._transforms.lift import lift
 from xjax._transforms.scan import scan
-from xjax._transforms.shard_map import shard, shard_map
+from xjax._transforms.shard_map import shard_map
 from xjax._transforms.vmap import vmap
 
 if TYPE_CHECKING:

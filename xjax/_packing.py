@@ -16,8 +16,12 @@ from xjax._dynamic.operations import ask
 from xjax._geo.grid import bounds_and_mappings
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields
+from xjax._pytree.meshes import on_any_axes
 from xjax._transforms.ordering import difference
-from xjax._xarray.parts import assemble, disassemble, new_variable
+from xjax._xarray.parts import assemble, data_of, disassemble, new_variable
+
+Sizes = dict[Hashable, int]
+_CHANNEL = "__channel__"
 
 
 def _packed_fields(ds: xr.Dataset) -> dict[Hashable, Field]:
@@ -57,6 +61,29 @@ def _in_order_of(like: xr.Dataset, ds: xr.Dataset, keep: tuple[Hashable, ...]) -
 
 def _have_same_labels(index: xr.Index | None, other: xr.Index | None) -> bool:
     return index is not None and other is not None and not difference(index, other, ("", ""))
+
+
+@on_any_axes
+def _joined(
+    variables: dict[Hashable, xr.Variable], kept: Sizes, folded: dict[Hashable, Sizes]
+) -> xr.Variable:
+    columns = [
+        variables[name]
+        .set_dims(kept | sizes)
+        .data.reshape(*kept.values(), math.prod(sizes.values()))
+        for name, sizes in folded.items()
+    ]
+    return new_variable((*kept, _CHANNEL), jnp.concatenate(columns, axis=-1))
+
+
+@on_any_axes
+def _parted(packed: xr.Variable, folded: dict[Hashable, Sizes]) -> dict[Hashable, xr.Variable]:
+    blocks, start, array = {}, 0, data_of(packed)
+    for name, sizes in folded.items():
+        stop = start + math.prod(sizes.values())
+        cells = array[..., start:stop].reshape((*packed.shape[:-1], *sizes.values()))  # type: ignore[index]
+        blocks[name], start = new_variable((*packed.dims[:-1], *sizes), cells), stop
+    return blocks
 
 
 @numpy_rules(allow_nan=False)
@@ -101,18 +128,14 @@ def pack(
     if not numeric:
         raise XjaxError("The Dataset has no numeric variables to pack.")
     kept, parts = {dim: ds.sizes[dim] for dim in keep}, disassemble(ds.copy(deep=False))
-    folded: dict[Hashable, dict[Hashable, int]] = {}
-    columns = []
-    for name in sorted(numeric, key=str):
-        variable = numeric[name]
-        folded[name] = {
-            d: variable.sizes[d] for d in sorted(variable.dims, key=str) if d not in kept
+    folded = {
+        name: {
+            d: numeric[name].sizes[d] for d in sorted(numeric[name].dims, key=str) if d not in kept
         }
-        whole = new_variable(variable.dims, to_device(variable.data, repr(name))).set_dims(
-            kept | folded[name]
-        )
-        columns.append(whole.data.reshape(*kept.values(), math.prod(folded[name].values())))
-    packed = jnp.concatenate(columns, axis=-1)
+        for name in sorted(numeric, key=str)
+    }
+    on_device = {k: new_variable(v.dims, to_device(v.data, repr(k))) for k, v in numeric.items()}
+    packed = _joined(on_device, kept, folded).data
     shape, packed_dtype = packed.shape, packed.dtype
 
     def unpack(array: Values) -> xr.Dataset:
@@ -122,16 +145,15 @@ def pack(
                 f"Expected an array of shape {shape} for {(*keep, 'channel')}, not "
                 f"{jnp.shape(array)}."
             )
-        variables, start = {k: v.copy(deep=False) for k, v in parts.variables.items()}, 0
-        for name, sizes in folded.items():
-            own, stop = parts.variables[name], start + math.prod(sizes.values())
-            cells = array[..., start:stop].reshape(*kept.values(), *sizes.values())
-            block = new_variable((*kept, *sizes), cells, own.attrs)
+        variables = {k: v.copy(deep=False) for k, v in parts.variables.items()}
+        for name, block in _parted(new_variable((*kept, _CHANNEL), array), folded).items():
+            own = parts.variables[name]
             block = block.isel({dim: 0 for dim in kept if dim not in own.dims}).transpose(*own.dims)
+            block.attrs = own.attrs
             # Floats get their own dtype back. Integers do not: a model's output would be truncated.
             if is_float(own.dtype) and array.dtype == packed_dtype:
                 block.data = block.data.astype(canonical(own.dtype))
-            variables[name], start = block, stop
+            variables[name] = block
         return cast(xr.Dataset, assemble(parts._replace(variables=variables)))
 
     return packed, unpack

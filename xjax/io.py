@@ -1,21 +1,28 @@
-"""Arrays, DataArrays and Datasets as JSON and protobuf, exactly and with no code run on reading.
+"""Arrays, DataArrays and Datasets as JSON and protobuf; and sharded ones in Zarr.
 
+JSON and protobuf are exact, and no code is run on reading them.
 Numeric data comes back as JAX arrays, unless JAX lacks its dtype (64 bits, without x64); then
 it stays NumPy. Bad input raises a ValueError that says where. The readers check three limits
 before they allocate: `max_bytes` on the input and on its arrays, `max_depth` on nesting, and
 `max_expansion` on the size of the arrays relative to the input.
 """
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+import os
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
+import xarray as xr
 
+from xjax._base.errors import import_extra
 from xjax._base.types import Labelled, PyTree, Values
 from xjax._formats import json_format, protobuf_format
 from xjax._formats.reading import MAX_BYTES, MAX_DEPTH, MAX_EXPANSION, Budget, located
 
-__all__ = ["from_json", "from_protobuf", "to_json", "to_protobuf"]
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
+
+__all__ = ["from_json", "from_protobuf", "to_json", "to_protobuf", "to_zarr"]
 
 
 class _Message(Protocol):
@@ -119,3 +126,46 @@ def from_protobuf(
     return protobuf_format.read(
         bytes(data), Budget(memoryview(data).nbytes, max_bytes, max_depth, max_expansion)
     )
+
+
+def to_zarr(
+    obj: xr.DataArray | xr.Dataset,
+    store: "Store | str | os.PathLike[str]",
+    *,
+    append_dim: Hashable | None = None,
+    mode: Literal["w", "w-", "a"] | None = None,
+) -> None:
+    """Write to a Zarr store with no gather: each process writes the shards that it holds.
+
+    All the processes that hold the data must make the call. What it writes becomes visible only
+    when all are done, so after a write that was cut short the same call can be made again.
+
+    Args:
+        obj: What to write. Its `encoding` is not used: a chunk is a shard, or an even part of one.
+        store: A path or a URL that all the processes can reach, or one of Zarr's stores.
+        append_dim: The dim along which to add to the store, if that exists. Other dims are matched
+            by label. Variables without this dim, and attrs, stay as they were first written.
+        mode: "w" replaces a store that exists. By default that is an error, unless appending.
+
+    Returns:
+        Nothing, once all the processes have written.
+
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as path:
+        ...     for day in 1, 2:
+        ...         to_zarr(xr.DataArray([0.5], {"day": [day]}, name="t"), path, append_dim="day")
+        ...     xr.open_zarr(path).day.values
+        array([1, 2])
+    """
+    if mode not in ((None, "w", "w-") if append_dim is None else (None, "a")):
+        raise ValueError(f'mode is "w" or "w-", or with append_dim "a", and not {mode!r}.')
+    if not isinstance(obj, xr.DataArray | xr.Dataset):
+        raise TypeError(f"to_zarr takes a DataArray or a Dataset, not a {type(obj).__name__}.")
+    if isinstance(obj, xr.DataArray):
+        # This is the name by which `xr.open_dataarray` knows an array that has none.
+        obj = obj.to_dataset(name="__xarray_dataarray_variable__" if obj.name is None else obj.name)
+    import_extra("zarr.abc.store", extra="zarr", package="zarr>=3")
+    from xjax._sharding import writing
+
+    writing.write(obj, store, append_dim, overwrites=mode == "w")

@@ -25,6 +25,7 @@ from xjax._kernels.pairs import crps as crps_of_errors
 from xjax._losses.aggregation import Loss, Score, VariableWeights, aggregate
 from xjax._losses.pairing import aligned, fields, pair
 from xjax._losses.weighting import Weights
+from xjax._pytree.meshes import on_any_axes
 from xjax._xarray.parts import DATA
 
 __all__ = [
@@ -94,6 +95,7 @@ _SPREAD_SKILL = Score(
 )
 
 
+@on_any_axes
 def mse(
     prediction: Data,
     target: Data,
@@ -124,6 +126,7 @@ def mse(
     return aggregate(_MSE, pair(prediction, target), weights, variable_weights, keep, skipna)
 
 
+@on_any_axes
 def rmse(
     prediction: Data,
     target: Data,
@@ -154,6 +157,7 @@ def rmse(
     return aggregate(_RMSE, pair(prediction, target), weights, variable_weights, keep, skipna)
 
 
+@on_any_axes
 def mae(
     prediction: Data,
     target: Data,
@@ -184,6 +188,7 @@ def mae(
     return aggregate(_MAE, pair(prediction, target), weights, variable_weights, keep, skipna)
 
 
+@on_any_axes
 def bias(
     prediction: Data,
     target: Data,
@@ -214,6 +219,7 @@ def bias(
     return aggregate(_BIAS, pair(prediction, target), weights, variable_weights, keep, skipna)
 
 
+@on_any_axes
 def huber(
     prediction: Data,
     target: Data,
@@ -249,6 +255,7 @@ def huber(
     return aggregate(_HUBER, paired, weights, variable_weights, keep, skipna, delta)
 
 
+@on_any_axes
 def acc(
     prediction: Data,
     target: Data,
@@ -283,6 +290,7 @@ def acc(
     return aggregate(_ACC, paired, weights, variable_weights, keep, skipna)
 
 
+@on_any_axes
 def crps(
     prediction: Data,
     target: Data,
@@ -319,6 +327,7 @@ def crps(
     return aggregate(_FAIR_CRPS if fair else _CRPS, paired, weights, variable_weights, keep, skipna)
 
 
+@on_any_axes
 def spread(
     prediction: Data,
     target: Data,
@@ -353,6 +362,7 @@ def spread(
     return aggregate(_SPREAD, paired, weights, variable_weights, keep, skipna)
 
 
+@on_any_axes
 def spread_skill(
     prediction: Data,
     target: Data,

@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import canonical, is_numeric, to_device, zeros
+from xjax._base.arrays import canonical, is_jax, is_numeric, to_device, zeros
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, Labelled, PyTree, T
 from xjax._kernels.floats import is_half
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._pytree.meshes import on_any_axes
 from xjax._pytree.objects import is_xarray, take_objects
 from xjax._transforms.ordering import in_order_of
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, new_variable
@@ -90,7 +91,15 @@ def _sample(sampler: _Sampler, key: Key, like: T, sizes: Sizes | None, *paramete
         raise XjaxError(f"The keys have the dims {both} already, so leave them out of sizes.")
     added = {**keys.sizes, **added}
 
-    def draw(path: str, name: Hashable, obj: Labelled, variable: xr.Variable) -> xr.Variable:
+    @on_any_axes
+    def draw(
+        path: str,
+        name: Hashable,
+        obj: Labelled,
+        variable: xr.Variable,
+        keys: xr.DataArray,
+        *parameters: Parameter,
+    ) -> xr.Variable:
         if any(variable.sizes.get(dim, size) != size for dim, size in added.items()):
             raise XjaxError(
                 f"The sizes {added} do not agree with the data's, {dict(variable.sizes)}."
@@ -107,12 +116,14 @@ def _sample(sampler: _Sampler, key: Key, like: T, sizes: Sizes | None, *paramete
 
     def of_item(path: str, item: PyTree) -> PyTree:
         if not is_xarray(item):
-            blank = zeros(np.shape(item), jnp.result_type(item))
+            blank = item if is_jax(item) else zeros(np.shape(item), jnp.result_type(item))
             variable = xr.Variable([f"axis {i:02}" for i in range(blank.ndim)], blank)
-            return draw(path, None, variable, variable).data
+            return draw(path, None, variable, variable, keys, *parameters).data
         parts = disassemble(item)
         variables = {
-            name: draw(path, parts.name if name is DATA else name, item, variable)
+            name: draw(
+                path, parts.name if name is DATA else name, item, variable, keys, *parameters
+            )
             if name not in parts.coord_names and is_numeric(variable.dtype)
             else variable.copy(deep=False)
             for name, variable in parts.variables.items()

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.errors import UnsupportedError
+from xjax._base.errors import UnsupportedError, note_if_remote
 from xjax._base.hook import Lent
 from xjax._base.types import T
 
@@ -187,4 +187,8 @@ def to_device(values: object, what: str = "an operand") -> jax.Array:
 
 def to_host(values: object) -> np.ndarray:
     """`values` as a NumPy array. The transfer is explicit, so `jax.transfer_guard` allows it."""
-    return np.asarray(values if is_tracer(values) else jax.device_get(values))
+    try:
+        return np.asarray(values if is_tracer(values) else jax.device_get(values))
+    except RuntimeError as error:
+        note_if_remote(error)
+        raise

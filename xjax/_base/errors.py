@@ -128,6 +128,17 @@ def no_jax_form(operation: str, fix: str = ON_THE_HOST) -> UnsupportedError:
     return unsupported(operation, f"xjax has no JAX form of {what}", fix)
 
 
+def note_if_remote(error: Exception) -> None:
+    """Add the fix to JAX's error for reading data that another process holds."""
+    note = (
+        "Other processes hold parts of this data. Call xjax.to_numpy(obj) in all of them to gather "
+        "it, or xjax.io.to_zarr(obj, store) to have each write its own."
+    )
+    is_remote = "non-addressable" in str(error) or "not fully addressable" in str(error)
+    if is_remote and note not in getattr(error, "__notes__", ()):
+        error.add_note(note)
+
+
 def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
     """A sentence that offers the nearest of the `known` names, or lists them."""
     names = [str(each) for each in known]

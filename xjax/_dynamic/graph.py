@@ -13,6 +13,7 @@ from xjax._base.arrays import checked_for_jax
 from xjax._base.errors import LeakError, XjaxError, users_line
 from xjax._dynamic.keys import content_of, layout_of
 from xjax._dynamic.nodes import BlockScope, Function, Node, Recipe, Value
+from xjax._kernels.framework.explicit import adopted
 
 
 def record(function: Function, inputs: Sequence[Node], gathers: BlockScope | None = None) -> Node:
@@ -130,7 +131,7 @@ def feed(node: Node) -> jax.Array:
         # Without its input the trace will be made again, and this stands in for it till then.
         fits = given is not None and given.shape == table.value.shape
         array = given if fits else jax.lax.optimization_barrier(jnp.asarray(table.value))
-    array = jnp.asarray(table.value if array is None else array)
+    array = adopted(jnp.asarray(table.value if array is None else array))
     for scope in node.blocks:
-        array = jax.lax.dynamic_index_in_dim(array, scope.index, keepdims=False)
+        array = jax.lax.dynamic_index_in_dim(array, adopted(scope.index), keepdims=False)
     return array

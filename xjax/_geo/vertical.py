@@ -25,6 +25,7 @@ from xjax._base.types import Values
 from xjax._dynamic.operations import ask
 from xjax._kernels.crossings import at_first_crossing
 from xjax._kernels.two_floats import TwoFloats
+from xjax._pytree.meshes import on_any_axes
 from xjax._routing.ops.indexing import on_host_if_known
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, too_coarse
 from xjax._transforms.ordering import in_order_of
@@ -63,6 +64,7 @@ def _interpolate(values: Values, position: Values, targets: Values, name: Hashab
     return at_first_crossing(to_device(values), *pairs, is_rounded=is_rounded)
 
 
+@on_any_axes
 def interp_along(
     obj: Data,
     position: xr.DataArray | Hashable,

@@ -8,6 +8,7 @@ from jax import lax
 from xjax._base.types import Values
 from xjax._kernels.blends import linear_in_the_data
 from xjax._kernels.floats import float_dtype, widened
+from xjax._kernels.moves import concatenate
 from xjax._kernels.quotients import quotient
 
 
@@ -70,7 +71,7 @@ def gradient(values: jax.Array, x: Values, *, axis: int, edge_order: int | None 
     else:
         first = quotient(part(1) - part(0), along(steps[:1]))
         last = quotient(part(size - 1) - part(size - 2), along(steps[-1:]))
-    return jnp.concatenate([first, inner, last], axis).astype(float_dtype(values))
+    return concatenate([first, inner, last], axis).astype(float_dtype(values))
 
 
 def traced_steps(x: jax.Array, axis: int = -1) -> jax.Array:

@@ -14,8 +14,9 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from xjax._kernels.floats import is_valid, safe_sqrt, widened
+from xjax._kernels.framework.cuts import Cuts
 from xjax._kernels.framework.dispatch import run
-from xjax._kernels.framework.kernel import Arrays, Axes
+from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
 from xjax._kernels.running import Running, in_64_bits
 
 
@@ -143,6 +144,10 @@ class _Sums32(Running[_Sums]):
 
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
         return _Moments(self.name).portable([*arrays, jnp.full_like(arrays[0], self.decay)], axes)
+
+    def spanning(self, operands: Shapes, axes: Axes, cuts: Cuts) -> Form | None:
+        form = _Moments(self.name).spanning(operands, axes, cuts)
+        return form and (lambda x, axes: form([*x, jnp.full_like(x[0], self.decay)], axes))
 
     def widen(self, row: jax.Array) -> jax.Array:
         return in_64_bits(row)

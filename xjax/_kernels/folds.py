@@ -19,8 +19,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels.floats import widened
+from xjax._kernels.framework.cuts import Cuts
 from xjax._kernels.framework.dispatch import run
-from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, Shapes, resized
+from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
 from xjax._kernels.framework.modes import numpy_rules
 
 # The longest reduction that LLVM unrolls. To cut up so short a last axis would spoil its vectors.
@@ -33,20 +34,35 @@ _MORE_SLAB_COUNTS = (24, 25, 27, 30, 20)
 
 
 class Operation(NamedTuple):
-    """How two cells merge, the result of no cells, and JAX's own reduction."""
+    """How two cells merge, the result of no cells, and JAX's own reductions."""
 
     merge: Callable[[jax.Array, jax.Array], jax.Array]
     empty: Callable[[jnp.dtype], float]
     plain: Callable[..., jax.Array]
+    # Takes each device's result, and the names of some mesh axes.
+    across_devices: Callable[[jax.Array, tuple[str, ...]], jax.Array]
 
 
-SUM = Operation(jnp.add, lambda _: 0, jnp.sum)
+def _greatest_across(own: jax.Array, names: tuple[str, ...]) -> jax.Array:
+    greatest = lax.pmax(jnp.where(jnp.isnan(own), -jnp.inf, own), names)
+    return jnp.where(lax.pmin(jnp.isnan(own).astype(jnp.int8), names), jnp.nan, greatest)
+
+
+SUM = Operation(jnp.add, lambda _: 0, jnp.sum, lax.psum)
 # These two are for floats, and skip NaN.
-LARGEST = Operation(lambda a, b: jnp.where((a > b) | (b != b), a, b), lambda _: jnp.nan, jnp.nanmax)
-SMALLEST = Operation(
-    lambda a, b: jnp.where((a < b) | (b != b), a, b), lambda _: jnp.nan, jnp.nanmin
+LARGEST = Operation(
+    lambda a, b: jnp.where((a > b) | (b != b), a, b),
+    lambda _: jnp.nan,
+    jnp.nanmax,
+    _greatest_across,
 )
-LEAST_INTEGER = Operation(jnp.minimum, lambda dtype: jnp.iinfo(dtype).max, jnp.min)
+SMALLEST = Operation(
+    lambda a, b: jnp.where((a < b) | (b != b), a, b),
+    lambda _: jnp.nan,
+    jnp.nanmin,
+    lambda own, names: -_greatest_across(-own, names),
+)
+LEAST_INTEGER = Operation(jnp.minimum, lambda dtype: jnp.iinfo(dtype).max, jnp.min, lax.pmin)
 
 
 def _merge_neighbours(shape: tuple[int, ...], axes: Axes) -> tuple[list[int], list[int]]:
@@ -110,6 +126,19 @@ class Fold(Kernel):
             return arrays
         results = self._by_slabs([each.reshape(shape) for each in arrays], merged_axes)
         return [each.reshape(resized(arrays[0], axes, 1).shape) for each in results]
+
+    def spanning(self, operands: Shapes, axes: Axes, cuts: Cuts) -> Form:
+        """Each device folds its own block, and only the results travel."""
+        shape, names = operands[0].shape, tuple(x for cut in cuts.values() for x in cut.names)
+
+        def form(blocks: Arrays, axes: Axes) -> Arrays:
+            for axis, cut in cuts.items():
+                blocks = [
+                    cut.padded(x, axis, shape[axis], self.operation.empty(x.dtype)) for x in blocks
+                ]
+            return [self.operation.across_devices(x, names) for x in run(self, blocks, axes)]
+
+        return form
 
     def results(self, operands: Shapes, axes: Axes) -> Shapes:
         return [resized(each, axes, 1) for each in operands]

@@ -15,7 +15,9 @@ from jax import lax
 from xjax._kernels.floats import is_valid
 from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, Shapes, resized
+from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.ordering import sort, sort_keys
 from xjax._kernels.quotients import quotient
 
@@ -106,9 +108,19 @@ class _Distances(Kernel):
         return [resized(operands[0], axes, 1)]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def crps(errors: jax.Array, pairs: int) -> jax.Array:
     """The mean size of the errors along the first axis, less their distances over `pairs`."""
+    if may_be_cut(errors, [0]):
+        return run_whole(Whole(_crps_along, (pairs,)), [errors], [0])[0][0]
+    return _crps(errors, pairs)
+
+
+def _crps_along(arrays: Arrays, axes: Axes, pairs: int) -> Arrays:
+    return [jnp.expand_dims(_crps(jnp.moveaxis(arrays[0], axes, 0), pairs), axes)]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _crps(errors: jax.Array, pairs: int) -> jax.Array:
     size = len(errors)
     if size > _LONGEST_UNROLLED:
         sizes, distances = abs(errors).sum(0), run(_Distances(), [errors], [0])[0][0]
@@ -119,10 +131,10 @@ def crps(errors: jax.Array, pairs: int) -> jax.Array:
     return quotient(sizes, size) - quotient(distances, pairs)
 
 
-@crps.defjvp
+@_crps.defjvp
 @numpy_rules()  # JAX may call this long after the function itself has returned
 def _crps_jvp(pairs: int, primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
     (errors,), (tangent,), size = primals, tangents, len(primals[0])
     times = jnp.nan_to_num(2 * rank(errors, 0) - size - 1).astype(errors.dtype)
     slopes = jnp.sign(jnp.nan_to_num(errors)) / size - times / pairs
-    return crps(errors, pairs), (slopes * tangent).sum(0)
+    return _crps(errors, pairs), (slopes * tangent).sum(0)

@@ -13,7 +13,8 @@ from xjax._kernels import ordering
 from xjax._kernels.floats import float_dtype, is_inexact, is_valid, skipping_nan, widened
 from xjax._kernels.framework.dispatch import is_large
 from xjax._kernels.framework.kernel import Arrays, Axes, resized
-from xjax._kernels.framework.meshes import sharded_as, spec_of
+from xjax._kernels.framework.meshes import may_be_cut
+from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.reductions import Axis, as_axes, merge_axes, total
 
 Offset = Callable[[jax.Array, np.ndarray], jax.Array]
@@ -114,8 +115,8 @@ def _between(low: jax.Array, high: jax.Array, weight: jax.Array) -> jax.Array:
 def _quantiles(
     values: jax.Array,
     where: jax.Array | None,
-    q: tuple[float, ...],
     axis: tuple[int, ...],
+    q: tuple[float, ...],
     method: str,
     skipna: bool,
 ) -> jax.Array:
@@ -145,6 +146,12 @@ def _quantiles(
     return result if skipna or not is_inexact(values) else jnp.where(has_nan, jnp.nan, result)
 
 
+def _with_axes_kept(arrays: Arrays, axes: Axes, *options: object) -> Arrays:
+    """The quantiles along the first of `axes`. The operands are the values and perhaps a mask."""
+    found = _quantiles(arrays[0], arrays[1] if arrays[1:] else None, axes, *options)
+    return [jnp.moveaxis(found[(..., *[None] * len(axes[1:]))], range(-len(axes), 0), axes)]
+
+
 def _reduce(
     values: jax.Array,
     q: np.ndarray,
@@ -157,11 +164,13 @@ def _reduce(
     axes = as_axes(axis, values.ndim)
     if not is_inexact(values) and not all(values.shape[each] for each in axes):
         values = values.astype(float)
-    compute = functools.partial(
-        _quantiles, q=tuple(q.ravel().tolist()), axis=axes, method=method, skipna=skipna
-    )
-    kept = [each for i, each in enumerate(spec_of(values)) if i not in axes]
-    found = sharded_as(values, [*kept, None], compute)(values, where)
+    options = tuple(q.ravel().tolist()), method, skipna
+    if may_be_cut(values, axes):
+        masks = [] if where is None else [jnp.broadcast_to(where, values.shape)]
+        (kept,) = run_whole(Whole(_with_axes_kept, options), [values, *masks], axes)
+        found = jnp.moveaxis(kept, axes, range(-len(axes), 0)).squeeze(range(1 - len(axes), 0))
+    else:
+        found = _quantiles(values, where, axes, *options)
     result = jnp.moveaxis(found, -1, 0)
     if keepdims:
         result = jnp.expand_dims(result, [each + 1 for each in axes])
@@ -205,12 +214,25 @@ def weighted_quantile(
     values: ArrayLike, weights: ArrayLike, q: np.ndarray, skipna: bool
 ) -> jax.Array:
     """Quantiles of all of `values`, by Akinshin's weighted form of the linear method."""
-    values = jnp.ravel(values)
+    arrays = [jnp.ravel(values), jnp.ravel(weights)]
+    if may_be_cut(arrays[0], [0]):
+        return run_whole(Whole(_weighted_along_last, (tuple(q.tolist()), skipna)), arrays, [0])[0]
+    return _weighted_quantile(arrays[0], arrays[1], q, skipna)
+
+
+def _weighted_along_last(arrays: Arrays, axes: Axes, q: tuple[float, ...], skipna: bool) -> Arrays:
+    of_series = functools.partial(_weighted_quantile, q=np.array(q), skipna=skipna)
+    return [jnp.vectorize(of_series, signature="(n),(n)->(q)")(*arrays)]
+
+
+def _weighted_quantile(
+    values: jax.Array, weights: jax.Array, q: np.ndarray, skipna: bool
+) -> jax.Array:
     samples = widened(values)
     if not samples.size:
         return jnp.full(q.shape, jnp.nan, float_dtype(values))
     valid = is_valid(samples)
-    masses = jnp.where(valid, jnp.ravel(weights).astype(samples.real.dtype), 0)
+    masses = jnp.where(valid, weights.astype(samples.real.dtype), 0)
     used = masses != 0
     order = jnp.argsort(jnp.where(used, samples, jnp.nan))
     samples, masses = jnp.where(used, samples, 0)[order], masses[order]

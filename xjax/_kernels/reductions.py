@@ -25,7 +25,7 @@ from xjax._kernels.floats import (
     with_wide_gradient,
 )
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear, run
-from xjax._kernels.framework.kernel import Axes, Kernel
+from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
 from xjax._kernels.running import RunningProduct, RunningTotal
 
 Axis = int | Sequence[int] | None
@@ -206,17 +206,42 @@ def _running_product(values: jax.Array, axis: int | None, **options: DTypeLike |
     return jnp.where(spoiled, jnp.nan, _running_product_of_valid(values, axis, **options))
 
 
+class _NanAcrossDevices(Kernel):
+    """Puts NaN where its second operand says. On one CPU it is there already."""
+
+    needs_scratch, is_derived_inline = False, True
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        return [jnp.where(arrays[1], jnp.nan, arrays[0])]
+
+    def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
+        return arrays[:1]
+
+
+def keeping_nan(extremes: jax.Array, values: jax.Array, any_of: Reduction) -> jax.Array:
+    """JAX's extremes of `values`, with NaN where `any_of` the cells behind one is NaN.
+
+    XLA does not look for NaN when it compares complex numbers, nor when it compares the results of
+    several devices (JAX 0.4.38 to 0.12).
+    """
+    is_traced = isinstance(values, jax.core.Tracer)
+    if jnp.iscomplexobj(values):
+        return jnp.where(any_of(jnp.isnan(values)), jnp.nan, extremes)
+    if not is_inexact(values) or not (is_traced or len(jnp.asarray(values).devices()) > 1):
+        return extremes
+    return run(_NanAcrossDevices(), [extremes, any_of(jnp.isnan(values))], ())[0]
+
+
 def _extreme(plain: Reduction, skipping: Reduction) -> Reduction:
     def reduce(
         values: jax.Array, axis: Axis = None, *, skipna: bool, **options: object
     ) -> jax.Array:
         pick = skipping if skipna else _nonlinear(plain)
         result = with_wide_gradient(lambda wide: pick(wide, axis, **options), values)
-        if skipna or not jnp.iscomplexobj(values):
+        if skipna:
             return result
-        # XLA orders complex numbers by their parts, and does not look for NaN.
         options.pop("initial", None)
-        return jnp.where(jnp.any(jnp.isnan(values), axis, **options), jnp.nan, result)  # type: ignore[arg-type]
+        return keeping_nan(result, values, lambda x: jnp.any(x, axis, **options))  # type: ignore[arg-type]
 
     return reduce
 

@@ -16,8 +16,11 @@ import numpy as np
 from jax import lax
 
 from xjax._kernels.floats import float_dtype, is_valid, larger, safe_sqrt, smaller, widened
+from xjax._kernels.framework.cuts import Cuts, Exchange
 from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes
+from xjax._kernels.framework.meshes import may_be_cut
+from xjax._kernels.moves import take
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
 from xjax._kernels.running import Running, in_64_bits
@@ -121,7 +124,7 @@ class _Moving(Kernel):
     def states(self, values: jax.Array, reaches: Sequence[Reach]) -> State:
         return slide(self.merge, self.lift(padded(values, np.nan, reaches)), reaches)
 
-    def reaches(self, values: jax.Array, axes: Axes) -> list[Reach]:
+    def reaches(self, values: jax.Array | jax.ShapeDtypeStruct, axes: Axes) -> list[Reach]:
         return [
             x.reach(axis, values.shape[axis]) for x, axis in zip(self.windows, axes, strict=True)
         ]
@@ -150,6 +153,28 @@ class _Moving(Kernel):
         if reach == (reach.axis, values.shape[reach.axis] - 1, 0):
             return _Cumulative(self).on_cpu(arrays, axes)
         return [stream(self.lift, self.merge, lambda x: self.finish(x[0], x[-1]), values, reach)]
+
+    def spanning(self, operands: Shapes, axes: Axes, cuts: Cuts) -> Form | None:
+        """Each block gets a halo of the cells that its windows reach."""
+        shape, halos = operands[0].shape, []
+        for axis, behind, ahead in (x for x in self.reaches(operands[0], axes) if x.axis in cuts):
+            held = cuts[axis].cells(shape[axis])
+            wanted = held[:, :1] + np.arange(-behind, held.shape[1] + ahead)
+            is_inside = (wanted >= 0) & (wanted < shape[axis]) & (held[:, :1] >= 0)
+            if not (exchange := Exchange.plan(cuts[axis], held, np.where(is_inside, wanted, -1))):
+                return None
+            halos.append((exchange, axis, behind, held.shape[1]))
+
+        def form(blocks: Arrays, axes: Axes) -> Arrays:
+            (block,) = blocks
+            for exchange, axis, _, _ in halos:
+                block = exchange.fetch(block, axis, np.nan)
+            (result,) = run(self, [block], axes)
+            for _, axis, start, length in halos:
+                result = lax.slice_in_dim(result, start, start + length, axis=axis)
+            return [result]
+
+        return form
 
     def tangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
         return super().tangents(self.portable, arrays, directions, axes)
@@ -313,6 +338,7 @@ def window_view(x: jax.Array, window_shape: int | Sequence[int], axis: Axis = No
     for each, size in zip(axes, np.atleast_1d(window_shape), strict=True):
         if size > x.shape[each]:
             raise ValueError("window shape cannot be larger than input array shape")
-        cells = jnp.arange(x.shape[each] - size + 1)[:, None] + jnp.arange(size)
-        x = jnp.moveaxis(jnp.take(x, cells, int(each), mode="clip"), int(each) + 1, -1)
+        xp = np if may_be_cut(x, [each]) else jnp
+        cells = xp.arange(x.shape[each] - size + 1)[:, None] + xp.arange(size)
+        x = jnp.moveaxis(take(x, cells, int(each)), int(each) + 1, -1)
     return x

@@ -7,10 +7,12 @@ from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from xjax._kernels.floats import is_inexact
-from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
+from xjax._kernels.framework.cuts import Cuts
+from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes
 from xjax._kernels.framework.tiles import FEWEST_SERIES, blank
 
 State = TypeVar("State")
@@ -50,6 +52,36 @@ class Running(Kernel, Generic[State]):
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
         states = lax.associative_scan(self.merge, self.lift(*arrays), self.reverse, axes[0])
         return [self.finish(states, *arrays)]
+
+    def spanning(self, operands: Shapes, axes: Axes, cuts: Cuts) -> Form | None:
+        """A scan in two levels: within each block, and over the blocks' last states."""
+        ((axis, cut),), size = cuts.items(), operands[0].shape[axes[0]]
+        order = range(cut.count)[:: -1 if self.reverse else 1]
+
+        def row(array: jax.Array, position: int) -> jax.Array:
+            return lax.index_in_dim(array, position, axis)
+
+        def form(blocks: Arrays, axes: Axes) -> Arrays:
+            empty = self.empty(*(row(each, 0) for each in blocks))
+
+            def of_earlier_block(state: State, distance: int) -> State:
+                pairs = list(zip(order, order[distance:], strict=False))
+                has_one = cut.own(np.isin(range(cut.count), order[distance:]))
+                return jax.tree.map(
+                    lambda x, no: jnp.where(has_one, cut.sent(x, pairs), no), state, empty
+                )
+
+            cells = jax.tree.map(
+                lambda x, no: cut.padded(x, axis, size, no), self.lift(*blocks), empty
+            )
+            states = lax.associative_scan(self.merge, cells, self.reverse, axis)
+            last = jax.tree.map(lambda x: row(x, 0 if self.reverse else -1), states)
+            before = of_earlier_block(last, 1)
+            for doubling in range((cut.count - 2).bit_length()):
+                before = self.merge(of_earlier_block(before, 2**doubling), before)
+            return [self.finish(self.merge(before, states), *blocks)]
+
+        return form
 
     def _step(self, so_far: State, row: Arrays) -> tuple[State, jax.Array]:
         cells = list(map(self.widen, row))

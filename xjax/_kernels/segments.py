@@ -19,7 +19,7 @@ from xjax._kernels.framework.dispatch import is_large, run
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
 
 # Groups are padded to one size unless that takes this many times the memory of the data.
-_MOST_PADDING = 4
+MOST_PADDING = 4
 
 _MASKED = {
     "sum": reductions.total,
@@ -34,7 +34,7 @@ _SKIPPING = frozenset({*_MASKED, *_EXTREMES, "count", "quantile"})
 REDUCTIONS = frozenset({*_MASKED, *_EXTREMES, "count", "any", "all", "first", "last", "quantile"})
 
 
-def _reduce(
+def reduce_cells(
     name: str,
     cells: jax.Array,
     axes: tuple[int, ...],
@@ -42,6 +42,7 @@ def _reduce(
     skipna: bool | None,
     **options: Any,
 ) -> jax.Array:
+    """One of `REDUCTIONS` over `axes`, of the cells that `mask` marks."""
     skipna = is_inexact(cells) if skipna is None else skipna
     masking = {} if mask is None else {"where": mask}
     if name == "count":
@@ -66,9 +67,9 @@ def _reduce(
 
 
 def _size_classes(sizes: np.ndarray) -> list[np.ndarray]:
-    if len(sizes) * sizes.max() <= _MOST_PADDING * sizes.sum():
+    if len(sizes) * sizes.max() <= MOST_PADDING * sizes.sum():
         return [np.arange(len(sizes))]
-    classes = (np.log(sizes) / np.log(_MOST_PADDING)).astype(int)
+    classes = (np.log(sizes) / np.log(MOST_PADDING)).astype(int)
     return [np.flatnonzero(classes == each) for each in np.unique(classes)]
 
 
@@ -103,7 +104,7 @@ def reduce_groups(
         else:
             cells = _gather(values, table, axis)
             mask = None if used.all() else jnp.broadcast_to(used, cells.shape)
-        result = _reduce(name, cells, axes, mask, skipna, **options)
+        result = reduce_cells(name, cells, axes, mask, skipna, **options)
         results.append(jnp.moveaxis(result, group_axis, 0))
     if len(results) == 1:
         return results[0]
@@ -133,7 +134,7 @@ def reduce_members(
     cells = jnp.take(values, members.table, axis, mode="clip")
     used = jnp.arange(members.table.shape[1]) < members.sizes[:, None]
     mask = jnp.broadcast_to(jnp.expand_dims(used, range(2, values.ndim - axis + 1)), cells.shape)
-    result = _reduce(name, cells, axes, mask, skipna, **options)
+    result = reduce_cells(name, cells, axes, mask, skipna, **options)
     group_axis = axis - sum(each < axis for each in other_axes) + np.ndim(options.get("q", 0))  # type: ignore[arg-type]
     return jnp.moveaxis(result, group_axis, 0)
 
@@ -225,6 +226,6 @@ def reduce_traced_groups(
     def of_group(code: jax.Array) -> jax.Array:
         mask = jnp.broadcast_to(codes == code, values.shape)
         # Another group's NaN or infinity must not reach this one's gradient either.
-        return _reduce(name, jnp.where(mask, floats, 0), axes, mask, skipna, **rest)
+        return reduce_cells(name, jnp.where(mask, floats, 0), axes, mask, skipna, **rest)
 
     return where_any_member(codes, count, jax.lax.map(of_group, jnp.arange(count)))

@@ -11,9 +11,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from xjax._base.types import Values
+from xjax._kernels.framework.kernel import Arrays, Axes
+from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.framework.whole import Whole, run_whole
 
 # The fewest points that each method can fit.
 FEWEST_POINTS = {"quadratic": 3, "cubic": 4, "pchip": 2, "akima": 2, "makima": 2}
@@ -120,6 +125,18 @@ _SLOPES: dict[str, Callable[[_Cells], jax.Array]] = {
     "akima": functools.partial(_akima, False),
     "makima": functools.partial(_akima, True),
 }
+
+
+def tilts_on_a_grid(method: str, values: jax.Array, widths: Values) -> Arrays:
+    """`tilts` for series that use all their points, along an axis that may be cut among devices."""
+    if isinstance(widths, np.ndarray) and may_be_cut(values, [-1]):
+        return run_whole(Whole(_tilts_along_last, (method, tuple(widths.tolist()))), [values], [-1])
+    return tilts(method, values, jnp.asarray(widths, values.real.dtype), values.shape[-1])
+
+
+def _tilts_along_last(arrays: Arrays, axes: Axes, method: str, widths: tuple[float, ...]) -> Arrays:
+    (values,) = arrays
+    return tilts(method, values, jnp.asarray(widths, values.real.dtype), values.shape[-1])
 
 
 @functools.partial(jax.jit, static_argnums=0)

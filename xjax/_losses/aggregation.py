@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import canonical
+from xjax._base.arrays import canonical, is_tracer
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, Names, PyTree, as_names
 from xjax._kernels.aggregate import weighted_means
@@ -18,6 +18,7 @@ from xjax._kernels.floats import widened
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._losses.pairing import Field, Paired
 from xjax._losses.weighting import Weights, weigh
+from xjax._pytree.constants import entered_once
 from xjax._pytree.merging import dataset_of
 from xjax._xarray.parts import DATA, Parts, assemble, new_variable
 
@@ -130,12 +131,14 @@ def aggregate(
             label = functools.partial(_labelled_cells, shape, dims, title, sides)
             ours, references = jnp.asarray(ours), [jnp.asarray(references[0])]
             evaluate = functools.partial(_evaluate, score(label))
-        value, has_data = evaluate(axes, skipna, ours, references, weighing.factors, parameters)
+        factors = [entered_once(x) if is_tracer(ours) else x for x in weighing.factors]
+        value, has_data = evaluate(axes, skipna, ours, references, factors, parameters)
         dtype = jnp.result_type(canonical(ours.dtype), canonical(references[0].dtype), 1.0)
         kept = (*(dim for dim in dims if dim in keep), *weighing.added_dims)
         results[name] = _Result(value, has_data, dtype, kept, title, weighing.sources)
-    factors = {k: v for k, v in (variable_weights or {}).items() if k not in paired.grid}
-    return _summed(results, factors)
+    return _summed(
+        results, {k: v for k, v in (variable_weights or {}).items() if k not in paired.grid}
+    )
 
 
 class _Result(NamedTuple):

@@ -29,6 +29,16 @@ from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import Parts, data_of, disassemble, with_data
 
 
+def read_only_if_large(parts: Parts, name: Hashable) -> xr.Variable | None:
+    """A static variable that need not be checked for edits on each jitted call, if that pays."""
+    variable = parts.variables[name]
+    if name in parts.indexes or isinstance(data_of(variable), Dynamic):
+        return None
+    if variable.nbytes > LARGE and is_numeric(variable.dtype):
+        return with_data(variable, freeze_array(host_values(variable)).value)
+    return None
+
+
 def to_jax(obj: T, dtype: DTypeLike | None = None) -> T:
     """Put the numeric data of an xarray object, or of any pytree, on JAX's default device.
 
@@ -64,12 +74,7 @@ def to_jax(obj: T, dtype: DTypeLike | None = None) -> T:
             return with_data(
                 variable, move(values, parts.title(name), name not in parts.coord_names)
             )
-        if name in parts.indexes or isinstance(data_of(variable), Dynamic):
-            return None
-        if variable.nbytes > LARGE and is_numeric(variable.dtype):
-            # A read-only coord need not be checked for edits on each jitted call.
-            return with_data(variable, freeze_array(host_values(variable)).value)
-        return None
+        return read_only_if_large(parts, name)
 
     def other(leaf: PyTree) -> PyTree:
         is_array = is_jax(leaf) or isinstance(leaf, np.ndarray | np.generic)
@@ -85,6 +90,10 @@ def _fetch(values: PyTree) -> PyTree:
             "xjax.to_numpy cannot run under jit: a traced array has no values yet.\n"
             "Call it on the result, or use xjax.callback(f, obj) to run NumPy inside."
         )
+    if is_jax(values) and not (values.is_fully_addressable or values.is_fully_replicated):
+        from jax.experimental import multihost_utils
+
+        return np.array(multihost_utils.process_allgather(values, tiled=True))
     return np.array(to_host(values)) if is_jax(values) else values
 
 
@@ -92,7 +101,8 @@ def to_numpy(obj: T) -> T:
     """Copy the JAX data of an xarray object, or of any pytree, into NumPy arrays.
 
     Args:
-        obj: What to copy.
+        obj: What to copy. If other processes hold parts of it, they must all make this call, and
+            each gets the whole.
 
     Returns:
         A copy of `obj` on the host. Traced coords become ordinary ones, with an index if they are

@@ -21,6 +21,7 @@ from xjax._base.types import PyTree, T
 from xjax._dynamic.nodes import live_scopes
 from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.moves import indexed
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype, operand
 from xjax._routing.numpy_api.functions import READING_HOST_NUMBERS
 from xjax._routing.numpy_api.operands import as_fill_value, weak_type
@@ -82,7 +83,7 @@ class Duck(NDArrayOperatorsMixin):
 
     @numpy_rules()
     def __getitem__(self, key: object) -> "Duck":
-        return Duck(with_wide_gradient(operator.itemgetter(from_ducks(key)), self.array))
+        return Duck(with_wide_gradient(lambda wide: indexed(wide, from_ducks(key)), self.array))
 
     @numpy_rules()
     def __setitem__(self, key: object, value: object) -> None:

@@ -18,6 +18,7 @@ from xjax._base.errors import (
     ON_THE_HOST,
     DynamicSizeError,
     dynamic_size,
+    note_if_remote,
     unsupported,
     untraceable,
 )
@@ -129,6 +130,7 @@ def explain(
     error: Exception, method: str, obj: object = None, /, *args: object, **options: object
 ) -> None:
     """Add a note to an error that a tracer caused, or raise a clearer one."""
+    note_if_remote(error)
     if "'_DimExpr' object" in str(error):  # xarray 2023.12 numbers the cells of unlabelled dims
         error.add_note(f"This xarray's {method} needs fixed sizes. Upgrade it, or export for one.")
     elif method in _SIZES:

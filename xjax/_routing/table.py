@@ -9,6 +9,7 @@ from xjax._routing.conditions import always, either_operand, later_operand, own_
 from xjax._routing.duck import with_ducks
 from xjax._routing.dynamic import dates, labels, lookups, postponed
 from xjax._routing.dynamic.labels import any_dynamic
+from xjax._routing.meshes import as_it_is, has_explicit_axes, sharded, sharded_in_place
 from xjax._routing.ops import (
     apply,
     arithmetic,
@@ -69,55 +70,55 @@ _BAD_KEY = (IndexError, TypeError, ValueError, KeyError, AttributeError)
 # fmt: off
 # xarray's rolling module imports numba if it is there, so these wait until they are needed.
 ROLLING_ROWS: list[Row] = [
-    Replace("rolling:DataArrayRolling._array_reduce", rolling.reduce, rolling.rolls_jax, needed_by=_WINDOWS, named=names.rolling),
-    Replace("rolling:DataArrayRolling._counts", rolling.counts, rolling.rolls_jax, needed_by=_WINDOWS, named="rolling.count"),
+    Replace("rolling:DataArrayRolling._array_reduce", sharded(rolling.reduce), rolling.rolls_jax, needed_by=_WINDOWS, named=names.rolling),
+    Replace("rolling:DataArrayRolling._counts", sharded(rolling.counts), rolling.rolls_jax, needed_by=_WINDOWS, named="rolling.count"),
 ]
 
 _with_rolling_rows = installing(ROLLING_ROWS)
 
 ROWS: list[Row] = [
     # Operators.
-    Replace("Variable._binary_op", arithmetic.binary_op, either_operand, needed_by=_ARITHMETIC),
-    Replace("Variable._inplace_binary_op", arithmetic.inplace_op, either_operand, needed_by=_IN_PLACE),
-    Replace("Variable._unary_op", arithmetic.unary_op, own_array, needed_by=_UNARY),
+    Replace("Variable._binary_op", sharded(arithmetic.binary_op), either_operand, needed_by=_ARITHMETIC),
+    Replace("Variable._inplace_binary_op", sharded_in_place(arithmetic.inplace_op), either_operand, needed_by=_IN_PLACE),
+    Replace("Variable._unary_op", sharded(arithmetic.unary_op), own_array, needed_by=_UNARY),
     Replace("DataArray._unary_op", arithmetic.unary_op, needed_by=_UNARY),
     Replace("Dataset._binary_op", arithmetic.as_ufunc, arithmetic.raw_array_on_left, needed_by=tuple(f"Dataset.__r{name}__" for name in _OPERATORS)),
     Replace(_all("__pow__"), arithmetic.not_implemented, arithmetic.exponent_is_marker),
     Replace("DataTree.__pow__", arithmetic.not_implemented, arithmetic.exponent_is_marker, since="2024.10"),
 
     # Array functions that xarray applies: its own, NumPy's and the user's.
-    Replace("Variable.reduce", apply.reduce, own_array, needed_by=_both("reduce"), named=names.reduction),
-    Replace("Variable.coarsen", apply.coarsen, own_array, needed_by=_both("coarsen"), named=names.coarsen),
-    Replace("apply_ufunc:apply_variable_ufunc", apply.apply_ufunc, apply.ufunc_operands, needed_by=("apply_ufunc", "where", *_all("__array_ufunc__", "where", "fillna", "astype", "clip", "isnull", "notnull"), *_both("isin"))),
+    Replace("Variable.reduce", sharded(apply.reduce), own_array, needed_by=_both("reduce"), named=names.reduction),
+    Replace("Variable.coarsen", sharded(apply.coarsen), own_array, needed_by=_both("coarsen"), named=names.coarsen),
+    Replace("apply_ufunc:apply_variable_ufunc", sharded(apply.apply_ufunc), apply.ufunc_operands, needed_by=("apply_ufunc", "where", *_all("__array_ufunc__", "where", "fillna", "astype", "clip", "isnull", "notnull"), *_both("isin"))),
     Substitute("duck_array_ops:astype", apply.cast, needed_by=_all("astype")),
     Substitute("weighted:Weighted._weighted_quantile._weighted_quantile_1d", weighted_quantile, needed_by=_both("weighted")),
 
     # xarray's own code, on Ducks.
     Replace("Variable.concat", on_ducks.concat, always, needed_by=("concat",), named=names.own),
-    Replace("Variable.quantile", with_ducks, own_array, needed_by=_both("quantile"), since="2025.1", named=names.own),
-    Replace("Variable._unravel_argminmax", with_ducks, own_array, needed_by=_all("argmin", "argmax")),
-    Replace("Variable.shift", variable_with_ducks, needed_by=_both("shift"), named=names.own),
-    Replace("Variable.pad", variable_with_ducks, needed_by=_both("pad"), named=names.own),
-    Replace("Variable.rolling_window", variable_with_ducks, needed_by=_WINDOWS, named="rolling.construct"),
-    Replace("Variable._getitem_with_mask", variable_with_ducks, needed_by=("align", *_both("reindex", "reindex_like")), named="reindex"),
+    Replace("Variable.quantile", sharded(with_ducks), own_array, needed_by=_both("quantile"), since="2025.1", named=names.own),
+    Replace("Variable._unravel_argminmax", sharded(with_ducks), own_array, needed_by=_all("argmin", "argmax")),
+    Replace("Variable.shift", sharded(variable_with_ducks), needed_by=_both("shift"), named=names.own),
+    Replace("Variable.pad", sharded(variable_with_ducks), needed_by=_both("pad"), named=names.own),
+    Replace("Variable.rolling_window", sharded(variable_with_ducks), needed_by=_WINDOWS, named="rolling.construct"),
+    Replace("Variable._getitem_with_mask", sharded(variable_with_ducks), needed_by=("align", *_both("reindex", "reindex_like")), named="reindex"),
     Replace("variable:_as_shared_dtype", on_ducks.as_shared_dtype, needed_by=("concat",), since="2026.12"),
-    Replace("common:_full_like_variable", on_ducks.full_like, needed_by=("full_like", "ones_like", "zeros_like")),
+    Replace("common:_full_like_variable", sharded(on_ducks.full_like), needed_by=("full_like", "ones_like", "zeros_like")),
     Replace("Variable.set_dims", with_ducks, on_ducks.holds_halves_or_keys),
     Retry("Variable.nbytes", output.byte_count, own_array, (NotImplementedError,)),  # for the random keys of JAX 0.4, not 0.6
-    Replace("Dataset.to_dataarray", with_ducks),
-    Replace("Dataset._integrate_one", with_ducks, needed_by=_both("integrate", "cumulative_integrate"), named="integrate"),
-    Replace("Dataset.quantile", with_ducks, statistics.may_hide_numbers),
-    Replace("Dataset.reduce", with_ducks, statistics.may_hide_numbers),
+    Replace("Dataset.to_dataarray", sharded(with_ducks)),
+    Replace("Dataset._integrate_one", sharded(with_ducks), needed_by=_both("integrate", "cumulative_integrate"), named="integrate"),
+    Replace("Dataset.quantile", sharded(with_ducks), statistics.may_hide_numbers),
+    Replace("Dataset.reduce", sharded(with_ducks), statistics.may_hide_numbers),
 
     # Indexing. `isel` and `sel` index each coord, so a JAX key is looked for only after a failure.
-    Retry("Variable.__getitem__", indexing.get_item, later_operand, _BAD_KEY),
-    Replace("Variable.__getitem__", indexing.get_item, own_array, named="isel"),
-    Replace("Variable.__setitem__", indexing.set_item, named="setitem"),
-    Replace("Dataset._isel_fancy", selection.isel, later_operand, needed_by=_both("isel")),
+    Retry("Variable.__getitem__", sharded(indexing.get_item), later_operand, _BAD_KEY),
+    Replace("Variable.__getitem__", sharded(indexing.get_item), own_array, named="isel"),
+    Replace("Variable.__setitem__", sharded_in_place(indexing.set_item), named="setitem"),
+    Replace("Dataset._isel_fancy", sharded(selection.isel), later_operand, needed_by=_both("isel")),
     Replace("DataArray.__setitem__", selection.assign_to_array, selection.has_traced_key),
     Replace("Dataset.__setitem__", selection.assign_to_dataset, selection.has_traced_key_or_number),
     Replace("indexes:PandasIndex.sel", selection.sel, selection.has_jax_labels, needed_by=_both("sel")),
-    Replace("Dataset.sortby", selection.sortby, named=names.own),
+    Replace("Dataset.sortby", sharded(selection.sortby), named=names.own),
 
     # Traced coords.
     Replace(("Variable.equals", "IndexVariable.equals"), coords.equals, coords.either_side),
@@ -137,29 +138,33 @@ ROWS: list[Row] = [
     Replace("duck_array_ops:gradient", array_functions.gradient, needed_by=_both("differentiate"), local=True, named="differentiate"),
     Replace("duck_array_ops:least_squares", array_functions.least_squares, needed_by=_both("polyfit")),
     Replace(("DataArray.clip", "Variable.clip"), array_functions.clip, array_functions.called_by_numpy),
-    Replace(("DataArray.searchsorted", "Variable.searchsorted"), array_functions.searchsorted),
-    Replace("Dataset.polyfit", array_functions.polyfit, named=names.own),
-    Replace("computation:polyval", precision.polyval, needed_by=("polyval",), named=names.own),
-    Replace(("DataArray.interp", "DataArray.interp_like"), with_ducks, interp.has_extra_float),
-    Replace("Dataset.interp", interp.interp_dataset),
+    Replace(("DataArray.searchsorted", "Variable.searchsorted"), sharded(array_functions.searchsorted)),
+    Replace("Dataset.polyfit", sharded(array_functions.polyfit), named=names.own),
+    Replace("computation:polyval", sharded(precision.polyval), needed_by=("polyval",), named=names.own),
+    Replace(("DataArray.interp", "DataArray.interp_like"), sharded(with_ducks), interp.has_extra_float),
+    Replace("Dataset.interp", sharded(interp.interp_dataset)),
     Replace("missing:interp", interp.interp, needed_by=_both("interp"), named=names.own),
     Replace("missing:_localize", interp.keep_whole, interp.has_traced_axes, needed_by=_both("interp")),
-    Replace("missing:interp_na", gaps.interpolate_na, needed_by=_both("interpolate_na"), named="interpolate_na"),
-    Replace("Variable.rank", statistics.rank_variable, own_array, named=names.own),
+    Replace("missing:interp_na", sharded(gaps.interpolate_na), needed_by=_both("interpolate_na"), named="interpolate_na"),
+    Replace("Variable.rank", sharded(statistics.rank_variable), own_array, named=names.own),
     Replace("Dataset.rank", statistics.rank_dataset, named=names.own),
-    Replace("computation:_calc_idxminmax", extremes.label_of_extreme, needed_by=_both("idxmin", "idxmax"), named="idxminmax"),
-    Replace("computation:_cov_corr", statistics.covariance, needed_by=("cov", "corr"), named="cov_corr"),
+    Replace("computation:_calc_idxminmax", sharded(extremes.label_of_extreme), needed_by=_both("idxmin", "idxmax"), named="idxminmax"),
+    Replace("computation:_cov_corr", sharded(statistics.covariance), needed_by=("cov", "corr"), named="cov_corr"),
     Replace("weighted:Weighted.__init__", statistics.start_weighted, needed_by=_both("weighted")),
-    Replace(_WEIGHTED, statistics.weighted_reduction, statistics.weighs_jax, needed_by=_both("weighted"), named=names.weighted),
+    Replace(_WEIGHTED, sharded(statistics.weighted_reduction), statistics.weighs_jax, needed_by=_both("weighted"), named=names.weighted),
     Replace(_both("groupby_bins"), traced_groups.groupby_bins, traced_groups.has_traced_bins),
     Replace(_both("groupby"), traced_groups.groupby, traced_groups.has_fixed_groups),
     Replace("groupby:_resolve_group", groupby.resolve_group, needed_by=_GROUPS),
     Replace("groupby:concat", groupby.concat, groupby.awaits_concat, needed_by=_GROUPS, local=True),
-    Replace(("groupby:DataArrayGroupByBase.reduce", "groupby:DatasetGroupByBase.reduce"), groupby.reduce, groupby.groups_jax, needed_by=_GROUPS, named=names.grouped),
-    Replace("groupby:GroupBy.quantile", groupby.quantile, groupby.groups_jax, needed_by=_GROUPS, named=names.grouped),
+    Replace(("groupby:DataArrayGroupByBase.reduce", "groupby:DatasetGroupByBase.reduce"), sharded(groupby.reduce), groupby.groups_jax, needed_by=_GROUPS, named=names.grouped),
+    Replace("groupby:GroupBy.quantile", sharded(groupby.quantile), groupby.groups_jax, needed_by=_GROUPS, named=names.grouped),
     Replace(_both("rolling"), _with_rolling_rows),
     Replace(_both("cumulative"), _with_rolling_rows, since="2024.1"),
     Replace(_both("rolling_exp"), rolling.rolling_exp),
+
+    # xarray's own code, on explicit mesh axes.
+    Replace(("Dataset.stack", "Dataset.unstack", "Variable.stack", "Variable.unstack", "Variable.roll"), as_it_is, has_explicit_axes),
+    Replace(("Dataset.diff", "Dataset.differentiate", "Dataset.sel", "groupby:GroupBy._binary_op"), as_it_is, has_explicit_axes),
 
     # Results that leave xarray.
     Replace(_EXPORTS, output.export, output.exports_jax),

@@ -24,6 +24,7 @@ from xjax._base.errors import ON_THE_HOST, LeftJaxError, unsupported
 from xjax._base.hook import Lent, is_lent
 from xjax._base.types import PyTree, T
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._pytree.meshes import on_any_axes
 from xjax._routing.duck import Duck, holds, keeping_digits, swap
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype
 from xjax._routing.numpy_api.functions import normalised
@@ -66,7 +67,7 @@ class LentArray(NdarrayMethods):
     @property
     def flat(self) -> "LentArray":
         """As `numpy.ndarray.flat`, but it is an array and not an iterator."""
-        return self._viewed(jnp.ravel, lambda whole, cells: cells.reshape(whole.shape))
+        return self._viewed(on_any_axes(jnp.ravel), lambda whole, cells: cells.reshape(whole.shape))
 
     def _viewed(
         self,
@@ -117,11 +118,15 @@ class LentArray(NdarrayMethods):
         items = keys.checked_key(plain(key := with_masks(key)), self.shape)
         if keys.traced_masks(items):
             basic, mask = keys.unmasked(items, self.ndim)
-            return MaskedCells(self.array[basic], mask, self._cells_named(key), lend_result)
+            return MaskedCells(
+                keys.selected(self.array, basic), mask, self._cells_named(key), lend_result
+            )
         values = keys.selected(self.array, items)
         is_cell = not values.ndim and not any(item is ... for item in items)
         if keys.is_basic(items) and not is_cell:
-            return self._viewed(operator.itemgetter(items), lambda x, new: x.at[items].set(new))
+            return self._viewed(
+                lambda x: keys.selected(x, items), lambda x, new: x.at[items].set(new)
+            )
         if not is_cell and not any(map(np.ndim, items)):
             share(values, self.array)  # a traced position may stand for an int
         return LentArray(_distinct(values, [self.array]), is_scalar=is_cell)
@@ -250,11 +255,11 @@ def _call_ufunc(
     targets = [_writable(ufunc.__name__, out) for out in outs]
     operands, options, where = plain(keeping_digits(ufunc, inputs)), plain(options), True
     if method != "__call__":
-        result = call_ufunc_method(ufunc, method, operands, options)
+        result = on_any_axes(call_ufunc_method)(ufunc, method, operands, options)
     else:
         if targets and (where := options.pop("where", True)) is not True:
             operands = [only_where(to_device(where), each) for each in operands]
-        result = call_ufunc(ufunc, operands, options)
+        result = on_any_axes(call_ufunc)(ufunc, operands, options)
     if not targets:
         lent = lend_result(result, operands)
         if isinstance(lent, LentArray) and lent.dtype == bool and not options:

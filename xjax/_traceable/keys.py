@@ -18,6 +18,7 @@ from xjax._base.arrays import (
 from xjax._base.errors import untraceable
 from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._pytree.meshes import on_any_axes
 from xjax._routing.duck import holds
 
 # Each item is whatever NumPy takes along an axis: an int, a slice, None, ..., or an array.
@@ -57,6 +58,7 @@ def traced_masks(key: Key) -> list[int]:
     return [i for i, item in enumerate(key) if is_tracer(item) and item.dtype == bool]
 
 
+@on_any_axes
 @numpy_rules()
 def selected(array: jax.Array, key: Key) -> jax.Array:
     """`array[key]`. A traced position out of range gives NaN."""
@@ -85,6 +87,7 @@ def _fitted(values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return with_wide_gradient(lambda wide: jnp.broadcast_to(wide, shape), values)
 
 
+@on_any_axes
 @numpy_rules()
 def assigned(array: jax.Array, key: Key, value: object) -> jax.Array:
     """What `array` holds after `array[key] = value`."""

@@ -16,6 +16,7 @@ import xarray as xr
 
 from xjax._base.arrays import is_tracer, seen_as, to_host
 from xjax._base.hook import Lent
+from xjax._pytree.meshes import on_any_axes
 from xjax._traceable.loan import current_loan
 from xjax._xarray.parts import data_of, set_data
 
@@ -30,13 +31,11 @@ class View(NamedTuple):
 
     def put_back(self, values: jax.Array) -> None:
         """Write the view's new values into the parent."""
-        whole = self.parent.array
-        if self.put is not None:
-            self.parent.write(self.put(whole, values))
-        else:
-            cells = self.take(jnp.arange(whole.size).reshape(whole.shape))
-            changed = whole.ravel().at[cells].set(values, unique_indices=True)
-            self.parent.write(changed.reshape(whole.shape))
+        self.parent.write(on_any_axes(self.put or self._put_by_position)(self.parent.array, values))
+
+    def _put_by_position(self, whole: jax.Array, values: jax.Array) -> jax.Array:
+        cells = self.take(jnp.arange(whole.size).reshape(whole.shape))
+        return whole.ravel().at[cells].set(values, unique_indices=True).reshape(whole.shape)
 
 
 class Storage(Lent):

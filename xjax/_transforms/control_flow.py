@@ -13,6 +13,8 @@ from jax.typing import ArrayLike
 from xjax._base.arrays import fed, is_tracer
 from xjax._base.blame import blaming
 from xjax._base.types import Attrs, Carry, PyTree, T
+from xjax._kernels.framework.explicit import with_spec
+from xjax._kernels.framework.meshes import spec_of
 from xjax._pytree.attrs import freeze_value
 from xjax._pytree.objects import is_xarray
 from xjax._transforms.carry import changed, labels_of, relabelled
@@ -89,6 +91,7 @@ def cond(
     pred, given = _predicate(pred, "The predicate of cond"), Template(operands, "", "")
     # The labels of each branch. The one that JAX traces first lays out the arrays for both.
     results: dict[str, PyTree] = {}
+    specs: dict[str, tuple[object, ...]] = {}
 
     def layout() -> Template:
         first = next(iter(results))
@@ -104,7 +107,8 @@ def cond(
             template = layout()
             shapes = template.arrays
             absent = {k: jnp.zeros(shapes[k].shape, shapes[k].dtype) for k in template.coords}
-            return template.match(result, absent)
+            matched = template.match(result, absent)
+            return {k: with_spec(x, specs.setdefault(k, spec_of(x))) for k, x in matched.items()}
 
         return raw
 
@@ -146,9 +150,7 @@ def while_loop(
         with blaming():
             state = body_fun(template.build(carry[0]))
         stepped = only_labels(state)
-        matched = template.match(state, carry[0])
-        template.check_dtypes(carry[0], matched)
-        return matched, jnp.array(True)
+        return template.next_carry(state, carry[0]), jnp.array(True)
 
     last, has_stepped = lax.while_loop(
         goes_on, step, (template.on_device("init_val"), jnp.array(False))

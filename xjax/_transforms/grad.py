@@ -11,6 +11,7 @@ import xarray as xr
 from xjax._base.blame import blaming
 from xjax._base.pickling import picklable
 from xjax._base.types import Labelled, P, PyTree, R
+from xjax._kernels.framework.meshes import sharded_as
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
 from xjax._pytree.variables import carries_numbers
 from xjax._transforms.derivatives import of_some_arguments
@@ -100,6 +101,7 @@ def value_and_grad(
 
         differentiate = jax.grad(scalar_fun, tuple(range(len(bare))), True, holomorphic, allow_int)
         gradients, result = differentiate(*bare)
+        gradients = jax.tree.map(sharded_as, gradients, bare)
         gradients = tuple(map(operator.call, restorers, gradients))
         is_single = not isinstance(argnums, Sequence)
         return tuple(result) if has_aux else result, gradients[0] if is_single else gradients

@@ -16,6 +16,7 @@ from xjax._base.types import Carry, PyTree, T, Y
 from xjax._dynamic.blocks import Label, always_equal
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.recurrence import unrolled
+from xjax._pytree.meshes import ready_to_scan
 from xjax._pytree.objects import is_xarray
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.carry import (
@@ -91,6 +92,7 @@ class Loop:
         length: int | None,
         options: Mapping[str, object],
     ) -> None:
+        init, xs = ready_to_scan(init, xs, dim)
         self._framework, self._f, self._xs, self._dim = framework, f, xs, dim
         self._options, self._operation = options, framework.name or f"scan({dim!r})"
         self._length = _length(xs, dim, length, self._operation)
@@ -203,9 +205,8 @@ class Loop:
             as_at_first = relabelled(carry, self._without_variation(labels, blocks))
             last = relabelled(as_at_first, as_labels(history[-1] if history else {}, self._first))
             last_carry = only_labels(last)
-            matched = self._template.match(as_at_first, arrays)
+            matched = self._template.next_carry(as_at_first, arrays)
             matched[_POSITION] = arrays[_POSITION] + np.int32(self._order.step)
-            self._template.check_dtypes(arrays, matched)
             return matched, [piece.array for piece in results.take(y)]
 
         with blocks:

@@ -16,6 +16,8 @@ from xjax._base.arrays import fed, is_jax, to_device, zeros
 from xjax._base.errors import UnsupportedError, XjaxError
 from xjax._base.types import Dims, PyTree
 from xjax._dynamic.operations import ask
+from xjax._kernels.framework.explicit import with_spec
+from xjax._kernels.framework.meshes import spec_of
 from xjax._pytree.describe import contrast
 from xjax._pytree.labels import leaf_key
 from xjax._pytree.objects import is_xarray, take_objects
@@ -185,6 +187,12 @@ class Template:
                 )
         return arrays
 
+    def next_carry(self, tree: PyTree, current: dict[str, PyTree]) -> dict[str, PyTree]:
+        """As `match`, for a step of a loop, whose arrays must have the types of `current`."""
+        matched = self.match(tree, current)
+        self._check_dtypes({key: current[key] for key in matched}, matched)
+        return {key: with_spec(array, spec_of(current[key])) for key, array in matched.items()}
+
     def conformed(self, tree: PyTree) -> PyTree:
         """The template holding the arrays of `tree`, whose labels may be in another order."""
 
@@ -200,7 +208,7 @@ class Template:
                 arrays[key] = Placeholder(leaf, tuple(sizes), sizes)  # type: ignore[arg-type]
         return self.build(arrays)
 
-    def check_dtypes(self, before: dict[str, PyTree], after: dict[str, PyTree]) -> None:
+    def _check_dtypes(self, before: dict[str, PyTree], after: dict[str, PyTree]) -> None:
         """Refuse a step that changes the dtype of what a loop carries."""
         for key, array in before.items():
             # JAX gives what began as a Python number the dtype that the step gives it.

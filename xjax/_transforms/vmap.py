@@ -8,6 +8,7 @@ import jax
 from xjax._base.blame import blaming
 from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, P, PyTree, R, as_names
+from xjax._kernels.framework.meshes import cut_alike
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.joining import Results
 from xjax._transforms.places import Place, at, current_places
@@ -42,7 +43,7 @@ def _over(
 
             axes = tuple((piece.dims or ()).index(dim) for piece in blocks.pieces)
             batched = transform(one_slice, in_axes=axes, axis_name=dim, axis_size=size)
-            return results.join(batched(*(piece.array for piece in blocks.pieces)))
+            return results.join(batched(*cut_alike([piece.array for piece in blocks.pieces], axes)))
 
     return mapped
 

@@ -1,6 +1,7 @@
 """The insides of the objects that `groupby`, `rolling` and `weighted` return."""
 
 import copy
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Protocol, TypeVar
 
@@ -94,3 +95,19 @@ def labelled_by_shortcut(grouped: Grouped, stacked: xr.Variable, dim: Hashable) 
     """The groups' results as a DataArray, with the coords that xarray's quick way gives them."""
     join = private("groupby:DataArrayGroupByBase._concat_shortcut")
     return join(grouped, [stacked], dim)
+
+
+# The attributes in which those objects keep the xarray objects that they work on.
+_HELD = {"GroupBy": ("_obj", "_original_obj"), "Rolling": ("obj",), "Weighted": ("obj", "weights")}
+
+
+@functools.cache
+def _holding_attributes(cls: type) -> tuple[str, ...]:
+    own = (base for base in cls.__mro__ if base.__module__.startswith("xarray."))
+    return tuple(name for base in own for name in _HELD.get(base.__name__, ()))
+
+
+def held_objects(value: object) -> dict[str, DataWithCoords]:
+    """Those of a grouped, rolling or weighted object, by attribute. Other values have none."""
+    names = _holding_attributes(type(value))  # type: ignore[arg-type]
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}

@@ -3,8 +3,8 @@
 A kernel enters the program as a JAX primitive, and stays one under `vmap` and `grad`. Only when
 the program is lowered is it known where it will run, and how large the batch is. Then:
 
-- On an accelerator, or on several devices, it takes its portable form. A loop would cost a launch
-  for each step, and cutting up a sharded axis would gather it.
+- On several devices, `partitioning.py` gives each its block, and the choice is then made for that.
+- On an accelerator it takes its portable form. A loop would cost a launch for each step.
 - On one CPU it takes its CPU form. If that needs scratch arrays, and the data is large, it runs a
   tile at a time. Each fresh array of many megabytes costs several passes over the data, in page
   faults alone.
@@ -14,6 +14,7 @@ Reductions ask `is_large` first, since for small arrays the plain `jax.numpy` ca
 
 import functools
 from collections.abc import Sequence
+from typing import cast
 
 import jax
 import jax.extend
@@ -22,9 +23,27 @@ from jax.experimental import jet
 from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 
-from xjax._kernels.framework.kernel import Arrays, Axes, Cotangent, Kernel, Tangent, run_form
-from xjax._kernels.framework.meshes import declare_local, sharded_like
+from xjax._kernels.framework.explicit import explicit_mesh, on_automatic_axes, raw_walk
+from xjax._kernels.framework.kernel import (
+    Arrays,
+    Axes,
+    Cotangent,
+    Kernel,
+    Shapes,
+    Tangent,
+    run_form,
+)
+from xjax._kernels.framework.meshes import (
+    HAS_TYPED_MESHES,
+    declare_local,
+    has_fixed_shape,
+    mesh_of,
+    varying_alike,
+    with_x64,
+    without_mesh,
+)
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.framework.partitioning import Partitioned, knowing_devices
 from xjax._kernels.framework.tiles import in_tiles
 
 # A megabyte of float32. Scratch arrays of less than that stay in a CPU's cache.
@@ -34,37 +53,36 @@ _primitive = jax.extend.core.Primitive("xjax_kernel")
 _primitive.multiple_results = True
 
 
-def _has_fixed_shape(array: jax.Array) -> bool:
-    """False for the symbolic sizes of `jax.export`."""
-    return all(isinstance(size, int) for size in array.shape)
-
-
 def is_large(array: jax.Array) -> bool:
     """Whether `array` is too large for the cache."""
-    return _has_fixed_shape(array) and array.size >= LARGE
+    return has_fixed_shape(array) and array.size >= LARGE
 
 
-def _is_on_a_mesh(array: jax.Array) -> bool:
-    """Whether JAX follows the sharding of `array` by its type, which JAX 0.4 cannot and 0.6 can."""
-    if not (hasattr(jax, "typeof") and hasattr(jax.sharding, "get_abstract_mesh")):
+def _is_beyond_the_primitive(array: jax.Array) -> bool:
+    """For symbolic sizes, and in JAX 0.6, which types arrays by mesh but cannot leave one."""
+    if not has_fixed_shape(array):
+        return True
+    if HAS_TYPED_MESHES or not hasattr(jax.sharding, "get_abstract_mesh"):
         return False
-    return not (jax.sharding.get_abstract_mesh().empty and jax.typeof(array).sharding.mesh.empty)
+    return not (jax.sharding.get_abstract_mesh().empty and mesh_of(array).empty)
+
+
+def _bound(arrays: Arrays, kernel: Kernel, axes: Axes) -> Arrays:
+    if any(map(_is_beyond_the_primitive, arrays)):
+        return _portable(*arrays, kernel=kernel, axes=axes)
+    if not arrays[0].size:
+        return [jnp.zeros(x.shape, x.dtype) for x in _shapes(arrays, kernel, axes)]
+    return _primitive.bind(*varying_alike(arrays), kernel=kernel, axes=axes)
+
+
+_bound_on_any_axes = on_automatic_axes(raw_walk(lambda array: tuple(range(array.ndim))), _bound)
 
 
 def run(kernel: Kernel, arrays: Arrays, axes: Sequence[int]) -> Arrays:
     """Apply `kernel` along `axes`. With no data, any results are zeros."""
     arrays = [jnp.asarray(each) for each in arrays]
     axes = tuple(axis % arrays[0].ndim for axis in axes)
-    if not all(map(_has_fixed_shape, arrays)):
-        return _portable(*arrays, kernel=kernel, axes=axes)
-    if not arrays[0].size:
-        return [
-            jnp.zeros(x.shape, x.dtype) for x in _result_types(*arrays, kernel=kernel, axes=axes)
-        ]
-    if not any(map(_is_on_a_mesh, arrays)):
-        return _primitive.bind(*arrays, kernel=kernel, axes=axes)
-    portable = functools.partial(_portable, kernel=kernel, axes=axes)
-    return sharded_like(arrays[0], axes, portable)(*arrays)
+    return (_bound if explicit_mesh(arrays) is None else _bound_on_any_axes)(arrays, kernel, axes)
 
 
 class _Unchanged(Kernel):
@@ -76,7 +94,7 @@ class _Unchanged(Kernel):
 
 def marked_nonlinear(result: jax.Array) -> jax.Array:
     """`result`, which says why if it is transposed. JAX would trip over the test for NaN."""
-    if not isinstance(result, jax.core.Tracer) or _is_on_a_mesh(result):
+    if not isinstance(result, jax.core.Tracer):
         return result
     return run(_Unchanged(), [result], ())[0]
 
@@ -91,27 +109,60 @@ def _portable(*arrays: jax.Array, kernel: Kernel, axes: Axes) -> Arrays:
 def _on_cpu(*arrays: jax.Array, kernel: Kernel, axes: Axes) -> Arrays:
     form = functools.partial(run_form, kernel.on_cpu, kernel)
     if kernel.needs_scratch and any(map(is_large, arrays)):
-        return in_tiles(form, arrays, axes, _result_types(*arrays, kernel=kernel, axes=axes))
+        return in_tiles(form, arrays, axes, _shapes(arrays, kernel, axes))
     return form(arrays, axes)
 
 
-def _lower_for_cpu(
-    context: mlir.LoweringRuleContext, *operands: ir.Value, **params: object
+def _is_on_one_device(context: mlir.LoweringRuleContext) -> bool:
+    """Whether this is a program for one device, or the code for one device's block."""
+    devices = context.module_context.axis_context
+    if isinstance(devices, mlir.ShardingContext):
+        return devices.num_devices == 1
+    is_block = isinstance(devices, mlir.SPMDAxisContext)
+    return is_block and devices.manual_axes == set(devices.mesh.axis_names)
+
+
+def _lower(
+    context: mlir.LoweringRuleContext,
+    *operands: ir.Value,
+    kernel: Kernel,
+    axes: Axes,
+    is_cpu: bool = False,
 ) -> Sequence[ir.Value]:
-    devices, platforms = context.module_context.axis_context, context.module_context.platforms
-    is_alone = isinstance(devices, mlir.ShardingContext) and devices.num_devices == 1
+    module = context.module_context
+    is_alone = _is_on_one_device(context)
     # An export passes each function its platform and symbolic sizes, whose width x64 would change.
-    if not is_alone or len(platforms) > 1 or context.module_context.shape_poly_state.dim_vars:
-        return mlir.lower_fun(_portable)(context, *operands, **params)
-    # No transform can come after lowering, so the wider types stay inside this form.
-    # JAX 0.6 has `enable_x64` only in `jax.experimental`, and 0.8 has it in `jax`.
-    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
-        return mlir.lower_fun(_on_cpu)(context, *operands, **params)
+    is_cpu &= len(module.platforms) == 1 and not module.shape_poly_state.dim_vars
+    # A form's own arrays are on no mesh, and its loops would not take operands that are.
+    typed = cast(Sequence[jax.core.ShapedArray], context.avals_in)
+    plain = context.replace(avals_in=[jax.core.ShapedArray(x.shape, x.dtype) for x in typed])
+    if is_alone and is_cpu:
+        # No transform can come after lowering, so the wider types stay inside this form.
+        with without_mesh(), with_x64(True):
+            return mlir.lower_fun(_on_cpu)(plain, *operands, kernel=kernel, axes=axes)
+    # XLA partitions elementwise work and plain reductions well, but only a CPU's forms are quicker.
+    gains = axes and not is_alone and (is_cpu or not kernel.is_derived_inline)
+    if gains and (known := knowing_devices(plain)):
+        listing, devices = known
+        local, is_x64 = functools.partial(run, kernel), jax.config.jax_enable_x64
+        with without_mesh():
+            return mlir.lower_fun(Partitioned(kernel, axes, devices, local, is_x64))(
+                listing, *operands
+            )
+    return mlir.lower_fun(_portable)(context, *operands, kernel=kernel, axes=axes)
 
 
-def _result_types(*operands: jax.Array, kernel: Kernel, axes: Axes) -> list[jax.core.ShapedArray]:
-    shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in operands]
-    return [jax.core.ShapedArray(each.shape, each.dtype) for each in kernel.results(shapes, axes)]
+def _shapes(operands: Arrays, kernel: Kernel, axes: Axes) -> Shapes:
+    return kernel.results([jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands], axes)
+
+
+def _result_types(
+    *operands: jax.core.ShapedArray, kernel: Kernel, axes: Axes
+) -> list[jax.core.ShapedArray]:
+    """They are on the mesh of the operands, and inside `shard_map` they vary as those do."""
+    like = max(operands, key=lambda x: HAS_TYPED_MESHES and x.sharding.mesh.size)
+    results = _shapes(operands, kernel, axes)  # type: ignore[arg-type]
+    return [like.update(shape=x.shape, dtype=x.dtype, weak_type=False) for x in results]
 
 
 _compiled = jax.jit(_primitive.bind, static_argnames=("kernel", "axes"))
@@ -181,8 +232,8 @@ def _taylor(
 
 _primitive.def_impl(_eagerly)
 _primitive.def_abstract_eval(_result_types)
-mlir.register_lowering(_primitive, mlir.lower_fun(_portable))
-mlir.register_lowering(_primitive, _lower_for_cpu, platform="cpu")
+mlir.register_lowering(_primitive, _lower)
+mlir.register_lowering(_primitive, functools.partial(_lower, is_cpu=True), platform="cpu")
 batching.primitive_batchers[_primitive] = _batched
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transposed

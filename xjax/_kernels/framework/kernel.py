@@ -7,12 +7,15 @@ differentiating each form, so they get the same choice.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import jax
+from jax import lax
 
 from xjax._kernels.floats import is_half, widened
+from xjax._kernels.framework.cuts import Cut, Cuts
 
 Axes = tuple[int, ...]
 Arrays = Sequence[jax.Array]
@@ -36,12 +39,19 @@ class Kernel:
     is_linear: ClassVar[bool] = False
 
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
-        """The form for accelerators and sharded data. It has no loop along a long axis."""
+        """The form for accelerators. It has no loop along a long axis."""
         raise NotImplementedError
 
     def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
         """The form for one CPU. It may use 64 bits inside, whether or not the user has x64."""
         return self.portable(arrays, axes)
+
+    def spanning(self, operands: Shapes, axes: Axes, cuts: Cuts) -> Form | None:
+        """The form for each device's blocks, if some of `axes` are cut. None moves the cuts away.
+
+        `operands` are the whole arrays. Their blocks come with zeros in their padding.
+        """
+        return None
 
     def differentiated(self, arrays: Arrays, axes: Axes) -> Arrays:
         """The portable form, without what serves only to round its results well.
@@ -73,6 +83,14 @@ def run_form(form: Form, kernel: Kernel, arrays: Arrays, axes: Axes) -> Arrays:
     """The results of one of the kernel's forms, in the dtypes that the kernel declares."""
     declared = kernel.results([jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays], axes)
     return [x.astype(like.dtype) for x, like in zip(form(arrays, axes), declared, strict=True)]
+
+
+@dataclasses.dataclass(frozen=True)
+class _DerivedByJax(Kernel):
+    base: Kernel
+
+    def results(self, operands: Shapes, axes: Axes) -> Shapes:
+        return self.base.results(operands, axes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +131,12 @@ class _Derivative(Kernel):
     def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
         return self._of_form(self.base.on_cpu, arrays, axes)
 
+    def spanning(self, operands: Shapes, axes: Axes, cuts: Cuts) -> Form | None:
+        form = self.base.spanning(operands[: self.count], axes, cuts)
+        # A kernel's own derivatives know nothing of other devices, so JAX derives this form.
+        plain = dataclasses.replace(self, base=_DerivedByJax(self.base))
+        return form and functools.partial(plain._of_form, form)
+
 
 class Tangent(_Derivative):
     """Carries tangents of the operands forward to the results."""
@@ -132,3 +156,25 @@ class Cotangent(_Derivative):
 
     def results(self, operands: Shapes, axes: Axes) -> Shapes:
         return [operands[i] for i in self.positions]
+
+    def spanning(self, operands: Shapes, axes: Axes, cuts: Cuts) -> Form | None:
+        """What each device has whole is one array, not one for each, so its copies share."""
+        form = super().spanning(operands, axes, cuts)
+        if form is None:
+            return None
+
+        def copies(like: jax.ShapeDtypeStruct) -> list[Cut]:
+            return [cut for axis, cut in cuts.items() if like.shape[axis] not in cut.sizes]
+
+        def shared(arrays: Arrays, axes: Axes) -> Arrays:
+            given = list(arrays)
+            for i in range(self.count, len(operands)):
+                for cut in copies(operands[i]):
+                    given[i] /= cut.count
+            results = list(form(given, axes))
+            for i, like in enumerate(self.results(operands, axes)):
+                for cut in copies(like):
+                    results[i] = lax.psum(results[i], cut.names)
+            return results
+
+        return shared

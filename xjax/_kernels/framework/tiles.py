@@ -1,13 +1,12 @@
 """Running a kernel on a few series at a time, so that its scratch arrays stay in a CPU's cache."""
 
 import math
-from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xjax._kernels.framework.kernel import Arrays, Axes, Form
+from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
 
 TILE_CELLS = 2**15
 # Shorter runs of adjacent cells are slow to fetch from memory.
@@ -21,9 +20,7 @@ def blank(shape: tuple[int, ...], dtype: jnp.dtype, operands: Arrays) -> jax.Arr
     return jnp.full(shape, operands[-1].real[(0,) * operands[-1].ndim], dtype)
 
 
-def in_tiles(
-    form: Form, arrays: Arrays, axes: Axes, results: Sequence[jax.core.ShapedArray]
-) -> Arrays:
+def in_tiles(form: Form, arrays: Arrays, axes: Axes, results: Shapes) -> Arrays:
     """`form(arrays, axes)`, whose `results` are declared, computed tile by tile.
 
     The axes before `axes` are merged into one, and so are those after. A tile is a range of each

@@ -10,7 +10,9 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from xjax._base.arrays import is_tracer, to_host
+from xjax._kernels import moves
 from xjax._kernels.floats import is_inexact, with_wide_gradient
+from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.reductions import Axis
 from xjax._kernels.rolling import window_view
 from xjax._routing.numpy_api.operands import ArrayFunction, Operand
@@ -38,7 +40,10 @@ def _concatenate(
     out: None = None,
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
-    return jnp.concatenate([jnp.asarray(x) for x in arrays], axis, dtype)
+    given = [jnp.asarray(x) for x in arrays]
+    if axis is None or dtype is not None:
+        return jnp.concatenate(given, axis, dtype)
+    return moves.concatenate(given, axis)
 
 
 def _unravel_index(
@@ -77,6 +82,8 @@ def _take(
 ) -> jax.Array:
     if mode == "raise":
         _check_positions(indices, a.size if axis is None else a.shape[axis])
+    if mode == "raise" and axis is not None and not is_tracer(indices) and may_be_cut(a, [axis]):
+        return moves.take(a, to_host(indices) % a.shape[axis], axis)
     positions = jnp.asarray(indices)
     positions = jnp.maximum(positions, 0) if mode == "clip" else positions
     return jnp.take(a, positions, axis, mode=None if mode == "raise" else mode)

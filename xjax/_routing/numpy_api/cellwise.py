@@ -12,6 +12,7 @@ from xjax._base.errors import ON_THE_HOST, unsupported, untraceable
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_inexact, no_gradient_where, spread
 from xjax._kernels.quotients import rounded
+from xjax._pytree.constants import entered_once
 from xjax._routing.numpy_api.operands import (
     ArrayFunction,
     Operand,
@@ -30,7 +31,8 @@ def _where(condition: Operand, *choices: Operand) -> jax.Array | tuple[jax.Array
     arrays = [operand(choice) for choice in choices]
     check_signs("numpy.where", arrays)
     arrays = [as_fill_value(array, arrays) for array in arrays]
-    return jnp.where(operand(condition), *spread_together(arrays, np.shape(condition)))
+    arrays = [operand(condition), *spread_together(arrays, np.shape(condition))]
+    return jnp.where(*(map(entered_once, arrays) if any(map(is_tracer, arrays)) else arrays))
 
 
 def _full_like(

@@ -24,7 +24,9 @@ from xjax._base.errors import (
     no_jax_form,
     unsupported,
 )
+from xjax._kernels.framework.explicit import on_automatic_axes
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._pytree.meshes import map_arrays
 from xjax._routing.numpy_api.applying import APPLYING
 from xjax._routing.numpy_api.arranging import ARRANGING
 from xjax._routing.numpy_api.cellwise import CELLWISE
@@ -56,7 +58,7 @@ _OTHERS = """
     einsum_path empty_like expand_dims extract flatnonzero flip fliplr flipud geomspace
     hsplit i0 imag insert iscomplex iscomplexobj isneginf isposinf isreal
     isrealobj ix_ lexsort linspace logspace matrix_transpose meshgrid moveaxis nan_to_num ndim
-    nonzero ones_like packbits poly polyint ptp ravel real
+    nonzero ones_like packbits poly polyint ravel real
     reshape roll rollaxis roots rot90 save savez select shape sinc size sort_complex
     split squeeze swapaxes trace transpose tril tril_indices_from trim_zeros triu
     triu_indices_from unique unique_all unique_counts unique_inverse unique_values unpackbits
@@ -254,7 +256,10 @@ def call_function(
     if function in _MUST_AGREE_IN_SIGN:
         check_signs(_title(function), flattened(leading))
     try:
-        result = FUNCTIONS[function](*leading, **named)
+        form = FUNCTIONS[function]
+        result = (form if function in APPLYING else on_automatic_axes(map_arrays, form))(
+            *leading, **named
+        )
     except CONCRETIZATION_ERRORS as error:
         error.add_note(str(dynamic_size(_title(function), ON_THE_HOST)))
         raise

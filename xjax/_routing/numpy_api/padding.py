@@ -10,6 +10,8 @@ import numpy as np
 from xjax._base.arrays import is_jax
 from xjax._kernels import reductions
 from xjax._kernels.floats import is_half, is_inexact, widened
+from xjax._kernels.framework.meshes import may_be_cut
+from xjax._kernels.moves import take
 from xjax._kernels.quotients import quotient
 from xjax._routing.numpy_api.operands import Operand
 
@@ -22,6 +24,12 @@ def pad(
         return jnp.asarray(np.pad(np.zeros(array.shape), pad_width, "edge"), array.dtype)
     if mode in ("mean", "median") and is_half(array.dtype):
         return pad(widened(array), pad_width, mode, **options).astype(array.dtype)
+    repeats_cells = mode in ("edge", "reflect", "symmetric", "wrap") and not options
+    if repeats_cells and may_be_cut(array, range(array.ndim)):
+        for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2))):
+            positions = np.pad(np.arange(array.shape[axis]), widths, mode)  # type: ignore[call-overload]
+            array = take(array, positions, axis) if widths.any() else array
+        return array
     for name in options.keys() & {"stat_length", "end_values"}:
         if options[name] is not None:  # JAX takes only a pair for each axis
             pairs = np.broadcast_to(options[name], (array.ndim, 2)).tolist()
@@ -36,11 +44,11 @@ def pad(
         is_lone = np.equal(array.shape, 1)[:, None]
         reflected = jnp.pad(array, (widths * ~is_lone).tolist(), mode, **options)
         return jnp.pad(reflected, (widths * is_lone).tolist(), "edge")
-    if mode in ("maximum", "minimum") and jnp.iscomplexobj(array):
-        # XLA orders complex numbers by their parts, and does not look for NaN.
-        is_new = np.pad(np.zeros(array.shape, bool), pad_width, constant_values=True)
-        spoiled = is_new & jnp.pad(jnp.isnan(array), pad_width, "maximum", **options)
-        return jnp.where(spoiled, jnp.nan, jnp.pad(array, pad_width, mode, **options))
+    if mode in ("maximum", "minimum"):
+        padded = jnp.pad(array, pad_width, mode, **options)
+        return reductions.keeping_nan(
+            padded, array, lambda x: jnp.pad(x, pad_width, "maximum", **options)
+        )
     if "constant_values" in options:
         options["constant_values"] = _for_filling(array.dtype, options["constant_values"])
     return jnp.pad(array, pad_width, mode, **options)

@@ -14,6 +14,7 @@ from xjax._kernels import masked, quantiles, reductions
 from xjax._kernels.floats import cast, is_half, is_inexact, widened
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
+from xjax._pytree.constants import entered_once
 from xjax._routing.numpy_api.guard import sums_masked_data
 from xjax._routing.numpy_api.operands import ArrayFunction, check_signs, jax_dtype, operand
 
@@ -56,6 +57,7 @@ def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object)
     if is_half(common) and not all(is_inexact(jnp.asarray(each)) for each in arrays):
         # A half float would round the integers, or make them infinite.
         return einsum(*operands, dtype=jnp.float32).astype(common)
+    arrays = list(map(entered_once, arrays)) if any(map(is_tracer, arrays)) else arrays
     factors = [cast(jnp.asarray(array), common) for array in arrays]
     total = masked.weighted_total(operands[0], *factors, is_masked=sums_masked_data.get())
     return jnp.einsum(operands[0], *factors) if total is None else total
@@ -69,6 +71,11 @@ def _bincount(x: jax.Array, weights: jax.Array | None = None, minlength: int = 0
     counts = jnp.bincount(x, weights, length=minlength)
     spoiled = jnp.nan if is_inexact(counts) else jnp.iinfo(counts.dtype).min
     return jnp.where(((x < 0) | (x >= minlength)).any(), spoiled, counts)
+
+
+def _range(a: jax.Array, axis: Axis = None, keepdims: bool = False) -> jax.Array:
+    any_of = functools.partial(jnp.any, axis=axis, keepdims=keepdims)
+    return reductions.keeping_nan(jnp.ptp(a, axis, keepdims=keepdims), a, any_of)
 
 
 def _cumulative(running: ArrayFunction, identity: int) -> ArrayFunction:
@@ -138,4 +145,5 @@ REDUCING: dict[object, Callable] = {
     np.average: _average,
     np.bincount: _bincount,
     np.einsum: einsum,
+    np.ptp: _range,
 }

@@ -28,6 +28,7 @@ from xjax._kernels.floats import cast, is_half, is_inexact, larger, safe_sqrt, s
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
 from xjax._kernels.two_floats import TwoFloats
+from xjax._pytree.constants import entered_once
 from xjax._routing.numpy_api.guard import is_guarded
 from xjax._routing.numpy_api.operands import (
     Operand,
@@ -302,6 +303,8 @@ def _run_loop(
         _as_integer(value, each) if each.kind in "biu" else _as_float(value, working)
         for value, each in zip(values, inputs, strict=True)
     ]
+    if any(map(is_tracer, operands)):
+        operands = list(map(entered_once, operands))
     if is_half(working) and not ufunc.signature:
         operands = spread_together(operands)  # type: ignore[assignment]
     if is_guarded.get() and ufunc is np.sqrt:

@@ -4,7 +4,6 @@ xarray's own code asks whether any slice is all NaN, and moves the labels to the
 whatever they are. Here it runs on one cell, to check the arguments and to name the result.
 """
 
-import operator
 from collections.abc import Callable, Hashable
 
 import jax
@@ -15,7 +14,6 @@ from xjax._base.arrays import canonical, is_jax, is_tracer, to_device, to_host
 from xjax._base.errors import untraceable
 from xjax._base.types import Values
 from xjax._kernels.floats import is_inexact
-from xjax._kernels.framework.meshes import sharded_like
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import from_ducks
 from xjax._routing.explain import subject
@@ -88,7 +86,7 @@ def _labels_at(
         empty = None
     picked: Values
     if _fits_on_jax(labels, needs_nan=empty is not None and not isinstance(fill, int)):
-        picked = sharded_like(positions, (), operator.getitem)(to_device(labels), positions)
+        picked = to_device(labels)[positions]
     elif is_tracer(positions):
         raise untraceable(
             f"idxmin or idxmax({dim!r}) on {subject(array)}",

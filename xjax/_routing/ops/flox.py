@@ -17,9 +17,9 @@ from xjax._base import hook
 from xjax._base.arrays import canonical, holdable, is_tracer, seen_as, to_device, to_host
 from xjax._base.errors import ON_THE_HOST, unsupported
 from xjax._base.types import PyTree, Values
-from xjax._kernels import segments
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.groups import reduce_groups
 from xjax._xarray.internals import FLOX_REDUCTION
 
 _KERNELS = frozenset("all any count max mean median min prod std sum var".split())
@@ -111,10 +111,10 @@ def _by_kernel(
     name, members = func.removeprefix("nan"), np.split(order, starts[1:])
     skipna = func != name or (options["skipna"] is not False and is_inexact(array))
     extra = {} if name in _WITHOUT_NAN_FORM else {"skipna": skipna, **options["finalize_kwargs"]}
-    values = segments.reduce_groups(name, cells, members, split, **extra)  # type: ignore[arg-type]
+    values = reduce_groups(name, cells, members, split, **extra)  # type: ignore[arg-type]
     if fewest := _fewest_valid(options):
         fill = np.nan if options["fill_value"] is None else options["fill_value"]
-        is_short = segments.reduce_groups("count", cells, members, split) < fewest
+        is_short = reduce_groups("count", cells, members, split) < fewest
         values = jnp.where(is_short, fill, values)
     result = result.at[..., filled].set(jnp.moveaxis(values, 0, -1).astype(dtype))
     return result.reshape(leading + blank.shape)

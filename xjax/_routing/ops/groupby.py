@@ -17,7 +17,7 @@ from xjax._base.arrays import is_jax, is_numeric, is_tracer, to_host, zeros
 from xjax._base.context import setting
 from xjax._base.errors import untraceable
 from xjax._base.types import DataWithCoords, Labelled, Names, as_names
-from xjax._kernels import segments
+from xjax._kernels import groups, segments
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.variables import map_variables
 from xjax._routing.duck import holds
@@ -135,7 +135,7 @@ class _Reduction:
             others = [i for i, dim in enumerate(variable.dims) if dim in dims and dim != group_dim]
             axis = variable.dims.index(group_dim)
             is_traced = isinstance(members, segments.Members)
-            kernel: Function = segments.reduce_members if is_traced else segments.reduce_groups
+            kernel: Function = segments.reduce_members if is_traced else groups.reduce_groups
             return kernel(self.kernel, variable.data, members, axis, others, **self.kernel_options)
 
         def reduced(indexers: dict[Hashable, np.ndarray]) -> xr.Variable:

@@ -18,7 +18,9 @@ from xjax._base.arrays import fed, is_jax, is_numeric, is_tracer, to_device, to_
 from xjax._base.errors import dynamic_size, untraceable
 from xjax._base.types import Dims, PyTree
 from xjax._kernels.floats import is_half, spread, with_wide_gradient
+from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.moves import take
 from xjax._routing.duck import holds, on_raw_arrays
 from xjax._routing.numpy_api import operand
 from xjax._xarray.internals import private
@@ -60,6 +62,8 @@ class _Selection(NamedTuple):
     raw_dims: Dims
     dims: Dims
     masked_dims: list[Hashable]
+    # Positions to take first, along axes that may be cut among devices.
+    taken: dict[int, np.ndarray]
 
 
 def _stand_in(indexer: Indexer) -> Indexer:
@@ -123,7 +127,10 @@ def _select(variable: xr.Variable, key: Indexer, *, writing: bool) -> _Selection
     dims = private("Variable._broadcast_indexes")(variable, tuple(map(_stand_in, key)))[0]
     key = list(map(_positions, key, variable.dims, variable.shape))
 
-    own_dims = list(variable.dims)
+    def can_take(axis: int) -> bool:
+        return not writing and may_be_cut(data_of(variable), [axis])
+
+    own_dims, taken = list(variable.dims), {}
     used = [
         dim
         for own, each in zip(own_dims, key, strict=True)
@@ -136,8 +143,15 @@ def _select(variable: xr.Variable, key: Indexer, *, writing: bool) -> _Selection
                 key[axis] = xr.Variable((own_dims[axis],), np.arange(variable.shape[axis])[each])
         elif np.ndim(each) == 1 and not is_traced(each) and used.count(each.dims[0]) == 1:
             stride = _as_slice(each.data)
+            if stride is None and can_take(axis):
+                stride, taken[axis] = slice(None), each.data
             if stride is not None:
                 key[axis], own_dims[axis] = stride, each.dims[0]
+
+    # In JAX 0.12, XLA can fail to partition the gradient of a slice that skips cells.
+    for axis, each in enumerate(key):
+        if isinstance(each, slice) and abs(each.step or 1) > 1 and can_take(axis):
+            key[axis], taken[axis] = slice(None), np.arange(variable.shape[axis])[each]
 
     arrays = [each for each in key if isinstance(each, xr.Variable)]
     array_dims = tuple(dict.fromkeys(dim for each in arrays for dim in each.dims))
@@ -151,7 +165,7 @@ def _select(variable: xr.Variable, key: Indexer, *, writing: bool) -> _Selection
     # NumPy's rule: the new axes stay in place only if the arrays are next to each other.
     at = picked[0] if picked and picked[-1] - picked[0] < len(picked) else 0
     raw_dims = (*sliced[:at], *array_dims, *sliced[at:])
-    return _Selection(tuple(key), raw_dims, dims, masked_dims)
+    return _Selection(tuple(key), raw_dims, dims, masked_dims, taken)
 
 
 def _reordered(array: jax.Array, dims: Dims, order: Dims) -> jax.Array:
@@ -167,7 +181,9 @@ def get_item(
     if holds_labels and not is_jax(data_of(variable)) and not holds(key, is_tracer):
         return original(variable, _map_key(on_host_if_known, key))
     data = to_device(data_of(variable), "a variable that is indexed by traced positions")
-    key, raw_dims, dims, _ = _select(variable, key, writing=False)
+    key, raw_dims, dims, _, taken = _select(variable, key, writing=False)
+    for axis, positions in taken.items():
+        data = take(data, positions, axis)
     traced = any(map(is_tracer, key))
     if traced or any(isinstance(each, np.ndarray) for each in key):
         whole = slice(None)

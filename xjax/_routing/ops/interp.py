@@ -228,7 +228,7 @@ def _on_spline(
     # Only the ratios of the widths matter, and nanoseconds would overflow in their products.
     widths = (points[1:] - points[:-1]) / (points[-1] - points[0]) * len(points)
     rows = variable.transpose(..., dim)
-    tilts = splines.tilts(method, rows.data, jnp.asarray(widths, rows.real.dtype), len(points))
+    tilts = splines.tilts_on_a_grid(method, rows.data, widths)
     start, end = (xr.Variable(rows.dims, each).isel({dim: found.low}) for each in tilts)
     weights = (each.astype(rows.real.dtype) for each in (found.weight, found.complement))
     curve = xr.apply_ufunc(functools.partial(splines.bend, method), start, end, *weights)

@@ -16,10 +16,13 @@ from jax.typing import DTypeLike
 from xjax._base.arrays import is_jax, is_lazy, is_numeric, to_device, zeros
 from xjax._base.types import T
 from xjax._kernels.floats import is_half
+from xjax._pytree.meshes import on_any_axes
 from xjax._routing.conditions import any_operand, is_jax_data
 from xjax._routing.duck import with_ducks
 from xjax._routing.neighbours import other_ducks
 from xjax._xarray.parts import data_of, with_data
+
+_with_ducks_on_any_axes = on_any_axes(with_ducks)
 
 
 def on_jax(variable: xr.Variable) -> xr.Variable:
@@ -81,7 +84,7 @@ def concat(
         flat = jnp.concatenate([each.data.ravel() for each in variables])
         return cast(T, with_data(joined, flat[joined.data]))
     if any_operand(*variables) and all(map(is_lazy, other_ducks(variables))):
-        return with_ducks(original, cls, variables, *args, **options)
+        return _with_ducks_on_any_axes(original, cls, variables, *args, **options)
     return original(cls, variables, *args, **options)
 
 

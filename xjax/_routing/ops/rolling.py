@@ -15,6 +15,7 @@ from xjax._base.types import DataWithCoords
 from xjax._kernels import rolling
 from xjax._kernels.exponential import moving_exp
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._pytree.meshes import on_any_axes
 from xjax._routing.duck import holds
 from xjax._routing.numpy_api import operand
 from xjax._routing.patch import Function
@@ -97,23 +98,26 @@ class ExponentialWindow:
         variables = (each for _, each in disassemble(self.obj).data_vars())
         axis = next((x.dims.index(self.dim) for x in variables if self.dim in x.dims), 0)
 
-        def compute(*arrays: object) -> jax.Array:
-            # xarray has moved the dim to the end. Once it is moved back, XLA drops both moves.
-            series = jnp.broadcast_arrays(*map(operand, arrays))
-            home = min(axis, series[0].ndim - 1)
-            moved = (jnp.moveaxis(each, -1, home) for each in series)
-            with jax.named_scope(f"rolling_exp.{name}"):
-                return jnp.moveaxis(moving_exp(name, *moved, alpha=self.alpha, axis=home), home, -1)
+        @on_any_axes
+        def apply(alpha: ArrayLike, *objects: DataWithCoords) -> DataWithCoords:
+            def compute(*arrays: object) -> jax.Array:
+                # xarray has moved the dim to the end. Once it is moved back, XLA drops both moves.
+                series = jnp.broadcast_arrays(*map(operand, arrays))
+                home = min(axis, series[0].ndim - 1)
+                moved = (jnp.moveaxis(each, -1, home) for each in series)
+                with jax.named_scope(f"rolling_exp.{name}"):
+                    return jnp.moveaxis(moving_exp(name, *moved, alpha=alpha, axis=home), home, -1)
 
-        return xr.apply_ufunc(
-            compute,
-            self.obj,
-            *others,
-            input_core_dims=[[self.dim]] * (1 + len(others)),
-            output_core_dims=[[self.dim]],
-            keep_attrs=keep_attrs,
-            on_missing_core_dim="copy",
-        ).transpose(*self.obj.dims)
+            return xr.apply_ufunc(
+                compute,
+                *objects,
+                input_core_dims=[[self.dim]] * len(objects),
+                output_core_dims=[[self.dim]],
+                keep_attrs=keep_attrs,
+                on_missing_core_dim="copy",
+            )
+
+        return apply(self.alpha, self.obj, *others).transpose(*self.obj.dims)
 
     def mean(self, keep_attrs: bool | None = None) -> DataWithCoords:
         """The exponentially weighted moving mean."""

@@ -21,6 +21,7 @@ from xjax._base.types import DataWithCoords, Names, PyTree, as_names
 from xjax._kernels import segments
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.locate import count_below
+from xjax._pytree.meshes import on_any_axes
 from xjax._routing.duck import holds
 from xjax._xarray.helpers import grouped_dim
 from xjax._xarray.parts import assemble, disassemble, new_variable, own_data
@@ -55,7 +56,7 @@ class TracedGroups:
         labels = _labels(obj, group)
         xr.align(obj, labels, join="exact", copy=False)
         self._obj, self._dims, self._count = obj, labels.dims, len(samples)
-        self._sizes, self._codes = dict(labels.sizes), codes.ravel()
+        self._sizes, self._codes = dict(labels.sizes), new_variable(labels.dims, codes)
         shape = (len(samples),) + (1,) * (labels.ndim - 1)
         stand_in = xr.DataArray(
             samples.reshape(shape), dims=labels.dims, name=labels.name, attrs=labels.attrs
@@ -94,25 +95,28 @@ class TracedGroups:
         asked = dim if dim is None or dim is ... else [grouped_dim(self._grouped), *others]
         like = disassemble(getattr(self._grouped, name)(asked, keep_attrs=keep_attrs))
         sources, variables = disassemble(self._obj).variables, dict(like.variables)
-        for key, result in like.data_vars():
-            source = new_variable(sources[key].dims, to_device(sources[key].data))
+
+        @on_any_axes
+        def of_groups(source: xr.Variable, codes: xr.Variable, new_dim: Hashable) -> xr.Variable:
             kept = [each for each in source.dims if each not in dims]
-            (new_dim,) = set(result.dims) - set(kept)
             merged = [each for each in others if each in source.dims]
+            sizes, flat = {x: source.sizes[x] for x in (*kept, *merged)}, codes.data.ravel()
             # A variable that has none of the dims is the same in each group, not added up in it.
-            is_grouped = not self._sizes.keys().isdisjoint(source.dims)
-            sizes = {each: source.sizes[each] for each in (*kept, *merged)}
-            if is_grouped:
+            if self._sizes.keys().isdisjoint(source.dims):
+                same = getattr(source, name)(merged, **options).data
+                data = segments.where_any_member(flat, self._count, same[None])
+            else:
                 cells = source.set_dims(sizes | self._sizes).data.reshape(*sizes.values(), -1)
                 data = segments.reduce_traced_groups(
-                    name, cells, self._codes, self._count, len(merged), options
+                    name, cells, flat, self._count, len(merged), options
                 )
-            else:
-                same = getattr(source, name)(merged, **options).data
-                data = segments.where_any_member(self._codes, self._count, same[None])
-            variables[key] = new_variable((new_dim, *kept), data, result.attrs).transpose(
-                *result.dims
-            )
+            return new_variable((new_dim, *kept), data)
+
+        for key, result in like.data_vars():
+            source = new_variable(sources[key].dims, to_device(sources[key].data))
+            (new_dim,) = set(result.dims) - set(source.dims).difference(dims)
+            variables[key] = of_groups(source, self._codes, new_dim).transpose(*result.dims)
+            variables[key].attrs = result.attrs
         return assemble(like._replace(variables=variables))  # type: ignore[return-value]
 
     def __getattr__(self, name: str) -> Callable[..., DataWithCoords]:
@@ -139,6 +143,7 @@ def _is_traced(obj: DataWithCoords, group: object) -> bool:
     return found is not None and found.ndim > 0 and holds(found, is_tracer)
 
 
+@on_any_axes
 def _bin_codes(
     values: jax.Array, bins: PyTree, right: bool, include_lowest: bool
 ) -> tuple[jax.Array, np.ndarray]:
@@ -155,6 +160,13 @@ def _bin_codes(
     if include_lowest:
         codes = jnp.where((under == 0) & (not_over == 1), 0, codes)
     return jnp.where(values == values, codes, -1), edges[1:] if right else edges[:-1]
+
+
+@on_any_axes
+def _label_codes(values: jax.Array, labels: np.ndarray) -> jax.Array:
+    order = np.argsort(labels)
+    under, not_over = (count_below(labels[order], values, x) for x in (False, True))
+    return jnp.where(not_over > under, jnp.asarray(order)[under], -1)
 
 
 def has_traced_bins(
@@ -209,7 +221,5 @@ def groupby(
         codes, samples = _bin_codes(values, grouper.bins, grouper.right, grouper.include_lowest)
     else:
         samples = to_host(grouper.labels)
-        order = np.argsort(samples)
-        under, not_over = (count_below(samples[order], values, x) for x in (False, True))
-        codes = jnp.where(not_over > under, jnp.asarray(order)[under], -1)
+        codes = _label_codes(values, samples)
     return TracedGroups(obj, name, codes, samples, lambda x, _: original(x, group, **options))

@@ -1,0 +1,161 @@
+"""One job of two real processes, each with two devices. Each of its steps has assertions."""
+
+import functools
+import importlib.util
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+from jax.sharding import Mesh
+
+import xjax
+from tests.transforms.worker import run_two_processes
+from xjax._sharding import agreement
+
+pytestmark = pytest.mark.thorough
+
+WHOLE = xr.Dataset(
+    {
+        "a": (("time", "x"), np.arange(32, dtype="float32").reshape(8, 4)),
+        "site": ("time", list("abcdefgh")),
+    },
+    {
+        "time": xr.date_range("2020", periods=8),
+        "x": [0, 10, 20, 30],
+        "cell": (("time", "x"), np.arange(32.0).reshape(8, 4) / 3),
+    },
+    {"title": "both"},
+)
+
+
+def line():
+    return Mesh(np.array(jax.devices()), ("d",))
+
+
+def own():
+    return WHOLE.isel(time=slice(4 * jax.process_index(), 4 * jax.process_index() + 4))
+
+
+def is_whole(data):
+    xr.testing.assert_identical(xjax.to_numpy(data), WHOLE)
+
+
+def parts_are_joined(_):
+    data = xjax.shard(own(), line(), {"time": "d"}, local=True)
+    is_whole(data)
+    assert_rolls = functools.partial(np.testing.assert_array_equal, WHOLE.a.rolling(time=3).sum())
+    assert_rolls(xjax.to_numpy(jax.jit(lambda a: a.rolling(time=3).sum())(data.a)))
+
+
+def parts_are_joined_where_processes_take_turns(_):
+    mesh = Mesh(np.array(jax.devices())[[0, 2, 1, 3]], ("d",))
+    part = WHOLE.isel(time=np.array([0, 1, 4, 5]) + 2 * jax.process_index())
+    is_whole(xjax.shard(part, mesh, {"time": "d"}, local=True))
+
+
+def parts_are_joined_along_the_dim_that_spans_processes(_):
+    mesh = Mesh(np.reshape(jax.devices(), (2, 2)), ("p", "q"))
+    part = WHOLE.isel(x=slice(2 * jax.process_index(), 2 * jax.process_index() + 2))
+    is_whole(xjax.shard(part, mesh, {"time": "q", "x": "p"}, local=True))
+
+
+def parts_that_do_not_fit_are_refused_in_both(_):
+    me = jax.process_index()
+    with pytest.raises(ValueError, match=r"'x' of obj differs.*0, 10.*1, 11"):
+        xjax.shard(own().assign_coords(x=WHOLE.x + me), line(), {"time": "d"}, local=True)
+    with pytest.raises(ValueError, match="'time' has size 3"):
+        xjax.shard(own().isel(time=slice(4 - me)), line(), {"time": "d"}, local=True)
+
+
+def parts_without_local_are_refused(_):
+    with pytest.raises(ValueError, match=r"(?s)differs between processes.*local=True"):
+        xjax.shard(own(), line(), {"time": "d"})
+    assert xjax.shard(own(), line(), {"time": "d"}, check=False).sizes["time"] == 4
+
+
+def a_call_in_one_process_neither_hangs_nor_puts_the_others_out_of_step(_):
+    agreement._WAIT_SECONDS, patience = 0.2, agreement._WAIT_SECONDS
+    for day in range(3):
+        data = WHOLE.assign_coords(time=WHOLE.time + np.timedelta64(day, "D"))
+        if jax.process_index() == 0:
+            xjax.shard(own(), line(), {"time": "d"})
+            xjax.shard(own(), Mesh(np.array(jax.local_devices()), ("d",)), {"time": "d"})
+        assert float(xjax.shard(data, line(), {"time": "d"}).a.sum()) == 496
+    agreement._WAIT_SECONDS = patience
+
+
+def a_process_that_comes_late_still_finds_the_difference(_):
+    agreement._WAIT_SECONDS, patience = 0.1, agreement._WAIT_SECONDS
+    data, errors = xjax.shard(WHOLE, line(), {"time": "d"}), []
+    float(data.a.sum())
+    time.sleep(2 * jax.process_index())
+    try:
+        xjax.shard(own(), line(), {"time": "d"})
+    except ValueError as error:
+        errors.append(error)
+    agreement._WAIT_SECONDS = patience
+    assert errors or jax.process_index() == 0
+
+
+def other_reads_name_the_fix(_):
+    data = xjax.shard(WHOLE, line(), {"time": "d"})
+    for read in lambda: data.a.values, lambda: np.asarray(data.a), data.to_dataframe:
+        with pytest.raises(RuntimeError, match=r"xjax\.to_numpy"):
+            read()
+    assert "4 devices" in repr(data)
+
+
+def each_writes_its_shards_and_appends(folder):
+    path = Path(folder, "out.zarr")
+    xjax.io.to_zarr(xjax.shard(WHOLE, line(), {"time": "d"}), path)
+    xr.testing.assert_identical(xr.open_zarr(path).load(), WHOLE)
+    # Now both have cells in each chunk.
+    later = WHOLE.assign_coords(time=WHOLE.time + np.timedelta64(8, "D"))
+    xjax.io.to_zarr(xjax.shard(later, line(), {"x": "d"}), path, append_dim="time")
+    xr.testing.assert_identical(xr.open_zarr(path).load(), xr.concat([WHOLE, later], "time"))
+
+
+def a_write_that_fails_in_one_fails_in_both_and_leaves_no_store(folder):
+    from zarr.storage import LocalStore
+
+    class Full(LocalStore):
+        async def set(self, key, value):
+            raise OSError("The disk is full.")
+
+    path = Path(folder, "failed.zarr")
+    with pytest.raises((OSError, ValueError), match="The disk is full"):
+        store = Full(path) if jax.process_index() else path
+        xjax.io.to_zarr(xjax.shard(WHOLE, line(), {"time": "d"}), store)
+    with pytest.raises(FileNotFoundError):
+        xr.open_zarr(path)
+
+
+STEPS = [
+    parts_are_joined,
+    parts_are_joined_where_processes_take_turns,
+    parts_are_joined_along_the_dim_that_spans_processes,
+    parts_that_do_not_fit_are_refused_in_both,
+    parts_without_local_are_refused,
+    a_call_in_one_process_neither_hangs_nor_puts_the_others_out_of_step,
+    a_process_that_comes_late_still_finds_the_difference,
+    other_reads_name_the_fix,
+]
+WRITING = [
+    each_writes_its_shards_and_appends,
+    a_write_that_fails_in_one_fails_in_both_and_leaves_no_store,
+]
+
+
+def job(folder):
+    steps = STEPS + WRITING * bool(importlib.util.find_spec("zarr"))
+    for step in steps:
+        step(folder)
+    return [step.__name__ for step in steps]
+
+
+def test_each_step_passes_in_both_processes(tmp_path):
+    first, second = run_two_processes("tests.sharding.test_processes:job", tmp_path)
+    assert first == second and len(first) >= len(STEPS)

@@ -1,0 +1,184 @@
+"""Running an operation on explicit mesh axes, by the names of its dims.
+
+There each array's sharding is part of its type. JAX refuses a gather, a reshape or a slice whose
+sharding is not spelled out, and xarray code has no place to spell it. So an operation runs with the
+axes made automatic, and its results then get their types from its operands' dims:
+
+- A dim that survives keeps its mesh axis. If two dims claim one, that of the larger operand wins.
+- If the dim is gone, or no longer divides, a result that is larger than a shard takes the mesh axis
+  on another dim, and a new one if it can. A smaller result is whole on each device.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import NamedTuple
+
+import jax
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+from xjax._base.arrays import is_jax
+from xjax._base.types import Dims, P, PyTree, R, T, as_names
+from xjax._kernels.framework.meshes import HAS_TYPED_MESHES, mesh_of, spec_of
+
+Change = Callable[[jax.Array, Dims], jax.Array]
+# Gives a value in which each JAX array has been changed, or the same value if none has.
+Walk = Callable[[PyTree, Change], PyTree]
+
+
+class _Claim(NamedTuple):
+    """A dim of an operand that is cut over some mesh axes, and the size of a shard along them."""
+
+    dim: Hashable
+    names: Dims
+    shard_size: int
+
+
+class Layout:
+    """Which explicit mesh axes the dims of some arrays are cut over, or by `specs` should be."""
+
+    def __init__(
+        self,
+        mesh: AbstractMesh,
+        arrays: Sequence[tuple[jax.Array, Dims]],
+        specs: Sequence[Sequence[object]] = (),
+    ) -> None:
+        given = zip(arrays, specs or [spec_of(array) for array, _ in arrays], strict=True)
+        self._mesh, self._known = mesh, {dim for _, dims in arrays for dim in dims}
+        self._claims = [
+            _Claim(dim, as_names(names), array.size // self._count(as_names(names)))
+            for (array, dims), spec in sorted(given, key=lambda each: -_cells(each[0][0]))
+            for dim, names in zip(dims, spec, strict=True)
+            if names
+        ]
+
+    def _count(self, names: Dims) -> int:
+        return math.prod(self._mesh.shape[name] for name in names)
+
+    def spec(
+        self, shape: Sequence[int], dims: Dims, whole: Collection[Hashable] = ()
+    ) -> PartitionSpec:
+        """The spec for an array with these dims, which cuts none of those in `whole`."""
+        spec: list[Dims] = [()] * len(dims)
+
+        def can_take(axis: int, names: Dims) -> bool:
+            is_free = not any(name in taken for taken in spec for name in names)
+            divides = shape[axis] % self._count(spec[axis] + names) == 0 and shape[axis] != 0
+            return is_free and divides and dims[axis] not in whole
+
+        for dim, names, _ in self._claims:
+            if dim in dims and not spec[axis := dims.index(dim)] and can_take(axis, names):
+                spec[axis] = names
+        for _, names, shard_size in self._claims:
+            takers = [axis for axis in range(len(dims)) if can_take(axis, names)]
+            is_sized = all(isinstance(size, int) for size in (*shape, shard_size))
+            if takers and is_sized and math.prod(shape) > shard_size:
+                best = max(
+                    takers, key=lambda i: (dims[i] not in self._known, not spec[i], shape[i])
+                )
+                spec[best] += names
+        return PartitionSpec(*(names or None for names in spec))
+
+    def place(self, array: jax.Array, dims: Dims, whole: Collection[Hashable] = ()) -> jax.Array:
+        """`array`, sharded by that spec."""
+        sharding = NamedSharding(self._mesh, self.spec(array.shape, dims, whole))
+        return jax.sharding.reshard(array, sharding)
+
+
+def _cells(array: jax.Array) -> int:
+    """The size of an array, but for its symbolic axes, which have no order."""
+    return math.prod(size for size in array.shape if isinstance(size, int))
+
+
+def explicit_mesh(arrays: Sequence[jax.Array]) -> AbstractMesh | None:
+    """The mesh of the context or of one of the arrays, if it has explicit axes."""
+    if not HAS_TYPED_MESHES:
+        return None
+    meshes = jax.sharding.get_abstract_mesh(), *map(mesh_of, arrays)
+    return next((mesh for mesh in meshes if mesh.explicit_axes), None)
+
+
+def arrays_in(value: PyTree, walk: Walk) -> list[tuple[jax.Array, Dims]]:
+    """The JAX arrays that `walk` finds, each with its dims."""
+    found = []
+
+    def note(array: jax.Array, dims: Dims) -> jax.Array:
+        found.append((array, dims))
+        return array
+
+    walk(value, note)
+    return found
+
+
+def _automatic(mesh: AbstractMesh) -> AbstractMesh:
+    return mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, jax.sharding.AxisType.Auto))
+
+
+def adopted(array: T) -> T:
+    """An array from outside the operation that is running, with a type that fits inside it."""
+    if not (HAS_TYPED_MESHES and is_jax(array) and mesh_of(array).explicit_axes):
+        return array
+    context = jax.sharding.get_abstract_mesh()
+    if context != _automatic(mesh_of(array)):
+        return array
+    return jax.sharding.reshard(array, NamedSharding(context, PartitionSpec()))
+
+
+def on_automatic_axes(walk: Walk, function: Callable[P, R]) -> Callable[P, R]:
+    """`function`, fit for explicit axes. `walk` finds its arrays, and those of its result."""
+
+    def on_any_axes(*args: P.args, **kwargs: P.kwargs) -> R:
+        given = arrays_in((args, kwargs), walk) if HAS_TYPED_MESHES else []
+        mesh = explicit_mesh([array for array, _ in given])
+        if mesh is None:
+            return function(*args, **kwargs)
+        context, originals = jax.sharding.get_abstract_mesh(), {}
+
+        def taken_in(array: jax.Array, _: Dims) -> jax.Array:
+            inside = adopted(array)
+            originals[id(inside)] = array, inside
+            return inside
+
+        if not (context.empty or context.explicit_axes):  # it is part of another such operation
+            args, kwargs = walk((args, kwargs), taken_in)
+            return function(*args, **kwargs)
+        with jax.sharding.use_abstract_mesh(_automatic(mesh)):
+            args, kwargs = walk((args, kwargs), taken_in)
+            result = function(*args, **kwargs)
+        layout = Layout(mesh, given)
+
+        def given_back(array: jax.Array, dims: Dims) -> jax.Array:
+            return originals[id(array)][0] if id(array) in originals else layout.place(array, dims)
+
+        return walk(result, given_back)
+
+    return on_any_axes
+
+
+def by_size(array: jax.Array) -> Dims:
+    """Names for the axes of a raw array. The last of two equal sizes is taken for the same dim."""
+    seen, names = Counter[int](), []
+    for size in reversed(array.shape):
+        seen[size] += 1
+        names.append((size, seen[size]))
+    return tuple(reversed(names))
+
+
+def raw_walk(dims_of: Callable[[jax.Array], Dims]) -> Walk:
+    """The walk over any pytree of raw arrays."""
+
+    def walk(value: PyTree, change: Change) -> PyTree:
+        return jax.tree.map(lambda x: change(x, dims_of(x)) if is_jax(x) else x, value)
+
+    return walk
+
+
+def with_spec(array: T, spec: tuple[object, ...]) -> T | jax.Array:
+    """`array` with this sharding, if the axes are explicit. Loops and branches must agree on it."""
+    if getattr(array, "ndim", None) != len(spec) or spec_of(array) == spec:
+        return array
+    mesh = explicit_mesh([array] if is_jax(array) else [])
+    if mesh is None:
+        return array
+    own = [x if x and set(as_names(x)) <= set(mesh.explicit_axes) else None for x in spec]
+    return jax.sharding.reshard(array, NamedSharding(mesh, PartitionSpec(*own)))

@@ -1,0 +1,79 @@
+"""The JAX arrays in xarray objects with their dims, for sharding by name on explicit mesh axes."""
+
+import functools
+import operator
+from collections.abc import Callable, Hashable
+
+import jax
+import xarray as xr
+
+from xjax._base.arrays import is_jax
+from xjax._base.types import Dims, P, PyTree, R
+from xjax._kernels.framework.explicit import (
+    Change,
+    Layout,
+    arrays_in,
+    by_size,
+    explicit_mesh,
+    on_automatic_axes,
+)
+from xjax._kernels.framework.meshes import spec_of
+from xjax._pytree.moving import to_jax
+from xjax._pytree.objects import map_objects
+from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
+
+
+def map_arrays(value: PyTree, change: Change) -> PyTree:
+    """`value` with `change(array, dims)` for each JAX array. If none changes, it is not copied."""
+    if is_jax(value):
+        return change(value, by_size(value))
+    if isinstance(value, xr.Variable):
+        old = data_of(value)
+        new = change(old, value.dims) if is_jax(old) else old
+        return value if new is old else rewrapped(value, new)
+    if isinstance(value, LABELLED):
+        parts = disassemble(value)
+        variables = map_arrays(parts.variables, change)
+        is_same = variables is parts.variables
+        return value if is_same else assemble_like(value, parts._replace(variables=variables))
+    if not (type(value) in (list, dict) or isinstance(value, tuple)):
+        return value
+    old_items = value.values() if type(value) is dict else value
+    items = [map_arrays(item, change) for item in old_items]
+    if all(map(operator.is_, items, old_items)):
+        return value
+    if type(value) is dict:
+        return dict(zip(value, items, strict=True))
+    return value._make(items) if hasattr(value, "_make") else type(value)(items)
+
+
+def on_any_axes(function: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a function of xarray objects, so that it also works on explicit mesh axes."""
+    return functools.wraps(function)(on_automatic_axes(map_arrays, function))
+
+
+def ready_to_scan(init: PyTree, xs: PyTree, dim: Hashable) -> tuple[PyTree, PyTree]:
+    """The arguments of a scan along `dim`, which JAX wants whole on explicit axes.
+
+    Its cut moves to another dim. The carry is then cut as the slices are, so no step gathers it.
+    """
+
+    def walk(tree: PyTree, change: Change) -> PyTree:
+        def plain(leaf: PyTree) -> PyTree:
+            return change(leaf, (dim, *by_size(leaf)[1:])[: leaf.ndim]) if is_jax(leaf) else leaf
+
+        return map_objects(lambda each: map_arrays(each, change), tree, plain)
+
+    def cut_ones(tree: PyTree) -> list[tuple[jax.Array, Dims]]:
+        return [(array, dims) for array, dims in arrays_in(tree, walk) if any(spec_of(array))]
+
+    if not (cut := cut_ones(xs)) or (mesh := explicit_mesh([cut[0][0]])) is None:
+        return init, xs
+    of_slices = Layout(mesh, cut)
+    xs = walk(xs, lambda x, dims: of_slices.place(x, dims, [dim]) if dim in dims else x)
+    of_both = Layout(mesh, cut_ones(xs))
+
+    def carried(array: jax.Array, dims: Dims) -> jax.Array:
+        return array if any(spec_of(array)) else of_both.place(array, dims)
+
+    return map_objects(lambda each: map_arrays(to_jax(each), carried), init), xs

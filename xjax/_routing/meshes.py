@@ -1,0 +1,85 @@
+"""Handlers that also work on explicit mesh axes. `_kernels/framework/explicit.py` says how."""
+
+import copy
+import functools
+from collections.abc import Callable
+
+import xarray as xr
+
+from xjax._base.types import PyTree
+from xjax._kernels.framework.explicit import Change, arrays_in, explicit_mesh, on_automatic_axes
+from xjax._pytree.meshes import map_arrays
+from xjax._routing.conditions import any_operand
+from xjax._routing.neighbours import origin
+from xjax._routing.ops import flox
+from xjax._routing.patch import Function
+from xjax._xarray.helpers import held_objects
+from xjax._xarray.parts import data_of, set_data
+
+
+def _walk(value: PyTree, change: Change) -> PyTree:
+    """As `map_arrays`, and into what `groupby`, `rolling` and `weighted` return, and partials."""
+    if type(value) is tuple:
+        return tuple(_walk(item, change) for item in value)
+    if isinstance(value, functools.partial):
+        keywords = map_arrays(value.keywords, change)
+        is_same = keywords is value.keywords
+        return value if is_same else functools.partial(value.func, *value.args, **keywords)
+    if not (held := held_objects(value)):
+        return map_arrays(value, change)
+    if (changed := map_arrays(held, change)) is held:
+        return value
+    twin = copy.copy(value)
+    for name, obj in changed.items():
+        setattr(twin, name, obj)
+    return twin
+
+
+def _is_users(value: object) -> bool:
+    if not callable(value) or isinstance(value, type):
+        return False
+    return origin(value) == "other" and not flox.is_reduction(getattr(value, "func", value))
+
+
+def sharded(handler: Function) -> Function:
+    """The handler, with results that are sharded by the names of their dims.
+
+    A function of the user's is left to JAX's own rules, since it may close over sharded arrays.
+    """
+    on_any_axes = on_automatic_axes(_walk, handler)
+
+    def choose(original: Function, /, *args: object, **options: object) -> object:
+        has_users = any(map(_is_users, (*args, *options.values())))
+        return (handler if has_users else on_any_axes)(original, *args, **options)
+
+    return choose
+
+
+def sharded_in_place(handler: Function) -> Function:
+    """The same for a handler that gives its Variable new data."""
+
+    @sharded
+    def changed(original: Function, variable: xr.Variable, /, *args: object) -> object:
+        return variable, handler(original, variable, *args) is None
+
+    def change(original: Function, variable: xr.Variable, /, *args: object) -> xr.Variable | None:
+        twin, gives_none = changed(original, variable, *args)  # type: ignore[misc]
+        set_data(variable, data_of(twin))  # type: ignore[has-type]
+        return None if gives_none else variable  # type: ignore[has-type]
+
+    return change
+
+
+def has_explicit_axes(*args: object, **options: object) -> bool:
+    """The condition for a row that only gives xarray's own code automatic axes."""
+    held = args and held_objects(args[0])
+    if not any_operand(held or None, *args, **options):
+        return False
+    return explicit_mesh([array for array, _ in arrays_in((*args, options), _walk)]) is not None
+
+
+def _unchanged(original: Callable[..., object], /, *args: object, **options: object) -> object:
+    return original(*args, **options)
+
+
+as_it_is = sharded(_unchanged)
