@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import copy
+import random
 import re
 
 import jax
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 
 import xjax
 from tests.generated import objects
-from tests.generated.operations import NUMPY_1, TEMPLATES, draw_step
+from tests.generated.operations import MESH, NUMPY_1, TEMPLATES, draw_step
 from tests.generated.oracle import (
     Inputs,
     evaluate,
@@ -25,9 +27,13 @@ from tests.generated.oracle import (
     resolution,
     variables_of,
 )
+from xjax._base.context import setting
+from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
 
-TRANSFORMS = ("jit", "vmap", "jvp", "grad", "dynamic", "traceable")
+TRANSFORMS = ("jit", "vmap", "jvp", "grad", "dynamic", "traceable", "sharded")
 MODES = ("eager", *TRANSFORMS)
+# The name "p" takes the first dim, and "q" the last.
+MESHES = [((2,), ("p",)), ((3,), ("p",)), ((2,), ("q",)), ((4,), ("p",)), ((2, 2), ("p", "q"))]
 
 
 def picker(data):
@@ -142,6 +148,20 @@ class Chain:
         run, errors, went_on = self.traceable()
         results = jax.jit(xjax.traceable(run))(*self.inputs)
         self.judge("traceable", self.inputs.a, merged(errors, results), went_on)
+
+    def check_sharded(self):
+        """Each step gets its input cut over a mesh. The seed picks that, and what to check."""
+        rng = random.Random(repr(self))
+        shape, names = rng.choice(MESHES)
+        devices = np.reshape(jax.devices("cpu")[: np.prod(shape)], shape)
+        mesh, context = jax.sharding.Mesh(devices, names), contextlib.nullcontext()
+        if rng.random() < 0.5 and HAS_TYPED_MESHES:
+            kinds = (jax.sharding.AxisType.Explicit,) * len(shape)
+            context = jax.set_mesh(mesh := jax.sharding.Mesh(devices, names, axis_types=kinds))
+        twin = copy.copy(self)
+        twin.steps = [x._replace(source=f"(lambda a: {x.source} )(sharded(a))") for x in self.steps]
+        with context, setting(MESH, mesh):
+            twin.check(rng.choice(["jit", "jit", "grad"]))
 
     def check_vmap(self):
         other = objects.make(**self.description | {"seed": self.description["seed"] + 1000})

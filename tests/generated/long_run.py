@@ -3,6 +3,7 @@
 import argparse
 import collections
 import concurrent.futures
+import functools
 import multiprocessing
 import random
 import sys
@@ -17,7 +18,7 @@ from tests.kernels.paths import PATHS, on_path
 CHAINS_IN_A_BATCH = 700
 
 
-def run_batch(seed):
+def run_batch(seed, transforms=TRANSFORMS):
     warnings.simplefilter("ignore")
     tally, seen, failures = collections.Counter(), set(), []
     # Kernels have other forms for large arrays and for accelerators. The batches take turns.
@@ -28,7 +29,7 @@ def run_batch(seed):
             seen.add(repr(chain))
             try:
                 # Compiling takes most of the time, so each chain gets one of the transforms.
-                for mode in "eager", TRANSFORMS[number % len(TRANSFORMS)]:
+                for mode in "eager", transforms[number % len(transforms)]:
                     chain.check(mode)
             except Exception:
                 failures.append(f"{traceback.format_exc(-4)}{chain}\nin batch {seed}")
@@ -42,13 +43,15 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--batches", type=int, nargs="*", help="run only these batches again")
     parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
+    parser.add_argument("--transforms", nargs="+", default=TRANSFORMS, choices=TRANSFORMS)
     options = parser.parse_args()
+    run = functools.partial(run_batch, transforms=options.transforms)
     total, chains, failed, seed = collections.Counter(), set(), 0, options.seed * 10**6
     with concurrent.futures.ProcessPoolExecutor(options.jobs, max_tasks_per_child=1) as pool:
         while len(chains) < options.chains:
             batches = -(-(options.chains - len(chains)) // CHAINS_IN_A_BATCH)
             seeds = options.batches or range(seed, seed + batches)
-            for tally, seen, failures in pool.map(run_batch, seeds):
+            for tally, seen, failures in pool.map(run, seeds):
                 total, chains, failed = total + tally, chains | seen, failed + len(failures)
                 print(*(f"FAILED\n{each}\n" for each in failures), sep="", end="")
                 print(f"{len(chains)} chains, {failed} failed. Steps: {dict(total)}", flush=True)

@@ -12,14 +12,18 @@ After `  # ` a template names the refusals that it may meet, by their keys in `R
 refusal is a failure, even one that the manual lists.
 """
 
+import contextvars
 import importlib.util
 import itertools
 import re
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+import xjax
 
 NUMPY_1 = np.lib.NumpyVersion(np.__version__) < "2.0.0"
 
@@ -152,7 +156,7 @@ PICKING = [
     "a.sortby(first_series(`a;b`, $dim), ascending=$flag)  # cannot hold",
 ]
 PICKING_ROUNDED = [
-    "a.interp({$dim: as_traced(`label(a, $dim, -1);between(a, $dim)[0];between(a, $dim)`, n)}`;, method='nearest'`)  # cannot hold, coarse",
+    "a.interp({$dim: as_traced(`label(a, $dim, -1), n, is_label=True;between(a, $dim)[0], n;between(a, $dim), n`)}`;, method='nearest'`)  # cannot hold, coarse",
 ]
 
 # NumPy-backed xarray can run these only with one of its optional packages.
@@ -309,10 +313,25 @@ def update(obj, name, other):
 
 
 TRAPEZOID = np.trapz if NUMPY_1 else np.trapezoid
+# The mesh for `sharded`, which the chains set.
+MESH = contextvars.ContextVar("mesh")
+
+
+def sharded(obj):
+    """Traced data with a dim cut over each axis of the mesh, whether or not it divides."""
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(obj)):
+        return obj
+    mesh = MESH.get()
+    dims = sorted(obj.dims)[:: 1 if mesh.axis_names[0] == "p" else -1]
+    # JAX 0.12.2 raises if the gradient of an argument on the host is cut over part of a mesh axis.
+    whole = xjax.shard(obj, mesh, {})
+    return xjax.shard(whole, mesh, dict(zip(dims, mesh.axis_names, strict=False)))
+
+
 HELPERS = {"np": np, "xr": xr, "nan": np.nan, "NUMPY_1": NUMPY_1, "trapezoid": TRAPEZOID} | {
     each.__name__: each
     for each in (
         *(label, between, midway, beyond, as_traced, share, positions, along),
-        *(mask, weights, table, first_series, put, update),
+        *(mask, weights, table, first_series, put, update, sharded),
     )
 }
