@@ -19,12 +19,13 @@ nav:
   - How it works: how-it-works.md
   - Operations: operations.md
   - Differences and refusals: differences.md
-  - Transforms and sharding: transforms.md
+  - Transforms: transforms.md
   - Derivatives, noise and raw functions: by-name.md
   - Other libraries: libraries.md
   - Training a forecast model: training.md
   - Checkpoints: checkpoints.md
   - Data larger than memory: large-data.md
+  - Many devices and processes: devices.md
   - Debugging: debugging.md
   - Losses: losses.md
   - Validation: validation.md

@@ -1,17 +1,17 @@
-"""Train on a mesh of devices, with the data cut by dim name.
+"""A job of two processes: load, train, checkpoint, resume on another mesh, and write.
 
     python examples/sharded_training.py
 
-It simulates eight CPU devices, learns a diffusion stencil for each latitude, and checks the loss
-and gradient against one device. On a cluster, call `jax.distributed.initialize()` first and run
-it in each process: `xjax.shard` then reads only that process's slabs from the file.
+It starts both on this machine, each with two simulated devices, and learns a rate of diffusion for
+each latitude. On a cluster, call `jax.distributed.initialize()` and then `job` in each process.
 """
 
 import os
+import socket
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
-
-os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=8")
 
 import jax
 import numpy as np
@@ -20,11 +20,13 @@ import xarray as xr
 
 import xjax
 
-CUTS = {"batch": "data", "lon": "model"}
+PROCESSES = 2
+OPTIMISER = optax.adam(0.02)
+State = tuple[xr.Dataset, optax.OptState]
 
 
 def diffuse(field: xr.DataArray, rate: xr.DataArray) -> xr.DataArray:
-    """One step of diffusion round each latitude circle. XLA exchanges the edges of the shards."""
+    """One step of diffusion round each latitude circle. Only the edges of the shards travel."""
     return field + rate * (field.roll(lon=1) - 2 * field + field.roll(lon=-1))
 
 
@@ -33,58 +35,93 @@ def loss(params: xr.Dataset, data: xr.Dataset) -> xr.DataArray:
     return xjax.losses.mse(prediction, data.after, weights=xjax.weights.latitude(data)).total
 
 
-def main() -> None:
-    devices = np.array(jax.devices())
-    mesh = jax.sharding.Mesh(devices.reshape(-1, 2 - len(devices) % 2), ("data", "model"))
-    coords = {
-        "batch": np.arange(8 * mesh.shape["data"]),
-        "lat": np.linspace(-75, 75, 16),
-        "lon": np.arange(0, 360, 5.625),
-    }
-    before = xr.DataArray(
-        np.random.default_rng(0).normal(size=[len(x) for x in coords.values()]), coords
-    )
-    true_rate = 0.25 * np.cos(np.deg2rad(before.lat))
-    whole = xr.Dataset({"before": before, "after": diffuse(before, true_rate)})
+@xjax.jit
+def update(state: State, data: xr.Dataset) -> State:
+    params, moments = state
+    changes, moments = OPTIMISER.update(xjax.grad(loss)(params, data), moments)
+    return optax.apply_updates(params, changes), moments
 
-    with tempfile.TemporaryDirectory() as folder:
-        whole.to_netcdf(Path(folder) / "pairs.nc")
-        with xr.open_dataset(Path(folder) / "pairs.nc") as lazy:
-            data = xjax.shard(lazy, mesh, CUTS)
-    print(
-        f"Mesh {dict(mesh.shape)}; each device holds "
-        f"{data.before.data.addressable_shards[0].data.shape}"
-    )
 
-    start = xr.Dataset({"rate": xr.zeros_like(true_rate)})
-    params, step = xjax.shard(start, mesh, CUTS), xjax.jit(xjax.value_and_grad(loss))
-    for on_mesh, on_one in zip(step(params, data), step(start, whole), strict=True):
-        xr.testing.assert_allclose(xjax.to_numpy(on_mesh), xjax.to_numpy(on_one), rtol=1e-4)
-    print("The loss and gradient equal those of one device.")
-
-    optimiser = optax.adam(0.02)
-
-    @xjax.jit
-    def update(params: xr.Dataset, state: optax.OptState, data: xr.Dataset):
-        changes, state = optimiser.update(xjax.grad(loss)(params, data), state)
-        return optax.apply_updates(params, changes), state
-
-    state = optimiser.init(params)
-    for _ in range(200):
+def train(state: State, data: xr.Dataset, steps: int) -> State:
+    for _ in range(steps):
         # Waiting keeps simulated devices, which share a few threads, from queueing up collectives.
-        params, state = jax.block_until_ready(update(params, state, data))
-    print(f"Largest error in the learned rate: {float(abs(params.rate - true_rate).max()):.1e}")
+        state = jax.block_until_ready(update(state, data))
+    value = float(xjax.jit(loss)(state[0], data))
+    if jax.process_index() == 0:
+        block = data.before.data.addressable_shards[0].data.shape
+        print(f"With blocks of {block}, the loss has fallen to {value:.1e}.")
+    return state
 
-    # With shard_map, each device computes on its block and the collectives are explicit.
-    def energy(block: xr.DataArray) -> xr.DataArray:
-        return jax.lax.pmean((block**2).mean(["lat", "lon"]), "model")
 
-    by_sample = xjax.jit(xjax.shard_map(energy, mesh, CUTS))(data.after)
-    print(
-        f"Mean energy of {by_sample.sizes['batch']} samples: "
-        f"{float(xjax.jit(xr.DataArray.mean)(by_sample)):.3f}"
+def job(folder: Path) -> None:
+    """What each process runs."""
+    pairs = xr.open_zarr(folder / "pairs.zarr", chunks=None)
+    params = xr.Dataset({"rate": xr.zeros_like(pairs.lat)})
+    start = params, OPTIMISER.init(params)
+
+    # Each process loads its own samples, as a data loader would. What lacks "batch" is replicated.
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("data",))
+    own = np.array_split(range(pairs.sizes["batch"]), jax.process_count())[jax.process_index()]
+    data = xjax.shard(pairs.isel(batch=own), mesh, {"batch": "data"}, local=True)
+    state = train(xjax.shard(start, mesh, {}), data, 100)
+    xjax.orbax.save(folder / "checkpoint", state)
+
+    # Now the grid is cut, and the rates with it. Each process reads its own slabs of the whole.
+    mesh = jax.sharding.Mesh(np.reshape(jax.devices(), (2, -1)), ("y", "x"))
+    cuts = {"lat": "y", "lon": "x"}
+    data = xjax.shard(pairs, mesh, cuts)
+    state = xjax.orbax.restore(folder / "checkpoint", like=xjax.shard(start, mesh, cuts))
+    params, _ = train(state, data, 100)
+
+    forecast = xjax.jit(diffuse)(data.before, params.rate)
+    xjax.io.to_zarr(params.assign(forecast=forecast), folder / "result.zarr")
+
+
+def launch(folder: Path) -> None:
+    """Run `job` in each of some processes that talk over loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    simulated = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    workers = [
+        subprocess.Popen(
+            [sys.executable, __file__, address, str(i), folder], env=os.environ | simulated
+        )
+        for i in range(PROCESSES)
+    ]
+    try:
+        if any(worker.wait() for worker in workers):
+            sys.exit("A process has failed.")
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+def work(address: str, process: str, folder: str) -> None:
+    jax.config.update("jax_cpu_collectives_implementation", "gloo")
+    jax.distributed.initialize(
+        address,
+        PROCESSES,
+        int(process),
+        coordinator_bind_address=address,
+        cluster_detection_method="deactivate",
     )
+    job(Path(folder))
+    jax.distributed.shutdown()
+
+
+def main() -> None:
+    coords = {"batch": range(32), "lat": np.linspace(-75, 75, 16), "lon": np.arange(0, 360, 5.625)}
+    before = xr.DataArray(np.random.default_rng(0).normal(size=(32, 16, 64)), coords)
+    true_rate = 0.25 * np.cos(np.deg2rad(before.lat))
+    pairs = xr.Dataset({"before": before, "after": diffuse(before, true_rate)})
+    with tempfile.TemporaryDirectory() as name:
+        pairs.to_zarr(Path(name, "pairs.zarr"), zarr_format=2)
+        launch(Path(name))
+        result = xr.open_zarr(Path(name, "result.zarr")).load()
+    print(f"Largest error in the learned rate: {float(abs(result.rate - true_rate).max()):.1e}")
+    print(f"Largest error in the forecast: {float(abs(result.forecast - pairs.after).max()):.1e}")
 
 
 if __name__ == "__main__":
-    main()
+    work(*sys.argv[1:]) if sys.argv[1:] else main()
