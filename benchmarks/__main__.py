@@ -21,6 +21,7 @@ SECTIONS = {
     "curvilinear": ("calls", "curvilinear"),
     "losses-10x": ("losses", "run", 10),
     "blocks": ("blocks", "run"),
+    "devices": ("devices", "run"),
     "coordax": ("peers", "coordax"),
     # It prints a table of its own, so it comes after the rows of the others.
     "operations": ("operations", "report"),

@@ -1,6 +1,5 @@
 """One job of two real processes, each with two devices. Each of its steps has assertions."""
 
-import functools
 import importlib.util
 import time
 from pathlib import Path
@@ -13,6 +12,7 @@ from jax.sharding import Mesh
 
 import xjax
 from tests.transforms.worker import run_two_processes
+from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
 from xjax._sharding import agreement
 
 pytestmark = pytest.mark.thorough
@@ -46,8 +46,16 @@ def is_whole(data):
 def parts_are_joined(_):
     data = xjax.shard(own(), line(), {"time": "d"}, local=True)
     is_whole(data)
-    assert_rolls = functools.partial(np.testing.assert_array_equal, WHOLE.a.rolling(time=3).sum())
-    assert_rolls(xjax.to_numpy(jax.jit(lambda a: a.rolling(time=3).sum())(data.a)))
+    rolled = jax.jit(lambda a: a.rolling(time=3).sum())(data.a)
+    np.testing.assert_array_equal(xjax.to_numpy(rolled), WHOLE.a.rolling(time=3).sum())
+
+
+def parts_on_a_device_are_joined_on_explicit_axes(_):
+    if HAS_TYPED_MESHES:
+        mesh = jax.make_mesh((4,), ("d",), axis_types=(jax.sharding.AxisType.Explicit,))
+        part = xjax.to_jax(own())
+        with jax.set_mesh(mesh):
+            is_whole(xjax.shard(part, mesh, {"time": "d"}, local=True))
 
 
 def parts_are_joined_where_processes_take_turns(_):
@@ -66,6 +74,8 @@ def parts_that_do_not_fit_are_refused_in_both(_):
     me = jax.process_index()
     with pytest.raises(ValueError, match=r"'x' of obj differs.*0, 10.*1, 11"):
         xjax.shard(own().assign_coords(x=WHOLE.x + me), line(), {"time": "d"}, local=True)
+    with pytest.raises(ValueError, match=r"obj\['raw'\] differs"):
+        xjax.shard({"own": own(), "raw": np.full(4, me)}, line(), {"time": "d"}, local=True)
     with pytest.raises(ValueError, match="'time' has size 3"):
         xjax.shard(own().isel(time=slice(4 - me)), line(), {"time": "d"}, local=True)
 
@@ -135,6 +145,7 @@ def a_write_that_fails_in_one_fails_in_both_and_leaves_no_store(folder):
 
 STEPS = [
     parts_are_joined,
+    parts_on_a_device_are_joined_on_explicit_axes,
     parts_are_joined_where_processes_take_turns,
     parts_are_joined_along_the_dim_that_spans_processes,
     parts_that_do_not_fit_are_refused_in_both,

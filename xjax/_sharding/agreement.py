@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Collection, Hashable, Mapping
 
 import numpy as np
-import xarray as xr
 
+from xjax._base.arrays import seen_as
 from xjax._base.errors import XjaxError
 from xjax._base.types import PyTree
 from xjax._pytree.describe import brief
@@ -22,29 +22,34 @@ Summary = dict[str, str]
 
 # How long `shard` waits for the others. One that comes later still finds this one's labels.
 _WAIT_SECONDS = 5
-_WIDEST = {"i": "i8", "u": "i8", "f": "f8", "M": "M8[ns]", "m": "m8[ns]"}
+_WIDEST = {"i": "i8", "u": "i8", "f": "f8", "M": "M8[ns]", "m": "m8[ns]", "b": "?"}
 
 
-def _summary_of(variable: xr.Variable) -> str:
-    values = host_values(variable)
-    wide = _WIDEST.get(values.dtype.kind)
+def _summary_of(values: np.ndarray) -> str:
+    wide = _WIDEST.get(seen_as(values.dtype).kind)
     raw = values.astype(wide).tobytes() if wide else repr(values.tolist()).encode()
     return f"{brief(values.ravel())} (checksum {zlib.crc32(raw):08x})"
 
 
-def summary(tree: PyTree, apart_from: Collection[Hashable] = ()) -> Summary:
-    """That of all the variables in a tree, but for the labels along some dims."""
-    (items, skeleton), labels, sizes = take_objects(tree), {}, {}
-    objects = ((path, x) for path, x in zip(skeleton.paths, items, strict=True) if is_xarray(x))
-    for path, item in objects:
+def summary(
+    tree: PyTree, apart_from: Collection[Hashable] = (), *, with_data: bool = False
+) -> Summary:
+    """That of the labels in a tree, and perhaps its data, but for what lies along some dims."""
+    (items, skeleton), values, sizes = take_objects(tree), {}, {}
+    for path, item in zip(skeleton.paths, items, strict=True):
+        if not is_xarray(item):
+            if with_data and isinstance(item, np.ndarray):
+                values[f"obj{path}"] = _summary_of(item)
+            continue
         parts = disassemble(item)
         for name, variable in parts.variables.items():
             title = f"{'the data' if name is DATA else repr(name)} of obj{path}"
-            if carries_numbers(parts, name) or not set(apart_from).isdisjoint(variable.dims):
-                sizes[title] = f"of sizes {dict(variable.sizes)}"
+            is_compared = with_data or not carries_numbers(parts, name)
+            if is_compared and set(apart_from).isdisjoint(variable.dims):
+                values[title] = f"{_summary_of(host_values(variable))} along {variable.dims}"
             else:
-                labels[title] = f"{_summary_of(variable)} along {variable.dims}"
-    return labels | sizes
+                sizes[title] = f"of sizes {dict(variable.sizes)}"
+    return values | sizes
 
 
 def check_summaries(operation: str, summaries: Mapping[int, Summary], fix: str) -> None:

@@ -21,7 +21,7 @@ from xjax._sharding.messages import Device, exchange, team_of, together
 from xjax._transforms.shard_map import Partition
 from xjax._xarray.parts import Parts, assemble, disassemble
 
-_OPERATION = "xjax.shard(local=True)"
+JOINING = "xjax.shard(local=True)"
 
 
 class Shares:
@@ -41,7 +41,7 @@ class Shares:
             }
             if len(set(map(len, held.values()))) > 1:
                 raise XjaxError(
-                    f"{_OPERATION} needs each process to hold as many blocks of {dim!r} as the "
+                    f"{JOINING} needs each process to hold as many blocks of {dim!r} as the "
                     f"others, but they hold {held}.\nOrder the mesh's devices by process."
                 )
             if len(held[jax.process_index()]) < count:
@@ -69,7 +69,7 @@ class Shares:
         if not dims:
             if not all(map(first.equals, others)):
                 raise XjaxError(
-                    f"{_OPERATION}: the processes {list(parts)} hold copies of the same block, but "
+                    f"{JOINING}: the processes {list(parts)} hold copies of the same block, but "
                     f"their labels of {list(first.variables)} differ.\nGive them the same part."
                 )
             return first
@@ -99,7 +99,7 @@ def _along(obj: Labelled, dims: Mapping[Hashable, int]) -> xr.Dataset:
     }
     if not all(isinstance(name, str) for name in variables):
         raise XjaxError(
-            f"{_OPERATION} joins text and dates by name, and {list(variables)} has one that is not "
+            f"{JOINING} joins text and dates by name, and {list(variables)} has one that is not "
             "text.\nPut them in a Dataset, under names that are."
         )
     indexes = {name: index for name, index in parts.indexes.items() if name in variables}
@@ -114,15 +114,16 @@ def _read(text: str) -> xr.Dataset:
 
 def joined_labels(tree: PyTree, shares: Shares) -> list[Parts]:
     """For each xarray object of a tree, its labels along the joined dims in all the processes."""
-    with together(_OPERATION, shares.team):
+    with together(JOINING, shares.team):
         own = [_along(item, shares.counts) for item in take_objects(tree)[0] if is_xarray(item)]
         written = [labels_to_bytes(split(disassemble(each))[1]).decode() for each in own]
-        text = json.dumps([summary(tree, shares.counts), written])
-    messages = {k: json.loads(v) for k, v in exchange(_OPERATION, shares.team, text).items()}
+        text = json.dumps([summary(tree, shares.counts, with_data=True), written])
+    messages = {k: json.loads(v) for k, v in exchange(JOINING, shares.team, text).items()}
     check_summaries(
-        _OPERATION,
+        JOINING,
         {process: message[0] for process, message in messages.items()},
-        f"The parts must have the same sizes, and may differ only along {list(shares.counts)}.",
+        f"The parts must have the same sizes, and may differ only along {list(shares.counts)}. To "
+        "join a plain array, put it in a DataArray.",
     )
     return [
         disassemble(

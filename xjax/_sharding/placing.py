@@ -1,6 +1,7 @@
 """Placing data on a mesh of devices, by dim name."""
 
-from collections.abc import Callable, Hashable
+import functools
+from collections.abc import Callable, Hashable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,15 @@ import numpy as np
 import xarray as xr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xjax._base.arrays import canonical, checked_for_jax, is_jax, is_numeric, is_tracer, to_device
+from xjax._base.arrays import (
+    canonical,
+    checked_for_jax,
+    is_jax,
+    is_numeric,
+    is_tracer,
+    to_device,
+    to_host,
+)
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, Labelled, PyTree, T
 from xjax._kernels.framework.explicit import Layout
@@ -17,7 +26,7 @@ from xjax._pytree.moving import read_only_if_large
 from xjax._pytree.objects import is_xarray, map_objects, take_objects
 from xjax._pytree.variables import carries_numbers, map_variables, stored
 from xjax._sharding.agreement import check_same_labels
-from xjax._sharding.joining import Shares, joined_labels
+from xjax._sharding.joining import JOINING, Shares, joined_labels
 from xjax._sharding.messages import team_of, together
 from xjax._transforms.shard_map import Partition, block_counts, check_even, usable
 from xjax._xarray.parts import Parts, assemble_like, disassemble, with_data
@@ -47,6 +56,13 @@ def _from_slabs(
         return jax.make_array_from_callback(shape, sharding, read)  # type: ignore[arg-type]
 
 
+def _on_host(values: PyTree) -> PyTree:
+    """An array or a Variable that can be sliced with no help from the mesh's devices."""
+    if isinstance(values, xr.Variable):
+        return with_data(values, to_host(values.data)) if is_jax(stored(values)) else values
+    return to_host(values) if is_jax(values) else values
+
+
 def _place(values: PyTree, sharding: NamedSharding, what: str) -> jax.Array:
     """Shard an array, or a Variable that may be lazy."""
     held = stored(values) if isinstance(values, xr.Variable) else values
@@ -57,7 +73,7 @@ def _place(values: PyTree, sharding: NamedSharding, what: str) -> jax.Array:
         return jax.lax.with_sharding_constraint(held, sharding)
     if is_jax(held) and (sharding.is_fully_addressable or not held.is_fully_addressable):
         return jax.device_put(held, sharding)
-    return _from_slabs(values.__getitem__, values.shape, sharding, what)
+    return _from_slabs(_on_host(values).__getitem__, values.shape, sharding, what)
 
 
 def _unevenly(array: jax.Array, dims: Dims, sharding: NamedSharding) -> jax.Array:
@@ -70,23 +86,85 @@ def _unevenly(array: jax.Array, dims: Dims, sharding: NamedSharding) -> jax.Arra
     )
 
 
-def _of_parts(
-    variable: xr.Variable, shares: Shares, sharding: NamedSharding, what: str
-) -> jax.Array:
-    """The whole array of which `variable` is this process's part."""
-    dims, sizes, me = variable.dims, variable.shape, jax.process_index()
-
-    def slab_at(key: Key) -> xr.Variable:
-        return variable[tuple(shares.in_part(*x, me) for x in zip(dims, key, sizes, strict=True))]
-
-    return _from_slabs(slab_at, tuple(map(shares.whole_size, dims, sizes)), sharding, what)
+def _is_own(values: PyTree) -> bool:
+    """Whether some data is neither traced nor already on several processes."""
+    return not is_tracer(values) and (not is_jax(values) or values.is_fully_addressable)
 
 
-def _is_of_this_process(item: PyTree) -> bool:
-    """Whether an object has data that is neither traced nor already on several processes."""
-    parts = disassemble(item)
-    held = (stored(v) for k, v in parts.variables.items() if carries_numbers(parts, k))
-    return any(not is_tracer(x) and (not is_jax(x) or x.is_fully_addressable) for x in held)
+def _data_in(tree: PyTree) -> Iterator[PyTree]:
+    for parts in map(disassemble, filter(is_xarray, take_objects(tree)[0])):
+        yield from (stored(v) for k, v in parts.variables.items() if carries_numbers(parts, k))
+
+
+def _sharding(dims: Dims, mesh: Mesh, partition: Partition) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*map(partition.get, dims)))
+
+
+def _replicated(mesh: Mesh, leaf: PyTree) -> PyTree:
+    is_array = is_jax(leaf) or (isinstance(leaf, np.ndarray) and is_numeric(leaf.dtype))
+    return _place(leaf, NamedSharding(mesh, PartitionSpec()), "an array") if is_array else leaf
+
+
+def _of_the_whole(tree: T, mesh: Mesh, partition: Partition) -> T:
+    """The sharded tree, where each process has passed all of it."""
+    counts, objects = block_counts(mesh, partition), list(filter(is_xarray, take_objects(tree)[0]))
+    uneven = {dim for x in objects for dim, count in counts.items() if x.sizes.get(dim, 0) % count}
+    if uneven and not _is_compiling():
+        check_even(tree, counts)
+
+    def change(parts: Parts, name: Hashable) -> xr.Variable | None:
+        if not carries_numbers(parts, name):
+            return read_only_if_large(parts, name)
+        variable, what = parts.variables[name], parts.title(name)
+        sharding = _sharding(variable.dims, mesh, partition)
+        if uneven.isdisjoint(variable.dims):
+            return with_data(variable, _place(variable, sharding, what))
+        array = to_device(variable.data, what)
+        return with_data(variable, _unevenly(array, variable.dims, sharding))
+
+    return map_objects(
+        lambda each: map_variables(each, change), tree, functools.partial(_replicated, mesh)
+    )
+
+
+def _of_parts(tree: T, mesh: Mesh, partition: Partition) -> T:
+    """The sharded tree, of which each process has passed its own part."""
+    counts, shares = block_counts(mesh, partition), Shares(mesh, partition)
+    with together(JOINING, shares.team):
+        if not all(map(_is_own, _data_in(tree))):
+            raise XjaxError(
+                "local=True is for data that only this process holds, outside jit.\nLeave it out "
+                "for data that is traced, or is on the mesh already."
+            )
+        check_even(tree, counts | {dim: shares.own_count(dim) for dim in shares.counts})
+    labels = iter(joined_labels(tree, shares))
+
+    def whole(parts: Parts, name: Hashable) -> xr.Variable:
+        variable = parts.variables[name]
+        if not carries_numbers(parts, name):
+            kept = read_only_if_large(parts, name)
+            return variable.copy(deep=False) if kept is None else kept
+        dims, sizes, part = variable.dims, variable.shape, _on_host(variable)
+
+        def slab_at(key: Key) -> xr.Variable:
+            cells = zip(dims, key, sizes, strict=True)
+            return part[tuple(shares.in_part(*each, jax.process_index()) for each in cells)]
+
+        shape, sharding = (
+            tuple(map(shares.whole_size, dims, sizes)),
+            _sharding(dims, mesh, partition),
+        )
+        return with_data(variable, _from_slabs(slab_at, shape, sharding, parts.title(name)))
+
+    def joined(item: Labelled) -> Labelled:
+        own, of_all = disassemble(item), next(labels)
+        parts = own._replace(
+            variables=own.variables | of_all.variables, indexes={**own.indexes, **of_all.indexes}
+        )
+        variables = {name: whole(parts, name) for name in parts.variables}
+        return assemble_like(item, parts._replace(variables=variables))
+
+    return map_objects(joined, tree, functools.partial(_replicated, mesh))
 
 
 def shard(
@@ -113,58 +191,11 @@ def shard(
         >>> tuple(shard(field, mesh, {"batch": "data"}).data.sharding.spec)
         ('data',)
     """
-    counts, mesh = block_counts(mesh, partition), usable(mesh)
-    objects = [item for item in take_objects(obj)[0] if is_xarray(item)]
+    mesh = usable(mesh)
     team = team_of(mesh.devices.flat) if isinstance(mesh, Mesh) else ()
-    is_shared, shares, labels = (
-        len(team) > 1 and jax.process_index() in team,
-        None,
-        iter(list[Parts]()),
-    )
-    if local and is_shared:
-        shares = Shares(mesh, partition)
-        with together("xjax.shard(local=True)", team):
-            if not all(map(_is_of_this_process, objects)):
-                raise XjaxError(
-                    "local=True is for data that only this process holds, outside jit.\nLeave it "
-                    "out for data that is traced, or is on the mesh already."
-                )
-            check_even(obj, counts | {dim: shares.own_count(dim) for dim in shares.counts})
-        labels = iter(joined_labels(obj, shares))
-    elif check and is_shared and any(map(_is_of_this_process, objects)):
-        check_same_labels(obj, team)
-    uneven = {dim for x in objects for dim, count in counts.items() if x.sizes.get(dim, 0) % count}
-    if uneven and not shares and not _is_compiling():
-        check_even(obj, counts)
-
-    def change(parts: Parts, name: Hashable) -> xr.Variable | None:
-        if not carries_numbers(parts, name):
-            return read_only_if_large(parts, name)
-        variable, what = parts.variables[name], parts.title(name)
-        sharding = NamedSharding(mesh, PartitionSpec(*map(partition.get, variable.dims)))
-        if shares:
-            return with_data(variable, _of_parts(variable, shares, sharding, what))
-        if uneven.isdisjoint(variable.dims):
-            return with_data(variable, _place(variable, sharding, what))
-        return with_data(
-            variable, _unevenly(to_device(variable.data, what), variable.dims, sharding)
-        )
-
-    def placed(item: Labelled) -> Labelled:
-        if not shares:
-            return map_variables(item, change)
-        parts, whole = disassemble(item), next(labels)
-        parts = parts._replace(
-            variables=parts.variables | whole.variables, indexes={**parts.indexes, **whole.indexes}
-        )
-        variables = {
-            k: v.copy(deep=False) if (x := change(parts, k)) is None else x
-            for k, v in parts.variables.items()
-        }
-        return assemble_like(item, parts._replace(variables=variables))
-
-    def replicate(leaf: PyTree) -> PyTree:
-        is_array = is_jax(leaf) or (isinstance(leaf, np.ndarray) and is_numeric(leaf.dtype))
-        return _place(leaf, NamedSharding(mesh, PartitionSpec()), "an array") if is_array else leaf
-
-    return map_objects(placed, obj, replicate)
+    if len(team) > 1 and jax.process_index() in team:
+        if local:
+            return _of_parts(obj, mesh, partition)
+        if check and any(map(_is_own, _data_in(obj))):
+            check_same_labels(obj, team)
+    return _of_the_whole(obj, mesh, partition)

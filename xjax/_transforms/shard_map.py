@@ -70,7 +70,8 @@ def shard_map(
         The partitioned function. A result that has a cut dim is joined along it.
 
     Examples:
-        >>> mesh = Mesh(np.array(jax.devices()[:1]), ("data",))
+        >>> import xarray as xr
+        >>> mesh = Mesh(jax.devices()[:1], ("data",))
         >>> field = xr.DataArray([1.0, 2.0], dims="batch")
         >>> total = shard_map(lambda a: jax.lax.psum(a.sum(), "data"), mesh, {"batch": "data"})
         >>> float(total(field))
