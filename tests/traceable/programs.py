@@ -31,7 +31,8 @@ def as_function(source):
 
 
 def on_numpy(f, shift=0.0):
-    with np.errstate(all="ignore"):
+    # With flox, xarray 2026.7 keeps a coord that its own groupby drops.
+    with np.errstate(all="ignore"), xr.set_options(use_flox=False):
         return f(A.copy(data=A.values + shift), B.copy(data=B.values - shift))
 
 
