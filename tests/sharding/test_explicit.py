@@ -38,6 +38,11 @@ def numpy_code(a):
     return a.copy(data=values.reshape(-1, 8)[::-1].reshape(a.shape))
 
 
+def ensemble(a):
+    members = a[:8, 0, 0].drop_vars(["time", "lat", "lon"]).rename(time="member")
+    return xjax.vmap(lambda scale: a * scale, "member")(members)
+
+
 def running(carry, x):
     return carry / 2 + x.drop_vars("time") * x.time.dt.day.data, carry
 
@@ -77,6 +82,18 @@ CASES = {
         "time",
     ),
     "grad": (xjax.grad(lambda a: a.isel(time=[1, 9]).std()), "time"),
+    "members take the axis": (ensemble, "member"),
+    "own loss": (
+        lambda a: (
+            xjax.losses.weighted(
+                np.subtract,
+                a[1:].pad(time=(1, 0)).assign_coords(time=a.time).fillna(0),
+                a,
+                keep="time",
+            ).total
+        ),
+        "time",
+    ),
     "traceable": (xjax.traceable(numpy_code), "time"),
     "own function": (lambda a: xr.apply_ufunc(lambda x: jnp.sin(x) * a.data, a), "time"),
 }
@@ -105,6 +122,17 @@ def test_the_result_is_that_of_one_device(name, is_jitted):
     want = xjax.to_numpy(f(xjax.to_jax(FIELD)))
     with on_mesh("explicit", m=4) as mesh:
         assert_same(f(xjax.shard(FIELD, mesh, {"time": "m"})), want, atol=1e-5)
+
+
+@pytest.mark.parametrize("transform", [jax.jit, lambda f: f])
+def test_a_parameter_on_no_mesh_gets_a_gradient_that_can_be_used(transform):
+    def step(scale, a):
+        return scale - xjax.grad(lambda x: (x * a).diff("time").sum())(scale)
+
+    scale = jnp.ones(())
+    with on_mesh("explicit", m=4) as mesh:
+        got = transform(step)(scale, xjax.shard(FIELD, mesh, {"time": "m"}))
+    np.testing.assert_allclose(got, 1 - FIELD.diff("time").sum(), rtol=1e-5)
 
 
 def test_dynamic_labels_reach_an_operation():

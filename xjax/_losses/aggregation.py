@@ -15,6 +15,8 @@ from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, Names, PyTree, as_names
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
+from xjax._kernels.framework.explicit import with_spec
+from xjax._kernels.framework.meshes import spec_of
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._losses.pairing import Field, Paired
 from xjax._losses.weighting import Weights, weigh
@@ -130,6 +132,12 @@ def aggregate(
             shape = jnp.broadcast_shapes(ours.shape, references[0].shape)
             label = functools.partial(_labelled_cells, shape, dims, title, sides)
             ours, references = jnp.asarray(ours), [jnp.asarray(references[0])]
+            # The user's function runs on explicit axes, where its operands must be cut alike.
+            ours = (
+                with_spec(ours, spec_of(references[0]))
+                if ours.shape == references[0].shape
+                else ours
+            )
             evaluate = functools.partial(_evaluate, score(label))
         factors = [entered_once(x) if is_tracer(ours) else x for x in weighing.factors]
         value, has_data = evaluate(axes, skipna, ours, references, factors, parameters)

@@ -6,9 +6,11 @@ from collections.abc import Callable, Hashable
 import jax
 
 from xjax._base.blame import blaming
+from xjax._base.context import setting
 from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, P, PyTree, R, as_names
-from xjax._kernels.framework.meshes import cut_alike
+from xjax._kernels.framework.explicit import mapped_axes
+from xjax._kernels.framework.meshes import cut_alike, spec_of
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.joining import Results
 from xjax._transforms.places import Place, at, current_places
@@ -42,8 +44,11 @@ def _over(
                 return [piece.array for piece in results.take(result)]
 
             axes = tuple((piece.dims or ()).index(dim) for piece in blocks.pieces)
+            arrays = cut_alike([piece.array for piece in blocks.pieces], axes)
+            cut = as_names(spec_of(arrays[0])[axes[0]] or ()) if arrays else ()
             batched = transform(one_slice, in_axes=axes, axis_name=dim, axis_size=size)
-            return results.join(batched(*cut_alike([piece.array for piece in blocks.pieces], axes)))
+            with setting(mapped_axes, mapped_axes.get() + cut):
+                return results.join(batched(*arrays))
 
     return mapped
 

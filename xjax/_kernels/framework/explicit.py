@@ -9,6 +9,7 @@ axes made automatic, and its results then get their types from its operands' dim
   on another dim, and a new one if it can. A smaller result is whole on each device.
 """
 
+import contextvars
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -17,13 +18,16 @@ from typing import NamedTuple
 import jax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from xjax._base.arrays import is_jax
+from xjax._base.arrays import is_jax, is_tracer
 from xjax._base.types import Dims, P, PyTree, R, T, as_names
 from xjax._kernels.framework.meshes import HAS_TYPED_MESHES, mesh_of, spec_of
 
 Change = Callable[[jax.Array, Dims], jax.Array]
 # Gives a value in which each JAX array has been changed, or the same value if none has.
 Walk = Callable[[PyTree, Change], PyTree]
+
+# The mesh axes of the dims that `vmap` has taken out. A slice's own dims cannot have them too.
+mapped_axes = contextvars.ContextVar[Dims]("mapped_axes", default=())
 
 
 class _Claim(NamedTuple):
@@ -62,7 +66,9 @@ class Layout:
         spec: list[Dims] = [()] * len(dims)
 
         def can_take(axis: int, names: Dims) -> bool:
-            is_free = not any(name in taken for taken in spec for name in names)
+            is_free = not any(
+                name in taken for taken in (*spec, mapped_axes.get()) for name in names
+            )
             divides = shape[axis] % self._count(spec[axis] + names) == 0 and shape[axis] != 0
             return is_free and divides and dims[axis] not in whole
 
@@ -114,14 +120,17 @@ def _automatic(mesh: AbstractMesh) -> AbstractMesh:
     return mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, jax.sharding.AxisType.Auto))
 
 
-def adopted(array: T) -> T:
+def _whole_on(mesh: AbstractMesh, array: jax.Array) -> jax.Array:
+    """On automatic axes this changes only the type, and leaves the data where it is."""
+    return jax.sharding.reshard(array, NamedSharding(mesh, PartitionSpec()))
+
+
+def adopted(array: T) -> T | jax.Array:
     """An array from outside the operation that is running, with a type that fits inside it."""
     if not (HAS_TYPED_MESHES and is_jax(array) and mesh_of(array).explicit_axes):
         return array
     context = jax.sharding.get_abstract_mesh()
-    if context != _automatic(mesh_of(array)):
-        return array
-    return jax.sharding.reshard(array, NamedSharding(context, PartitionSpec()))
+    return _whole_on(context, array) if context == _automatic(mesh_of(array)) else array
 
 
 def on_automatic_axes(walk: Walk, function: Callable[P, R]) -> Callable[P, R]:
@@ -134,6 +143,10 @@ def on_automatic_axes(walk: Walk, function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
         context, originals = jax.sharding.get_abstract_mesh(), {}
 
+        def typed(array: jax.Array, _: Dims) -> jax.Array:
+            # One that is on no mesh would get a gradient with the automatic type.
+            return _whole_on(mesh, array) if is_tracer(array) and mesh_of(array).empty else array
+
         def taken_in(array: jax.Array, _: Dims) -> jax.Array:
             inside = adopted(array)
             originals[id(inside)] = array, inside
@@ -142,6 +155,7 @@ def on_automatic_axes(walk: Walk, function: Callable[P, R]) -> Callable[P, R]:
         if not (context.empty or context.explicit_axes):  # it is part of another such operation
             args, kwargs = walk((args, kwargs), taken_in)
             return function(*args, **kwargs)
+        args, kwargs = walk((args, kwargs), typed)
         with jax.sharding.use_abstract_mesh(_automatic(mesh)):
             args, kwargs = walk((args, kwargs), taken_in)
             result = function(*args, **kwargs)
