@@ -155,3 +155,15 @@ def test_an_extreme_keeps_a_nan_from_any_device(source):
     with on_mesh("automatic", m=4) as mesh:
         for f in evaluate, jax.jit(evaluate, static_argnums=0):
             assert_same(f(source, xjax.shard(data, mesh, {"t": "m"})), evaluate(source, data))
+
+
+@needs_typed_meshes
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "source", ["a.max('t')", "a.argmin('t')", "a.min(skipna=False)", "a.pad(t=1, mode='maximum')"]
+)
+def test_complex_numbers_have_extremes_across_devices(source):
+    data = field(24).fillna(1) + 1j * field(24).fillna(0).values[::-1]
+    with on_mesh("automatic", m=4) as mesh:
+        got = jax.jit(evaluate, static_argnums=0)(source, xjax.shard(data, mesh, {"t": "m"}))
+    assert_same(got, evaluate(source, data))

@@ -26,6 +26,8 @@ from xjax._kernels.floats import (
 )
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear, run
 from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
+from xjax._kernels.framework.meshes import may_be_cut
+from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.running import RunningProduct, RunningTotal
 
 Axis = int | Sequence[int] | None
@@ -232,12 +234,22 @@ def keeping_nan(extremes: jax.Array, values: jax.Array, any_of: Reduction) -> ja
     return run(_NanAcrossDevices(), [extremes, any_of(jnp.isnan(values))], ())[0]
 
 
+def _with_axes_kept(arrays: Arrays, axes: Axes, pick: Reduction) -> Arrays:
+    return [pick(arrays[0], axes, keepdims=True)]
+
+
 def _extreme(plain: Reduction, skipping: Reduction) -> Reduction:
     def reduce(
         values: jax.Array, axis: Axis = None, *, skipna: bool, **options: object
     ) -> jax.Array:
         pick = skipping if skipna else _nonlinear(plain)
-        result = with_wide_gradient(lambda wide: pick(wide, axis, **options), values)
+        axes = as_axes(axis, values.ndim) if jnp.iscomplexobj(values) else ()
+        if may_be_cut(values, axes) and options.keys() <= {"keepdims"}:
+            # XLA cannot compare the complex results of several devices.
+            (kept,) = run_whole(Whole(_with_axes_kept, (pick,)), [values], axes)
+            result = kept if options.get("keepdims") else kept.squeeze(axes)
+        else:
+            result = with_wide_gradient(lambda wide: pick(wide, axis, **options), values)
         if skipna:
             return result
         options.pop("initial", None)

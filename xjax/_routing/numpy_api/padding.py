@@ -1,7 +1,9 @@
 """`numpy.pad`, in the modes and for the values where its namesake differs."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,9 @@ import numpy as np
 from xjax._base.arrays import is_jax
 from xjax._kernels import reductions
 from xjax._kernels.floats import is_half, is_inexact, widened
+from xjax._kernels.framework.kernel import Arrays, Axes
 from xjax._kernels.framework.meshes import may_be_cut
+from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.moves import take
 from xjax._kernels.quotients import quotient
 from xjax._routing.numpy_api.operands import Operand
@@ -45,13 +49,29 @@ def pad(
         reflected = jnp.pad(array, (widths * ~is_lone).tolist(), mode, **options)
         return jnp.pad(reflected, (widths * is_lone).tolist(), "edge")
     if mode in ("maximum", "minimum"):
-        padded = jnp.pad(array, pad_width, mode, **options)
+        widths = tuple(map(tuple, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()))
+        axes = [axis for axis, pair in enumerate(widths) if any(pair)]
+        if jnp.iscomplexobj(array) and may_be_cut(array, axes):  # as in `reductions.maximum`
+            lengths = cast(Hashable, options.get("stat_length"))
+            (padded,) = run_whole(Whole(_padded, (widths, mode, lengths)), [array], axes)
+        else:
+            padded = jnp.pad(array, pad_width, mode, **options)
         return reductions.keeping_nan(
             padded, array, lambda x: jnp.pad(x, pad_width, "maximum", **options)
         )
     if "constant_values" in options:
         options["constant_values"] = _for_filling(array.dtype, options["constant_values"])
     return jnp.pad(array, pad_width, mode, **options)
+
+
+def _padded(
+    arrays: Arrays, axes: Axes, widths: Sequence[Axes], mode: str, lengths: Sequence[Axes] | None
+) -> Arrays:
+    """Under `vmap` the array has more axes than there are widths."""
+    padding = functools.partial(jnp.pad, pad_width=widths, mode=mode, stat_length=lengths)
+    for _ in range(arrays[0].ndim - len(widths)):
+        padding = jax.vmap(padding)
+    return [padding(arrays[0])]
 
 
 def _with_ramps(array: jax.Array, pad_width: Sequence[int], end_values: Operand) -> jax.Array:
