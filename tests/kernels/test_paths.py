@@ -263,3 +263,15 @@ def test_taylor_mode_gives_the_differences_of_a_polynomial(operation):
     value, (_, curvature) = jet.jet(f, [jnp.asarray(point)], series)
     before, at, after = (f(point + step * direction) for step in (-1, 0, 1))
     np.testing.assert_allclose([value, curvature], [at, before - 2 * at + after], 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_derivatives_of_a_half_extreme_that_keeps_nan_are_halves(dtype):
+    values = jax.numpy.array([1, 3, 2], dtype)
+
+    def greatest(x):
+        return xr.DataArray(x, dims="x").max(skipna=False).data
+
+    tangent, slope = jax.jvp(greatest, [values], [2 * values])[1], jax.grad(greatest)(values)
+    assert tangent.dtype == slope.dtype == dtype
+    assert (float(tangent), slope.tolist()) == (6, [0, 1, 0])

@@ -185,7 +185,7 @@ def _batched(
 
 def _derived(derivative: Tangent | Cotangent, arrays: Arrays, axes: Axes) -> Arrays:
     if derivative.base.is_derived_inline:
-        return derivative.portable(arrays, axes)
+        return run_form(derivative.portable, derivative, arrays, axes)
     return run(derivative, arrays, axes)
 
 
