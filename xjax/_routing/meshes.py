@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+import operator
 
 import xarray as xr
 
@@ -78,8 +78,4 @@ def has_explicit_axes(*args: object, **options: object) -> bool:
     return explicit_mesh([array for array, _ in arrays_in((*args, options), _walk)]) is not None
 
 
-def _unchanged(original: Callable[..., object], /, *args: object, **options: object) -> object:
-    return original(*args, **options)
-
-
-as_it_is = sharded(_unchanged)
+as_it_is = sharded(operator.call)
