@@ -104,6 +104,17 @@ def test_two_dims_are_interpolated_at_stations_and_on_a_grid(method):
     np.testing.assert_allclose(data.interp(stations, method=method), np.diag(want), atol=1e-5)
 
 
+@pytest.mark.parametrize("order", ["xy", "yx"])
+@pytest.mark.parametrize("along", ["x", "y"])
+@pytest.mark.parametrize("count", [3, FIELD.sizes["y"]])
+def test_stations_may_lie_along_a_dim_that_is_named_as_the_grids(order, along, count):
+    at = {"x": np.linspace(0.4, 9.5, count), "y": np.linspace(4.1, 0.2, count)}
+    rows = CURVES["cubic"](X[:5], FIELD.values.T.astype(float))(at["y"]).T
+    stations = {dim: xr.DataArray(at[dim], dims=along) for dim in order}
+    got = xjax.to_jax(FIELD).interp(stations, method="cubic")
+    np.testing.assert_allclose(got, np.diag(CURVES["cubic"](X, rows)(at["x"])), atol=1e-5)
+
+
 def test_what_scipy_rejects_raises_or_under_jit_is_nan():
     gappy = xjax.to_jax(line([1, np.nan, 2, 5], x=[0, 1, 2, 3]))
     for words, f in {

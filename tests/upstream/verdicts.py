@@ -68,11 +68,11 @@ def _is_plain(obj):
         if isinstance(obj, xr.Dataset)
         else [*variables, getattr(obj, "variable", obj)]
     )
-    modules = {type(each._data).__module__.partition(".")[0] for each in variables}
+    modules = {type(each._data).__module__ for each in variables}
     indexes = {type(each).__name__ for each in getattr(obj, "xindexes", {}).values()}
     return (
         type(obj) in (*LABELLED, xr.IndexVariable)
-        and modules <= {"numpy", "xarray"}
+        and all(each.startswith(("numpy", "xarray.core")) for each in modules)
         and indexes <= {"PandasIndex", "PandasMultiIndex"}
     )
 

@@ -263,9 +263,11 @@ def _interp_together(
     if method in splines.FEWEST_POINTS:
         has_too_few = min(variable.sizes[dim] for dim in axes) < splines.FEWEST_POINTS[method]
         check_series(method, variable.data, has_too_few, ~jnp.isfinite(variable.data).all())
-        result = variable
+        # The targets of one dim may lie along a dim that is named after another of the grid's.
+        aliases: dict[Hashable, Hashable] = {dim: f"__grid_{dim}__" for dim in axes}
+        result = xr.Variable([aliases.get(dim, dim) for dim in variable.dims], variable.data)
         for dim in reversed(brackets):  # SciPy's order, which matters unless the method is linear
-            result = _on_spline(result, dim, axes[dim][0], brackets[dim], method)
+            result = _on_spline(result, aliases[dim], axes[dim][0], brackets[dim], method)
         if method in splines.GLOBAL:  # in SciPy one NaN spoils all the series
             result = result.where(variable.notnull().all())
         result = with_data(result, marked_nonlinear(result.data))
