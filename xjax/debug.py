@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import fed, is_numeric, is_tracer
+from xjax._base.arrays import fed, is_numeric
 from xjax._base.errors import XjaxError, suggestion, users_line
+from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T, Values
 from xjax._checks.alarms import on_the_way_back
 from xjax._checks.finite import Context, FiniteCheck, Subject

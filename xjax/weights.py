@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_host, is_jax, is_tracer, to_host
+from xjax._base.arrays import as_host, is_jax, to_host
 from xjax._base.errors import XjaxError
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._geo.grid import LONGITUDE, bounds_of, latitude_of, pressure_of, recognised, units_of
 from xjax._kernels.floats import is_half

@@ -7,6 +7,7 @@ import jax
 
 from xjax._kernels import folds, ordering, pairs, rolling, running, sliding
 from xjax._kernels.framework import dispatch, tiles
+from xjax._routing import eager
 
 _AS_IF_LARGE = [
     (dispatch, "LARGE", 1),
@@ -34,6 +35,7 @@ def on_path(name):
         for change in PATHS[name]:
             stack.enter_context(mock.patch.object(*change))
         if PATHS[name]:  # what was traced under other limits must not be used
-            jax.clear_caches()
-            stack.callback(jax.clear_caches)
+            for clear in jax.clear_caches, eager.remembered.cache_clear:
+                clear()
+                stack.callback(clear)
         yield

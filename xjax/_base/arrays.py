@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from xjax._base.errors import UnsupportedError, note_if_remote
 from xjax._base.hook import Lent
+from xjax._base.tracing import is_tracer
 from xjax._base.types import T
 
 if TYPE_CHECKING:
@@ -89,11 +90,6 @@ def as_host(values: object, what: str) -> np.ndarray:
 def is_jax(value: object) -> "TypeIs[jax.Array]":
     """Whether `value` is a JAX array or tracer."""
     return JAX_TYPES[type(value)]
-
-
-def is_tracer(value: object) -> TypeGuard[jax.Array]:
-    """Whether `value` stands for an array inside a transform."""
-    return isinstance(value, jax.core.Tracer)
 
 
 @functools.cache

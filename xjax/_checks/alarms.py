@@ -18,7 +18,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_tracer
+from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree
 from xjax._kernels.framework.meshes import cut_alike, declare_local, on_each_device
 from xjax._kernels.framework.modes import numpy_rules

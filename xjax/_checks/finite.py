@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_tracer
 from xjax._base.errors import NotFiniteError
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Values
 from xjax._checks.alarms import Arrays, Slice, raise_if
 from xjax._dynamic.shipping import Parcel

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xjax._base.arrays import canonical, is_jax, is_numeric, is_tracer, native, to_device, to_host
+from xjax._base.arrays import canonical, is_jax, is_numeric, native, to_device, to_host
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Labelled, Shaped, Values
 from xjax._formats.frequencies import frequency_text, with_frequency
 from xjax._formats.reading import Budget, Tree, expect, fault, located, named

@@ -17,10 +17,10 @@ from xjax._base.arrays import (
     is_float,
     is_jax,
     is_numeric,
-    is_tracer,
     to_device,
 )
 from xjax._base.errors import XjaxError, suggestion
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._dynamic.operations import ask
 from xjax._kernels.crossings import at_first_crossing

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
+from xjax._base.tracing import is_tracer
 from xjax._base.types import T
 
 
@@ -54,7 +55,7 @@ def with_wide_gradient(move: Callable[[jax.Array], jax.Array], values: jax.Array
     A cell that is used many times gets back a sum, and cells that tie are counted. In bfloat16
     such a sum stops growing at 256, and in float16 a count overflows.
     """
-    if not (isinstance(values, jax.core.Tracer) and is_half(values.dtype)):
+    if not (is_tracer(values) and is_half(values.dtype)):
         return move(values)
     return move(values.astype(jnp.float32)).astype(values.dtype)
 
@@ -64,7 +65,7 @@ def spread(values: T, shape: Sequence[int], dtype: np.dtype) -> T | jax.Array:
 
     Only a traced one that would be broadcast as a half float is changed.
     """
-    if not (is_half(dtype) and isinstance(values, jax.core.Tracer)) or values.shape == shape:
+    if not (is_half(dtype) and is_tracer(values)) or values.shape == shape:
         return values
     return jnp.broadcast_to(cast(values, jnp.float32), shape).astype(dtype)
 
@@ -119,7 +120,7 @@ def skipping_nan(operation: Callable[..., jax.Array], *operands: ArrayLike) -> j
     Otherwise a later reduction that skips such a cell sends back 0 * NaN.
     """
     plain = operation(*operands)
-    if not (is_inexact(plain) and isinstance(plain, jax.core.Tracer)):
+    if not (is_inexact(plain) and is_tracer(plain)):
         return plain
     missing = jnp.isnan(plain)
     cleaned = (x if isinstance(x, int | float) else jnp.where(missing, 1, x) for x in operands)

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
+from xjax._base.tracing import is_tracer, raise_if_any
 from xjax._kernels import folds, masked, moments
 from xjax._kernels.floats import (
     float_dtype,
@@ -108,7 +109,7 @@ def _nonlinear(reduction: Reduction) -> Reduction:
     """
 
     def reduce(values: jax.Array, axis: Axis = None, **options: object) -> jax.Array:
-        if isinstance(values, jax.core.Tracer) and is_inexact(values):
+        if is_tracer(values) and is_inexact(values):
             result = reduction(lax.stop_gradient(values), axis, **options | {"keepdims": True})
             values = no_gradient_where(jnp.isnan(result), values)
         return reduction(values, axis, **options)
@@ -226,10 +227,10 @@ def keeping_nan(extremes: jax.Array, values: jax.Array, any_of: Reduction) -> ja
     XLA does not look for NaN when it compares complex numbers, nor when it compares the results of
     several devices (JAX 0.4.38 to 0.12).
     """
-    is_traced = isinstance(values, jax.core.Tracer)
+    may_be_spread = isinstance(values, jax.core.Tracer) or len(jnp.asarray(values).devices()) > 1
     if jnp.iscomplexobj(values):
         return jnp.where(any_of(jnp.isnan(values)), jnp.nan, extremes)
-    if not is_inexact(values) or not (is_traced or len(jnp.asarray(values).devices()) > 1):
+    if not is_inexact(values) or not may_be_spread:
         return extremes
     return run(_NanAcrossDevices(), [extremes, any_of(jnp.isnan(values))], ())[0]
 
@@ -307,8 +308,7 @@ def position_of_extreme(
         filled = jnp.where(missing, -jnp.inf if largest else jnp.inf, values)
         found = _first_extreme(filled, axis, largest, keepdims)
         found = jnp.where(missing.all(axis, keepdims=keepdims), length, found)
-    if not isinstance(found, jax.core.Tracer) and jax.device_get((found == length).any()):
-        raise ValueError("All-NaN slice encountered")
+    raise_if_any(found == length, ValueError("All-NaN slice encountered"))
     return found
 
 

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from xjax._base.tracing import is_tracer
 from xjax._kernels import quantiles, reductions
 from xjax._kernels.floats import float_dtype, is_inexact, is_valid
 from xjax._kernels.framework.dispatch import is_large, run
@@ -185,10 +186,11 @@ class _Regroup(Kernel):
 def _gather_with_gaps(values: jax.Array, table: np.ndarray, axis: int) -> jax.Array:
     """As `_gather`, with NaN where the table has -1."""
     sources = table[table >= 0]
-    if len(np.unique(sources)) < len(sources):  # groups that overlap, such as some seasons
-        cells = _take(values, table.ravel(), axis, np.nan)
-    elif np.array_equal(table.ravel(), np.arange(values.shape[axis])):
+    if np.array_equal(table.ravel(), np.arange(values.shape[axis])):
         cells = values
+    # The kernel serves only the gradient, and not for groups that overlap, such as some seasons.
+    elif not is_tracer(values) or len(np.unique(sources)) < len(sources):
+        cells = _take(values, table.ravel(), axis, np.nan)
     else:
         (cells,) = run(_Regroup(table.astype(np.int32).tobytes()), [values], [axis])
     return cells.reshape(values.shape[:axis] + table.shape + values.shape[axis + 1 :])

@@ -10,8 +10,9 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import canonical, is_tracer
+from xjax._base.arrays import canonical
 from xjax._base.errors import XjaxError, suggestion
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Names, PyTree, as_names
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import checked_for_jax, fed, is_jax, is_numeric, is_tracer, to_host
+from xjax._base.arrays import checked_for_jax, fed, is_jax, is_numeric, to_host
 from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, PyTree
 from xjax._dynamic.graph import holds_throughout
 from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples

@@ -13,8 +13,9 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, is_tracer
+from xjax._base.arrays import is_jax
 from xjax._base.errors import UnsupportedError
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Attrs
 
 # Text, or a type and the contents.

@@ -14,12 +14,12 @@ from xjax._base.arrays import (
     is_float,
     is_jax,
     is_numeric,
-    is_tracer,
     seen_as,
     to_device,
     to_host,
 )
 from xjax._base.errors import UnsupportedError
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Labelled, PyTree, T, Values
 from xjax._pytree.frozen import LARGE, freeze_array
 from xjax._pytree.loading import read_together

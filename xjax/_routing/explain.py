@@ -11,7 +11,6 @@ from typing import NoReturn
 import xarray as xr
 
 from xjax._base import hook
-from xjax._base.arrays import is_tracer
 from xjax._base.blame import blame
 from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
@@ -22,6 +21,7 @@ from xjax._base.errors import (
     unsupported,
     untraceable,
 )
+from xjax._base.tracing import is_tracer
 from xjax._xarray.parts import own_data
 
 # Methods with arguments that decide a shape, and what to call those.

@@ -17,10 +17,10 @@ from xjax._xarray.helpers import held_objects
 from xjax._xarray.parts import data_of, set_data
 
 
-def _walk(value: PyTree, change: Change) -> PyTree:
+def walk_operands(value: PyTree, change: Change) -> PyTree:
     """As `map_arrays`, and into what `groupby`, `rolling` and `weighted` return, and partials."""
     if type(value) is tuple:
-        return tuple(_walk(item, change) for item in value)
+        return tuple(walk_operands(item, change) for item in value)
     if isinstance(value, functools.partial):
         keywords = map_arrays(value.keywords, change)
         is_same = keywords is value.keywords
@@ -35,7 +35,8 @@ def _walk(value: PyTree, change: Change) -> PyTree:
     return twin
 
 
-def _is_users(value: object) -> bool:
+def is_users_function(value: object) -> bool:
+    """Whether `value` is a function, but not one that xarray computes with."""
     if not callable(value) or isinstance(value, type):
         return False
     return origin(value) == "other" and not flox.is_reduction(getattr(value, "func", value))
@@ -46,10 +47,10 @@ def sharded(handler: Function) -> Function:
 
     A function of the user's is left to JAX's own rules, since it may close over sharded arrays.
     """
-    on_any_axes = on_automatic_axes(_walk, handler)
+    on_any_axes = on_automatic_axes(walk_operands, handler)
 
     def choose(original: Function, /, *args: object, **options: object) -> object:
-        has_users = any(map(_is_users, (*args, *options.values())))
+        has_users = any(map(is_users_function, (*args, *options.values())))
         return (handler if has_users else on_any_axes)(original, *args, **options)
 
     return choose
@@ -75,7 +76,10 @@ def has_explicit_axes(*args: object, **options: object) -> bool:
     held = args and held_objects(args[0])
     if not any_operand(held or None, *args, **options):
         return False
-    return explicit_mesh([array for array, _ in arrays_in((*args, options), _walk)]) is not None
+    return (
+        explicit_mesh([array for array, _ in arrays_in((*args, options), walk_operands)])
+        is not None
+    )
 
 
 as_it_is = sharded(operator.call)

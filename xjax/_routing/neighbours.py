@@ -12,7 +12,8 @@ import numpy as np
 import xarray as xr
 
 from xjax._base import hook
-from xjax._base.arrays import OTHER_DUCK_TYPES, is_lazy, is_tracer
+from xjax._base.arrays import OTHER_DUCK_TYPES, is_lazy
+from xjax._base.tracing import is_tracer
 from xjax._routing.duck import from_ducks, holds, without_ducks
 from xjax._xarray.internals import is_xarrays_own
 from xjax._xarray.parts import own_data

@@ -9,16 +9,9 @@ import numpy as np
 import xarray as xr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xjax._base.arrays import (
-    canonical,
-    checked_for_jax,
-    is_jax,
-    is_numeric,
-    is_tracer,
-    to_device,
-    to_host,
-)
+from xjax._base.arrays import canonical, checked_for_jax, is_jax, is_numeric, to_device, to_host
 from xjax._base.errors import XjaxError
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Labelled, PyTree, T
 from xjax._kernels.framework.explicit import Layout
 from xjax._kernels.framework.meshes import is_explicit

@@ -20,8 +20,9 @@ from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
 
-from xjax._base.arrays import is_jax, is_tracer, seen_as, to_host
+from xjax._base.arrays import is_jax, seen_as, to_host
 from xjax._base.errors import XjaxError, suggestion, untraceable
+from xjax._base.tracing import is_tracer
 from xjax._pytree.variables import carries_numbers
 from xjax._sharding.agreement import check_summaries, summary
 from xjax._sharding.messages import exchange, team_of, together

@@ -10,18 +10,10 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import (
-    Dynamic,
-    as_of_now,
-    fed,
-    is_jax,
-    is_numeric,
-    is_tracer,
-    seen_as,
-    to_device,
-)
+from xjax._base.arrays import Dynamic, as_of_now, fed, is_jax, is_numeric, seen_as, to_device
 from xjax._base.errors import ON_THE_HOST, LeftJaxError, unsupported
 from xjax._base.hook import Lent, is_lent
+from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.meshes import on_any_axes

@@ -7,8 +7,8 @@ import numpy as np
 from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._base.arrays import is_tracer
 from xjax._base.errors import no_jax_form
+from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree
 from xjax._routing.duck import as_method
 from xjax._traceable.loan import TRACED_TEXT, current_loan, noting_failures

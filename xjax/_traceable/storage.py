@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_tracer, seen_as, to_host
+from xjax._base.arrays import seen_as, to_host
 from xjax._base.hook import Lent
+from xjax._base.tracing import is_tracer
 from xjax._pytree.meshes import on_any_axes
 from xjax._traceable.loan import current_loan
 from xjax._xarray.parts import data_of, set_data

@@ -6,8 +6,9 @@ from typing import NoReturn, overload
 import jax
 import numpy as np
 
-from xjax._base.arrays import is_tracer, seen_as, to_device
+from xjax._base.arrays import seen_as, to_device
 from xjax._base.errors import UnsupportedError
+from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
 from xjax._dynamic.calls import Outputs, supply_outputs
 from xjax._dynamic.graph import pin

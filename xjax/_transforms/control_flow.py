@@ -10,8 +10,9 @@ import xarray as xr
 from jax import lax
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import fed, is_tracer
+from xjax._base.arrays import fed
 from xjax._base.blame import blaming
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Attrs, Carry, PyTree, T
 from xjax._kernels.framework.explicit import with_spec
 from xjax._kernels.framework.meshes import spec_of

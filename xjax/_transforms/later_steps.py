@@ -13,8 +13,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from xjax._base.arrays import is_tracer
 from xjax._base.errors import XjaxError
+from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree
 from xjax._dynamic.blocks import Label
 from xjax._transforms.carry import Key

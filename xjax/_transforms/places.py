@@ -11,10 +11,10 @@ from collections.abc import Callable, Hashable
 from typing import Literal, NamedTuple
 
 import jax
-import jax.extend
 import xarray as xr
 
 from xjax._base.context import setting
+from xjax._base.tracing import current_trace
 from xjax._base.types import P, R
 
 
@@ -33,21 +33,15 @@ class Place(NamedTuple):
 _places = contextvars.ContextVar[tuple[object, tuple[Place, ...]]]("places", default=(None, ()))
 
 
-def _current_trace() -> object:
-    # JAX 0.4 has this in `jax.core`, where it needs an argument, and 0.10 in `jax.extend.core`.
-    home = jax.extend.core if hasattr(jax.extend.core, "get_opaque_trace_state") else jax.core
-    return home.get_opaque_trace_state("nnx")
-
-
 def current_places() -> tuple[Place, ...]:
     """The places that this code is in, from the outermost."""
     trace, places = _places.get()
-    return places if places and trace == _current_trace() else ()
+    return places if places and trace == current_trace() else ()
 
 
 def at(*places: Place) -> contextlib.AbstractContextManager[None]:
     """Set the places, for the current trace."""
-    return setting(_places, (_current_trace(), places))
+    return setting(_places, (current_trace(), places))
 
 
 def keeping_places(f: Callable[P, R]) -> Callable[P, R]:

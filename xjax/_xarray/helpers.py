@@ -111,3 +111,11 @@ def held_objects(value: object) -> dict[str, DataWithCoords]:
     """Those of a grouped, rolling or weighted object, by attribute. Other values have none."""
     names = _holding_attributes(type(value))  # type: ignore[arg-type]
     return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def is_helper(value: object) -> bool:
+    """Whether `value` is one of those objects or a part of one, or the dims of `apply_ufunc`."""
+    cls: type = type(value)
+    is_part = cls.__module__ in ("xarray.groupers", "xarray.core.groupby")
+    is_signature = cls is private("apply_ufunc:_UFuncSignature")
+    return is_part or is_signature or bool(_holding_attributes(cls))

@@ -73,6 +73,7 @@ PRIVATE: dict[str, str | None] = {
     "Variable._unravel_argminmax": "self argminmax dim axis keep_attrs skipna",
     "Variable._unstack_once": "self index dim fill_value sparse full_product?",
     "accessor_dt:CombinedDatetimelikeAccessor.__new__": "cls obj",
+    "apply_ufunc:_UFuncSignature": None,
     "apply_ufunc:apply_variable_ufunc": "func args signature exclude_dims dask output_dtypes vectorize keep_attrs dask_gufunc_kwargs",
     "common:_contains_cftime_datetimes": "array",
     "common:_full_like_variable": "other fill_value dtype chunks chunked_array_type from_array_kwargs",

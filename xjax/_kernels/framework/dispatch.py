@@ -23,6 +23,7 @@ from jax.experimental import jet
 from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 
+from xjax._base.tracing import is_tracer
 from xjax._kernels.framework.explicit import explicit_mesh, on_automatic_axes, raw_walk
 from xjax._kernels.framework.kernel import (
     Arrays,
@@ -94,7 +95,7 @@ class _Unchanged(Kernel):
 
 def marked_nonlinear(result: jax.Array) -> jax.Array:
     """`result`, which says why if it is transposed. JAX would trip over the test for NaN."""
-    if not isinstance(result, jax.core.Tracer):
+    if not is_tracer(result):
         return result
     return run(_Unchanged(), [result], ())[0]
 

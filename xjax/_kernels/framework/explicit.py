@@ -18,7 +18,8 @@ from typing import NamedTuple
 import jax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from xjax._base.arrays import is_jax, is_tracer
+from xjax._base.arrays import is_jax
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, P, PyTree, R, T, as_names
 from xjax._kernels.framework.meshes import HAS_TYPED_MESHES, mesh_of, spec_of
 

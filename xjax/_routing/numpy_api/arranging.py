@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import is_tracer, to_host
+from xjax._base.arrays import to_host
+from xjax._base.tracing import is_tracer
 from xjax._kernels import moves
 from xjax._kernels.floats import is_inexact, with_wide_gradient
 from xjax._kernels.framework.meshes import may_be_cut

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import as_of_now, checked_for_jax, is_jax, is_tracer, seen_as, to_host
+from xjax._base.arrays import as_of_now, checked_for_jax, is_jax, seen_as, to_host
 from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
     ON_THE_HOST,
@@ -24,6 +24,7 @@ from xjax._base.errors import (
     no_jax_form,
     unsupported,
 )
+from xjax._base.tracing import is_tracer
 from xjax._kernels.framework.explicit import on_automatic_axes
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.meshes import map_arrays

@@ -16,11 +16,11 @@ from xjax._base.arrays import (
     fed,
     is_jax,
     is_numeric,
-    is_tracer,
     overflows,
     to_host,
 )
 from xjax._base.errors import only_numbers, unsupported
+from xjax._base.tracing import is_tracer
 from xjax._kernels.floats import is_half, spread
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._base.arrays import is_tracer, to_host
+from xjax._base.arrays import to_host
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._kernels import masked, quantiles, reductions
 from xjax._kernels.floats import cast, is_half, is_inexact, widened

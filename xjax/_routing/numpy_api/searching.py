@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import is_jax, is_tracer, seen_as, to_host
+from xjax._base.arrays import is_jax, seen_as, to_host
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._kernels.floats import cast, is_half, widened
 from xjax._kernels.locate import count_below, rounded_toward

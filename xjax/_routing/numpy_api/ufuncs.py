@@ -17,12 +17,12 @@ from xjax._base.arrays import (
     canonical,
     checked_for_jax,
     is_jax,
-    is_tracer,
     native,
     seen_as,
     to_host,
 )
 from xjax._base.errors import no_jax_form, unsupported
+from xjax._base.tracing import is_tracer
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_half, is_inexact, larger, safe_sqrt, skipping_nan, smaller
 from xjax._kernels.framework.modes import numpy_rules

@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._base.arrays import fed, is_jax, is_tracer, to_device
+from xjax._base.arrays import fed, is_jax, to_device
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._kernels import calculus, fill, fit, reductions
 from xjax._kernels.floats import is_inexact

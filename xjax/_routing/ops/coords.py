@@ -11,9 +11,9 @@ from typing import NoReturn
 
 import xarray as xr
 
-from xjax._base.arrays import is_tracer
 from xjax._base.context import setting
 from xjax._base.errors import CONCRETIZATION_ERRORS, XjaxError, untraceable
+from xjax._base.tracing import is_tracer
 from xjax._base.types import T
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import from_ducks, holds, to_ducks

@@ -10,8 +10,9 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import canonical, is_jax, is_tracer, to_device, to_host
+from xjax._base.arrays import canonical, is_jax, to_device, to_host
 from xjax._base.errors import untraceable
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.modes import numpy_rules

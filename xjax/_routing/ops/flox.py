@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from xjax._base import hook
-from xjax._base.arrays import canonical, holdable, is_tracer, seen_as, to_device, to_host
+from xjax._base.arrays import canonical, holdable, seen_as, to_device, to_host
 from xjax._base.errors import ON_THE_HOST, unsupported
+from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, Values
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.modes import numpy_rules

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xjax._base.arrays import is_tracer, to_host
+from xjax._base.tracing import raise_if_any
 from xjax._kernels.fill import fill_gaps
 from xjax._kernels.floats import is_valid
 from xjax._kernels.framework.modes import numpy_rules
@@ -22,11 +22,13 @@ from xjax._xarray.internals import private
 
 def _check_bounds(values: jax.Array) -> None:
     """Raise as SciPy does if a series that can be interpolated starts or ends with a gap."""
-    if is_tracer(values) or not values.size:
+    if not values.size:
         return
     valid = is_valid(values)
-    if to_host(((valid.sum(-1) >= 2) & ~(valid[..., 0] & valid[..., -1])).any()):
-        raise ValueError("A gap is outside the interpolation range, and bounds_error is set.")
+    raise_if_any(
+        (valid.sum(-1) >= 2) & ~(valid[..., 0] & valid[..., -1]),
+        ValueError("A gap is outside the interpolation range, and bounds_error is set."),
+    )
 
 
 def _longest_gap(

@@ -13,14 +13,16 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_jax, is_numeric, is_tracer, to_host, zeros
+from xjax._base.arrays import is_jax, is_numeric, to_host, zeros
 from xjax._base.context import setting
 from xjax._base.errors import untraceable
+from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords, Labelled, Names, as_names
 from xjax._kernels import groups, segments
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.variables import map_variables
 from xjax._routing.duck import holds
+from xjax._routing.eager import as_one_program
 from xjax._routing.explain import subject
 from xjax._routing.neighbours import origin
 from xjax._routing.patch import Function
@@ -40,6 +42,7 @@ Answer = Callable[[DataWithCoords, Hashable], Labelled]
 _answer: contextvars.ContextVar[Answer | None] = contextvars.ContextVar("answer", default=None)
 # While groups stand in for dynamic ones, this holds the true members, until a kernel takes them.
 traced_members = contextvars.ContextVar[list[segments.Members] | None]("members", default=None)
+_reduce_groups = as_one_program(groups.reduce_groups)
 
 
 def groups_jax(grouped: Grouped, /, *args: object, **options: object) -> bool:
@@ -135,7 +138,7 @@ class _Reduction:
             others = [i for i, dim in enumerate(variable.dims) if dim in dims and dim != group_dim]
             axis = variable.dims.index(group_dim)
             is_traced = isinstance(members, segments.Members)
-            kernel: Function = segments.reduce_members if is_traced else groups.reduce_groups
+            kernel: Function = segments.reduce_members if is_traced else _reduce_groups
             return kernel(self.kernel, variable.data, members, axis, others, **self.kernel_options)
 
         def reduced(indexers: dict[Hashable, np.ndarray]) -> xr.Variable:

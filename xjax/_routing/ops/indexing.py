@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import fed, is_jax, is_numeric, is_tracer, to_device, to_host
+from xjax._base.arrays import fed, is_jax, is_numeric, to_device, to_host
 from xjax._base.errors import dynamic_size, untraceable
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, PyTree
 from xjax._kernels.floats import is_half, spread, with_wide_gradient
 from xjax._kernels.framework.meshes import may_be_cut

@@ -16,8 +16,9 @@ import pandas as pd
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_jax, is_tracer, to_device
+from xjax._base.arrays import is_jax, to_device
 from xjax._base.errors import ON_THE_HOST, no_jax_form, suggestion, unsupported
+from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
 from xjax._kernels import splines
 from xjax._kernels.blends import blend, blend_sparing_hits

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, is_tracer, seen_as, to_host
+from xjax._base.arrays import is_jax, seen_as, to_host
+from xjax._base.tracing import is_tracer
 from xjax._base.types import T
 from xjax._pytree.objects import map_objects, take_objects
 from xjax._pytree.variables import map_variables

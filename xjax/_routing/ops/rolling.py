@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_jax, is_tracer, seen_as
+from xjax._base.arrays import is_jax, seen_as
+from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords
 from xjax._kernels import rolling
 from xjax._kernels.exponential import moving_exp
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.meshes import on_any_axes
 from xjax._routing.duck import holds
+from xjax._routing.eager import as_one_program
 from xjax._routing.numpy_api import operand
 from xjax._routing.patch import Function
 from xjax._xarray.helpers import Rolling
@@ -83,41 +85,45 @@ def counts(original: Function, roller: Rolling, keep_attrs: bool) -> xr.DataArra
     return _like(roller.obj, data, keep_attrs)
 
 
+@on_any_axes
+@as_one_program
+@numpy_rules()
+def _moving_exp(
+    name: str, dim: Hashable, alpha: ArrayLike, keep_attrs: bool, *objects: DataWithCoords
+) -> DataWithCoords:
+    variables = (each for _, each in disassemble(objects[0]).data_vars())
+    axis = next((x.dims.index(dim) for x in variables if dim in x.dims), 0)
+
+    def compute(*arrays: object) -> jax.Array:
+        # xarray has moved the dim to the end. Once it is moved back, XLA drops both moves.
+        series = jnp.broadcast_arrays(*map(operand, arrays))
+        home = min(axis, series[0].ndim - 1)
+        moved = (jnp.moveaxis(each, -1, home) for each in series)
+        with jax.named_scope(f"rolling_exp.{name}"):
+            return jnp.moveaxis(moving_exp(name, *moved, alpha=alpha, axis=home), home, -1)
+
+    return xr.apply_ufunc(
+        compute,
+        *objects,
+        input_core_dims=[[dim]] * len(objects),
+        output_core_dims=[[dim]],
+        keep_attrs=keep_attrs,
+        on_missing_core_dim="copy",
+    ).transpose(*objects[0].dims)
+
+
 class ExponentialWindow:
     """What `rolling_exp` returns for JAX data. xarray's own class needs numbagg."""
 
     def __init__(self, obj: DataWithCoords, dim: Hashable, alpha: ArrayLike) -> None:
         self.obj, self.dim, self.alpha = obj, dim, alpha
 
-    @numpy_rules()
     def _apply(
         self, name: str, *others: DataWithCoords, keep_attrs: bool | None = True
     ) -> DataWithCoords:
         if keep_attrs is None:
             keep_attrs = xr.get_options()["keep_attrs"] is not False
-        variables = (each for _, each in disassemble(self.obj).data_vars())
-        axis = next((x.dims.index(self.dim) for x in variables if self.dim in x.dims), 0)
-
-        @on_any_axes
-        def apply(alpha: ArrayLike, *objects: DataWithCoords) -> DataWithCoords:
-            def compute(*arrays: object) -> jax.Array:
-                # xarray has moved the dim to the end. Once it is moved back, XLA drops both moves.
-                series = jnp.broadcast_arrays(*map(operand, arrays))
-                home = min(axis, series[0].ndim - 1)
-                moved = (jnp.moveaxis(each, -1, home) for each in series)
-                with jax.named_scope(f"rolling_exp.{name}"):
-                    return jnp.moveaxis(moving_exp(name, *moved, alpha=alpha, axis=home), home, -1)
-
-            return xr.apply_ufunc(
-                compute,
-                *objects,
-                input_core_dims=[[self.dim]] * len(objects),
-                output_core_dims=[[self.dim]],
-                keep_attrs=keep_attrs,
-                on_missing_core_dim="copy",
-            )
-
-        return apply(self.alpha, self.obj, *others).transpose(*self.obj.dims)
+        return _moving_exp(name, self.dim, self.alpha, keep_attrs, self.obj, *others)
 
     def mean(self, keep_attrs: bool | None = None) -> DataWithCoords:
         """The exponentially weighted moving mean."""

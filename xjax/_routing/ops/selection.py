@@ -14,8 +14,9 @@ import xarray as xr
 from jax.typing import ArrayLike
 from xarray.indexes import PandasIndex
 
-from xjax._base.arrays import holdable, is_jax, is_numeric, is_tracer, to_device
+from xjax._base.arrays import holdable, is_jax, is_numeric, to_device
 from xjax._base.errors import dynamic_size, untraceable
+from xjax._base.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._kernels.locate import look_up
 from xjax._pytree.variables import host_values

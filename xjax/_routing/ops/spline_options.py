@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 
-from xjax._base.arrays import is_tracer, to_host
+from xjax._base.tracing import raise_if_any
 from xjax._kernels.splines import FEWEST_POINTS, GLOBAL
 from xjax._xarray.features import pchip_extrapolates
 
@@ -29,7 +29,8 @@ def check_series(
     """Raise for data that SciPy rejects, if that is known. Under a trace such a series is NaN."""
     if method not in GLOBAL and jnp.iscomplexobj(values):
         raise ValueError(f"The method {method!r} needs real numbers.")
-    if not is_tracer(has_too_few) and to_host(has_too_few).any():
-        raise ValueError(f"The method {method!r} needs {FEWEST_POINTS[method]} points or more.")
-    if method not in GLOBAL and not is_tracer(spoiled) and to_host(spoiled).any():
-        raise ValueError(f"The method {method!r} needs finite values. Fill the gaps first.")
+    fewest = FEWEST_POINTS[method]
+    raise_if_any(has_too_few, ValueError(f"The method {method!r} needs {fewest} points or more."))
+    if method not in GLOBAL:
+        message = f"The method {method!r} needs finite values. Fill the gaps first."
+        raise_if_any(spoiled, ValueError(message))

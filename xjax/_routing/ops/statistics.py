@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import canonical, is_jax, is_tracer, to_device, to_host
+from xjax._base.arrays import canonical, is_jax, to_device, to_host
 from xjax._base.context import setting
+from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._kernels.floats import is_half, is_inexact
 from xjax._kernels.framework.dispatch import marked_nonlinear

@@ -15,8 +15,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xjax._base.arrays import is_numeric, is_tracer, to_device, to_host
+from xjax._base.arrays import is_numeric, to_device, to_host
 from xjax._base.errors import untraceable
+from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords, Names, PyTree, as_names
 from xjax._kernels import segments
 from xjax._kernels.framework.modes import numpy_rules

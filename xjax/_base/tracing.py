@@ -1,0 +1,60 @@
+"""Telling a transform's tracers from those with which xjax records an eager operation.
+
+A recorded operation runs as soon as it has been traced, so its code should act as it does on
+concrete arrays: no gradient will be asked for, and no check on the values may be skipped.
+"""
+
+import contextvars
+from typing import NamedTuple, TypeGuard
+
+import jax
+import jax.extend
+
+
+def current_trace() -> object:
+    """Something that is equal wherever the same trace of JAX's is the innermost."""
+    # JAX 0.4 has this in `jax.core`, where it needs an argument, and 0.10 in `jax.extend.core`.
+    home = jax.extend.core if hasattr(jax.extend.core, "get_opaque_trace_state") else jax.core
+    return home.get_opaque_trace_state("nnx")
+
+
+_NO_TRACE = current_trace()
+
+
+class Recording(NamedTuple):
+    """The trace of an eager operation, and the errors that it raises if its values are wrong."""
+
+    trace: object
+    checks: list[tuple[jax.Array, Exception]]
+
+
+recording = contextvars.ContextVar[Recording | None]("recording", default=None)
+
+
+def is_eager() -> bool:
+    """Whether JAX computes each step at once, since no transform is running."""
+    return current_trace() == _NO_TRACE
+
+
+def _innermost_recording() -> Recording | None:
+    # A jitted helper has a trace of its own, which JAX keeps for calls under any transform.
+    found = recording.get()
+    return found if found is not None and found.trace == current_trace() else None
+
+
+def is_tracer(value: object) -> TypeGuard[jax.Array]:
+    """Whether `value` stands for an array inside a transform."""
+    return isinstance(value, jax.core.Tracer) and _innermost_recording() is None
+
+
+def raise_if_any(is_wrong: jax.Array | bool, error: Exception) -> None:
+    """Raise for wrong values, unless a transform hides them. A recording raises once it has run."""
+    if isinstance(is_wrong, bool):
+        is_known_wrong = is_wrong
+    elif (found := _innermost_recording()) is not None:
+        found.checks.append((is_wrong.any(), error))
+        return
+    else:
+        is_known_wrong = not is_tracer(is_wrong) and jax.device_get(is_wrong).any()
+    if is_known_wrong:
+        raise error

@@ -1,0 +1,105 @@
+"""Running the steps of an eager operation as one compiled program.
+
+Without jit, JAX compiles and runs each step of an operation on its own, and stores every array in
+between. Here the operation is traced instead. Each array and number that the trace has met becomes
+an input, labels included, and what is left is a list of steps. That list is the key under which JAX
+keeps the compiled program. So labels or options that lead to the same steps compile nothing.
+"""
+
+import copy
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import jax
+from jax.extend.core import ClosedJaxpr, Literal, Primitive, Var
+from jax.typing import ArrayLike
+
+from xjax._base.context import setting
+from xjax._base.tracing import Recording, current_trace, recording
+from xjax._kernels.framework.modes import numpy_rules
+
+# Where a value is. Those that the steps make count up from 0, and the inputs down from -1.
+Slots = tuple[int, ...]
+
+
+class _Step(NamedTuple):
+    primitive: Primitive
+    options: tuple[tuple[str, Hashable], ...]
+    operands: Slots
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _eager_operation(
+    steps: tuple[_Step, ...], results: Slots, inputs: Sequence[jax.Array]
+) -> list[jax.Array]:
+    made: list[jax.Array] = []
+
+    def read(slots: Slots) -> list[jax.Array]:
+        return [made[slot] if slot >= 0 else inputs[~slot] for slot in slots]
+
+    for primitive, options, operands in steps:
+        result = primitive.bind(*read(operands), **dict(options))
+        made += result if primitive.multiple_results else [result]
+    return read(results)
+
+
+class Program:
+    """A function of arrays as the steps that it took when it was traced. A call repeats them."""
+
+    def __init__(
+        self, function: Callable[..., Sequence[jax.Array]], arrays: Sequence[jax.Array]
+    ) -> None:
+        self._steps: list[_Step] = []
+        self._constants: list[ArrayLike] = []
+        self._arity, self._count = len(arrays), 0
+        checks: list[tuple[jax.Array, Exception]] = []
+
+        def recorded(*tracers: jax.Array) -> list[jax.Array]:
+            with setting(recording, Recording(current_trace(), checks)):
+                return [*function(*tracers), *(is_wrong for is_wrong, _ in checks)]
+
+        arguments = tuple(~i for i in range(len(arrays)))
+        self._results = self._add(jax.make_jaxpr(recorded)(*arrays), arguments)
+        self._errors = [error for _, error in checks]
+
+    def _input(self, value: ArrayLike) -> int:
+        self._constants.append(value)
+        return -self._arity - len(self._constants)
+
+    def _add(self, traced: ClosedJaxpr, arguments: Slots) -> Slots:
+        """Take in the steps of a jaxpr, and say where its results are."""
+        jaxpr = traced.jaxpr
+        given = *map(self._input, traced.consts), *arguments
+        slots = dict(zip((*jaxpr.constvars, *jaxpr.invars), given, strict=True))
+
+        def find(atoms: Sequence[Var | Literal]) -> Slots:
+            return tuple(self._input(x.val) if isinstance(x, Literal) else slots[x] for x in atoms)
+
+        for equation in jaxpr.eqns:
+            operands = find(equation.invars)
+            if equation.primitive.name == "custom_jvp_call":
+                # Its rule is a new object on each trace, and no derivative will be taken.
+                made = self._add(equation.params["call_jaxpr"], operands)
+            else:
+                # JAX 0.4 has lists among the options of `device_put`.
+                options = (
+                    (k, tuple(v) if type(v) is list else v) for k, v in equation.params.items()
+                )
+                self._steps.append(_Step(equation.primitive, tuple(options), operands))
+                made = tuple(range(self._count, self._count + len(equation.outvars)))
+                self._count += len(made)
+            slots.update(zip(equation.outvars, made, strict=True))
+        return find(jaxpr.outvars)
+
+    @numpy_rules()
+    def __call__(self, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+        """The function's results, or the error of the first of its checks that fails."""
+        if not self._results:
+            return []
+        values = _eager_operation(tuple(self._steps), self._results, [*arrays, *self._constants])
+        count = len(values) - len(self._errors)
+        for is_wrong, error in zip(values[count:], self._errors, strict=True):
+            if jax.device_get(is_wrong):
+                raise copy.copy(error)
+        return values[:count]

@@ -1,0 +1,94 @@
+"""Arguments and results as bytes, which can be compared exactly and made into new objects.
+
+Pickle writes all that an xarray object holds, encoding and order included, so two values with the
+same bytes cannot be told apart. What must not or cannot be copied is left out of the bytes, and
+listed beside them: JAX arrays, functions, large arrays, and objects of classes unknown here.
+"""
+
+import functools
+import io
+import pickle
+import types
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import xarray as xr
+from xarray.indexes import PandasIndex, PandasMultiIndex
+
+from xjax._base.types import PyTree
+from xjax._routing.duck import Duck
+from xjax._xarray.helpers import is_helper
+from xjax._xarray.indexes import is_pandas_wrapper
+
+# To compare a larger array would take as long as to trace the call again.
+_MOST_BYTES = 2**19
+_PACKAGES = frozenset({"numpy", "pandas", "cftime", "datetime"})
+_CLASSES = frozenset(
+    {xr.Variable, xr.IndexVariable, xr.DataArray, xr.Dataset, xr.Coordinates}
+    | {PandasIndex, PandasMultiIndex, Duck}
+    | {functools.partial, types.MethodType, types.EllipsisType, slice, range, complex}
+)
+
+
+def _is_copied(value: object) -> bool:
+    cls = type(value)
+    if cls in _CLASSES:
+        return True
+    if isinstance(value, np.ndarray):
+        return cls is np.ndarray and value.nbytes <= _MOST_BYTES
+    if callable(value):
+        return False
+    package = cls.__module__.partition(".")[0]
+    return package in _PACKAGES or is_pandas_wrapper(value) or is_helper(value)
+
+
+def _left_out(position: int) -> NoReturn:
+    """Stands in the bytes for an object that is left out. `_Reader` gives that object instead."""
+    raise NotImplementedError
+
+
+class _Writer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.left_out: list[object] = []
+
+    def reducer_override(self, value: object) -> PyTree:
+        """Pickle asks this once about each object that is not text, a number or a container."""
+        if value is _left_out or _is_copied(value):
+            return NotImplemented
+        self.left_out.append(value)
+        return _left_out, (len(self.left_out) - 1,)
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, content: bytes, left_out: Sequence[object]) -> None:
+        super().__init__(io.BytesIO(content))
+        self._left_out = left_out
+
+    def find_class(self, module: str, name: str) -> Callable[..., object]:
+        return (
+            self._left_out.__getitem__ if module == __name__ else super().find_class(module, name)
+        )
+
+
+class Copy(NamedTuple):
+    """A value as it was, and the objects in it that were left out."""
+
+    content: bytes
+    left_out: Sequence[object]
+
+    @classmethod
+    def of(cls, value: object) -> "Copy":
+        """The copy of `value`."""
+        file = io.BytesIO()
+        writer = _Writer(file)
+        writer.dump(value)
+        return cls(file.getvalue(), writer.left_out)
+
+    def restored(self, is_wanted: Callable[[object], bool], others: Sequence[object]) -> PyTree:
+        """A new value, with `others` in place of the wanted ones of the objects left out."""
+        rest = iter(others)
+        return _Reader(
+            self.content, [next(rest) if is_wanted(x) else x for x in self.left_out]
+        ).load()

@@ -1,0 +1,152 @@
+"""Running each eager operation as one program, and remembering it for the next such call.
+
+A call is first made into a `Copy`. xarray's code is traced on the arguments that come out of that
+copy, with tracers for their arrays. So the program and the labels of the result depend on nothing
+but the copy's bytes and the types of the arrays, and a call in which those are equal reuses both.
+Other labels trace again, but compile only if the steps differ: see `framework/programs.py`.
+"""
+
+import copy
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple, cast
+
+import jax
+import numpy as np
+import xarray as xr
+
+from xjax._base import hook
+from xjax._base.arrays import is_jax
+from xjax._base.tracing import is_eager
+from xjax._base.types import P, PyTree, R
+from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
+from xjax._kernels.framework.programs import Program
+from xjax._routing.copies import Copy
+from xjax._routing.duck import is_duck
+from xjax._routing.meshes import is_users_function, sharded
+from xjax._routing.numpy_api.guard import home_of_last_axis, is_guarded, sums_masked_data
+from xjax._routing.patch import Function
+from xjax._xarray.helpers import held_objects
+from xjax._xarray.indexes import is_on_file
+from xjax._xarray.internals import private
+from xjax._xarray.parts import data_of, disassemble
+
+_MOST_REMEMBERED = 256
+# Marks where the result of a traced call has one of its program's arrays.
+_COMPUTED = object()
+
+
+class _Traced(NamedTuple):
+    program: Program
+    result: Copy
+
+
+def _needs_single_steps(argument: object) -> bool:
+    """Whether a call with this argument must not be traced."""
+    if isinstance(argument, xr.DataArray | xr.Dataset):
+        parts = disassemble(argument)
+        held = {name: data_of(variable) for name, variable in parts.variables.items()}
+        on_jax = [name for name, data in held.items() if is_jax(data) or is_duck(data)]
+        # Alignment reads a coord's values. And one program for each variable serves all those of
+        # its shape, where one for a whole Dataset would take as many times as long to compile.
+        return len(on_jax) > 1 or any(name in parts.coord_names for name in on_jax)
+    if objects := held_objects(argument):
+        return any(map(_needs_single_steps, objects.values()))
+    # These two could not be used a second time, if the trace failed.
+    return is_users_function(argument) or isinstance(argument, Iterator)
+
+
+def _may_trace() -> bool:
+    config = jax.config
+    wants_single_steps = config.jax_disable_jit or config.jax_debug_nans or config.jax_debug_infs
+    return is_eager() and not (wants_single_steps or hook.active.is_inside())
+
+
+def _identity(left_out: object) -> Hashable:
+    """All that a trace can see of an object that a copy leaves out, or None if that is unknown."""
+    if is_jax(left_out):
+        return left_out.aval
+    if inspect.isfunction(left_out):  # a closure may hold data, which must not be kept alive
+        return weakref.ref(left_out)
+    is_code = inspect.isroutine(left_out) or isinstance(left_out, type | np.ufunc)
+    return left_out if is_code or left_out is private("dtypes:NA") else None
+
+
+def _settings() -> Hashable:
+    """All but its arguments that changes what a handler does."""
+    return (
+        repr(xr.get_options().items()),
+        jax.config.jax_enable_x64,
+        jax.config.jax_default_matmul_precision,
+        HAS_TYPED_MESHES and jax.sharding.get_abstract_mesh(),
+        is_guarded.get(),
+        sums_masked_data.get(),
+        home_of_last_axis.get(),
+    )
+
+
+@functools.lru_cache(_MOST_REMEMBERED)
+def remembered(key: Hashable) -> list[_Traced | None]:
+    """A list that has the trace of a call, once one has been tried."""
+    return []
+
+
+def _traced(function: Function, call: Copy, arrays: Sequence[jax.Array]) -> _Traced | None:
+    """None if the call needs values, or has a fault that it should report from single steps."""
+    results = []
+
+    def run(*tracers: jax.Array) -> list[jax.Array]:
+        args, options = call.restored(is_jax, tracers)
+        content, left_out = Copy.of(function(*args, **options))
+        results.append(Copy(content, [_COMPUTED if is_jax(x) else x for x in left_out]))
+        return list(filter(is_jax, left_out))
+
+    try:
+        return _Traced(Program(run, arrays), results[0])
+    except Exception:
+        return None
+
+
+def as_one_program(function: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a function of arrays or xarray objects, so that an eager call is one program."""
+
+    def call(*args: P.args, **options: P.kwargs) -> R:
+        if not _may_trace() or any(map(_needs_single_steps, (*args, *options.values()))):
+            return function(*args, **options)
+        given = Copy.of((args, options))
+        arrays, known = list(filter(is_jax, given.left_out)), tuple(map(_identity, given.left_out))
+        unknown = [x for x, name in zip(given.left_out, known, strict=True) if name is None]
+        # Anything but host data might keep a tracer, as a dask array would in its graph.
+        if not all(type(x) is np.ndarray or is_on_file(x) for x in unknown):
+            return function(*args, **options)
+        tried = [] if unknown else remembered((function, given.content, known, _settings()))
+        if not tried:
+            tried.append(_traced(function, given, arrays))
+        if (traced := tried[0]) is None:
+            return function(*args, **options)
+        return cast(R, traced.result.restored(lambda x: x is _COMPUTED, traced.program(arrays)))
+
+    return call
+
+
+def fused(handler: Function) -> Function:
+    """A handler of several steps, which is one program eagerly and works on any mesh."""
+    return sharded(as_one_program(handler))
+
+
+def maps_a_weighted_reduction(dataset: xr.Dataset, /, *args: object, **options: object) -> bool:
+    """Whether `weighted` is eagerly calling `Dataset.map`, to reduce one variable after another."""
+    return bool(args and held_objects(getattr(args[0], "__self__", None))) and is_eager()
+
+
+def map_as_programs(
+    original: Function, dataset: xr.Dataset, method: PyTree, /, *args: object, **options: object
+) -> object:
+    """`Dataset.map` with a method of a weighted object, as a program for each variable."""
+    # The method reads only the weights. The Dataset would bring all its variables into each call.
+    weighted = copy.copy(method.__self__)
+    weighted.obj = xr.Dataset()
+    of_one = functools.partial(as_one_program(method.__func__), weighted)
+    return original(dataset, of_one, *args, **options)
