@@ -6,17 +6,18 @@ is read afresh from the object each time, and so sees any edit. Only the usual o
 key: one with JAX data, small plain indexes for coords, and text for attrs.
 """
 
-import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from itertools import chain
 
 import pandas as pd
+import xarray as xr
 from xarray.indexes import PandasIndex
 
 from xjax._base.arrays import JAX_TYPES, Dynamic
 from xjax._base.types import PyTree
 from xjax._pytree.frozen import step_key
-from xjax._pytree.labels import Labels, split
+from xjax._pytree.labels import Defer, Labels, split
+from xjax._pytree.record import Deferred
 from xjax._pytree.variables import EMULATION
 from xjax._xarray.indexes import buffer_of
 from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of
@@ -26,11 +27,10 @@ _LARGEST_INDEX_BYTES = 1 << 14
 # Values of these types are equal only if nothing can tell them apart.
 _EXACT_TYPES = frozenset({str, type(None), type(DATA)})
 
-# The labels last as long as a treedef has them, as in a jitted function's cache.
-_kept: dict[Hashable, weakref.ref[Labels]] = {}
+_kept: dict[Hashable, Labels] = {}
 
 
-def _key(parts: Parts) -> Hashable:
+def _key(parts: Parts, deferred: Mapping[Hashable, Deferred | None]) -> Hashable:
     """What decides the labels of a usual object, or None."""
     kind, own_name, own_attrs, variables, coord_names, indexes, dim_order, subclass = parts
     if len(indexes) != len(coord_names) or subclass or EMULATION.sorts_variables:
@@ -48,6 +48,9 @@ def _key(parts: Parts) -> Hashable:
             if not JAX_TYPES[type(data)]:
                 return None
             continue
+        if deferred and (ticket := deferred[name]):
+            rest.append(ticket)
+            continue
         if type(index) is not PandasIndex or isinstance(data, Dynamic):
             return None
         labels = index.index
@@ -61,14 +64,25 @@ def _key(parts: Parts) -> Hashable:
     return (tuple(texts), tuple(dim_order), *rest) if is_exact else None
 
 
-def split_again(parts: Parts) -> tuple[list[PyTree], Labels]:
+def split_again(parts: Parts, defer: Defer | None = None) -> tuple[list[PyTree], Labels]:
     """As `split`, but quicker for labels that it has just seen."""
-    key = _key(parts)
-    if (known := _kept.get(key)) and (labels := known()):
+    deferred: dict[Hashable, Deferred | None] = {}
+    if defer is not None:
+        # `defer` may be asked only once about a variable. For an index, that is done here.
+        variables, indexes = parts.variables, parts.indexes
+        deferred = {k: defer(k, v, indexes[k]) for k, v in variables.items() if k in indexes}
+    key = _key(parts, deferred)
+    if labels := _kept.get(key):
         return [data_of(parts.variables[name]) for name in labels.leaf_names], labels
-    leaves, labels = split(parts)
+
+    def defer_rest(
+        name: Hashable, variable: xr.Variable, index: xr.Index | None
+    ) -> Deferred | None:
+        return deferred[name] if name in deferred else defer and defer(name, variable, index)
+
+    leaves, labels = split(parts, defer and defer_rest)
     if key is not None:
         if len(_kept) >= _MOST_KEPT:
             _kept.clear()
-        _kept[key] = weakref.ref(labels)
+        _kept[key] = labels
     return leaves, labels

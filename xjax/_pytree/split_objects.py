@@ -12,8 +12,9 @@ from jax.tree_util import DictKey, GetAttrKey
 from xjax._base import hook
 from xjax._base.types import PyTree
 from xjax._pytree.building import Supply
-from xjax._pytree.labels import Defer, Labels, leaf_key, split
+from xjax._pytree.labels import Defer, Labels, leaf_key
 from xjax._pytree.objects import is_xarray
+from xjax._pytree.recent import split_again
 from xjax._xarray.datatree import Outline, direct_tree, nodes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import LABELLED, disassemble
@@ -56,7 +57,7 @@ def is_split(value: object) -> bool:
 
 def _split_one(defer: Defer | None, item: PyTree) -> PyTree:
     if isinstance(item, LABELLED):
-        leaves, labels = split(disassemble(item), defer)
+        leaves, labels = split_again(disassemble(item), defer)
         hook.active.before_reading(leaves)
         return SplitObject(labels, leaves)
     if isinstance(item, DATATREE):
