@@ -5,21 +5,23 @@ from unittest import mock
 
 import jax
 
-from xjax._kernels import folds, ordering, pairs, rolling, running, sliding
-from xjax._kernels.framework import dispatch, tiles
+from xjax._kernels import folds, networks, ordering, pairs, rolling, running, sliding
+from xjax._kernels.framework import dispatch, kernel, tiles
 from xjax._routing import eager
 
 _AS_IF_LARGE = [
     (dispatch, "LARGE", 1),
     (tiles, "TILE_CELLS", 1),
-    (tiles, "SHORTEST_RUN", 2),
-    (tiles, "FEWEST_SERIES", 2),
-    (running, "FEWEST_SERIES", 2),
+    *((each, "fewest_series", 2) for each in (kernel.Kernel, running.Running, ordering.Ordering)),
+    (networks, "LANES", 2),
+    (networks, "_LONGEST", 8),
     (folds, "_LONGEST_UNROLLED", 3),
     (folds, "_SLAB_COUNTS", (2,)),
     (ordering, "_SHORT", 3),
+    (ordering, "_SLABS", 2),
     (pairs, "_LONGEST_UNROLLED", 2),
     (pairs, "_LONGEST_LOOPED", 4),
+    (rolling, "_MOST_EXACT_SQUARES", 3),
     (sliding, "_PART_COUNTS", (2,)),
 ]
 PATHS = {

@@ -13,6 +13,7 @@ from jax.experimental import jet
 
 import xjax
 from tests.kernels.paths import PATHS, on_path
+from xjax._kernels import networks
 from xjax._kernels.framework import dispatch
 
 RNG = np.random.default_rng(0)
@@ -53,6 +54,14 @@ SOURCES = [
     "a.rolling(time=7, min_periods=2).mean()",
     "a.rolling(time=5, center=True, min_periods=1).max()",
     "a.rolling(time=4, center=True, min_periods=2).std()",
+    "a.rolling(time=3, min_periods=2).std()",
+    "xr.corr(a, a.shift(time=1), 'time')",
+    "xr.corr(a.isel(lat=0), a.roll(lon=1).T, ['time', 'lon'])",
+    "a.assign_coords(time=np.arange(len(a))).differentiate('time')",
+    "a.assign_coords(time=np.arange(len(a)) ** 2).differentiate('time', edge_order=2)",
+    "a.assign_coords(time=np.arange(len(a)) ** 2).interpolate_na('time')",
+    "a.interpolate_na('lon', fill_value='extrapolate')",
+    "a.median('lon')",
     "a.rolling(lon=2, min_periods=1).prod()",
     "a.rolling(time=11, min_periods=1).sum()",
     "a.rolling(lat=2, lon=3, center=True, min_periods=1).min()",
@@ -73,7 +82,7 @@ def evaluate(source, values):
     if isinstance(values, np.ndarray) and source in AS_PANDAS:
         return by_pandas(a, *AS_PANDAS[source]).data
     with xr.set_options(use_bottleneck=False, use_numbagg=False, use_flox=False):
-        return eval(source, {"a": a, "weights": weights}).data
+        return eval(source, {"a": a, "weights": weights, "np": np, "xr": xr}).data
 
 
 def cost(source, values):
@@ -143,6 +152,9 @@ ON_BIG = [
     "a.std('time')",
     "a.argmax('lon')",
     "a.median('time')",
+    "a.quantile([0.1, 0.5, 0.9], 'time')",
+    "a.interpolate_na('time')",
+    "xr.corr(a, a.shift(time=1), 'time')",
     "a.cumsum('lon')",
     "a.groupby('g').mean()",
     "a.rolling(time=29, center=True, min_periods=1).mean()",
@@ -157,6 +169,27 @@ def test_a_large_array_gives_numpys_answer(source):
     assert BIG.size > dispatch.LARGE
     got = jax.jit(functools.partial(evaluate, source))(BIG)
     np.testing.assert_allclose(got, evaluate(source, BIG.astype(float)), rtol=2e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("length", [2, 3, 17, 64, 65, 200])
+def test_a_network_sorts_series_of_any_length(length):
+    keys = RNG.integers(-20, 20, (length, 70), "int32")
+    np.testing.assert_array_equal(jax.jit(networks.sorted_rows)(keys), np.sort(keys, 0))
+
+
+def test_long_runs_of_ties_share_their_rank():
+    rain = np.maximum(BIG[:150].round(), 0)
+    want = by_pandas(labelled(rain), "time", pd.DataFrame.rank)
+    np.testing.assert_array_equal(xjax.to_jax(labelled(rain)).rank("time"), want)
+
+
+@pytest.mark.parametrize("level", [0.1, 101325.3, 3e30])
+def test_a_short_window_of_equal_values_has_no_variance_and_one_step_is_seen(level):
+    values = np.full(70, level, "float32")
+    values[3], values[-1] = np.nan, np.nextafter(values[0], np.float32(0))
+    got = xr.DataArray(jnp.asarray(values), dims="t").rolling(t=31, min_periods=1).std().values
+    assert not got[:-1].any()
+    assert level > 1e19 or got[-1] == pytest.approx(values[-31:].astype(float).std(), rel=1e-6)
 
 
 @pytest.mark.parametrize("name", ["sum", "mean", "std", "cumsum"])

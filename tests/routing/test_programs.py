@@ -73,7 +73,8 @@ def test_a_rolling_reduction_does_not_grow_with_the_window(name):
         return lambda a: getattr(a.rolling(time=size), name)()
 
     data = daily(2000)
-    assert temporary_bytes(rolled(400), data) <= 1.3 * temporary_bytes(rolled(4), data)
+    assert temporary_bytes(rolled(400), data) <= 1.3 * temporary_bytes(rolled(50), data)
+    assert temporary_bytes(rolled(400), data) <= 3.1 * data.nbytes
     assert equation_count(rolled(400), data) == equation_count(rolled(4), data)
 
 

@@ -1,15 +1,24 @@
 """Finite differences."""
 
+import dataclasses
+import functools
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._kernels.blends import linear_in_the_data
 from xjax._kernels.floats import float_dtype, widened
+from xjax._kernels.framework.dispatch import is_large, run
+from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel
+from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.moves import concatenate
 from xjax._kernels.quotients import quotient
+from xjax._kernels.sliding import stored
 
 
 @linear_in_the_data
@@ -26,7 +35,47 @@ def _three_point(
     return jnp.where(jnp.isfinite(stable), stable, lax.stop_gradient(plain))
 
 
-@np.errstate(divide="ignore", invalid="ignore")
+@dataclasses.dataclass(frozen=True)
+class _Slopes(Kernel):
+    """`gradient`, with a quick transpose. JAX's own would store a padded copy for each slice."""
+
+    needs_scratch = derivatives_need_scratch = False
+    is_linear = True
+    # The positions, as float64. Bytes can be hashed.
+    packed_positions: bytes
+    edge_order: int
+
+    def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
+        return [_slopes(arrays[0], np.frombuffer(self.packed_positions), axes[0], self.edge_order)]
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        (axis,), x = axes, np.frombuffer(self.packed_positions)
+        pulls = stored(jnp.where(jnp.isfinite(form(arrays, axes)[0]), directions[0], 0))
+        # A slope takes in three cells in a row, so it shows the weight of just one tooth of a comb.
+        combs = np.arange(len(x)) % 3 == np.arange(3)[:, None]
+        weights = np.gradient(combs * 1.0, x, axis=1, edge_order=self.edge_order)  # type: ignore[call-overload]
+
+        def pull_on(start: int, stop: int, offsets: Iterable[int]) -> jax.Array:
+            """What some cells get from the slopes that lie at these offsets from them."""
+            cells, total = np.arange(start, stop), jnp.zeros((), pulls.dtype)
+            for offset in offsets:
+                factors = _along(weights[cells % 3, cells + offset], pulls, axis)
+                total += factors * lax.slice_in_dim(pulls, start + offset, stop + offset, axis=axis)
+            return total
+
+        # The slope at each end takes in the same three cells as its neighbour does.
+        ends = [(0, 1), (-1, 0, 1), (-2, -1, 0, 1)]
+        first = [pull_on(i, i + 1, offsets) for i, offsets in enumerate(ends)]
+        last = [pull_on(len(x) - 1 - i, len(x) - i, np.negative(ends[i])) for i in (2, 1, 0)]
+        return [jnp.concatenate([*first, pull_on(3, len(x) - 3, (-1, 0, 1)), *last], axis)]
+
+
+def _along(factors: Values, like: jax.Array, axis: int) -> jax.Array:
+    shape = (-1,) + (1,) * (like.ndim - axis % like.ndim - 1)
+    return jnp.asarray(factors, like.real.dtype).reshape(shape)
+
+
 def gradient(values: jax.Array, x: Values, *, axis: int, edge_order: int | None = 1) -> jax.Array:
     """As `numpy.gradient` along one axis, whose positions are `x`. Static ones stay in float64."""
     size = values.shape[axis]
@@ -38,15 +87,23 @@ def gradient(values: jax.Array, x: Values, *, axis: int, edge_order: int | None 
             "Shape of array too small to calculate a numerical gradient, "
             "at least (edge_order + 1) elements are required."
         )
-    steps = np.diff(x.astype(np.float64)) if isinstance(x, np.ndarray) else traced_steps(x)
     wide = widened(values)
+    has_slow_gradient = is_tracer(wide) and is_large(wide) and not may_be_cut(wide, [axis])
+    if has_slow_gradient and isinstance(x, np.ndarray) and size >= 6:
+        (result,) = run(_Slopes(x.astype(np.float64).tobytes(), edge_order), [wide], [axis])
+    else:
+        result = _slopes(wide, x, axis, edge_order)
+    return result.astype(float_dtype(values))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _slopes(wide: jax.Array, x: Values, axis: int, edge_order: int) -> jax.Array:
+    size = wide.shape[axis]
+    steps = np.diff(x.astype(np.float64)) if isinstance(x, np.ndarray) else traced_steps(x)
+    along = functools.partial(_along, like=wide, axis=axis)
 
     def part(start: int, length: int = 1) -> jax.Array:
         return lax.slice_in_dim(wide, start, start + length, axis=axis)
-
-    def along(factors: Values) -> jax.Array:
-        shape = (-1,) + (1,) * (wide.ndim - axis % wide.ndim - 1)
-        return jnp.asarray(factors, wide.real.dtype).reshape(shape)
 
     def slope_of_parabola(start: int, length: int, at: int) -> jax.Array:
         """The slope of the parabola through each three cells from `start`, at one of them."""
@@ -71,7 +128,7 @@ def gradient(values: jax.Array, x: Values, *, axis: int, edge_order: int | None 
     else:
         first = quotient(part(1) - part(0), along(steps[:1]))
         last = quotient(part(size - 1) - part(size - 2), along(steps[-1:]))
-    return concatenate([first, inner, last], axis).astype(float_dtype(values))
+    return concatenate([first, inner, last], axis)
 
 
 def traced_steps(x: jax.Array, axis: int = -1) -> jax.Array:

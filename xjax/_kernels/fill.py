@@ -1,6 +1,9 @@
 """Filling NaNs from their neighbours along an axis."""
 
 import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,24 +11,61 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from xjax._base.types import Values
 from xjax._kernels import splines
 from xjax._kernels.blends import blend
 from xjax._kernels.floats import is_inexact, is_valid, widened
 from xjax._kernels.framework.dispatch import run
-from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
+from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel
 from xjax._kernels.running import Running
+from xjax._kernels.sliding import stored
 
 
-def _previous_valid(valid: jax.Array, axis: int) -> jax.Array:
-    """The position of the last valid cell at or before each cell, or -1."""
-    positions = lax.broadcasted_iota(jnp.int32, valid.shape, axis)
-    return lax.cummax(jnp.where(valid, positions, -1), axis)
+@dataclasses.dataclass(frozen=True)
+class _Greatest(Running[jax.Array]):
+    """The greatest so far, of integers that are at least -1."""
+
+    def lift(self, *cells: jax.Array) -> jax.Array:
+        return cells[0]
+
+    def merge(self, earlier: jax.Array, later: jax.Array) -> jax.Array:
+        return jnp.maximum(earlier, later)
+
+    def finish(self, state: jax.Array, *cells: jax.Array) -> jax.Array:
+        return state
+
+    def empty(self, *cells: jax.Array) -> jax.Array:
+        return jnp.full_like(cells[0], -1)
 
 
-def _next_valid(valid: jax.Array, axis: int) -> jax.Array:
-    """The position of the first valid cell at or after each cell, or the length."""
-    positions = lax.broadcasted_iota(jnp.int32, valid.shape, axis)
-    return lax.cummin(jnp.where(valid, positions, valid.shape[axis]), axis, reverse=True)
+def _nearest_valid(valid: jax.Array, axis: int) -> tuple[jax.Array, jax.Array]:
+    """The last valid position at or before each cell, or -1; and the next one, or the length."""
+    positions, last = lax.broadcasted_iota(jnp.int32, valid.shape, axis), valid.shape[axis] - 1
+    (before,) = run(_Greatest(), [jnp.where(valid, positions, -1)], [axis])
+    (to_end,) = run(_Greatest(reverse=True), [jnp.where(valid, last - positions, -1)], [axis])
+    return before, last - to_end
+
+
+# The sum since the last valid cell but one; whether the last cell is valid; whether no other is.
+_Copies = tuple[jax.Array, jax.Array, jax.Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class _SumOfCopies(Running[_Copies]):
+    """Gives each valid cell of its second operand the sum of the first over the gap up to it."""
+
+    def lift(self, *cells: jax.Array) -> _Copies:
+        return cells[0], is_valid(cells[1]), jnp.ones(cells[0].shape, bool)
+
+    def merge(self, earlier: _Copies, later: _Copies) -> _Copies:
+        goes_on = later[2] & ~earlier[1]
+        return later[0] + jnp.where(goes_on, earlier[0], 0), later[1], earlier[2] & goes_on
+
+    def finish(self, state: _Copies, *cells: jax.Array) -> jax.Array:
+        return jnp.where(is_valid(cells[1]), state[0], 0)
+
+    def empty(self, *cells: jax.Array) -> _Copies:
+        return self.lift(jnp.zeros_like(cells[0]), jnp.full_like(cells[1], jnp.nan))
 
 
 _Last = tuple[jax.Array, jax.Array]
@@ -35,6 +75,7 @@ _Last = tuple[jax.Array, jax.Array]
 class _Fill(Running[_Last]):
     """Its state is the last valid value, and how many gaps have followed it."""
 
+    derivatives_need_scratch = False
     limit: int | None
 
     def lift(self, *cells: jax.Array) -> _Last:
@@ -48,6 +89,12 @@ class _Fill(Running[_Last]):
         last, age = state
         return last if self.limit is None else jnp.where(age > self.limit, jnp.nan, last)
 
+    def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        (values,), (pulls,) = arrays, directions
+        if self.limit is not None:
+            pulls = jnp.where(is_valid(form(arrays, axes)[0]), pulls, 0)
+        return run(_SumOfCopies(reverse=not self.reverse), [pulls, values], axes)
+
 
 def fill(values: jax.Array, limit: int | None, axis: int, *, backward: bool) -> jax.Array:
     """Replace each NaN with the nearest valid value at most `limit` steps before it, or after."""
@@ -57,72 +104,84 @@ def fill(values: jax.Array, limit: int | None, axis: int, *, backward: bool) -> 
     return run(_Fill(limit, reverse=backward), [values], [axis])[0]
 
 
+class _Grid(NamedTuple):
+    """Tables with an item for each position. They are operands, so new labels compile nothing."""
+
+    # The bits of two floats whose sum is the position, which keeps differences of timestamps exact.
+    parts: Sequence[Values]
+    # For `max_gap`, the last position that is within it.
+    reach: Sequence[Values]
+    # For "nearest", what `_is_past_midpoint` needs.
+    digits: Sequence[Values]
+
+
 @dataclasses.dataclass(frozen=True)
 class _Gaps(Kernel):
-    """Its operands are the data and, unless it extrapolates, a value for each end of a series."""
+    """Its operands are the data, a `_Grid` and, unless it extrapolates, a value for each end."""
 
     method: str
-    # The positions, as float64. Bytes can be hashed.
-    packed_positions: bytes
     limit: int | None
-    max_gap: float | None
+    # How many tables each field of the grid has.
+    counts: tuple[int, ...]
 
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
-        values, *ends = (jnp.moveaxis(each, axes[0], -1) for each in arrays)
-        return [jnp.moveaxis(self._along_last(values, ends), -1, axes[0])]
+        (axis,), (values, *rest) = axes, arrays
+        first_series = tuple(slice(None) if i == axis else 0 for i in range(values.ndim))
+        tables = (each[first_series] for each in rest)
+        grid = _Grid(*(list(itertools.islice(tables, count)) for count in self.counts))
+        ends = [jnp.moveaxis(each, axis, 0) for each in rest[sum(self.counts) :]]
+        rows = stored(jnp.moveaxis(values, axis, 0))
+        return [jnp.moveaxis(stored(self._along_first(rows, grid, ends)), 0, axis)]
 
-    def _along_last(self, values: jax.Array, ends: Arrays) -> jax.Array:
-        x, axis = np.frombuffer(self.packed_positions), values.ndim - 1
-        size, valid = len(x), is_valid(values)
-        known = jnp.where(valid, widened(values), 0)
-        before, after = _previous_valid(valid, axis), _next_valid(valid, axis)
+    def _along_first(self, values: jax.Array, grid: _Grid, ends: Arrays) -> jax.Array:
+        size, valid = len(values), is_valid(values)
+        own = np.arange(size, dtype=np.int32).reshape(-1, *[1] * (values.ndim - 1))
+        known = stored(jnp.where(valid, widened(values), 0))
+        before, after = _nearest_valid(valid, 0)
         leading, trailing = before < 0, after >= size
-        # Outside the valid range, the line runs through the two nearest valid cells.
-        low = jnp.where(leading, after, jnp.where(trailing, _pick(before, before - 1), before))
-        high = jnp.where(trailing, before, jnp.where(leading, _pick(after, after + 1), after))
-        low, high = jnp.clip(low, 0, size - 1), jnp.clip(high, 0, size - 1)
+        low, high = before, after
+        if not ends:  # outside the valid range, the line runs through the two nearest valid cells
+            low = jnp.where(leading, after, jnp.where(trailing, _pick(before, before - 1), before))
+            high = jnp.where(trailing, before, jnp.where(leading, _pick(after, after + 1), after))
 
-        # Two floats for each position keep differences between timestamps exact in float32.
-        scaled = np.ldexp(x - x[0], -np.frexp((x[-1] - x[0]) / size)[1])
-        coarse = scaled.astype(known.real.dtype)
-        parts = jnp.asarray(coarse), jnp.asarray((scaled - coarse).astype(coarse.dtype))
-        from_low = sum(part - part[low] for part in parts)
-        to_high = sum(part[high] - part for part in parts)
-        at_low, at_high = _pick(known, low), _pick(known, high)
-        if self.method in ("nearest", "zero"):
-            takes_high = _is_past_midpoint(x, low, high) if self.method == "nearest" else trailing
-            filled = jnp.where(takes_high, at_high, at_low)
+        parts = [lax.bitcast_convert_type(each, known.real.dtype) for each in grid.parts]
+        from_low = sum(part[own] - _look_up(part, low) for part in parts)
+        to_high = sum(_look_up(part, high) - part[own] for part in parts)
+        span = jnp.where(from_low + to_high == 0, 1, from_low + to_high)
+        done, left, at_low, at_high = stored(
+            (from_low / span, to_high / span, _pick(known, low), _pick(known, high))
+        )
+        if self.method == "nearest":
+            filled = jnp.where(_is_past_midpoint(grid.digits, own, low, high), at_high, at_low)
+        elif self.method == "zero":
+            filled = jnp.where(trailing, at_high, at_low)
         else:
-            span = jnp.where(low == high, 1, from_low + to_high)
-            filled = blend(at_low, at_high, from_low / span, to_high / span)
-        count = valid.sum(axis, keepdims=True)
+            filled = blend(at_low, at_high, done, left)
         if self.method in splines.FEWEST_POINTS:
-            # With the valid cells of each series moved to its front, all can be fitted at once.
-            order = jnp.argsort(~valid, axis)
-            widths = sum(jnp.diff(part[order]) for part in parts)
-            tilts = splines.tilts(self.method, _pick(known, order), widths, count)
-            cell = _pick(jnp.argsort(order, axis), low)
-            start, end = (_pick(each, cell) for each in tilts)
-            filled += splines.bend(self.method, start, end, from_low / span, to_high / span)
+            filled += splines.bend(self.method, *self._tilts(known, valid, parts, low), done, left)
 
         if ends:
             filled = jnp.where(leading, ends[0], jnp.where(trailing, ends[1], filled))
-        allowed = count >= 2
+        allowed = after[:1] < before[-1:]  # which takes two valid cells
         if self.limit is not None:
-            allowed &= jnp.arange(size) - before <= self.limit
-        if self.max_gap is not None:
-            reach = jnp.asarray(_furthest_within(x, self.max_gap))
-            allowed &= jnp.minimum(after, size - 1) <= reach[jnp.maximum(before, 0)]
+            allowed &= own - before <= self.limit
+        for reach in grid.reach:
+            allowed &= jnp.minimum(after, size - 1) <= _look_up(reach, before)
         return jnp.where(valid | ~allowed, values, filled.astype(values.dtype))
 
+    def _tilts(self, known: jax.Array, valid: jax.Array, parts: Arrays, low: jax.Array) -> Arrays:
+        """Those of the spline in the cell that starts at `low`."""
+        # With the valid cells of each series moved to its front, all can be fitted at once.
+        order = jnp.argsort(~valid, 0)
+        widths = sum(jnp.diff(part[order], axis=0) for part in parts)
+        series = _pick(known, order), widths, valid.sum(0, keepdims=True)
+        tilts = splines.tilts(self.method, *(jnp.moveaxis(each, 0, -1) for each in series))
+        cell = _pick(jnp.argsort(order, 0), low)
+        return [_pick(jnp.moveaxis(each, -1, 0), cell) for each in tilts]
 
-def _is_past_midpoint(x: np.ndarray, low: jax.Array, high: jax.Array) -> jax.Array:
-    """Whether each of `x` is above `x[low] / 2 + x[high] / 2`, as float64 rounds that sum.
 
-    A gap of one cell in an even grid is a tie, so SciPy's choice there hangs on that rounding. The
-    sum rounds to less than `x` if it is below the middle of `x` and the float before, or on that
-    middle if `x` is odd. This is worked out exactly, in three integer digits of 28 bits.
-    """
+def _midpoint_digits(x: np.ndarray) -> list[np.ndarray]:
+    """Whether each of `x` is odd; its digits; and those of its sum with the float before it."""
 
     def digits(values: np.ndarray) -> np.ndarray:
         rest, found = np.ldexp(values, -np.frexp(abs(x).max())[1]), []
@@ -131,15 +190,36 @@ def _is_past_midpoint(x: np.ndarray, low: jax.Array, high: jax.Array) -> jax.Arr
             found.append(whole)
         return np.array(found[::-1], np.int32)
 
-    own = digits(x)
-    carry = jnp.asarray(-(x.view(np.int64) & 1), jnp.int32)
-    for digit, twice_middle in zip(own, own + digits(np.nextafter(x, -np.inf)), strict=True):
-        carry = (jnp.asarray(digit)[low] + jnp.asarray(digit)[high] - twice_middle + carry) >> 28
+    is_odd = (x.view(np.int64) & 1).astype(np.int32)
+    return [is_odd, *digits(x), *(digits(x) + digits(np.nextafter(x, -np.inf)))]
+
+
+def _is_past_midpoint(
+    digits: Sequence[Values], own: np.ndarray, low: jax.Array, high: jax.Array
+) -> jax.Array:
+    """Whether `x[own]` is above `x[low] / 2 + x[high] / 2`, as float64 rounds that sum.
+
+    A gap of one cell in an even grid is a tie, so SciPy's choice there hangs on that rounding. The
+    sum rounds to less than `x` if it is below the middle of `x` and the float before, or on that
+    middle if `x` is odd. This is worked out exactly, in three integer digits of 28 bits.
+    """
+    carry = -jnp.asarray(digits[0])[own]
+    for digit, twice_middle in zip(digits[1:4], digits[4:], strict=True):
+        carry = (_look_up(digit, low) + _look_up(digit, high) - twice_middle[own] + carry) >> 28
     return carry < 0
 
 
+def _inside(positions: jax.Array, size: int) -> jax.Array:
+    # An unsigned position spares JAX the test for a negative one.
+    return jnp.clip(positions, 0, size - 1).astype(jnp.uint32)
+
+
+def _look_up(table: Values, positions: jax.Array) -> jax.Array:
+    return jnp.asarray(table).at[_inside(positions, len(table))].get(mode="promise_in_bounds")
+
+
 def _pick(array: jax.Array, positions: jax.Array) -> jax.Array:
-    return jnp.take_along_axis(array, jnp.clip(positions, 0, array.shape[-1] - 1), -1)
+    return jnp.take_along_axis(array, _inside(positions, len(array)), 0, mode="promise_in_bounds")
 
 
 def fill_gaps(
@@ -159,9 +239,19 @@ def fill_gaps(
     """
     if not is_inexact(values) or len(x) < 2:
         return values
+    x, dtype = np.asarray(x, np.float64), np.dtype(f"f{max(jnp.finfo(values.dtype).bits // 8, 4)}")
+    scaled = np.ldexp(x - x[0], -np.frexp((x[-1] - x[0]) / len(x))[1])
+    parts = scaled, scaled - scaled.astype(dtype)
+    grid = _Grid(
+        [each.astype(dtype).view(f"i{dtype.itemsize}") for each in parts],
+        [] if max_gap is None else [_furthest_within(x, max_gap)],
+        _midpoint_digits(x) if method == "nearest" else [],
+    )
+    along = [-1 if i == axis else 1 for i in range(values.ndim)]
+    tables = [jnp.asarray(each.reshape(along)) for each in itertools.chain(*grid)]
     one_cell = jnp.zeros_like(lax.slice_in_dim(values, 0, 1, axis=axis))
-    kernel = _Gaps(method, np.asarray(x, np.float64).tobytes(), limit, max_gap)
-    return run(kernel, [values, *(one_cell + each for each in ends or ())], [axis])[0]
+    kernel = _Gaps(method, limit, tuple(map(len, grid)))
+    return run(kernel, [values, *tables, *(one_cell + each for each in ends or ())], [axis])[0]
 
 
 def _furthest_within(x: np.ndarray, distance: float) -> np.ndarray:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels import folds
+from xjax._kernels.floats import safe_sqrt
 from xjax._kernels.framework.dispatch import is_large, run
 from xjax._kernels.framework.kernel import Arrays, Axes
 from xjax._kernels.quotients import quotient
@@ -85,3 +86,23 @@ def variance(
     result = _ratio(squares, count - ddof)
     # With too few samples `numpy.var` divides by zero, and `numpy.nanvar` gives NaN.
     return result if skipna else jnp.where(count > ddof, result, lax.stop_gradient(squares) / 0)
+
+
+@functools.partial(jax.jit, static_argnames="axes")
+def correlation(left: jax.Array, right: jax.Array, axes: Axes) -> jax.Array:
+    """Pearson's, in two passes, of the cells where neither of two real arrays is NaN."""
+    valid = ~(jnp.isnan(left) | jnp.isnan(right))
+    *totals, count = _totals([left, right, jnp.ones_like(left)], valid, axes)
+    means = [lax.stop_gradient(quotient(each, jnp.maximum(count, 1))) for each in totals]
+    # A series with an infinity is left out whole, so that it sends no NaN to a gradient.
+    valid &= jnp.isfinite(means[0]) & jnp.isfinite(means[1])
+    x, y = (
+        jnp.where(valid, each - mean, 0) for each, mean in zip((left, right), means, strict=True)
+    )
+    xy, xx, yy, sum_x, sum_y = _totals([x * y, x * x, y * y, x, y], None, axes)
+    # As in `_squares`, this takes out what the rounding of the means has added.
+    drift_x, drift_y = (quotient(each, jnp.maximum(count, 1)) for each in (sum_x, sum_y))
+    spreads = safe_sqrt(xx - drift_x * sum_x), safe_sqrt(yy - drift_y * sum_y)
+    is_defined = (spreads[0] > 0) & (spreads[1] > 0)
+    first, second = (jnp.where(is_defined, each, 1) for each in spreads)
+    return jnp.where(is_defined, quotient(xy - drift_x * sum_y, first * second), jnp.nan)

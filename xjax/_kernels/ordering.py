@@ -5,19 +5,19 @@ integers. So floats become integer keys, in the same order, with NaN last. Keys 
 searched a bit at a time, which finds a median without any sort.
 """
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from xjax._kernels import folds
+from xjax._kernels import folds, networks
 from xjax._kernels.floats import widened
 from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
 
 # XLA vectorises a count along the last axis, unless the series are as short as this.
 _SHORT = 32
+# A count down the rows adds up this many slabs of them in one step.
+_SLABS = 16
 
 
 def _flip_negatives(bits: jax.Array) -> jax.Array:
@@ -39,15 +39,25 @@ def _floats(keys: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(_flip_negatives(keys), jnp.dtype(f"float{8 * keys.itemsize}"))
 
 
-@dataclasses.dataclass(frozen=True)
-class _Sort(Kernel):
-    needs_scratch = False
+def sorted_keys(keys: jax.Array, axis: int) -> jax.Array:
+    """The quickest sort of integers on a CPU."""
+    if not networks.has_lanes(keys, axis):
+        return lax.sort(keys, axis, is_stable=False)
+    return networks.from_rows(networks.sorted_rows(networks.in_rows(keys, axis)), keys, axis)
 
+
+class Ordering(Kernel):
+    """A kernel that goes over each tile many times, and so wants small ones."""
+
+    fewest_series = networks.LANES
+
+
+class _Sort(Ordering):
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
         return [jnp.sort(arrays[0], axes[0])]
 
     def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
-        return [_floats(lax.sort(sort_keys(arrays[0]), axes[0], is_stable=False))]
+        return [_floats(sorted_keys(sort_keys(arrays[0]), axes[0]))]
 
     def tangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
         return super().tangents(self.portable, arrays, directions, axes)
@@ -63,8 +73,7 @@ def sort(values: jax.Array, axis: int) -> jax.Array:
     return run(_Sort(), [values], [axis])[0]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Select(Kernel):
+class _Select(Ordering):
     """The floats that would be at a position in sorted order, and at the next."""
 
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
@@ -74,12 +83,19 @@ class _Select(Kernel):
 
     def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
         (values, position), (axis,) = arrays, axes
-        inner = 0 if values.shape[axis] <= _SHORT else -1
-        keys, position = (jnp.moveaxis(x, axis, inner) for x in (sort_keys(values), position))
-        limits = jnp.iinfo(keys.dtype)
+        keys = sort_keys(values)
+        limits, is_in_rows = jnp.iinfo(keys.dtype), networks.has_lanes(keys, axis)
+        inner = 0 if is_in_rows or values.shape[axis] <= _SHORT else -1
+        keys, position = (jnp.moveaxis(x, axis, inner) for x in (keys, position))
+        if is_in_rows:  # padded with keys that sort last, as NaN's do
+            widths = [(0, -len(keys) % _SLABS, 0), *[(0, 0, 0)] * (keys.ndim - 1)]
+            keys = lax.optimization_barrier(lax.pad(keys, keys.dtype.type(limits.max), widths))
 
         def reduce(operation: folds.Operation, cells: jax.Array) -> jax.Array:
-            return folds.Fold(operation).on_cpu([cells], (inner % keys.ndim,))[0]
+            if not is_in_rows:
+                return folds.Fold(operation).on_cpu([cells], (inner % keys.ndim,))[0]
+            slabs = folds.fused(operation, [cells.reshape(_SLABS, -1, *cells.shape[1:])], [0])
+            return folds.fused(operation, lax.optimization_barrier(slabs), [1])[0][0]
 
         def count(condition: jax.Array) -> jax.Array:
             return reduce(folds.SUM, condition.astype(jnp.int32))

@@ -10,16 +10,19 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from xjax._kernels import networks
 from xjax._kernels.floats import is_valid
 from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, Shapes, resized
 from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.whole import Whole, run_whole
-from xjax._kernels.ordering import sort, sort_keys
+from xjax._kernels.ordering import Ordering, sort, sort_keys
 from xjax._kernels.quotients import quotient
+from xjax._kernels.sliding import stored
 
 OfPair = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -44,23 +47,31 @@ def _half_steps(other: jax.Array, cell: jax.Array) -> jax.Array:
     return (other < cell).astype(jnp.int32) + (other <= cell)
 
 
-def _count_before(
-    comes_before: OfPair, ordered: jax.Array, keys: jax.Array, axis: int
-) -> jax.Array:
-    """A binary search for each key in its own series."""
+def _by_search(ordered: jax.Array, keys: jax.Array, axis: int) -> jax.Array:
+    """For each key, how many of its series are less, plus how many are not greater."""
     length = keys.shape[axis]
     steps = length.bit_length()
 
+    def at(cells: jax.Array, positions: jax.Array) -> jax.Array:
+        return jnp.take_along_axis(cells, positions, axis, mode="promise_in_bounds")
+
     def halve(i: int, count: jax.Array) -> jax.Array:
         trial = jnp.minimum(count + (1 << steps - 1 - i), length).astype(jnp.uint32)
-        cell = jnp.take_along_axis(ordered, trial - 1, axis, mode="promise_in_bounds")
-        return jnp.where(comes_before(cell, keys), trial, count)
+        return jnp.where(at(ordered, trial - 1) < keys, trial, count)
 
-    return lax.fori_loop(0, steps, halve, jnp.zeros_like(keys, jnp.uint32))
+    less = lax.fori_loop(0, steps, halve, jnp.zeros_like(keys, jnp.uint32))
+    # Where each run of equal keys ends. To look twice as far ahead each time is quicker than to
+    # search again.
+    ends = lax.broadcasted_iota(jnp.uint32, keys.shape, axis) + 1
+    for reach in (2**bit for bit in range((length - 1).bit_length())):
+        ahead = np.minimum(np.arange(length) + reach, length - 1)
+        keys_ahead, ends_ahead = (jnp.take(x, ahead, axis, mode="clip") for x in (ordered, ends))
+        ends = stored(jnp.where(keys_ahead == ordered, ends_ahead, ends))
+    return less + at(ends, less)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Rank(Kernel):
+class _Rank(Ordering):
     dtype: jnp.dtype
 
     def _finish(self, values: jax.Array, half_steps: jax.Array) -> Arrays:
@@ -68,18 +79,23 @@ class _Rank(Kernel):
 
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
         (axis,), keys = axes, sort_keys(arrays[0])
-        if keys.shape[axis] <= _LONGEST_UNROLLED:
-            steps = [_half_steps(each, keys) for each in jnp.split(keys, keys.shape[axis], axis)]
-        else:
+        if keys.shape[axis] > _LONGEST_UNROLLED:
             ordered = lax.sort(keys, axis, is_stable=False)
-            steps = [_count_before(x, ordered, keys, axis) for x in (jnp.less, jnp.less_equal)]
+            return self._finish(arrays[0], _by_search(ordered, keys, axis))
+        steps = [_half_steps(each, keys) for each in jnp.split(keys, keys.shape[axis], axis)]
         return self._finish(arrays[0], _total(steps))
 
     def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
         (values,), (axis,) = arrays, axes
-        if _LONGEST_UNROLLED < values.shape[axis] <= _LONGEST_LOOPED:
+        if values.shape[axis] <= _LONGEST_UNROLLED:
+            return self.portable(arrays, axes)
+        if values.shape[axis] <= _LONGEST_LOOPED:
             return self._finish(values, _looped(_half_steps, sort_keys(values), axis))
-        return self.portable(arrays, axes)
+        if not networks.has_lanes(values, axis):
+            return self.portable(arrays, axes)
+        keys = stored(networks.in_rows(sort_keys(values), axis))
+        half_steps = stored(_by_search(networks.sorted_rows(keys), keys, 0))
+        return self._finish(values, networks.from_rows(half_steps, values, axis))
 
     def results(self, operands: Shapes, axes: Axes) -> Shapes:
         return [jax.ShapeDtypeStruct(operands[0].shape, self.dtype)]

@@ -7,6 +7,7 @@ gradients are written here as such.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,9 @@ Pick = Callable[[jax.Array, jax.Array], jax.Array]
 
 # From this size on a window takes three passes or more, and a CPU does better with two loops.
 _SHORTEST_STREAMED = 48
+
+# float64 holds the exact sum of this many squares of float32, if they are of one magnitude.
+_MOST_EXACT_SQUARES = 32
 
 _total = functools.partial(functools.reduce, jnp.add)
 
@@ -268,6 +272,26 @@ class _Variance(_Moving):
 
     def merge(self, parts: Sequence[State]) -> State:
         return _merge_moments(parts)
+
+    def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
+        """Short windows of float32 need only sums in float64, which are exact where they cancel."""
+        (values,), reaches = arrays, self.reaches(arrays[0], axes)
+        size = math.prod(behind + 1 + ahead for _, behind, ahead in reaches)
+        if values.dtype != jnp.float32 or size > _MOST_EXACT_SQUARES:
+            return super().on_cpu(arrays, axes)
+        count, cells = _counted(padded(values, np.nan, reaches), 0)
+        fields = count, in_64_bits(cells), in_64_bits(cells) ** 2
+        count, total, squares = slide(_each_by(jnp.add, jnp.add, jnp.add), fields, reaches)
+        # A step of Newton's gives the reciprocal in float64, in less time than a division.
+        share = in_64_bits(1 / jnp.maximum(count, 1))
+        share *= 2 - count * share
+        # This is near the mean, and has few enough digits for its products to be exact too.
+        base = in_64_bits((total * share).astype(values.dtype))
+        excess = total - count * base
+        about_base = (squares - base * total) - base * excess
+        about_mean = about_base - excess * excess * share
+        spread = stored(jnp.where(about_mean < 0, 0, about_mean).astype(values.dtype))
+        return [self.finish(count, spread)]
 
     def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
         """Each window pulls a cell by twice its departure from that window's mean."""

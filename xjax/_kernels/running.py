@@ -12,8 +12,9 @@ from jax import lax
 
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.cuts import Cuts
+from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes
-from xjax._kernels.framework.tiles import FEWEST_SERIES, blank
+from xjax._kernels.framework.tiles import blank
 
 State = TypeVar("State")
 
@@ -26,7 +27,8 @@ class Running(Kernel, Generic[State]):
     An operand after the first may have one cell along the axis, which then holds for all.
     """
 
-    needs_scratch = False
+    # Along the last axis a step takes one cell of each series, and only so many stay in the cache.
+    needs_scratch, fewest_series = False, 64
     reverse: bool = dataclasses.field(default=False, kw_only=True)
 
     def lift(self, *cells: jax.Array) -> State:
@@ -100,7 +102,7 @@ class Running(Kernel, Generic[State]):
     def _in_place(self, *arrays: jax.Array) -> jax.Array:
         """The same with no transposes, each of which would take as long as the work itself."""
         outer, length, inner = arrays[0].shape
-        height, zero = min(outer, -(-FEWEST_SERIES // inner)), jnp.uint32(0)
+        height, zero = min(outer, -(-self.fewest_series // inner)), jnp.uint32(0)
 
         def block(i: jax.Array, results: jax.Array) -> jax.Array:
             def row_at(t: jax.Array) -> Arrays:
@@ -138,7 +140,7 @@ def in_64_bits(values: jax.Array) -> jax.Array:
 class RunningTotal(Running[jax.Array]):
     """`cumsum`."""
 
-    is_linear = True
+    is_linear, derivatives_need_scratch = True, False
     skipna: bool
     is_large: bool
 
@@ -161,7 +163,12 @@ class RunningTotal(Running[jax.Array]):
         """JAX's own serves for a small array. It is not portable: exported for CUDA, it loops."""
         if self.is_large:
             return super().on_cpu(arrays, axes)
-        return [lax.cumsum(self.lift(*arrays), axes[0])]
+        return [lax.cumsum(self.lift(*arrays), axes[0], self.reverse)]
+
+    def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
+        backwards = RunningTotal(False, self.is_large, reverse=not self.reverse)
+        (totals,) = run(backwards, directions, axes)
+        return [jnp.where(jnp.isnan(arrays[0]), 0, totals) if self.skipna else totals]
 
 
 class RunningProduct(Running[jax.Array]):

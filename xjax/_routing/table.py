@@ -96,7 +96,7 @@ ROWS: list[Row] = [
 
     # xarray's own code, on Ducks.
     Replace("Variable.concat", on_ducks.concat, always, needed_by=("concat",), named=names.own),
-    Replace("Variable.quantile", fused(with_ducks), own_array, needed_by=_both("quantile"), since="2025.1", named=names.own),
+    Replace("Variable.quantile", fused(statistics.quantile), own_array, needed_by=_both("quantile"), since="2025.1", named=names.own),
     Replace("Variable._unravel_argminmax", fused(with_ducks), own_array, needed_by=_all("argmin", "argmax")),
     Replace("Variable.shift", fused(variable_with_ducks), needed_by=_both("shift"), named=names.own),
     Replace("Variable.pad", fused(variable_with_ducks), needed_by=_both("pad"), named=names.own),

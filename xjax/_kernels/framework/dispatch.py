@@ -110,7 +110,7 @@ def _portable(*arrays: jax.Array, kernel: Kernel, axes: Axes) -> Arrays:
 def _on_cpu(*arrays: jax.Array, kernel: Kernel, axes: Axes) -> Arrays:
     form = functools.partial(run_form, kernel.on_cpu, kernel)
     if kernel.needs_scratch and any(map(is_large, arrays)):
-        return in_tiles(form, arrays, axes, _shapes(arrays, kernel, axes))
+        return in_tiles(form, arrays, axes, _shapes(arrays, kernel, axes), kernel.fewest_series)
     return form(arrays, axes)
 
 

@@ -27,12 +27,15 @@ Form = Callable[[Arrays, Axes], Arrays]
 class Kernel:
     """Computes each series along `axes` apart from the others. Its fields are static options.
 
-    All operands and results have the same sizes along the other axes, however many those are.
+    All operands and results have the same sizes along the other axes, however many those are. Only
+    an operand of integers, after the first, may have one cell there, which holds for all series.
     """
 
     # Whether the CPU form keeps arrays as large as its operands, and so should run in tiles.
     needs_scratch: ClassVar[bool] = True
     derivatives_need_scratch: ClassVar[bool] = True
+    # The fewest series in a tile. LLVM unrolls a loop over a few, and then does not vectorise it.
+    fewest_series: ClassVar[int] = 256
     # Whether JAX's derivatives of the portable form are the best everywhere, as those of a sum are.
     is_derived_inline: ClassVar[bool] = False
     # Whether it is linear in data that has no NaN, so that `jax.linear_transpose` may take it.

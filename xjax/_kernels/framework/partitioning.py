@@ -112,7 +112,7 @@ def _propagation(operands: Shapes, results: Shapes, axes: Axes, count: int) -> s
     def factors(array: jax.ShapeDtypeStruct) -> Iterator[str]:
         for axis, size in enumerate(array.shape):
             longest = max(each.shape[axis] for each in (*operands, *results))
-            is_apart = axis in axes and size * count <= longest
+            is_apart = size * count <= longest if axis in axes else size < longest
             yield f"a{axis}_{size}" if is_apart else f"a{axis}"
 
     sides = (", ".join(" ".join(factors(each)) for each in side) for side in (operands, results))
@@ -163,8 +163,11 @@ class Partitioned:
         if form is None:
             form, cuts, spec = self.local, {}, _moved(spec, arrays[leader].shape, self.axes, mesh)
 
+        longest = [0 if i in self.axes else size for i, size in enumerate(operands[0].shape)]
+
         def sharding(array: jax.ShapeDtypeStruct) -> NamedSharding:
             whole = [axis for axis, cut in cuts.items() if array.shape[axis] not in cut.sizes]
+            whole += [axis for axis, size in enumerate(array.shape) if size < longest[axis]]
             own = (None if axis in whole else names or None for axis, names in enumerate(spec))
             return NamedSharding(mesh, PartitionSpec(*own))
 

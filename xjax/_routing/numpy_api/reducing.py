@@ -16,7 +16,7 @@ from xjax._kernels.floats import cast, is_half, is_inexact, widened
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
 from xjax._pytree.constants import entered_once
-from xjax._routing.numpy_api.guard import sums_masked_data
+from xjax._routing.numpy_api.guard import home_of_last_axis, sums_masked_data
 from xjax._routing.numpy_api.operands import ArrayFunction, check_signs, jax_dtype, operand
 
 _EINSUM_OPTIONS = {"backend", "casting", "memory_limit", "optimize", "order", "use_blas"}
@@ -106,6 +106,8 @@ def _quantile(scale: int) -> ArrayFunction:
         keepdims: bool = False,
     ) -> jax.Array:
         options = {"method": method, "keepdims": keepdims}
+        if (home := home_of_last_axis.get()) is not None:
+            a, axis = jnp.moveaxis(a, -1, home), home
         if is_tracer(q):
             namesake = jnp.nanquantile if skipna else jnp.quantile
             return namesake(a, q / scale, axis, **options)  # type: ignore[arg-type]

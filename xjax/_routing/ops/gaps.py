@@ -90,7 +90,9 @@ def interpolate_na(
             is_fitted = (count >= 2) & (count < values.shape[-1])
             has_too_few, spoiled = count < FEWEST_POINTS[method], jnp.isinf(values).any(-1)
             check_series(method, values, is_fitted & has_too_few, is_fitted & spoiled)
-        return kernel(jnp.asarray(values), axis=values.ndim - 1)
+        # xarray has moved the dim to the end. Once it is moved back, XLA drops both moves.
+        axis = array.dims.index(dim)
+        return jnp.moveaxis(kernel(jnp.moveaxis(values, -1, axis), axis=axis), axis, -1)
 
     if keep_attrs is None:
         keep_attrs = xr.get_options()["keep_attrs"] is not False

@@ -1,6 +1,7 @@
-"""Weighted reductions, covariance and ranks."""
+"""Weighted reductions, covariance, quantiles and ranks."""
 
 import copy
+import functools
 from collections.abc import Callable, Hashable, Mapping
 
 import jax
@@ -9,19 +10,20 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import canonical, is_jax, to_device, to_host
+from xjax._base.arrays import canonical, is_float, is_jax, to_device, to_host
 from xjax._base.context import setting
-from xjax._base.tracing import is_tracer
+from xjax._base.tracing import is_eager, is_tracer
 from xjax._base.types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._kernels.floats import is_half, is_inexact
-from xjax._kernels.framework.dispatch import marked_nonlinear
+from xjax._kernels.framework.dispatch import is_large, marked_nonlinear
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.moments import correlation
 from xjax._kernels.pairs import rank
 from xjax._kernels.quotients import quotient
 from xjax._pytree.variables import map_variables
 from xjax._routing.conditions import is_jax_data
-from xjax._routing.duck import holds, on_raw_arrays
-from xjax._routing.numpy_api.guard import is_guarded, sums_masked_data
+from xjax._routing.duck import holds, on_raw_arrays, with_ducks
+from xjax._routing.numpy_api.guard import home_of_last_axis, is_guarded, sums_masked_data
 from xjax._routing.ops.on_ducks import on_jax
 from xjax._routing.patch import Function
 from xjax._xarray.features import reductions_keep_attrs
@@ -163,6 +165,27 @@ def weighted_reduction(
         return _in_float32(reduce, obj, weighted.weights)
 
 
+def _unweighted(
+    original: Callable[..., xr.DataArray],
+    left: xr.DataArray,
+    right: xr.DataArray,
+    **options: object,
+) -> xr.DataArray:
+    """xarray's result. A large correlation keeps only its labels, so XLA drops its eight passes."""
+    result, arrays = original(left, right, **options), (own_data(left), own_data(right))
+    are_floats = all(is_jax(x) and is_float(x.dtype) and is_large(x) for x in arrays)
+    if options.get("method") != "corr" or not are_floats or is_eager():
+        return result
+    aligned = [each.variable for each in xr.align(left, right, join="inner", copy=False)]
+    sizes = {**aligned[0].sizes, **aligned[1].sizes}
+    x, y = (each.set_dims(sizes).data.astype(result.dtype) for each in aligned)
+    axes = tuple(i for i, dim in enumerate(sizes) if dim not in result.dims)
+    kept = xr.Variable(
+        [x for x in sizes if x in result.dims], correlation(x, y, axes).squeeze(axes)
+    )
+    return result.copy(deep=False, data=kept.transpose(*result.dims).data)
+
+
 def covariance(
     original: Callable[..., xr.DataArray],
     left: xr.DataArray,
@@ -174,10 +197,26 @@ def covariance(
     weights = options.get("weights")
     left, right = (_centred(each, options.get("dim")) for each in (left, right))
     if not isinstance(weights, xr.DataArray):
-        return _in_float32(lambda a, b: original(a, b, **options), left, right)
+        return _in_float32(functools.partial(_unweighted, original, **options), left, right)
     return _in_float32(
         lambda a, b, w: original(a, b, **options | {"weights": w}), left, right, weights
     )
+
+
+def quantile(
+    original: Callable[..., xr.Variable],
+    variable: xr.Variable,
+    /,
+    q: object,
+    dim: Names = None,
+    *args: object,
+    **options: object,
+) -> xr.Variable:
+    """`Variable.quantile`, without the transposed copy that xarray would make of the data."""
+    dims = list(dim) if isinstance(dim, list | tuple) else [dim]
+    is_one = len(dims) == 1 and dims[0] in variable.dims
+    with setting(home_of_last_axis, variable.dims.index(dims[0]) if is_one else None):
+        return with_ducks(original, variable, q, dim, *args, **options)
 
 
 @on_raw_arrays
