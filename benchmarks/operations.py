@@ -1,6 +1,11 @@
-"""Everyday operations, compiled, against NumPy-backed xarray with its accelerators."""
+"""Everyday operations, with jit and without, against NumPy-backed xarray at its best."""
 
+import functools
+import json
+import os
 import statistics
+import subprocess
+import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -13,19 +18,19 @@ import pandas as pd
 import xarray as xr
 
 import xjax
-from benchmarks.timing import compare
+from benchmarks.timing import best_times, clock
 
 DIMS = ("time", "lat", "lon")
 CHART = Path(__file__).parents[1] / "docs" / "performance.png"
 
 
-def daily(days: int = 365, lons: int = 180) -> xr.DataArray:
+def daily(days: int = 365, lats: int = 90, lons: int = 180) -> xr.DataArray:
     rng = np.random.default_rng(0)
-    values = rng.standard_normal((days, 90, lons), "float32")
+    values = rng.standard_normal((days, lats, lons), "float32")
     values[rng.random(values.shape, "float32") < 0.1] = np.nan
     coords = {
         "time": pd.date_range("2001", periods=days),
-        "lat": np.linspace(-89, 89, 90),
+        "lat": np.linspace(-89, 89, lats),
         "lon": np.arange(lons) * 360 / lons,
     }
     return xr.DataArray(values, coords)
@@ -57,8 +62,10 @@ class Operation(NamedTuple):
 
     call: Callable[[xr.DataArray, str], xr.DataArray]
     dims: tuple[str, ...] = DIMS
-    # Whether it is a reduction, a window or a group, whose gradient has a target.
     has_gradient: bool = True
+
+    def __call__(self, a: xr.DataArray) -> xr.DataArray:
+        return self.call(a, self.dims[0])
 
 
 OPERATIONS = {
@@ -86,84 +93,114 @@ OPERATIONS = {
     ),
     'resample(time="MS").mean': Operation(lambda a, d: a.resample(time="MS").mean(), DIMS[:1]),
     "groupby(month).std": Operation(lambda a, d: twelve_groups(a, d).std()),
-    'ffill("time")': Operation(lambda a, d: a.ffill(d), has_gradient=False),
-    'interpolate_na("lon")': Operation(lambda a, d: a.interpolate_na(d), DIMS[::-1], False),
-    'differentiate("lat")': Operation(
-        lambda a, d: a.differentiate(d), ("lat", "lon", "time"), False
-    ),
+    'ffill("time")': Operation(lambda a, d: a.ffill(d)),
+    'interpolate_na("lon")': Operation(lambda a, d: a.interpolate_na(d), DIMS[::-1]),
+    'differentiate("lat")': Operation(lambda a, d: a.differentiate(d), ("lat", "lon", "time")),
     'corr(a, a.shift(time=1), "time")': Operation(lambda a, d: xr.corr(a, a.shift({d: 1}), d)),
 }
 # These are timed too, but are not in the geometric mean.
 FURTHER = {
-    'bfill("lon")': Operation(lambda a, d: a.bfill(d), DIMS[::-1], False),
+    'bfill("lon")': Operation(lambda a, d: a.bfill(d), DIMS[::-1]),
     "rolling(lat=3).sum": Operation(lambda a, d: a.rolling({d: 3}).sum(), ("lat", "lon", "time")),
     'cumulative("time").sum': Operation(lambda a, d: a.cumulative(d).sum()),
+    "rolling_exp(time=10).sum": Operation(lambda a, d: a.rolling_exp({d: 10}).sum()),
+    'resample(time="MS").max': Operation(lambda a, d: a.resample(time="MS").max(), DIMS[:1]),
+    'min("lat")': Operation(lambda a, d: a.min(d), ("lat",)),
     "day-of-year anomaly": Operation(lambda a, d: anomaly(a), DIMS[:1]),
     "linear regrid": Operation(lambda a, d: regrid(a), DIMS[:1], False),
 }
 
 
 class Figures(NamedTuple):
-    """Times against xarray's, and then against xjax's own on the plain grid."""
+    """The first four are times against xarray's."""
 
-    plain: float
-    worst_other_dim: float | None
-    at_ten_times: float
-    growth: float
+    jitted: float
+    eager: float
+    first_call: float
+    other_dim: float | None
+    compiles: int
+    passes: float
+    # Against the jitted time.
     gradient: float | None
 
 
-TARGETS = Figures(1.1, 1.1, 1.1, 13, 4)
+HEADINGS = "Jitted | Eager | First eager call | Slowest other dim | Compiles | Passes | Gradient"
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
-def measure(operation: Operation, host: xr.DataArray, large: xr.DataArray) -> Figures:
-    def compiled(
-        function: Callable[[xr.DataArray], object], of: xr.DataArray
-    ) -> Callable[[], object]:
-        data, jitted = xjax.to_jax(of), jax.jit(function)
-        return lambda: jitted(data)
+def on_numpy(function: Callable, host: xr.DataArray) -> Callable[[], object]:
+    """The quicker of xarray's defaults and of all its accelerators, as a trial shows it."""
 
-    def along(dim: str) -> Callable[[xr.DataArray], xr.DataArray]:
-        return lambda a: operation.call(a, dim)
+    def call(data: xr.DataArray, **options: bool) -> object:
+        with xr.set_options(**options):
+            return function(data).data
 
-    def ratio(ours: Callable[[], object], theirs: Callable[[], object]) -> float:
-        return compare("", ours, theirs, rounds=9, most_seconds=2).ratio
-
-    first, *others = map(along, operation.dims)
-    forward, at_scale = compiled(first, host), compiled(first, large)
-    xr.testing.assert_allclose(xjax.to_numpy(forward()), first(host), rtol=1e-3, atol=1e-3)
-    gradient = compiled(jax.grad(lambda a: jnp.nansum(first(a).data ** 2)), host)
-    return Figures(
-        ratio(forward, lambda: first(host).data),
-        max((ratio(compiled(f, host), lambda f=f: f(host).data) for f in others), default=None),
-        ratio(at_scale, lambda: first(large).data),
-        ratio(at_scale, forward),
-        ratio(gradient, forward) if operation.has_gradient else None,
-    )
+    accelerated = functools.partial(call, use_bottleneck=True, use_numbagg=True, use_flox=True)
+    trial = host.isel(lon=slice(180))
+    times = best_times(lambda: call(trial), lambda: accelerated(trial), most_seconds=0.3)
+    return functools.partial((call, accelerated)[np.argmin(times)], host)
 
 
-def cell(figure: float | None, target: float) -> str:
-    if figure is None:
-        return ""
-    text = f"{figure:.2f}x" if target < 2 else f"{figure:.1f}x"
-    return f"**{text}**" if figure > target else text
+def compiled(function: Callable, data: xr.DataArray) -> Callable[[], object]:
+    return functools.partial(jax.jit(function), data)
+
+
+def measure(operation: Operation, host: xr.DataArray, compiles: list[str]) -> Figures:
+    data, others = xjax.to_jax(host), []
+    jax.clear_caches()
+    compiles.clear()
+    first_call, count = clock(lambda: operation(data)), len(compiles)
+    xr.testing.assert_allclose(xjax.to_numpy(operation(data)), operation(host), 1e-3, 1e-3)
+    calls = [compiled(operation, data), lambda: operation(data), on_numpy(operation, host)]
+    calls.append(compiled(lambda values: values + 1, data.data))
+    if operation.has_gradient:
+        calls.append(compiled(jax.grad(lambda a: jnp.nansum(operation(a).data ** 2)), data))
+    jitted, eager, theirs, one_pass, *gradient = best_times(*calls)
+    for dim in operation.dims[1:]:
+        along = operation._replace(dims=(dim,))
+        pair = best_times(compiled(along, data), on_numpy(along, host), most_seconds=0.5)
+        others.append(pair[0] / pair[1])
+    against_xarray = jitted / theirs, eager / theirs, first_call / theirs, max(others, default=None)
+    backward = gradient[0] / jitted if gradient else None
+    return Figures(*against_xarray, count, jitted / one_pass, backward)
+
+
+def on_a_large_grid() -> dict[str, float]:
+    """Each jitted operation against xarray, at ten times the longitudes."""
+    warnings.simplefilter("ignore")
+    data, ratios = xjax.to_jax(host := daily(lons=1800)), {}
+    for name, operation in (OPERATIONS | FURTHER).items():
+        (ours,) = best_times(compiled(operation, data), most_seconds=0.5)
+        ratios[name] = ours / clock(on_numpy(operation, host))
+    return ratios
+
+
+def in_a_new_process(environment: dict[str, str]) -> dict[str, float]:
+    command = [sys.executable, "-m", "benchmarks.operations"]
+    return json.loads(subprocess.check_output(command, env=os.environ | environment))
+
+
+def cell(figure: float | None) -> str:
+    if figure is None or isinstance(figure, int):
+        return str(figure or "")
+    return f"{figure:.2f}" if figure < 2 else f"{figure:.1f}"
 
 
 def draw(results: dict[str, Figures]) -> None:
     import matplotlib.pyplot as plt
 
-    names = sorted(results, key=lambda name: -results[name].plain)
-    figure, axes = plt.subplots(figsize=(7.5, 7.5), layout="constrained")
+    names = sorted(results, key=lambda name: -results[name].jitted)
+    figure, axes = plt.subplots(figsize=(7.5, 8), layout="constrained")
     axes.axvline(1, color="0.4", linewidth=1)
     series = {
-        "365x90x180": ("plain", "o"),
-        "along the slowest other dim": ("worst_other_dim", "x"),
-        "ten times the grid": ("at_ten_times", "+"),
+        "with jit": ("jitted", "o"),
+        "without": ("eager", "+"),
+        "with jit, along the slowest other dim": ("other_dim", "x"),
     }
     for label, (field, marker) in series.items():
         ratios = np.array([getattr(results[name], field) for name in names], float)
         axes.plot(ratios, names, marker, label=label)
-    axes.set(xscale="log", xlabel="Time of jitted xjax over that of xarray (left is faster)")
+    axes.set(xscale="log", xlabel="Time of xjax over that of xarray (left is faster)")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.grid(axis="y", color="0.92")
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
@@ -173,16 +210,20 @@ def draw(results: dict[str, Figures]) -> None:
 def report() -> None:
     """Print the table, and draw the chart."""
     warnings.simplefilter("ignore")
-    xr.set_options(use_bottleneck=True, use_numbagg=True, use_flox=True)
-    host, large, results = daily(), daily(lons=1800), {}
-    print("\n| Operation | Ratio | Slowest other dim | At 10x the grid | Growth | Gradient |")
-    print("|---" * 6 + "|")
-    for name, operation in (OPERATIONS | FURTHER).items():
-        results[name] = measure(operation, host, large)
-        print(f"| {name} | {' | '.join(map(cell, results[name], TARGETS))} |", flush=True)
-    mean = statistics.geometric_mean(results[name].plain for name in OPERATIONS)
-    print(f"\nGeometric mean of the first {len(OPERATIONS)}: {cell(mean, 0.3)}")
-    data, copy = (xjax.to_jax(x).data for x in (host, large)), jax.jit(lambda x: x + 1)
-    small, big = data
-    print(f"Growth of x + 1: {compare('', lambda: copy(big), lambda: copy(small)).ratio:.1f}x")
+    host, compiles = daily(), []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda name, _, **__: compiles.append(name) if "backend_compile" in name else None
+    )
+    results = {k: measure(v, host, compiles) for k, v in (OPERATIONS | FURTHER).items()}
+    large = in_a_new_process({}), in_a_new_process(HUGE_PAGES)
+    rows = {name: (*own, *(each[name] for each in large)) for name, own in results.items()}
+    columns = zip(*map(rows.get, OPERATIONS), strict=True)
+    means = [statistics.geometric_mean(filter(None, column)) for column in columns]
+    print(f"\n| Operation | {HEADINGS} | 10x the grid | With huge pages |\n" + "|---" * 10 + "|")
+    for name, row in {f"Geometric mean of the first {len(OPERATIONS)}": means, **rows}.items():
+        print(f"| {name} | {' | '.join(map(cell, row))} |")
     draw(results)
+
+
+if __name__ == "__main__":
+    print(json.dumps(on_a_large_grid()))

@@ -27,6 +27,16 @@ def clock(function: Callable[[], Any], repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
+def best_times(*functions: Callable[[], Any], most_seconds: float = 2) -> list[float]:
+    """The least time of each, over up to nine rounds in turn that follow a warm-up."""
+    for function in functions:
+        clock(function)
+    rounds = [list(map(clock, functions))]
+    while len(rounds) < 9 and sum(map(sum, rounds)) < most_seconds:
+        rounds.append(list(map(clock, functions)))
+    return list(map(min, zip(*rounds, strict=True)))
+
+
 def compare(
     measure: str,
     candidate: Callable[[], Any],
