@@ -1,10 +1,8 @@
 """Weights for averaging over a grid."""
 
 from collections.abc import Hashable
-from types import ModuleType
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
@@ -12,6 +10,7 @@ from xjax._base.arrays import as_host, is_jax, to_host
 from xjax._base.errors import XjaxError
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._geo.edges import areas_between_points, band_areas, module_for
 from xjax._geo.grid import LONGITUDE, bounds_of, latitude_of, pressure_of, recognised, units_of
 from xjax._kernels.floats import is_half
 from xjax._kernels.framework.modes import numpy_rules
@@ -26,10 +25,6 @@ def _floats(data: Values) -> Values:
     return (to_host(data) if is_jax(data) else as_host(data, "a coord")).astype(np.float64)
 
 
-def _module_for(*arrays: Values) -> ModuleType:
-    return jnp if any(map(is_tracer, arrays)) else np
-
-
 def _normalised(coord: xr.DataArray, values: Values) -> xr.DataArray:
     labels = coord.drop_vars(
         [name for name in coord.coords if name != coord.name and name not in coord.dims]
@@ -37,48 +32,6 @@ def _normalised(coord: xr.DataArray, values: Values) -> xr.DataArray:
     return xr.DataArray(
         xr.Variable(coord.dims, (values / values.mean()).reshape(coord.shape)), labels.coords
     )
-
-
-def _band_areas(south: Values, north: Values) -> Values:
-    xp = _module_for(south, north)
-    south, north = (xp.clip(edge, -np.pi / 2, np.pi / 2) for edge in (south, north))
-    # This is sin(north) - sin(south), without the subtraction that loses digits near a pole.
-    areas: Values = 2 * xp.cos((north + south) / 2) * xp.sin((north - south) / 2)
-    return areas
-
-
-def _are_gaps(steps: Values) -> Values:
-    """Which steps between rows skip rows that were left out, and are not just uneven.
-
-    A step is a gap if it is five times as long as those on both sides of it. Where the grid is
-    even on both sides, one missing row is enough.
-    """
-    xp = _module_for(steps)
-    padded = xp.pad(steps, 2)
-    far_south, south, _, north, far_north = (padded[i : i + len(steps)] for i in range(5))
-
-    def alike(near: Values, far: Values) -> Values:
-        return (near == 0) | (far == 0) | xp.less(abs(near - far), 0.1 * near)
-
-    has_witness = (xp.minimum(south, north) > 0) | (xp.maximum(far_south, far_north) > 0)
-    is_even = has_witness & alike(south, far_south) & alike(north, far_north) & alike(south, north)
-    beside: Values = xp.maximum(south, north)
-    return (beside > 0) & (xp.greater(steps, xp.where(is_even, 1.75, 5) * beside))
-
-
-def _areas_between_points(points: Values) -> Values:
-    """Cells reach halfway to the next row. At an end or a gap, they mirror their other side."""
-    xp = _module_for(points)
-    if len(points) < 2:
-        return xp.ones_like(points)
-    order = xp.argsort(points)
-    rows = points[order]
-    steps = xp.diff(rows)
-    reach = xp.pad(xp.where(_are_gaps(steps), 0, steps / 2), 1)
-    # A row that has a gap on one side and nothing on the other is as wide as the narrowest.
-    mirrored = xp.maximum(xp.maximum(reach[:-1], reach[1:]), steps.min() / 2)
-    south, north = (xp.where(side > 0, side, mirrored) for side in (reach[:-1], reach[1:]))
-    return _band_areas(rows - south, rows + north)[xp.argsort(order)]
 
 
 def _check_rows(obj: xr.DataArray | xr.Dataset, coord: xr.DataArray, points: Values) -> None:
@@ -122,7 +75,7 @@ def latitude(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> 
     to_radians = 1 if units_of(coord).startswith("rad") else np.pi / 180
     points = _floats(coord.data).ravel() * to_radians
     _check_rows(obj, coord, points)
-    areas, bounds = _areas_between_points(points), bounds_of(obj, coord)
+    areas, bounds = areas_between_points(points), bounds_of(obj, coord)
     # `to_jax(dtype="bfloat16")` leaves too few digits in the bounds.
     if bounds is not None and not is_half(bounds.dtype):
         edges = jax.lax.stop_gradient(bounds.data) if is_tracer(bounds.data) else bounds.data
@@ -130,7 +83,7 @@ def latitude(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> 
         south, north = edges.min(1), edges.max(1)
         # Regridding leaves the old bounds behind, or interpolates them.
         are_current = ((south - 1e-6 <= points) & (points <= north + 1e-6) & (south < north)).all()
-        areas = _module_for(edges, points).where(are_current, _band_areas(south, north), areas)
+        areas = module_for(edges, points).where(are_current, band_areas(south, north), areas)
     return _normalised(coord, areas)
 
 
