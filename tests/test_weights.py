@@ -114,6 +114,54 @@ def test_bounds_give_the_cells_however_they_are_stored(name):
         np.testing.assert_allclose(weights(grid), areas / areas.mean(), rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["bounds_lat", "walls"])
+def test_bounds_whose_name_has_moved_to_the_encoding_count_under_jit(name):
+    edges = np.array([-90.0, -10, 10, 90])
+    coords = {"lat": ("lat", [-50.0, 0, 50], {"bounds": name})}
+    grid = xr.Dataset({name: (("lat", "two"), np.c_[edges[:-1], edges[1:]])}, coords)
+    grid = xr.decode_cf(grid.assign(t=("lat", [1.0, 2, 3])), decode_coords="all")
+    areas = np.diff(np.sin(np.deg2rad(edges)))
+    np.testing.assert_allclose(jax.jit(xjax.weights.latitude)(grid), areas / areas.mean(), 1e-6)
+
+
+@pytest.mark.parametrize("weights", [xjax.weights.latitude, xjax.weights.area])
+def test_a_globe_in_radians_without_units_is_warned_of(weights, recwarn):
+    sines, quadrature = np.polynomial.legendre.leggauss(32)
+    weights(xr.Dataset(coords={"lat": [-0.5, 0, 0.5]}))
+    labelled = xr.Dataset(coords={"lat": ("lat", np.arcsin(sines), {"units": "Radians"})})
+    np.testing.assert_allclose(weights(labelled), 16 * quadrature, rtol=0.07)
+    assert not recwarn
+    with pytest.warns(xjax.errors.XjaxWarning, match="radians"):
+        weights(xr.Dataset(coords={"lat": np.arcsin(sines)}))
+
+
+@pytest.mark.parametrize("units", ["bar", "dbar", "decibars", "atm", "hPa", "N m-2", "Torr"])
+def test_pressure_is_known_by_its_units(units):
+    grid = xr.Dataset(coords={"z": ("z", [1, 3], {"units": units})})
+    np.testing.assert_allclose(xjax.weights.level(grid), [0.5, 1.5])
+
+
+@pytest.mark.parametrize(
+    ("attrs", "words"),
+    [
+        ({"units": "K"}, "is in K"),
+        ({"units": "1", "positive": "Up"}, "rises with height"),
+        ({"standard_name": "model_level_number"}, "is a model_level_number"),
+    ],
+)
+def test_a_level_that_is_no_pressure_is_refused_unless_it_is_named(attrs, words):
+    grid = xr.Dataset(coords={"level": ("level", [1, 3], attrs)})
+    with pytest.raises(ValueError, match=f"(?s){words}.*dim='level'"):
+        xjax.weights.level(grid)
+    np.testing.assert_allclose(xjax.weights.level(grid, dim="level"), [0.5, 1.5])
+
+
+def test_sigma_levels_stand_for_pressure():
+    attrs = {"units": "1", "positive": "down", "standard_name": "atmosphere_sigma_coordinate"}
+    grid = xr.Dataset(coords={"lev": ("lev", [0.25, 0.75], attrs)})
+    np.testing.assert_allclose(xjax.weights.level(grid), [0.5, 1.5])
+
+
 def test_bounds_that_do_not_enclose_the_points_are_passed_over():
     grid, want = extratropics()
     np.testing.assert_allclose(

@@ -1,21 +1,29 @@
 """Weights for averaging over a grid."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_host, is_jax, to_host
+from xjax._base.arrays import as_host, canonical, is_jax, to_host
 from xjax._base.errors import XjaxError
 from xjax._base.tracing import is_tracer
-from xjax._base.types import Values
-from xjax._geo.edges import areas_between_points, band_areas, module_for
-from xjax._geo.grid import LONGITUDE, bounds_of, latitude_of, pressure_of, recognised, units_of
-from xjax._kernels.floats import is_half
+from xjax._base.types import PyTree, Values
+from xjax._geo.areas import method_for
+from xjax._geo.edges import check_rows, row_areas
+from xjax._geo.grid import (
+    LONGITUDE,
+    latitude_of,
+    possible_bounds,
+    pressure_of,
+    radians_in_a_unit,
+    recognised,
+    warn_if_in_radians,
+)
 from xjax._kernels.framework.modes import numpy_rules
 
-__all__ = ["latitude", "level"]
+__all__ = ["area", "latitude", "level"]
 
 
 def _floats(data: Values) -> Values:
@@ -34,23 +42,74 @@ def _normalised(coord: xr.DataArray, values: Values) -> xr.DataArray:
     )
 
 
-def _check_rows(obj: xr.DataArray | xr.Dataset, coord: xr.DataArray, points: Values) -> None:
+def _check_not_scattered(obj: xr.DataArray | xr.Dataset, coord: xr.DataArray) -> None:
     for name in recognised(obj, LONGITUDE):
         if name != coord.name and coord.size > 1 and obj[name].dims == coord.dims:
             raise XjaxError(
                 f"{coord.name!r} and {name!r} both lie along {coord.dims[0]!r}, so these are "
-                "scattered points and not the rows of a grid.\nUse the file's cell areas as "
-                "weights, or compute the weights before stacking."
+                "scattered points and not the rows of a grid.\nIf they cover the globe, "
+                "xjax.weights.area(obj) gives their cell areas."
             )
-    if is_tracer(points):
-        return
-    if not (np.abs(points) <= np.pi / 2 + 1e-6).all():
-        raise XjaxError(f"The latitudes in {coord.name!r} must lie between -90 and 90 degrees.")
-    if len(np.unique(points)) < len(points):
-        raise XjaxError(
-            f"The latitudes in {coord.name!r} repeat, so they are not the rows of a grid. "
-            "Compute the weights before stacking, or use the file's cell areas."
-        )
+
+
+@numpy_rules()
+def area(
+    obj: xr.DataArray | xr.Dataset, *, lat: Hashable | None = None, lon: Hashable | None = None
+) -> xr.DataArray:
+    """The area of each cell of a grid or a mesh, scaled to a mean of 1.
+
+    It comes from the first of these that `obj` has: CF's `cell_measures`; the cells' corners, as
+    CF bounds or a UGRID mesh; a rectilinear grid, rotated or not; 2-D latitudes and longitudes; a
+    list of points that covers the globe. A DataArray cannot hold bounds, so pass the Dataset.
+
+    The work is done on the host in float64. Where it needs traced variables, it is done on each
+    call of the jitted function, so it is quicker to take the weights outside.
+
+    Args:
+        obj: Anything with such a grid. Stations in one region are refused.
+        lat: The name of the latitude, if there are several or it is not recognised.
+        lon: The same for the longitude. With either, cell measures and meshes are passed over.
+
+    Returns:
+        Each cell's area over the mean area, along the grid's dims. A cell whose area or position
+        is missing gets 0.
+
+    Examples:
+        >>> grid = xr.Dataset(coords={"lat": [0, 60], "lon": [0, 10, 30]})
+        >>> area(grid).sel(lat=0).values.round(2)
+        array([0.89, 1.33, 1.78])
+    """
+    dims, variables, compute = method_for(obj, lat, lon)
+    shape = tuple(obj.sizes[dim] for dim in dims)
+
+    def on_host(*arrays: Values) -> np.ndarray:
+        areas = compute(*map(_floats, arrays)) if all(shape) else np.zeros(shape)
+        if areas.size and not areas.any():
+            raise XjaxError("No cell has an area. Check the grid's positions, and their units.")
+        return np.asarray(areas / areas.mean()) if areas.size else areas
+
+    arrays = [each.data for each in variables]
+    values = (
+        _once_known(on_host, shape, arrays) if any(map(is_tracer, arrays)) else on_host(*arrays)
+    )
+    others = [k for k, v in obj.coords.items() if not v.dims or not set(v.dims) <= set(dims)]
+    return xr.DataArray(xr.Variable(dims, values), obj.coords.to_dataset().drop_vars(others).coords)
+
+
+def _once_known(
+    function: Callable[..., np.ndarray], shape: tuple[int, ...], arrays: Sequence[PyTree]
+) -> jax.Array:
+    """A host function of arrays that are partly traced. The others keep all their digits."""
+    dtype, traced = canonical(float), [i for i, each in enumerate(arrays) if is_tracer(each)]
+    fixed = [None if is_tracer(each) else _floats(each) for each in arrays]
+
+    def call(*values: jax.Array) -> np.ndarray:
+        given = dict(enumerate(fixed)) | dict(zip(traced, values, strict=True))
+        return function(*given.values()).astype(dtype)
+
+    operands = [jax.lax.stop_gradient(arrays[i]) for i in traced]
+    result = jax.ShapeDtypeStruct(shape, dtype)
+    return jax.pure_callback(call, result, *operands, vmap_method="sequential")
 
 
 @numpy_rules()
@@ -61,7 +120,7 @@ def latitude(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> 
     Otherwise they lie midway between points, but do not reach across a gap or past a pole.
 
     Args:
-        obj: Anything with a latitude coord. Scattered points are refused.
+        obj: Anything with a latitude coord. For other grids than rows of cells, use `area`.
         dim: That coord's name. By default it is found by its name, and then by its CF attrs.
 
     Returns:
@@ -72,19 +131,14 @@ def latitude(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> 
         array([0.439, 2.121, 0.439])
     """
     coord = latitude_of(obj, dim)
-    to_radians = 1 if units_of(coord).startswith("rad") else np.pi / 180
-    points = _floats(coord.data).ravel() * to_radians
-    _check_rows(obj, coord, points)
-    areas, bounds = areas_between_points(points), bounds_of(obj, coord)
-    # `to_jax(dtype="bfloat16")` leaves too few digits in the bounds.
-    if bounds is not None and not is_half(bounds.dtype):
-        edges = jax.lax.stop_gradient(bounds.data) if is_tracer(bounds.data) else bounds.data
-        edges = _floats(edges).reshape(-1, 2) * to_radians
-        south, north = edges.min(1), edges.max(1)
-        # Regridding leaves the old bounds behind, or interpolates them.
-        are_current = ((south - 1e-6 <= points) & (points <= north + 1e-6) & (south < north)).all()
-        areas = module_for(edges, points).where(are_current, band_areas(south, north), areas)
-    return _normalised(coord, areas)
+    _check_not_scattered(obj, coord)
+    warn_if_in_radians(coord)
+    points = _floats(coord.data).ravel() * radians_in_a_unit(coord)
+    if isinstance(points, np.ndarray):
+        check_rows(coord.name, points)
+    held = (each.data for each in possible_bounds(obj, coord, range(2, 3)))
+    bounds = [_floats(jax.lax.stop_gradient(x) if is_tracer(x) else x) for x in held]
+    return _normalised(coord, row_areas(points, [x * radians_in_a_unit(coord) for x in bounds]))
 
 
 @numpy_rules()
@@ -94,7 +148,8 @@ def level(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> xr.
     Args:
         obj: Anything with a pressure coord.
         dim: That coord's name. By default it is found by its units, and then by its name.
-            A coord in metres is refused unless it is named here.
+            Unless it is named here, a coord is refused if its attrs say that it is no pressure:
+            one in metres or kelvin, say, or one that rises with height.
 
     Returns:
         Each level's pressure over the mean pressure, along the coord's dim.

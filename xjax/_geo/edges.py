@@ -1,20 +1,22 @@
 """Where the cells of a rectilinear grid begin and end. Angles are in radians."""
 
+from collections.abc import Hashable, Sequence
 from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
 
+from xjax._base.errors import XjaxError
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 
 
-def module_for(*arrays: Values) -> ModuleType:
+def _module_for(*arrays: Values) -> ModuleType:
     return jnp if any(map(is_tracer, arrays)) else np
 
 
-def band_areas(south: Values, north: Values) -> Values:
-    xp = module_for(south, north)
+def _band_areas(south: Values, north: Values) -> Values:
+    xp = _module_for(south, north)
     south, north = (xp.clip(edge, -np.pi / 2, np.pi / 2) for edge in (south, north))
     # This is sin(north) - sin(south), without the subtraction that loses digits near a pole.
     areas: Values = 2 * xp.cos((north + south) / 2) * xp.sin((north - south) / 2)
@@ -27,7 +29,7 @@ def _are_gaps(steps: Values) -> Values:
     A step is a gap if it is five times as long as those on both sides of it. Where the grid is
     even on both sides, one missing row is enough.
     """
-    xp = module_for(steps)
+    xp = _module_for(steps)
     padded = xp.pad(steps, 2)
     far_south, south, _, north, far_north = (padded[i : i + len(steps)] for i in range(5))
 
@@ -40,16 +42,61 @@ def _are_gaps(steps: Values) -> Values:
     return (beside > 0) & (xp.greater(steps, xp.where(is_even, 1.75, 5) * beside))
 
 
-def areas_between_points(points: Values) -> Values:
-    """Cells reach halfway to the next row. At an end or a gap, they mirror their other side."""
-    xp = module_for(points)
-    if len(points) < 2:
-        return xp.ones_like(points)
-    order = xp.argsort(points)
-    rows = points[order]
-    steps = xp.diff(rows)
+def _reaches(ordered: Values) -> tuple[Values, Values]:
+    """Cells reach halfway to their neighbours. At an end or a gap, they mirror their other side."""
+    xp = _module_for(ordered)
+    steps = xp.diff(ordered)
     reach = xp.pad(xp.where(_are_gaps(steps), 0, steps / 2), 1)
     # A row that has a gap on one side and nothing on the other is as wide as the narrowest.
     mirrored = xp.maximum(xp.maximum(reach[:-1], reach[1:]), steps.min() / 2)
-    south, north = (xp.where(side > 0, side, mirrored) for side in (reach[:-1], reach[1:]))
-    return band_areas(rows - south, rows + north)[xp.argsort(order)]
+    back, on = (xp.where(side > 0, side, mirrored) for side in (reach[:-1], reach[1:]))
+    return back, on
+
+
+def check_rows(name: Hashable, points: np.ndarray) -> None:
+    """Refuse latitudes that cannot be the rows of a grid."""
+    if not (np.abs(points) <= np.pi / 2 + 1e-6).all():
+        raise XjaxError(f"The latitudes in {name!r} must lie between -90 and 90 degrees.")
+    if len(np.unique(points)) < len(points):
+        raise XjaxError(
+            f"The latitudes in {name!r} repeat, so they are not the rows of a grid.\n"
+            "For a list of points that has longitudes too, use xjax.weights.area(obj)."
+        )
+
+
+def row_areas(points: Values, possible_bounds: Sequence[Values]) -> Values:
+    """The area of each row, from the first bounds that enclose the points, or else from those."""
+    xp = _module_for(points, *possible_bounds)
+    areas = xp.ones_like(points)
+    if len(points) > 1:
+        order = _module_for(points).argsort(points)
+        back, on = _reaches(rows := points[order])
+        areas = _band_areas(rows - back, rows + on)[order.argsort()]
+    for bounds in reversed(possible_bounds):
+        south, north = bounds.reshape(-1, 2).min(1), bounds.reshape(-1, 2).max(1)
+        # Regridding leaves the old bounds behind, or interpolates them.
+        are_current = ((south - 1e-6 <= points) & (points <= north + 1e-6) & (south < north)).all()
+        areas = xp.where(are_current, _band_areas(south, north), areas)
+    return areas
+
+
+def column_widths(points: np.ndarray, possible_bounds: Sequence[np.ndarray]) -> np.ndarray:
+    """As `row_areas` for longitudes, which go round. A column that is there twice counts once."""
+    turn = 2 * np.pi
+    if not np.isfinite(points).all():
+        raise XjaxError("The longitudes must be finite.")
+    _, firsts, column, copies = np.unique(
+        np.round(points / turn % 1, 7) % 1,
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    for bounds in possible_bounds:
+        offsets = (bounds.reshape(-1, 2) - points[:, None] + np.pi) % turn - np.pi
+        west, east = offsets.min(1), offsets.max(1)
+        if ((west <= 1e-6) & (east >= -1e-6) & (west < east)).all():
+            # Bounds may have cut the first and the last column in half already.
+            return (east - west) / (copies[column] if (east - west).sum() > turn + 1e-5 else 1)
+    ordered = points[firsts] - turn * np.floor(points[firsts] / turn + 5e-8)
+    back, on = _reaches(np.concatenate([ordered - turn, ordered, ordered + turn]))
+    return (np.split(np.add(back, on), 3)[1] / copies)[column]
