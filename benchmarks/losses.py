@@ -1,6 +1,7 @@
 """The weighted loss of a weather model, against the same loss in jax.numpy."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 import xjax
+from benchmarks.by_hand import pairwise_crps
 from benchmarks.timing import Row, compare
 
 
@@ -72,29 +74,82 @@ def run(scale: int = 1) -> Iterator[Row]:
         yield from tracing(labelled(True), (prediction, gappy), by_hand, raw)
 
 
-def crps() -> Iterator[Row]:
-    """The fair CRPS on 4x181x360 points, against the pairwise formula."""
+def energy_formula(members: jax.Array, truth: jax.Array) -> jax.Array:
+    def distance(differences: jax.Array) -> jax.Array:
+        return jnp.sqrt((differences**2).mean((-3, -2, -1)) + 1e-30)
 
-    def pairwise(members: jax.Array, truth: jax.Array) -> jax.Array:
-        size = len(members)
-        distances = abs(members[:, None] - members).sum((0, 1))
-        return (abs(members - truth).mean(0) - distances / (2 * size * (size - 1))).mean()
+    pairs = 2 * len(members) * (len(members) - 1)
+    return distance(members - truth).mean() - distance(members[:, None] - members).sum() / pairs
 
-    def labelled(members: xr.DataArray, truth: xr.DataArray) -> jax.Array:
-        return xjax.losses.crps(members, truth).total.data
 
+def gappy_crps_formula(members: jax.Array, truth: jax.Array) -> jax.Array:
+    known, has = jnp.nan_to_num(members), ~jnp.isnan(members)
+    count, sizes = has.sum(0), jnp.where(has, abs(known - truth), 0).sum(0)
+    distances = jnp.where(has[:, None] & has, abs(known[:, None] - known), 0).sum((0, 1))
+    each = sizes / jnp.maximum(count, 1) - distances / jnp.maximum(2 * count * (count - 1), 1)
+    return each.mean(where=count > 1)
+
+
+def gappy_spread_formula(members: jax.Array, truth: jax.Array) -> jax.Array:
+    has = ~jnp.isnan(members)
+    enough = has.sum(0) > 1
+    variance = jnp.var(jnp.nan_to_num(members), 0, ddof=1, where=has | ~enough)
+    return jnp.sqrt(variance.mean(where=enough))
+
+
+SKIPPING = {"skip_missing_members": True}
+# Each score, its options, and its formula.
+ENSEMBLE_SCORES = {
+    "crps": (xjax.losses.crps, {}, pairwise_crps),
+    "almost-fair crps": (
+        xjax.losses.crps,
+        {"fair": 0.95},
+        functools.partial(pairwise_crps, fair=0.95),
+    ),
+    "crps, missing members": (xjax.losses.crps, SKIPPING, gappy_crps_formula),
+    "spread, missing members": (xjax.losses.spread, SKIPPING, gappy_spread_formula),
+    "energy": (xjax.losses.energy, {}, energy_formula),
+}
+
+
+def ensembles(sizes: tuple[int, ...] = (2, 8, 50)) -> Iterator[Row]:
+    """The scores of an ensemble on 181x360 points at two times, against their formulas."""
     rng = np.random.default_rng(0)
-    for size in (2, 4, 8, 16, 50):
-        raw = [
-            jnp.asarray(rng.standard_normal((*lead, 4, 181, 360), "float32"))
-            for lead in ([size], [])
-        ]
+    for (name, (score, options, formula)), size in itertools.product(
+        ENSEMBLE_SCORES.items(), sizes
+    ):
+        values = rng.standard_normal((size + 1, 2, 181, 360), "float32")
+        values[1:][(rng.random(values[1:].shape) < 0.1) & (options is SKIPPING)] = np.nan
+        raw = jnp.asarray(values[1:]), jnp.asarray(values[0])
         data = [xr.DataArray(x, dims=("member", "time", "lat", "lon")[-x.ndim :]) for x in raw]
-        np.testing.assert_allclose(labelled(*data), pairwise(*raw), rtol=1e-4)
+
+        def labelled(*pair: xr.DataArray, score=score, options=options) -> jax.Array:
+            return score(*pair, **options).total.data
+
         for suffix, transform in (("", lambda f: f), (" and gradient", jax.value_and_grad)):
-            mine, theirs = jax.jit(transform(labelled)), jax.jit(transform(pairwise))
+            mine, theirs = jax.jit(transform(labelled)), jax.jit(transform(formula))
             pair = functools.partial(mine, *data), functools.partial(theirs, *raw)
-            yield compare(f"crps{suffix}, {size} members", *pair, 1, most_seconds=3)
+            np.testing.assert_allclose(*(jax.tree.leaves(f())[0] for f in pair), rtol=1e-3)
+            yield compare(f"{name}{suffix}, {size} members", *pair, 1, rounds=9, most_seconds=1)
+
+
+def areas() -> Iterator[Row]:
+    """A million cells with corners, against one sine and one cosine of each corner's angles."""
+    lon, lat = np.meshgrid(np.linspace(0, 360, 1001), np.linspace(-90, 90, 1001))
+    corners = {
+        name: np.stack([x[:-1, :-1], x[:-1, 1:], x[1:, 1:], x[1:, :-1]], -1)
+        for name, x in {"lat": lat, "lon": lon}.items()
+    }
+    grid = xr.Dataset(
+        {f"{name}_bnds": (("y", "x", "nv"), x) for name, x in corners.items()},
+        {name: (("y", "x"), x.mean(-1), {"bounds": f"{name}_bnds"}) for name, x in corners.items()},
+    )
+    yield compare(
+        "weights.area of a million cells",
+        lambda: xjax.weights.area(grid).data,
+        lambda: [f(np.deg2rad(x)) for x in corners.values() for f in (np.sin, np.cos)],
+        rounds=3,
+    )
 
 
 def tracing(loss, data, by_hand, raw) -> Iterator[Row]:

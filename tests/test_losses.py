@@ -14,13 +14,28 @@ NORMAL = weather(2)[["sst", "height"]].fillna(0).mean("time")
 ENSEMBLE = xr.concat(
     [weather(seed)[["sst", "height"]].fillna(0.1 * seed) for seed in range(3, 8)], "member"
 )
+# Its cells have from none of the members to all of them.
+GAPPY = ENSEMBLE.map(
+    lambda a: a.where(np.random.default_rng(0).random(a.shape) < np.linspace(0.4, 1, 6))
+)
 LATITUDE, LEVEL = xjax.weights.latitude(TARGET), xjax.weights.level(TARGET)
 
 
 def crps_by_pairs(p, t, fair):
-    size = p.sizes["member"]
+    size = p.count("member")
+    size = size.where(size > fair)
     spread = abs(p - p.rename(member="other")).sum(["member", "other"]) / (2 * size * (size - fair))
     return abs(p - t).mean("member") - spread
+
+
+def energy_by_pairs(mean, p, t, fair=1):
+    p, size = p.where(t.notnull()), p.sizes["member"]
+    apart = np.sqrt(mean((p - p.rename(member="other")) ** 2)).sum(["member", "other"])
+    return np.sqrt(mean((p - t) ** 2)).mean("member") - apart / (2 * size * (size - fair))
+
+
+def almost_fair(p, t, share):
+    return share * crps_by_pairs(p, t, True) + (1 - share) * crps_by_pairs(p, t, False)
 
 
 def acc_by_means(mean, p, t):
@@ -49,6 +64,35 @@ SCORES = {
         {"fair": False},
         ENSEMBLE,
         lambda mean, p, t: mean(crps_by_pairs(p, t, False)),
+    ),
+    "almost_fair_crps": (
+        losses.crps,
+        {"fair": 0.95},
+        ENSEMBLE,
+        lambda mean, p, t: mean(almost_fair(p, t, 0.95)),
+    ),
+    "energy": (losses.energy, {}, ENSEMBLE, energy_by_pairs),
+    "unfair_energy": (losses.energy, {"fair": False}, ENSEMBLE, lambda *x: energy_by_pairs(*x, 0)),
+    "gappy_crps": (
+        losses.crps,
+        {"fair": 0.9, "skip_missing_members": True},
+        GAPPY,
+        lambda mean, p, t: mean(almost_fair(p, t, 0.9)),
+    ),
+    "gappy_unfair_crps": (
+        losses.crps,
+        {"fair": False, "skip_missing_members": True},
+        GAPPY,
+        lambda mean, p, t: mean(crps_by_pairs(p, t, False)),
+    ),
+    "gappy_spread_skill": (
+        losses.spread_skill,
+        {"skip_missing_members": True},
+        GAPPY,
+        lambda mean, p, t: np.sqrt(
+            mean(p.var("member", ddof=1).where(t.notnull()))
+            / mean((p.mean("member") - t).where(p.count("member") > 1) ** 2)
+        ),
     ),
     "spread": (
         losses.spread,
@@ -251,6 +295,13 @@ def test_the_scores_package_agrees():
             losses.crps(members, t, fair=False, **ours),
             scores.probability.crps_for_ensemble(members, t, "member", **theirs),
         ),
+        *(
+            (
+                losses.crps(GAPPY.sst, t, fair=fair, skip_missing_members=True, **ours),
+                scores.probability.crps_for_ensemble(GAPPY.sst, t, "member", method=name, **theirs),
+            )
+            for fair, name in ((True, "fair"), (False, "ecdf"))
+        ),
         (
             losses.acc(*centred, climatology=xr.DataArray(0.0)),
             scores.continuous.correlation.pearsonr(p, t),
@@ -274,3 +325,52 @@ def test_crps_and_its_gradient_equal_the_pairwise_formula_at_each_size(size):
     )
     np.testing.assert_allclose(got[0], want[0], atol=1e-6)
     np.testing.assert_allclose(got[1], want[1], atol=1e-6)
+
+
+def test_almost_fair_crps_is_accurate_in_bfloat16_far_from_zero():
+    rng = np.random.default_rng(0)
+    members, truth = (
+        xjax.to_jax(xr.DataArray(280 + 4 * rng.normal(size=shape), dims=dims), "bfloat16")
+        for shape, dims in (((50, 900), ("member", "x")), (900, "x"))
+    )
+    got = losses.crps(members, truth, fair=0.95).total
+    want = almost_fair(*(xjax.to_numpy(x).astype(float) for x in (members, truth)), 0.95).mean()
+    assert got.dtype == "bfloat16" and float(got) == pytest.approx(float(want), rel=2**-8)
+
+
+@pytest.mark.parametrize("score", [losses.crps, losses.energy])
+@pytest.mark.parametrize("fair", [-0.1, 95, np.nan])
+def test_a_share_of_fairness_lies_between_0_and_1(score, fair):
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        score(ENSEMBLE, TARGET, fair=fair)
+
+
+@pytest.mark.parametrize("score", [losses.crps, losses.spread, losses.spread_skill])
+@pytest.mark.parametrize("skipna", [True, False])
+def test_a_missing_member_spoils_a_score_unless_it_is_skipped(score, skipna):
+    members, truth = ENSEMBLE.height, TARGET.height
+    gappy = members.where(members.member != 2)
+    assert np.isnan(score(gappy, truth).total)
+    value, gradient = xjax.value_and_grad(
+        lambda p: score(p, truth, skipna=skipna, skip_missing_members=True).total
+    )(gappy)
+    want, slope = xjax.value_and_grad(lambda p: score(p, truth).total)(members[[0, 1, 3, 4]])
+    np.testing.assert_allclose(value, want, rtol=1e-5)
+    np.testing.assert_allclose(gradient, np.insert(slope.values, 2, 0, 0), atol=1e-6)
+
+
+def test_the_energy_score_keeps_close_members_apart_and_has_a_gradient_at_equal_ones():
+    members = (1000 + ENSEMBLE.height[[0, 0, 0, 1]] + [[[0]], [[0]], [[1e-3]], [[0]]]).astype("f4")
+    truth = (1000 + TARGET.height).astype("f4")
+    value, gradient = xjax.value_and_grad(lambda p: losses.energy(p, truth).total)(members)
+    want = energy_by_pairs(lambda x: x.mean(truth.dims), members.astype(float), truth)
+    assert float(value) == pytest.approx(float(want), rel=2e-6)
+    assert np.isfinite(gradient).all()
+
+
+def test_the_energy_score_of_single_cells_is_their_crps():
+    each_cell = {"keep": ("lat", "lon"), "fair": 0.7}
+    got, want = (
+        f(ENSEMBLE.height, TARGET.height, **each_cell) for f in (losses.energy, losses.crps)
+    )
+    np.testing.assert_allclose(got.total, want.total, atol=1e-6)

@@ -21,8 +21,8 @@ from xjax._base.errors import XjaxError
 from xjax._base.types import Names
 from xjax._kernels.floats import safe_sqrt
 from xjax._kernels.framework.modes import users_rules
-from xjax._kernels.pairs import crps as crps_of_errors
-from xjax._losses.aggregation import Loss, Score, VariableWeights, aggregate
+from xjax._losses import ensembles
+from xjax._losses.aggregation import Loss, Score, VariableWeights, aggregate, pointwise
 from xjax._losses.pairing import aligned, fields, pair
 from xjax._losses.weighting import Weights
 from xjax._pytree.meshes import on_any_axes
@@ -33,6 +33,7 @@ __all__ = [
     "acc",
     "bias",
     "crps",
+    "energy",
     "huber",
     "mae",
     "mse",
@@ -43,10 +44,6 @@ __all__ = [
 ]
 
 Data = xr.DataArray | xr.Dataset | Mapping[Any, xr.DataArray]
-
-
-def _same(mean: Array) -> Array:
-    return mean
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
@@ -65,34 +62,25 @@ def _anomaly_products(prediction: Array, target: Array, normal: Array) -> tuple[
     return predicted * observed, predicted**2, observed**2
 
 
-def _members(prediction: Array, needed_by: str) -> int:
-    if len(prediction) < 2:
-        raise XjaxError(f"{needed_by} needs at least two ensemble members.")
-    return len(prediction)
+def _spread(variance: Array, squared_error: Array) -> Array:
+    return safe_sqrt(variance)
 
 
-def _crps(prediction: Array, target: Array, pairs: int) -> tuple[Array]:
-    return (crps_of_errors(prediction - target, pairs),)
+def _spread_over_error(variance: Array, squared_error: Array) -> Array:
+    return _ratio(safe_sqrt(variance), safe_sqrt(squared_error))
 
 
-def _spread_and_error(prediction: Array, target: Array) -> tuple[Array, Array]:
-    _members(prediction, "A spread")
-    errors = prediction - target
-    return errors.var(0, ddof=1), errors.mean(0) ** 2
+def _squared_error(prediction: Array, target: Array) -> tuple[Array]:
+    error = prediction - target
+    return (abs(error) ** 2 if jnp.iscomplexobj(error) else error**2,)
 
 
-_MSE = Score(lambda p, t: (abs(p - t) ** 2 if jnp.iscomplexobj(p - t) else (p - t) ** 2,), _same)
-_RMSE = Score(_MSE.statistics, safe_sqrt)
-_MAE = Score(lambda p, t: (abs(p - t),), _same)
-_BIAS = Score(lambda p, t: (p - t,), _same)
-_HUBER = Score(_huber, _same)
-_ACC = Score(_anomaly_products, lambda both, p, t: _ratio(both, safe_sqrt(p) * safe_sqrt(t)))
-_CRPS = Score(lambda p, t: _crps(p, t, len(p) ** 2), _same)
-_FAIR_CRPS = Score(lambda p, t: _crps(p, t, len(p) * (_members(p, "crps(fair=True)") - 1)), _same)
-_SPREAD = Score(_spread_and_error, lambda variance, _: safe_sqrt(variance))
-_SPREAD_SKILL = Score(
-    _spread_and_error, lambda spread, error: _ratio(safe_sqrt(spread), safe_sqrt(error))
-)
+_MSE = pointwise(_squared_error)
+_RMSE = pointwise(_squared_error, safe_sqrt)
+_MAE = pointwise(lambda p, t: (abs(p - t),))
+_BIAS = pointwise(lambda p, t: (p - t,))
+_HUBER = pointwise(_huber)
+_ACC = pointwise(_anomaly_products, lambda both, p, t: _ratio(both, safe_sqrt(p) * safe_sqrt(t)))
 
 
 @on_any_axes
@@ -296,11 +284,12 @@ def crps(
     target: Data,
     *,
     member_dim: Hashable = "member",
-    fair: bool = True,
+    fair: float = True,
     weights: Weights = (),
     variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
+    skip_missing_members: bool = False,
 ) -> Loss:
     """The continuous ranked probability score of an ensemble. Memory is linear in its size.
 
@@ -308,7 +297,52 @@ def crps(
         prediction: The ensemble.
         target: The truth, with the same variables and labels in any order.
         member_dim: The dim of the members, which the target lacks.
-        fair: Whether to use the form that is unbiased for any number of members.
+        fair: Whether to use the form that is unbiased for any number of members. A number between
+            0 and 1 gives the almost-fair score: that share of the fair one, and the rest plain.
+        weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
+        variable_weights: Factors for the variables in the total, by name.
+        keep: Dims that are not averaged over.
+        skipna: Whether to leave out the cells whose target is NaN.
+        skip_missing_members: Whether each cell uses only its members that are not NaN. A cell is
+            then left out if it has none, or for a score that is at all fair, only one.
+
+    Returns:
+        The total, and each variable's own score.
+
+    Examples:
+        >>> target = xr.DataArray([1.0, 3.0], dims="x")
+        >>> ensemble = target + xr.DataArray([-1.0, 3.0], dims="member")
+        >>> float(crps(ensemble, target, fair=False).total)
+        1.0
+    """
+    score = ensembles.crps(ensembles.fair_share(fair), bool(skip_missing_members))
+    paired = pair(prediction, target, member_dim)
+    return aggregate(score, paired, weights, variable_weights, keep, skipna)
+
+
+@on_any_axes
+def energy(
+    prediction: Data,
+    target: Data,
+    *,
+    member_dim: Hashable = "member",
+    fair: float = True,
+    weights: Weights = (),
+    variable_weights: VariableWeights | None = None,
+    keep: Names = (),
+    skipna: bool = True,
+) -> Loss:
+    """The energy score of an ensemble: the CRPS of whole fields, which also sees their patterns.
+
+    The distance between two fields is the root of their weighted mean squared difference, over all
+    dims but `keep`. Memory is linear in the number of members.
+
+    Args:
+        prediction: The ensemble.
+        target: The truth, with the same variables and labels in any order.
+        member_dim: The dim of the members, which the target lacks.
+        fair: Whether to use the form that is unbiased for any number of members. A number between
+            0 and 1 gives the almost-fair score: that share of the fair one, and the rest plain.
         weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
         variable_weights: Factors for the variables in the total, by name.
         keep: Dims that are not averaged over.
@@ -320,11 +354,12 @@ def crps(
     Examples:
         >>> target = xr.DataArray([1.0, 3.0], dims="x")
         >>> ensemble = target + xr.DataArray([-1.0, 3.0], dims="member")
-        >>> float(crps(ensemble, target, fair=False).total)
+        >>> float(energy(ensemble, target, fair=False).total)
         1.0
     """
+    score = ensembles.energy(ensembles.fair_share(fair))
     paired = pair(prediction, target, member_dim)
-    return aggregate(_FAIR_CRPS if fair else _CRPS, paired, weights, variable_weights, keep, skipna)
+    return aggregate(score, paired, weights, variable_weights, keep, skipna)
 
 
 @on_any_axes
@@ -337,6 +372,7 @@ def spread(
     variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
+    skip_missing_members: bool = False,
 ) -> Loss:
     """The root of an ensemble's mean variance (ddof=1), in the cells that the target has.
 
@@ -348,6 +384,8 @@ def spread(
         variable_weights: Factors for the variables in the total, by name.
         keep: Dims that are not averaged over.
         skipna: Whether to leave out the cells whose target is NaN.
+        skip_missing_members: Whether each cell uses only its members that are not NaN. A cell is
+            then left out if it has fewer than two.
 
     Returns:
         The total, and each variable's own score.
@@ -358,8 +396,9 @@ def spread(
         >>> round(float(spread(ensemble, target).total), 2)
         2.83
     """
+    score = ensembles.of_spread(_spread, bool(skip_missing_members))
     paired = pair(prediction, target, member_dim)
-    return aggregate(_SPREAD, paired, weights, variable_weights, keep, skipna)
+    return aggregate(score, paired, weights, variable_weights, keep, skipna)
 
 
 @on_any_axes
@@ -372,6 +411,7 @@ def spread_skill(
     variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
+    skip_missing_members: bool = False,
 ) -> Loss:
     """The root of an ensemble's mean variance (ddof=1), over the RMSE of its mean.
 
@@ -385,6 +425,8 @@ def spread_skill(
         variable_weights: Factors for the variables in the total, by name.
         keep: Dims that are not averaged over.
         skipna: Whether to leave out the cells whose target is NaN.
+        skip_missing_members: Whether each cell uses only its members that are not NaN. A cell is
+            then left out if it has fewer than two.
 
     Returns:
         The total, and each variable's own score.
@@ -395,8 +437,9 @@ def spread_skill(
         >>> round(float(spread_skill(ensemble, target).total), 2)
         2.83
     """
+    score = ensembles.of_spread(_spread_over_error, bool(skip_missing_members))
     paired = pair(prediction, target, member_dim)
-    return aggregate(_SPREAD_SKILL, paired, weights, variable_weights, keep, skipna)
+    return aggregate(score, paired, weights, variable_weights, keep, skipna)
 
 
 def weighted(
@@ -442,6 +485,6 @@ def weighted(
                 raise XjaxError(f"fn must give one error for each cell of {dict(like.sizes)}.")
             return (error,)
 
-        return Score(statistics, _same)
+        return pointwise(statistics)
 
     return aggregate(score, pair(prediction, target), weights, variable_weights, keep, skipna)

@@ -24,7 +24,7 @@ def scores(d):
         ),
         *(
             getattr(xjax.losses, x)(ensemble, target, keep="lat")
-            for x in ("crps", "spread", "spread_skill")
+            for x in ("crps", "energy", "spread", "spread_skill")
         ),
         xjax.losses.acc(target * 2, target, climatology=target.mean("lon")),
     ]

@@ -126,6 +126,15 @@ def test_an_unused_large_coord_is_not_baked_into_the_program():
     assert len(jax.jit(lambda a: (a * a).isel(x=slice(9))).lower(a).as_text()) < 3000
 
 
+def test_the_energy_score_and_its_gradient_need_memory_linear_in_members():
+    def scratch(members):
+        ensemble = xr.DataArray(jnp.zeros((members, 5000)), dims=("member", "x"))
+        step = xjax.value_and_grad(lambda p, t: xjax.losses.energy(p, t).total)
+        return temporary_bytes(step, ensemble, ensemble[0]) / ensemble.nbytes
+
+    assert scratch(100) < 6
+
+
 def test_crps_memory_is_linear_in_members():
     def crps_bytes(members):
         ensemble = xr.DataArray(jnp.zeros((members, 50)), dims=("member", "x"))

@@ -54,6 +54,8 @@ MORE = [
     "a.weighted(a.t).quantile([0.3, 0.6], dim='t')",
     "a.reindex(t=[*a.t.values[::-1], -1])",
     "xjax.losses.crps(a.fillna(a.t / 9), a[0].fillna(0) + 0.1, member_dim='t').total",
+    "xjax.losses.crps(a, a[0].fillna(0) + 0.1, member_dim='t', skip_missing_members=True).total",
+    "xjax.losses.energy(a.fillna(a.t / 9), a[0].fillna(0) + 0.1, member_dim='t').total",
 ]
 LAYOUTS = {
     "even": ("automatic", 24, {"m": 4}, {"t": "m"}),

@@ -38,6 +38,8 @@ def scores(a):
         xjax.losses.mse(a.fillna(0) + 1, a, weights=a.x + 1).total
         + xjax.losses.rmse(a.fillna(0) * 2, a.fillna(0), skipna=False).total
         + xjax.losses.crps(ensemble, a, keep="batch").total
+        + xjax.losses.crps(ensemble, a, keep="batch", skip_missing_members=True).total
+        + xjax.losses.energy(ensemble, a, keep="batch").total
         + xjax.losses.weighted(lambda p, t: abs(p - t), a.fillna(0) * 2, a).total
     )
 

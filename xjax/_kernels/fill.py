@@ -158,7 +158,8 @@ class _Gaps(Kernel):
         else:
             filled = blend(at_low, at_high, done, left)
         if self.method in splines.FEWEST_POINTS:
-            filled += splines.bend(self.method, *self._tilts(known, valid, parts, low), done, left)
+            start, end = self._tilts(known, valid, parts, low)
+            filled += splines.bend(self.method, start, end, done, left)
 
         if ends:
             filled = jnp.where(leading, ends[0], jnp.where(trailing, ends[1], filled))

@@ -69,4 +69,4 @@ def sorted_rows(keys: jax.Array) -> jax.Array:
 
     stages = _partners(len(keys))
     both = np.take_along_axis(stages[:, :, :1], stages[:, :, 1:].astype(int), -1)
-    return lax.scan(two_passes, keys, np.concatenate([stages, both], 2))[0]
+    return lax.scan(two_passes, keys, jnp.asarray(np.concatenate([stages, both], 2)))[0]

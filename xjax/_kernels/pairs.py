@@ -21,7 +21,6 @@ from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.ordering import Ordering, sort, sort_keys
-from xjax._kernels.quotients import quotient
 from xjax._kernels.sliding import stored
 
 OfPair = Callable[[jax.Array, jax.Array], jax.Array]
@@ -124,33 +123,30 @@ class _Distances(Kernel):
         return [resized(operands[0], axes, 1)]
 
 
-def crps(errors: jax.Array, pairs: int) -> jax.Array:
-    """The mean size of the errors along the first axis, less their distances over `pairs`."""
+def sizes_and_distances(errors: jax.Array) -> Arrays:
+    """The two sums of a CRPS along the first axis: of |a|, and of |a - b| over each pair."""
     if may_be_cut(errors, [0]):
-        return run_whole(Whole(_crps_along, (pairs,)), [errors], [0])[0][0]
-    return _crps(errors, pairs)
+        return [each[0] for each in run_whole(Whole(_sums_along, ()), [errors], [0])]
+    return _sums(errors)
 
 
-def _crps_along(arrays: Arrays, axes: Axes, pairs: int) -> Arrays:
-    return [jnp.expand_dims(_crps(jnp.moveaxis(arrays[0], axes, 0), pairs), axes)]
+def _sums_along(arrays: Arrays, axes: Axes) -> Arrays:
+    return [jnp.expand_dims(each, axes) for each in _sums(jnp.moveaxis(arrays[0], axes, 0))]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _crps(errors: jax.Array, pairs: int) -> jax.Array:
-    size = len(errors)
-    if size > _LONGEST_UNROLLED:
-        sizes, distances = abs(errors).sum(0), run(_Distances(), [errors], [0])[0][0]
-    else:
-        members = list(errors)
-        apart = (abs(a - b) for a, b in itertools.combinations(members, 2))
-        sizes, distances = _total(map(abs, members)), _total(apart, jnp.zeros_like(members[0]))
-    return quotient(sizes, size) - quotient(distances, pairs)
+@jax.custom_jvp
+def _sums(errors: jax.Array) -> Arrays:
+    if len(errors) > _LONGEST_UNROLLED:
+        return [abs(errors).sum(0), run(_Distances(), [errors], [0])[0][0]]
+    members = list(errors)
+    apart = (abs(a - b) for a, b in itertools.combinations(members, 2))
+    return [_total(map(abs, members)), _total(apart, jnp.zeros_like(members[0]))]
 
 
-@_crps.defjvp
+@_sums.defjvp
 @numpy_rules()  # JAX may call this long after the function itself has returned
-def _crps_jvp(pairs: int, primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
-    (errors,), (tangent,), size = primals, tangents, len(primals[0])
-    times = jnp.nan_to_num(2 * rank(errors, 0) - size - 1).astype(errors.dtype)
-    slopes = jnp.sign(jnp.nan_to_num(errors)) / size - times / pairs
-    return _crps(errors, pairs), (slopes * tangent).sum(0)
+def _sums_jvp(primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+    (errors,), (tangent,) = primals, tangents
+    times = jnp.nan_to_num(2 * rank(errors, 0) - len(errors) - 1).astype(errors.dtype)
+    slopes = jnp.sign(jnp.nan_to_num(errors)), times
+    return _sums(errors), [(each * tangent).sum(0) for each in slopes]

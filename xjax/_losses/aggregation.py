@@ -14,6 +14,7 @@ from xjax._base.arrays import canonical
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Names, PyTree, as_names
+from xjax._kernels import reductions
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
 from xjax._kernels.framework.explicit import with_spec
@@ -36,13 +37,42 @@ class Loss(NamedTuple):
     per_variable: PyTree
 
 
-class Score(NamedTuple):
-    """A score as pointwise statistics, and a function of their weighted means."""
+# The weighted means of arrays that are shaped like the target, and where they have any weight.
+Means = Callable[[Sequence[jax.Array]], tuple[list[jax.Array], jax.Array]]
 
-    # (prediction, target, *extras) -> arrays shaped like the target. An ensemble's members are
-    # on the prediction's first axis. Masked cells are 1 in all inputs.
-    statistics: Callable[..., tuple[jax.Array, ...]]
-    finish: Callable[..., jax.Array]
+
+class Score(NamedTuple):
+    """A score as a function of weighted means."""
+
+    # (means, prediction, target, *extras) -> the score, and where it has data. An ensemble's
+    # members are on the prediction's first axis. Masked cells are 1 in all inputs.
+    compute: Callable[..., tuple[jax.Array, jax.Array]]
+    # If it is not 0, NaN members are missing, and cells with fewer than this many are left out.
+    fewest_members: int = 0
+
+
+def pointwise(
+    statistics: Callable[..., tuple[jax.Array, ...]],
+    finish: Callable[..., jax.Array] = lambda mean: mean,
+    fewest_members: int = 0,
+) -> Score:
+    """The score that is a function of the means of some statistics of each cell."""
+
+    def compute(means: Means, *arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
+        averages, has_data = means(statistics(*arrays))
+        return finish(*averages), has_data
+
+    return Score(compute, fewest_members)
+
+
+def member_count(members: jax.Array) -> jax.Array:
+    """How many along the first axis are not NaN, as floats."""
+    return sum_of_members(jnp.where(jnp.isnan(members), 0, jnp.ones_like(members.real)))
+
+
+def sum_of_members(members: jax.Array) -> jax.Array:
+    """The sum along the first axis. Of a large array it stores no copy."""
+    return reductions.total(members, 0, skipna=False, where=jnp.ones((), bool))
 
 
 def _evaluate(
@@ -60,24 +90,24 @@ def _evaluate(
         prediction.shape[-references[0].ndim :] if references[0].ndim else (),
         *(x.shape for x in references),
     )
-    valid = None
-    if skipna:
-        valid = jnp.broadcast_to(
-            ~functools.reduce(jnp.logical_or, map(jnp.isnan, references)), shape
-        )
+    masks = [~jnp.isnan(each) for each in references] if skipna else []
+    if score.fewest_members:
+        masks.append(member_count(prediction) >= score.fewest_members)
+    valid = jnp.broadcast_to(functools.reduce(jnp.logical_and, masks), shape) if masks else None
+    if valid is not None:
         # Masking the inputs, not only the errors, is what keeps the gradient finite.
         prediction, *references = (jnp.where(valid, x, 1) for x in (prediction, *references))
-    values = [
-        jnp.broadcast_to(widened(x), shape)
-        for x in score.statistics(prediction, *references, *parameters)
-    ]
-    if valid is not None:
-        values = [jnp.where(valid, x, 0) for x in values]
     # The dims that the weights add are their first axes, and the last ones of the result.
     added = weights[0].ndim - len(shape) if weights else 0
-    values, valid = jax.tree.map(lambda x: x[(None,) * added], (values, valid))
-    means, has_data = weighted_means(values, valid, weights, tuple(x + added for x in axes))
-    results = jnp.where(has_data, score.finish(*means), 0), has_data
+
+    def means(statistics: Sequence[jax.Array]) -> tuple[list[jax.Array], jax.Array]:
+        values = [jnp.broadcast_to(widened(each), shape) for each in statistics]
+        values = values if valid is None else [jnp.where(valid, x, 0) for x in values]
+        values, mask = jax.tree.map(lambda x: x[(None,) * added], (values, valid))
+        return weighted_means(values, mask, weights, tuple(x + added for x in axes))
+
+    value, has_data = score.compute(means, prediction, *references, *parameters)
+    results = jnp.where(has_data, value, 0), has_data
     value, has_data = (jnp.moveaxis(x, range(added), range(-added, 0)) for x in results)
     return value, has_data
 

@@ -169,6 +169,7 @@ def _unweighted(
     original: Callable[..., xr.DataArray],
     left: xr.DataArray,
     right: xr.DataArray,
+    /,
     **options: object,
 ) -> xr.DataArray:
     """xarray's result. A large correlation keeps only its labels, so XLA drops its eight passes."""
