@@ -112,13 +112,13 @@ ENSEMBLE_SCORES = {
 }
 
 
-def ensembles(sizes: tuple[int, ...] = (2, 8, 50)) -> Iterator[Row]:
-    """The scores of an ensemble on 181x360 points at two times, against their formulas."""
+def ensembles(sizes: tuple[int, ...] = (2, 8, 16, 50)) -> Iterator[Row]:
+    """The scores of an ensemble on 4x181x360 points, against their formulas."""
     rng = np.random.default_rng(0)
     for (name, (score, options, formula)), size in itertools.product(
         ENSEMBLE_SCORES.items(), sizes
     ):
-        values = rng.standard_normal((size + 1, 2, 181, 360), "float32")
+        values = rng.standard_normal((size + 1, 4, 181, 360), "float32")
         values[1:][(rng.random(values[1:].shape) < 0.1) & (options is SKIPPING)] = np.nan
         raw = jnp.asarray(values[1:]), jnp.asarray(values[0])
         data = [xr.DataArray(x, dims=("member", "time", "lat", "lon")[-x.ndim :]) for x in raw]

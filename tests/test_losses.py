@@ -311,11 +311,11 @@ def test_the_scores_package_agrees():
         np.testing.assert_allclose(got.total, want, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("size", [2, 17, 130])
-def test_crps_and_its_gradient_equal_the_pairwise_formula_at_each_size(size):
+@pytest.mark.parametrize(("size", "cells"), [(2, 3), (17, 3), (17, 70), (130, 3)])
+def test_crps_and_its_gradient_equal_the_pairwise_formula_at_each_size(size, cells):
     rng = np.random.default_rng(size)
-    members = xr.DataArray(rng.normal(size=(size, 3)), dims=("member", "x"))
-    truth = xr.DataArray(rng.normal(size=3), dims="x")
+    members = xr.DataArray(rng.normal(size=(size, cells)), dims=("member", "x"))
+    truth = xr.DataArray(rng.normal(size=cells), dims="x")
     got, want = (
         jax.jit(xjax.value_and_grad(f))(members, truth)
         for f in (
@@ -366,6 +366,27 @@ def test_the_energy_score_keeps_close_members_apart_and_has_a_gradient_at_equal_
     want = energy_by_pairs(lambda x: x.mean(truth.dims), members.astype(float), truth)
     assert float(value) == pytest.approx(float(want), rel=2e-6)
     assert np.isfinite(gradient).all()
+
+
+def test_the_energy_score_of_many_members_and_its_gradient():
+    rng = np.random.default_rng(0)
+    members = xr.concat(
+        [ENSEMBLE.sst + rng.normal(size=ENSEMBLE.sst.shape) for _ in "ab"], "member"
+    )
+    step, dims = rng.normal(size=members.shape), TARGET.sst.dims
+    value, gradient = xjax.value_and_grad(
+        lambda p: losses.energy(p, TARGET.sst, weights=LATITUDE).total
+    )(members)
+    low, want, high = (
+        float(
+            energy_by_pairs(
+                lambda x: x.weighted(LATITUDE).mean(dims), members + k * step, TARGET.sst
+            )
+        )
+        for k in (-1e-6, 0, 1e-6)
+    )
+    assert float(value) == pytest.approx(want, rel=1e-5)
+    assert np.vdot(gradient, step) == pytest.approx((high - low) / 2e-6, rel=1e-3)
 
 
 def test_the_energy_score_of_single_cells_is_their_crps():

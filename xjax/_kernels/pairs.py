@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xjax._kernels import networks
+from xjax._kernels import networks, reductions
 from xjax._kernels.floats import is_valid
 from xjax._kernels.framework.dispatch import run
-from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, Shapes, resized
+from xjax._kernels.framework.kernel import Arrays, Axes, Shapes, resized
 from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.whole import Whole, run_whole
@@ -105,7 +105,7 @@ def rank(values: jax.Array, axis: int) -> jax.Array:
     return run(_Rank(jnp.result_type(float)), [lax.stop_gradient(values)], [axis])[0]
 
 
-class _Distances(Kernel):
+class _Distances(Ordering):
     """The sum of |a - b| over each pair of floats, taken once."""
 
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
@@ -115,12 +115,29 @@ class _Distances(Kernel):
         return [(times * sort(values, axis)).sum(axis, keepdims=True)]
 
     def on_cpu(self, arrays: Arrays, axes: Axes) -> Arrays:
-        if arrays[0].shape[axes[0]] > _LONGEST_LOOPED:
+        if arrays[0].shape[axes[0]] > _LONGEST_LOOPED or networks.has_lanes(arrays[0], axes[0]):
             return self.portable(arrays, axes)
         return [_looped(lambda a, b: abs(a - b), arrays[0], axes[0]).sum(axes, keepdims=True) / 2]
 
     def results(self, operands: Shapes, axes: Axes) -> Shapes:
         return [resized(operands[0], axes, 1)]
+
+
+def is_few(members: jax.Array) -> bool:
+    """Whether it is quickest to write out a sum, or all the pairs, along the first axis."""
+    return len(members) <= _LONGEST_UNROLLED and not may_be_cut(members, [0])
+
+
+def sum_of_members(members: jax.Array) -> jax.Array:
+    """The sum along the first axis, which stores no copy of a large operand."""
+    if is_few(members):
+        return _total(members)
+    return reductions.total(members, 0, skipna=False, where=jnp.ones((), bool))
+
+
+def member_count(members: jax.Array) -> jax.Array:
+    """How many along the first axis are not NaN, as floats."""
+    return sum_of_members(jnp.where(jnp.isnan(members), 0, jnp.ones_like(members.real)))
 
 
 def sizes_and_distances(errors: jax.Array) -> Arrays:

@@ -14,12 +14,13 @@ from xjax._base.arrays import canonical
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Names, PyTree, as_names
-from xjax._kernels import reductions
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
 from xjax._kernels.framework.explicit import with_spec
 from xjax._kernels.framework.meshes import spec_of
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.pairs import member_count
+from xjax._kernels.quotients import quotient
 from xjax._losses.pairing import Field, Paired
 from xjax._losses.weighting import Weights, weigh
 from xjax._pytree.constants import entered_once
@@ -37,8 +38,32 @@ class Loss(NamedTuple):
     per_variable: PyTree
 
 
-# The weighted means of arrays that are shaped like the target, and where they have any weight.
-Means = Callable[[Sequence[jax.Array]], tuple[list[jax.Array], jax.Array]]
+class Means(NamedTuple):
+    """Takes the weighted means of arrays that are shaped like the target."""
+
+    shape: tuple[int, ...]
+    valid: jax.Array | None
+    # The dims that the weights add are their first axes, and the last ones of the result.
+    weights: Sequence[jax.Array]
+    axes: tuple[int, ...]
+
+    @property
+    def added(self) -> int:
+        return self.weights[0].ndim - len(self.shape) if self.weights else 0
+
+    def __call__(self, statistics: Sequence[jax.Array]) -> tuple[list[jax.Array], jax.Array]:
+        """The means, and where they have any weight."""
+        values = [jnp.broadcast_to(widened(each), self.shape) for each in statistics]
+        values = values if self.valid is None else [jnp.where(self.valid, x, 0) for x in values]
+        values, valid = jax.tree.map(lambda x: x[(None,) * self.added], (values, self.valid))
+        return weighted_means(values, valid, self.weights, tuple(x + self.added for x in self.axes))
+
+    def of_masked(self, statistics: Sequence[jax.Array]) -> tuple[list[jax.Array], jax.Array]:
+        """The same for statistics that are 0 in masked cells already, which XLA adds up sooner."""
+        if self.valid is None:
+            return self(statistics)
+        (share, *means), _ = self._replace(valid=None)([self.valid, *statistics])
+        return [quotient(each, jnp.where(share == 0, 1, share)) for each in means], share != 0
 
 
 class Score(NamedTuple):
@@ -65,16 +90,6 @@ def pointwise(
     return Score(compute, fewest_members)
 
 
-def member_count(members: jax.Array) -> jax.Array:
-    """How many along the first axis are not NaN, as floats."""
-    return sum_of_members(jnp.where(jnp.isnan(members), 0, jnp.ones_like(members.real)))
-
-
-def sum_of_members(members: jax.Array) -> jax.Array:
-    """The sum along the first axis. Of a large array it stores no copy."""
-    return reductions.total(members, 0, skipna=False, where=jnp.ones((), bool))
-
-
 def _evaluate(
     score: Score,
     axes: tuple[int, ...],
@@ -97,17 +112,9 @@ def _evaluate(
     if valid is not None:
         # Masking the inputs, not only the errors, is what keeps the gradient finite.
         prediction, *references = (jnp.where(valid, x, 1) for x in (prediction, *references))
-    # The dims that the weights add are their first axes, and the last ones of the result.
-    added = weights[0].ndim - len(shape) if weights else 0
-
-    def means(statistics: Sequence[jax.Array]) -> tuple[list[jax.Array], jax.Array]:
-        values = [jnp.broadcast_to(widened(each), shape) for each in statistics]
-        values = values if valid is None else [jnp.where(valid, x, 0) for x in values]
-        values, mask = jax.tree.map(lambda x: x[(None,) * added], (values, valid))
-        return weighted_means(values, mask, weights, tuple(x + added for x in axes))
-
+    means = Means(shape, valid, weights, axes)
     value, has_data = score.compute(means, prediction, *references, *parameters)
-    results = jnp.where(has_data, value, 0), has_data
+    results, added = (jnp.where(has_data, value, 0), has_data), means.added
     value, has_data = (jnp.moveaxis(x, range(added), range(-added, 0)) for x in results)
     return value, has_data
 

@@ -4,6 +4,7 @@ Equal options give the same `Score`, so that JAX traces it once.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 
 import jax
@@ -12,11 +13,14 @@ from jax import lax
 
 from xjax._base.errors import XjaxError
 from xjax._kernels.floats import safe_sqrt
-from xjax._kernels.pairs import sizes_and_distances
+from xjax._kernels.pairs import is_few, member_count, sizes_and_distances, sum_of_members
 from xjax._kernels.quotients import quotient
-from xjax._losses.aggregation import Means, Score, member_count, pointwise, sum_of_members
+from xjax._losses.aggregation import Means, Score, pointwise
 
 Count = jax.Array | int
+
+# For this many members the energy score takes all pairs at once, which is quicker than its loop.
+_MOST_WRITTEN_OUT = 8
 
 
 def fair_share(fair: float) -> float:
@@ -79,7 +83,7 @@ def of_spread(finish: Callable[[jax.Array, jax.Array], jax.Array], skips: bool) 
 
 
 def _squared(values: jax.Array) -> jax.Array:
-    return (values * values.conj()).real
+    return (values * values.conj()).real if jnp.iscomplexobj(values) else values**2
 
 
 @functools.lru_cache
@@ -90,9 +94,14 @@ def energy(fair: float) -> Score:
         if fair:
             _check_two(members, "A fair energy score")
         count = len(members)
+        if count <= _MOST_WRITTEN_OUT and is_few(members):
+            pairs = itertools.combinations([target, *members], 2)  # first those with the target
+            squares, has_data = means.of_masked([_squared(left - right) for left, right in pairs])
+            roots = safe_sqrt(jnp.stack(squares))
+            return _less_spread(roots[:count].sum(0), roots[count:].sum(0), count, fair), has_data
 
         def distance(left: jax.Array, right: jax.Array) -> jax.Array:
-            return safe_sqrt(means([_squared(left - right)])[0][0])
+            return safe_sqrt(means.of_masked([_squared(left - right)])[0][0])
 
         # One member at a time, and again for the gradient, so that no array holds all the pairs.
         # Products of the members would be quicker, but would lose the distance between close ones.
