@@ -1,6 +1,15 @@
 site_name: xjax
 strict: true
-theme: readthedocs
+theme:
+  name: material
+  # The system's fonts, so that a page loads nothing from elsewhere.
+  font: false
+  features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+extra_css: [manual.css]
 validation:
   anchors: warn
   omitted_files: warn
@@ -15,23 +24,36 @@ plugins:
             show_source: false
             show_if_no_docstring: true
 nav:
-  - Getting started: index.md
-  - How it works: how-it-works.md
-  - Operations: operations.md
-  - Differences and refusals: differences.md
-  - Transforms: transforms.md
-  - Derivatives, noise and raw functions: by-name.md
-  - Other libraries: libraries.md
-  - Training a forecast model: training.md
-  - Checkpoints: checkpoints.md
-  - Data larger than memory: large-data.md
-  - Many devices and processes: devices.md
-  - Debugging: debugging.md
-  - Losses: losses.md
-  - Validation: validation.md
-  - Formats: formats.md
-  - Recipes: recipes.md
-  - Migration: migration.md
-  - Supported versions: versions.md
-  - Performance: performance.md
-  - API reference: api.md
+  - Home: index.md
+  - Learn:
+      - Tutorial: tutorial.md
+      - Why xjax: why.md
+  - Do:
+      - Train and checkpoint: training.md
+      - Calibrate a physical model: calibrate.md
+      - Weight and score: losses.md
+      - Score a large store: large-data.md
+      - Use many devices: devices.md
+      - Serve a model: serving.md
+      - Debug: debugging.md
+      - Use a NumPy library as a loss: libraries.md
+      - Work with Optax, Flax and others: recipes.md
+      - Move from xarray_jax: migration.md
+      - Questions, by symptom: questions.md
+  - Look up:
+      - Operations: operations.md
+      - Differences and refusals: differences.md
+      - Transforms: transforms.md
+      - Trees, derivatives and noise: by-name.md
+      - Scores and weights: scores.md
+      - Checkpoints: checkpoints.md
+      - Sharding: sharding.md
+      - Blocks of lazy data: blocks.md
+      - traceable: traceable.md
+      - Validation: validation.md
+      - Formats: formats.md
+      - Versions and checks: versions.md
+      - Performance: performance.md
+      - API: api.md
+  - Understand:
+      - How it works: how-it-works.md

@@ -186,7 +186,7 @@ def ecosystem(session: nox.Session) -> None:
 
 @nox.session(python=NEWEST_PYTHON)
 def libraries(session: nox.Session) -> None:
-    """Other libraries' functions fare under jit and grad as docs/libraries.md says."""
+    """Other libraries' functions fare under jit and grad as docs/traceable.md says."""
     scoring = ["scores", "xskillscore", "xarray-einstats", "einops", "xrft"]
     climate = ["xgcm", "xarray-regrid", "flox", "cf_xarray", "metpy", "xclim"]
     install(session, ".", *PYTEST, *scoring, *climate)
@@ -212,7 +212,7 @@ def package(session: nox.Session) -> None:
 @nox.session(python=NEWEST_PYTHON)
 def docs(session: nox.Session) -> None:
     """Build the manual into site/."""
-    install(session, "mkdocs<2", "mkdocstrings[python]")
+    install(session, "mkdocs<2", "mkdocs-material", "mkdocstrings[python]")
     session.run("mkdocs", "build", "--strict")
 
 

@@ -26,6 +26,7 @@ from xjax.orbax import Save, restore
 
 PAST, LEADS = 4, 3  # how many times the model sees, and how many it predicts
 MEMBERS, BATCH, NOISES = 4, 4, 4
+SCORED_MEMBERS = 16  # more than training needs, so that the scores are less noisy
 LEARNING_RATE, WEIGHT_DECAY = 1e-2, 0.1
 MOST_SAMPLED = 96  # how many times of the training period its statistics are taken from
 # A window's times, counted from the last one that the model sees.
@@ -107,7 +108,7 @@ class Model(nnx.Module):
         return latest + unpack(self.output(nnx.gelu(self.hidden(features))))
 
 
-def forecast(model: Model, cases: xr.Dataset) -> xr.Dataset:
+def forecast(model: Model, cases: xr.Dataset, size: int = MEMBERS) -> xr.Dataset:
     """An ensemble at the positive leads, from the others."""
     scale, normal = model.scale.get_value(), model.normal(cases.valid_time)
     # Gaps, such as land, are NaN in the targets, which the loss skips. Inputs must be finite.
@@ -121,7 +122,7 @@ def forecast(model: Model, cases: xr.Dataset) -> xr.Dataset:
     def member(model: Model, _: xr.DataArray) -> xr.Dataset:
         return xjax.nnx.scan(step, (model, start), cases.valid_time.sel(FUTURE), dim="lead")[1]
 
-    members = xr.DataArray(range(MEMBERS), dims="member")
+    members = xr.DataArray(range(size), dims="member")
     return xjax.nnx.vmap(member, "member")(model, members) * scale + normal.sel(FUTURE)
 
 
@@ -178,9 +179,10 @@ def verify(
     """The forecast; and its scores, beside those of three baselines."""
     is_known, scale = cases.sel(PAST_LEADS).notnull().all("lead"), model.scale.get_value()
     truth = cases.sel(FUTURE).where(is_known)
-    rivals = {"model": forecast(model, cases), "climatology": in_month(climate, truth.valid_time)}
+    rivals = {"model": forecast(model, cases, SCORED_MEMBERS)}
+    rivals["climatology"] = in_month(climate, truth.valid_time)
     for name, guess in persistence(model, cases).items():
-        noise = xjax.random.normal(model.rngs.noise(), guess, sizes={"member": MEMBERS})
+        noise = xjax.random.normal(model.rngs.noise(), guess, sizes={"member": SCORED_MEMBERS})
         rivals[name] = guess + misses[name] * noise
     is_north = cases.lat > np.median(cases.lat)
     regions = xr.Dataset({"all": is_north | True, "south": ~is_north, "north": is_north})
@@ -193,6 +195,7 @@ def verify(
     return rivals["model"].where(is_known), scores.to_dataarray("forecast")
 
 
+@np.errstate(invalid="ignore")  # land has no mean
 def run(record: xr.Dataset, steps: int, output: Path, seed: int = 0) -> None:
     size = record.sizes[TIME]
     split = size - size // 4
@@ -229,6 +232,7 @@ def run(record: xr.Dataset, steps: int, output: Path, seed: int = 0) -> None:
         )
     )
     panels.set_xlabels("time steps ahead")
+    panels.fig.subplots_adjust(right=0.76)  # room for the legend
     panels.fig.savefig(output / "ensemble.png", dpi=100)
 
 

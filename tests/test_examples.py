@@ -141,6 +141,15 @@ def test_the_ensemble_compiles_once_and_ends_the_same_if_it_is_killed(store, cap
     assert (resumed / "ensemble.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(3))
+def test_the_ensemble_beats_climatology_and_persistence_on_months_it_never_saw(tmp_path, seed):
+    done = run("ensemble", "--seed", seed, "--output", tmp_path)
+    assert done.returncode == 0, done.stderr
+    for baseline in "climatology", "persistence":
+        assert (errors_of("model", done.stdout) < errors_of(baseline, done.stdout))[:3].all()
+
+
 def test_the_ensemble_reads_only_the_times_of_a_batch(tmp_path):
     time = xr.date_range("1900", periods=8000, calendar="360_day", use_cftime=True)
     field = xr.DataArray(

@@ -6,14 +6,11 @@ from mypy import api
 
 import xjax
 from tests import manual
-from tests.samples import run_python
 
 
-def test_the_recipes_run_and_their_assertions_hold(tmp_path, monkeypatch):
+def test_the_recipes_run_and_print_what_the_page_shows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     manual.run(manual.RECIPES)
-    # The server needs nothing of the process that exported its function.
-    run_python(manual.RECIPES.read_text("utf-8").split("# serve.py")[1].split("```")[0])
 
 
 def test_mypy_accepts_the_annotated_examples(tmp_path, monkeypatch):

@@ -29,7 +29,7 @@ COLLECTIVE = re.compile(
     r"= (\(.*?\)|\S+) (?:all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)\("
 )
 # Each row of the manual has an operation, and the most rows of the data that a device receives.
-ROWS = [(x[1].strip("`"), x[2].strip("`")) for x in table_rows("devices.md", "What travels")]
+ROWS = [(x[1].strip("`"), x[2].strip("`")) for x in table_rows("sharding.md", "What travels")]
 
 
 def received(f, data):
