@@ -12,6 +12,7 @@ import xarray as xr
 from jax.experimental import jet
 
 import xjax
+from benchmarks import accelerator
 from tests.kernels.paths import PATHS, on_path
 from xjax._kernels import networks
 from xjax._kernels.framework import dispatch
@@ -308,3 +309,17 @@ def test_the_derivatives_of_a_half_extreme_that_keeps_nan_are_halves(dtype):
     tangent, slope = jax.jvp(greatest, [values], [2 * values])[1], jax.grad(greatest)(values)
     assert tangent.dtype == slope.dtype == dtype
     assert (float(tangent), slope.tolist()) == (6, [0, 1, 0])
+
+
+@pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_check_for_accelerators_passes_and_can_fail(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["accelerator", "ffill", "--lons", "2"])
+    assert accelerator.main() == 0
+
+    def with_a_wrong_gradient(a):
+        return a.copy(data=a.data + (a.data - jax.lax.stop_gradient(a.data)) / 5)
+
+    monkeypatch.setitem(accelerator.REFERENCES, "wrong", lambda a: a)
+    assert not accelerator.check({"wrong": with_a_wrong_gradient})
+    assert capsys.readouterr().out.count("WRONG") == 2

@@ -34,6 +34,16 @@ def test_an_operation_compiles_at_most_twice_and_not_again_for_new_labels(name):
     assert compiles_of(OPERATIONS[name], second) == 0
 
 
+@needs("cftime")
+@pytest.mark.parametrize("days", [40, 1500])
+def test_dates_of_another_calendar_do_not_break_a_program_up(days):
+    time = xr.date_range("2001", periods=days, calendar="360_day", use_cftime=True)
+    host = daily(days, 3, 2).assign_coords(time=time)
+    for name in "weighted(area).std", 'resample(time="MS").mean':
+        assert compiles_of(OPERATIONS[name], xjax.to_jax(host)) <= 2
+        assert_same(OPERATIONS[name](xjax.to_jax(host)), OPERATIONS[name](host))
+
+
 def test_the_count_sees_each_step_where_steps_run_singly():
     data = xjax.to_jax(daily(7, 3, 5))
     with jax.debug_infs(True):

@@ -22,11 +22,11 @@ from xjax._xarray.helpers import is_helper
 from xjax._xarray.indexes import is_pandas_wrapper
 
 # To compare a larger array would take as long as to trace the call again.
-_MOST_BYTES = 2**19
+MOST_BYTES, _MOST_OBJECTS = 2**19, 2**10
 _PACKAGES = frozenset({"numpy", "pandas", "cftime", "datetime"})
 _CLASSES = frozenset(
     {xr.Variable, xr.IndexVariable, xr.DataArray, xr.Dataset, xr.Coordinates}
-    | {PandasIndex, PandasMultiIndex, Duck}
+    | {PandasIndex, PandasMultiIndex, xr.CFTimeIndex, Duck}
     | {functools.partial, types.MethodType, types.EllipsisType, slice, range, complex}
 )
 
@@ -36,7 +36,10 @@ def _is_copied(value: object) -> bool:
     if cls in _CLASSES:
         return True
     if isinstance(value, np.ndarray):
-        return cls is np.ndarray and value.nbytes <= _MOST_BYTES
+        is_small = (
+            value.size <= _MOST_OBJECTS if value.dtype.hasobject else value.nbytes <= MOST_BYTES
+        )
+        return cls is np.ndarray and is_small
     if callable(value):
         return False
     package = cls.__module__.partition(".")[0]

@@ -23,7 +23,7 @@ from xjax._base.tracing import is_eager
 from xjax._base.types import P, PyTree, R
 from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
 from xjax._kernels.framework.programs import Program
-from xjax._routing.copies import Copy
+from xjax._routing.copies import MOST_BYTES, Copy
 from xjax._routing.duck import is_duck
 from xjax._routing.meshes import is_users_function, sharded
 from xjax._routing.numpy_api.guard import home_of_last_axis, is_guarded, sums_masked_data
@@ -122,9 +122,10 @@ def as_one_program(function: Callable[P, R]) -> Callable[P, R]:
         if not all(type(x) is np.ndarray or is_on_file(x) for x in unknown):
             return function(*args, **options)
         tried = [] if unknown else remembered((function, given.content, known, _settings()))
-        if not tried:
-            tried.append(_traced(function, given, arrays))
-        if (traced := tried[0]) is None:
+        traced = tried[0] if tried else _traced(function, given, arrays)
+        if traced is None or traced.program.nbytes <= 4 * MOST_BYTES:
+            tried[:] = [traced]
+        if traced is None:
             return function(*args, **options)
         return cast(R, traced.result.restored(lambda x: x is _COMPUTED, traced.program(arrays)))
 

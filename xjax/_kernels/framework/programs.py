@@ -63,6 +63,11 @@ class Program:
         self._results = self._add(jax.make_jaxpr(recorded)(*arrays), arguments)
         self._errors = [error for _, error in checks]
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that its constants take."""
+        return sum(getattr(each, "nbytes", 0) for each in self._constants)
+
     def _input(self, value: ArrayLike) -> int:
         self._constants.append(value)
         return -self._arity - len(self._constants)
