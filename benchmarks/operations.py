@@ -1,5 +1,6 @@
 """Everyday operations, with jit and without, against NumPy-backed xarray at its best."""
 
+import dataclasses
 import functools
 import json
 import os
@@ -57,7 +58,8 @@ def twelve_groups(a: xr.DataArray, dim: str):
     return a.assign_coords(group=(dim, labels)).groupby("group")
 
 
-class Operation(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Operation:
     """`call` takes the data and a dim: the first of `dims`, and then each of the others."""
 
     call: Callable[[xr.DataArray, str], xr.DataArray]
@@ -157,7 +159,7 @@ def measure(operation: Operation, host: xr.DataArray, compiles: list[str]) -> Fi
         calls.append(compiled(jax.grad(lambda a: jnp.nansum(operation(a).data ** 2)), data))
     jitted, eager, theirs, one_pass, *gradient = best_times(*calls)
     for dim in operation.dims[1:]:
-        along = operation._replace(dims=(dim,))
+        along = dataclasses.replace(operation, dims=(dim,))
         pair = best_times(compiled(along, data), on_numpy(along, host), most_seconds=0.5)
         others.append(pair[0] / pair[1])
     against_xarray = jitted / theirs, eager / theirs, first_call / theirs, max(others, default=None)
