@@ -12,7 +12,7 @@ import xarray as xr
 
 import xjax
 from tests.samples import counting, needs_datatree, run_python, series
-from xjax._pytree import frozen
+from xjax._pytree import frozen, recent
 
 LABELS = {
     "floats_with_nan": lambda: [0.0, np.nan, 2.0],
@@ -136,11 +136,14 @@ def test_a_large_coord_is_copied_once_and_shared():
     assert first.lat.data is second.lat.data is xjax.to_jax(array).lat.data
 
 
-def test_snapshots_go_when_their_treedefs_do():
+def test_snapshots_go_with_their_treedefs_but_for_a_few_recent_ones():
+    recent._kept.clear()
     gc.collect()
     before = len(frozen._by_content), len(frozen._by_identity)
     for i in range(200):
         jax.tree.structure(series(x=(i, -1, -2)))
+    assert 0 < len(recent._kept) <= 32
+    recent._kept.clear()
     gc.collect()
     assert len(frozen._by_content) <= before[0] and len(frozen._by_identity) <= before[1]
 
