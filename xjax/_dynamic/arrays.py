@@ -139,7 +139,8 @@ class DynamicArray(Dynamic):
         return jnp.asarray(self.for_jax())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return (np.array if copy else np.asarray)(pin(self.node), dtype)
+        values = np.asarray(pin(self.node), dtype)
+        return values.copy("K") if copy else values
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object

@@ -106,7 +106,7 @@ def narrowed(wide: np.ndarray, dtype: np.dtype, where: str) -> np.ndarray:
     """Floats cast to `dtype`, unless one of them would overflow."""
     with np.errstate(over="ignore"):
         narrow = wide.astype(dtype)
-    for position in np.flatnonzero(np.isfinite(wide) & ~np.isfinite(narrow))[:1]:
+    for position in np.flatnonzero(np.isfinite(wide) & ~np.isfinite(narrow))[:1].tolist():
         place = _place(where, position, wide.shape)
         raise fault(place, f"{wide.flat[position]} does not fit {dtype}.")
     return narrow

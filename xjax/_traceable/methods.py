@@ -95,7 +95,8 @@ class NdarrayMethods(Storage, NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         before_fetching(self.array)
         # Unless NumPy copies it, this is read-only, since a write would not reach the original.
-        return (np.array if copy else np.asarray)(on_host(self.array), dtype)
+        values = np.asarray(on_host(self.array), dtype)
+        return values.copy("K") if copy else values
 
     def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))

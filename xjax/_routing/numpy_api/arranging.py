@@ -110,7 +110,7 @@ def _sorting(sort: ArrayFunction) -> ArrayFunction:
         stable: bool | None = None,
         descending: bool | None = None,
     ) -> jax.Array:
-        np.sort([0], kind=kind)  # type: ignore[arg-type]  # NumPy checks the name
+        np.zeros(1).sort(kind=kind)  # type: ignore[arg-type]  # NumPy checks the name
         if not descending:
             return sort(a, axis)  # a stable sort serves for every kind
         # NumPy keeps NaN at the end.

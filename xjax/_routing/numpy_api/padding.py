@@ -49,11 +49,11 @@ def pad(
         reflected = jnp.pad(array, (widths * ~is_lone).tolist(), mode, **options)
         return jnp.pad(reflected, (widths * is_lone).tolist(), "edge")
     if mode in ("maximum", "minimum"):
-        widths = tuple(map(tuple, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()))
-        axes = [axis for axis, pair in enumerate(widths) if any(pair)]
+        sides = tuple(map(tuple, np.broadcast_to(pad_width, (array.ndim, 2)).tolist()))
+        axes = [axis for axis, pair in enumerate(sides) if any(pair)]
         if jnp.iscomplexobj(array) and may_be_cut(array, axes):  # as in `reductions.maximum`
             lengths = cast(Hashable, options.get("stat_length"))
-            (padded,) = run_whole(Whole(_padded, (widths, mode, lengths)), [array], axes)
+            (padded,) = run_whole(Whole(_padded, (sides, mode, lengths)), [array], axes)
         else:
             padded = jnp.pad(array, pad_width, mode, **options)
         return reductions.keeping_nan(

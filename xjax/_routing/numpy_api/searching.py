@@ -109,7 +109,7 @@ def _edges(values: Values, bins: Bins, range: Range, *, of_several: bool = False
     known = known.astype(seen_as(known.dtype)).ravel()
     bins, range = jax.device_get((bins, range))
     if of_several:
-        return np.histogramdd([known], [bins], [range])[1][0]  # type: ignore[arg-type, list-item]
+        return np.histogramdd([known], [bins], [range])[1][0]  # type: ignore[type-var, list-item]
     return np.histogram_bin_edges(known, bins, range)  # type: ignore[arg-type]
 
 
