@@ -34,6 +34,33 @@ def test_an_operation_compiles_at_most_twice_and_not_again_for_new_labels(name):
     assert compiles_of(OPERATIONS[name], second) == 0
 
 
+OTHERS = {
+    "integrate": lambda a: a.integrate("lat"),
+    "cumulative_integrate": lambda a: a.cumulative_integrate("lon"),
+    "polyfit": lambda a: a.polyfit("lat", 1),
+    "diff": lambda a: a.diff("time", 2),
+    "roll": lambda a: a.roll(lon=3, lat=1),
+    "sel": lambda a: a.sel(lat=[80, -3, 40], method="nearest"),
+    "idxmax": lambda a: a.idxmax("lat"),
+    "rolling.count": lambda a: a.rolling(time=3).count(),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_operations_of_many_steps_take_few_programs(name):
+    host = daily(11, 7, 13)
+    assert compiles_of(OTHERS[name], xjax.to_jax(host)) <= 4
+    assert_same(OTHERS[name](xjax.to_jax(host)), OTHERS[name](host))
+
+
+def test_new_positions_compile_nothing_and_pick_their_own_cells():
+    host = daily(12, 7, 3)
+    data = xjax.to_jax(host)
+    data.isel(time=[0, 5, 6], lat=1)
+    assert compiles_of(data.isel, {"time": [9, 1, 2], "lat": 4}) == 0
+    assert_same(data.isel(time=[9, 1, 2], lat=4), host.isel(time=[9, 1, 2], lat=4))
+
+
 @needs("cftime")
 @pytest.mark.parametrize("days", [40, 1500])
 def test_dates_of_another_calendar_do_not_break_a_program_up(days):

@@ -71,7 +71,8 @@ def _identity(left_out: object) -> Hashable:
     if inspect.isfunction(left_out):  # a closure may hold data, which must not be kept alive
         return weakref.ref(left_out)
     is_code = inspect.isroutine(left_out) or isinstance(left_out, type | np.ufunc)
-    return left_out if is_code or left_out is private("dtypes:NA") else None
+    is_marker = left_out is private("dtypes:NA") or left_out is private("dataarray:_THIS_ARRAY")
+    return left_out if is_code or is_marker else None
 
 
 def _settings() -> Hashable:

@@ -1,6 +1,8 @@
 # ruff: noqa: E501
 """Everything that xjax intercepts in xarray. `patch.py` describes the kinds of row."""
 
+import operator
+
 from xjax._dynamic.indexes import computed, read_index, rewrapped
 from xjax._dynamic.operations import ask
 from xjax._kernels.quantiles import weighted_quantile
@@ -72,7 +74,7 @@ _BAD_KEY = (IndexError, TypeError, ValueError, KeyError, AttributeError)
 # xarray's rolling module imports numba if it is there, so these wait until they are needed.
 ROLLING_ROWS: list[Row] = [
     Replace("rolling:DataArrayRolling._array_reduce", sharded(rolling.reduce), rolling.rolls_jax, needed_by=_WINDOWS, named=names.rolling),
-    Replace("rolling:DataArrayRolling._counts", sharded(rolling.counts), rolling.rolls_jax, needed_by=_WINDOWS, named="rolling.count"),
+    Replace("rolling:DataArrayRolling._counts", fused(rolling.counts), rolling.rolls_jax, needed_by=_WINDOWS, named="rolling.count"),
 ]
 
 _with_rolling_rows = installing(ROLLING_ROWS)
@@ -164,9 +166,11 @@ ROWS: list[Row] = [
     Replace(_both("cumulative"), _with_rolling_rows, since="2024.1"),
     Replace(_both("rolling_exp"), rolling.rolling_exp),
 
-    # xarray's own code, on explicit mesh axes.
-    Replace(("Dataset.stack", "Dataset.unstack", "Variable.stack", "Variable.unstack", "Variable.roll"), as_it_is, has_explicit_axes),
-    Replace(("Dataset.diff", "Dataset.differentiate", "Dataset.sel", "groupby:GroupBy._binary_op"), as_it_is, has_explicit_axes),
+    # xarray's own code, as one program or on explicit mesh axes.
+    Replace("Variable.roll", fused(operator.call), own_array),
+    Replace("Dataset.diff", fused(operator.call)),
+    Replace(("Dataset.stack", "Dataset.unstack", "Variable.stack", "Variable.unstack"), as_it_is, has_explicit_axes),
+    Replace(("Dataset.differentiate", "Dataset.sel", "groupby:GroupBy._binary_op"), as_it_is, has_explicit_axes),
 
     # Results that leave xarray.
     Replace(_EXPORTS, output.export, output.exports_jax),

@@ -17,7 +17,9 @@ from xjax._base.types import Values
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import from_ducks
+from xjax._routing.eager import as_one_program
 from xjax._routing.explain import subject
+from xjax._routing.ops.indexing import gathered
 from xjax._routing.precision import survives_on_jax
 from xjax._xarray.features import idxmax_keeps_integers
 from xjax._xarray.internals import private
@@ -36,6 +38,21 @@ def _one_cell(array: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(np.zeros((1,) * array.ndim), coords, array.dims, array.name, array.attrs)
 
 
+@as_one_program
+def _find(
+    func: Callable[..., Found],
+    array: xr.DataArray,
+    asked: object,
+    dims: list[Hashable],
+    skipna: bool,
+) -> tuple[Found, jax.Array | None]:
+    """The positions of the extremes and, if NaN is skipped, which slices have nothing else."""
+    empty = array.isnull().all(dims).data if skipna else None
+    if skipna:
+        array = array.where(array.notnull().any(dims), 0)
+    return func(array, dim=asked, skipna=skipna, keep_attrs=False), empty
+
+
 @numpy_rules()
 def label_of_extreme(
     original: Callable[..., Found],
@@ -51,10 +68,7 @@ def label_of_extreme(
 
     array = from_ducks(array).copy(deep=False, data=to_device(from_ducks(array.data)))
     skipna = is_inexact(array) and options.get("skipna") in (None, True)
-    empty = array.isnull().all(list(samples)).data if skipna else None
-    if skipna:
-        array = array.where(array.notnull().any(list(samples)), 0)
-    found, results = func(array, dim=asked, skipna=skipna, keep_attrs=False), {}
+    (found, empty), results = _find(func, array, asked, list(samples), skipna), {}
     for dim, positions in _by_dim(found, next(iter(samples))).items():
         labels = _labels_at(array, dim, positions.data, empty, options["fill_value"])
         result = positions.copy(deep=False, data=labels).rename(dim)
@@ -87,7 +101,7 @@ def _labels_at(
         empty = None
     picked: Values
     if _fits_on_jax(labels, needs_nan=empty is not None and not isinstance(fill, int)):
-        picked = to_device(labels)[positions]
+        picked = gathered(to_device(labels), (positions,))
     elif is_tracer(positions):
         raise untraceable(
             f"idxmin or idxmax({dim!r}) on {subject(array)}",

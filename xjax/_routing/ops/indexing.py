@@ -16,13 +16,14 @@ import xarray as xr
 
 from xjax._base.arrays import fed, is_jax, is_numeric, to_device, to_host
 from xjax._base.errors import dynamic_size, untraceable
-from xjax._base.tracing import is_tracer
+from xjax._base.tracing import is_eager, is_tracer
 from xjax._base.types import Dims, PyTree
 from xjax._kernels.floats import is_half, spread, with_wide_gradient
 from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.moves import take
 from xjax._routing.duck import holds, on_raw_arrays
+from xjax._routing.eager import as_one_program
 from xjax._routing.numpy_api import operand
 from xjax._xarray.internals import private
 from xjax._xarray.parts import data_of, own_data, set_data, with_data
@@ -173,6 +174,12 @@ def _reordered(array: jax.Array, dims: Dims, order: Dims) -> jax.Array:
     return array if dims == order else array.transpose([dims.index(dim) for dim in order])
 
 
+@as_one_program
+def gathered(data: jax.Array, picks: tuple[Indexer, ...], mode: str | None = None) -> jax.Array:
+    """`data[picks]`, which JAX does in six steps."""
+    return with_wide_gradient(lambda wide: wide.at[picks].get(mode=mode), data)
+
+
 @on_raw_arrays
 def get_item(
     original: Callable[..., xr.Variable], variable: xr.Variable, key: Indexer
@@ -191,8 +198,9 @@ def get_item(
         slices = tuple(each if isinstance(each, slice) else whole for each in key)
         picks = tuple(whole if isinstance(each, slice) else each for each in key)
         data = data[slices] if any(each != whole for each in slices) else data
-        mode = "fill" if traced else None
-        data = with_wide_gradient(lambda wide: wide.at[picks].get(mode=mode), data)
+        if is_eager():  # as JAX arrays, other positions need no new trace
+            picks = tuple(x if isinstance(x, slice) else jnp.asarray(x) for x in picks)
+        data = gathered(data, picks, "fill" if traced else None)
     else:
         data = data[key]
     return with_data(variable, _reordered(data, raw_dims, dims), dims)
