@@ -104,6 +104,8 @@ def test_dates_picked_by_traced_positions_get_advice_that_fits():
 def test_a_weighted_quantile_takes_negative_weights_as_xarray_does():
     weights = line([1, -0.8, 0.4, -0.3])
     assert_as_on_numpy(lambda a: a.weighted(weights).quantile(0.5), line([3, 1, 4, 2]), rtol=1e-4)
+    weights = line([1, -2, 0.5, 1.5])  # which are worth less than one sample
+    assert_as_on_numpy(lambda a: a.weighted(weights).quantile(0.3), line([3, 1, 4, 2]), rtol=1e-4)
 
 
 def test_a_vectorized_function_gets_one_slice_of_text_at_a_time():

@@ -242,6 +242,8 @@ def _weighted_quantile(
     edges = jnp.concatenate([jnp.zeros(1, shares.dtype), shares.cumsum()])
     # Each quantile is the mean of the samples under a window one effective sample wide.
     starts = (effective_size - 1) * jnp.asarray(q, shares.dtype)
+    # Negative weights can make the size less than 1, and xarray then takes the last window.
+    starts = jnp.minimum(starts, effective_size - 1)
 
     def under_window(start: jax.Array) -> jax.Array:
         portions = jnp.diff(jnp.clip(edges * effective_size - start, 0, 1))
