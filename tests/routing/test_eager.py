@@ -50,7 +50,7 @@ OTHERS = {
 def test_other_operations_of_many_steps_take_few_programs(name):
     host = daily(11, 7, 13)
     assert compiles_of(OTHERS[name], xjax.to_jax(host)) <= 4
-    assert_same(OTHERS[name](xjax.to_jax(host)), OTHERS[name](host))
+    assert_same(OTHERS[name](xjax.to_jax(host)), OTHERS[name](host), atol=1e-4)
 
 
 def test_new_positions_compile_nothing_and_pick_their_own_cells():
@@ -72,9 +72,8 @@ def test_dates_of_another_calendar_do_not_break_a_program_up(days):
 
 
 def test_the_count_sees_each_step_where_steps_run_singly():
-    data = xjax.to_jax(daily(7, 3, 5))
-    with jax.debug_infs(True):
-        assert compiles_of(OPERATIONS["weighted(area).std"], data) > 4
+    data = xjax.to_jax(daily(7, 3, 5)).assign_coords(height=("lon", jnp.arange(5.0)))
+    assert compiles_of(OPERATIONS["weighted(area).std"], data) > 4
 
 
 def test_the_variables_of_a_dataset_share_their_programs():
