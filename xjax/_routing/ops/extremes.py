@@ -46,11 +46,12 @@ def _find(
     dims: list[Hashable],
     skipna: bool,
 ) -> tuple[Found, jax.Array | None]:
-    """The positions of the extremes and, if NaN is skipped, which slices have nothing else."""
-    empty = array.isnull().all(dims).data if skipna else None
+    """The positions of the extremes and, if NaN is skipped, which slices have any values."""
+    valid = None
     if skipna:
-        array = array.where(array.notnull().any(dims), 0)
-    return func(array, dim=asked, skipna=skipna, keep_attrs=False), empty
+        has_values = array.notnull().any(dims)
+        array, valid = array.where(has_values, 0), has_values.data
+    return func(array, dim=asked, skipna=skipna, keep_attrs=False), valid
 
 
 @numpy_rules()
@@ -68,11 +69,11 @@ def label_of_extreme(
 
     array = from_ducks(array).copy(deep=False, data=to_device(from_ducks(array.data)))
     skipna = is_inexact(array) and options.get("skipna") in (None, True)
-    (found, empty), results = _find(func, array, asked, list(samples), skipna), {}
+    (found, valid), results = _find(func, array, asked, list(samples), skipna), {}
     for dim, positions in _by_dim(found, next(iter(samples))).items():
-        labels = _labels_at(array, dim, positions.data, empty, options["fill_value"])
+        labels = _labels_at(array, dim, positions.data, valid, options["fill_value"])
         result = positions.copy(deep=False, data=labels).rename(dim)
-        if labels.dtype == object and empty is None:  # xarray's copy would convert them to dates
+        if labels.dtype == object and valid is None:  # xarray's copy would convert them to dates
             set_data(result.variable, labels)
         # xarray 2024.7 also gives the dim's other coords, at the extreme, and 2025.1 does not.
         for name in (k for k in samples[dim].coords if array[k].dims == (dim,) and k != dim):
@@ -92,15 +93,15 @@ def _fits_on_jax(labels: Values, needs_nan: bool) -> bool:
 
 
 def _labels_at(
-    array: xr.DataArray, dim: Hashable, positions: jax.Array, empty: Values | None, fill: object
+    array: xr.DataArray, dim: Hashable, positions: jax.Array, valid: Values | None, fill: object
 ) -> Values:
-    """The labels at `positions`, or `fill` where the slice is `empty`. On JAX if they fit there."""
+    """The labels at `positions`, or `fill` where the slice is not `valid`. On JAX if they fit."""
     labels = array[dim].data
-    is_known = empty is not None and not is_tracer(empty)
-    if is_known and idxmax_keeps_integers() and not to_host(empty).any():
-        empty = None
+    is_known = valid is not None and not is_tracer(valid)
+    if is_known and idxmax_keeps_integers() and to_host(valid).all():
+        valid = None
     picked: Values
-    if _fits_on_jax(labels, needs_nan=empty is not None and not isinstance(fill, int)):
+    if _fits_on_jax(labels, needs_nan=valid is not None and not isinstance(fill, int)):
         picked = gathered(to_device(labels), (positions,))
     elif is_tracer(positions):
         raise untraceable(
@@ -112,9 +113,9 @@ def _labels_at(
     else:
         # pandas' arrays give a bare scalar for one position, and so lose their dtype.
         held = labels if positions.ndim else np.asarray(labels)
-        picked, empty = held[to_host(positions), ...], None if empty is None else to_host(empty)
-    if empty is None:
+        picked, valid = held[to_host(positions), ...], None if valid is None else to_host(valid)
+    if valid is None:
         return picked
     axes = [f"axis{i}" for i in range(positions.ndim)]
     other = () if fill is private("dtypes:NA") else (fill,)
-    return xr.Variable(axes, picked).where(xr.Variable(axes, ~empty), *other).data
+    return xr.Variable(axes, picked).where(xr.Variable(axes, valid), *other).data
