@@ -16,6 +16,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 import xjax
@@ -39,6 +40,7 @@ NUMPY_CANNOT = re.compile(
     "|not a subset of the DataArray dimensions"
     # xarray's variance of objects, which booleans become in a padded window, drops an axis.
     r"|broadcast together with shapes \((\d+),\d+\) \(\1,\1\)"
+    r"|broadcast together with shapes \((\d+),(\d+),\d+,\d+\) \(\2,\3,\2,\3\)"
 )
 # Beyond these, a square leaves the range of float32.
 SMALLEST, LARGEST = 1e-18, 1e18
@@ -139,6 +141,10 @@ def assert_same_labels(got, want, has_traced_coords):
         if has_traced_coords and mine.dtype != coord.dtype:
             assert (mine.dims, mine.attrs) == (coord.dims, coord.attrs), f"coord {name!r} differs"
             np.testing.assert_allclose(mine, coord, rtol=1e-6, err_msg=f"coord {name!r}")
+        elif isinstance(index := want.indexes.get(name), pd.MultiIndex) and name not in index.names:
+            # Its values are tuples, and one with a NaN is not equal to its own copy.
+            assert got.indexes[name].equals(index), f"coord {name!r} is {mine}, not {coord}"
+            assert (mine.dims, mine.attrs) == (coord.dims, coord.attrs), f"coord {name!r} differs"
         else:
             assert mine.identical(coord), f"coord {name!r} is {mine}, not {coord}"
             assert mine.dtype == coord.dtype, f"coord {name!r} is {mine.dtype}, not {coord.dtype}"
@@ -258,9 +264,12 @@ def assert_same_values(step, inputs, name, got, want):
             relative
             * np.nanmax(abs(in_64_bits(variables_of(inputs.a)[name].values * 1.0)), initial=0),
         )
+    if "sum_of_squares" in step.source:  # the weighted mean of one cell can be a float off
+        scale = np.nanmax(abs(in_64_bits(variables_of(inputs.a)[name].values * 1.0)), initial=0)
+        right |= (want == 0) & matches(got, want, (eps * scale) ** 2)
     if "differentiate" in step.source:  # NumPy's own rounding, where the slope is 0
         right |= matches(got, want, 1e-15 * np.nanmax(abs(want)))
-    is_calculus = re.search("integrate|differentiate|gradient", step.source)
+    is_calculus = re.search("integrate|trapezoid|differentiate|gradient", step.source)
     if is_calculus and variables_of(inputs.a)[name].dtype.kind in "iu":
         # Integers cannot be nudged, and their sums wrap round, so nothing shows how terms cancel.
         right |= matches(got, want, relative * np.nanmax(abs(want)))
@@ -294,6 +303,11 @@ def is_listed_difference(source, inputs, has_gaps):
         combine = np.prod if "prod" in source else np.sum
         if any(x.dtype.kind in "iu" and combine(abs(x * 1.0) + 1) > 2**31 for x in arrays):
             return "min_count" in source or has_gaps
+    if found := re.fullmatch(r"a\.clip\(b, (.+)\)", source):
+        upper = evaluate(found[1], inputs)
+        tops = [np.iinfo(x.dtype).max for x in arrays[:-1] if x.dtype.kind in "iu"]
+        is_dropped = isinstance(upper, int) and any(upper >= top for top in tops)
+        return is_dropped and arrays[-1].dtype.kind == "f" and (arrays[-1] > upper).any()
     return ".interp(" in source and 1 in inputs.a.sizes.values()
 
 
@@ -312,6 +326,8 @@ def judge(step, inputs, got, *, is_traced):
             step.source,
         ):
             return "beyond NumPy"
+        if "not have duplicates" in str(want) and 0 in got.sizes.values():
+            return "beyond NumPy"  # SciPy checks the labels even when there is nothing to fit
         if is_traced and CHECKS_ON_VALUES.search(str(want)):
             return "unchecked"
         raise AssertionError(f"NumPy raises {want!r}, but JAX data gives a result") from want

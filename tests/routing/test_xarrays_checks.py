@@ -130,3 +130,8 @@ def test_sel_indexes_the_coord_of_its_labels_as_xarray_does(transform, use):
     labels = xr.DataArray([1, 0], {"p": [0, 1]}).drop_indexes("p")
     got = transform(lambda x: table.sel(x=use(x)))(labels)
     assert list(got.xindexes) == list(table.sel(x=use(labels)).xindexes)
+
+
+def test_the_upper_bound_of_clip_wins_even_if_the_dtype_cannot_hold_it():
+    data, lower = xjax.to_jax((line([1, 2], "int8"), line([0, 500])))
+    assert data.clip(lower, 300).values.tolist() == [1, 300]
