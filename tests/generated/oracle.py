@@ -220,6 +220,10 @@ def sensitivity(source, inputs, name, want, size):
     return moved
 
 
+def largest_input(inputs, name):
+    return np.nanmax(abs(in_64_bits(variables_of(inputs.a)[name].values * 1.0)), initial=0)
+
+
 def assert_same_values(step, inputs, name, got, want):
     if want.dtype == object and got.dtype.kind in "biufcV":
         want = want.astype(complex if got.dtype.kind == "c" else float)  # booleans with gaps
@@ -258,15 +262,9 @@ def assert_same_values(step, inputs, name, got, want):
     if "polyfit" in step.source:  # a fit is accurate as a whole, and not term by term
         right |= matches(got, want, relative * np.nanmax(abs(want)))
     if "weighted" in step.source and "quantile" in step.source:  # its position is rounded too
-        right |= matches(
-            got,
-            want,
-            relative
-            * np.nanmax(abs(in_64_bits(variables_of(inputs.a)[name].values * 1.0)), initial=0),
-        )
+        right |= matches(got, want, relative * largest_input(inputs, name))
     if "sum_of_squares" in step.source:  # the weighted mean of one cell can be a float off
-        scale = np.nanmax(abs(in_64_bits(variables_of(inputs.a)[name].values * 1.0)), initial=0)
-        right |= (want == 0) & matches(got, want, (eps * scale) ** 2)
+        right |= (want == 0) & matches(got, want, (eps * largest_input(inputs, name)) ** 2)
     if "differentiate" in step.source:  # NumPy's own rounding, where the slope is 0
         right |= matches(got, want, 1e-15 * np.nanmax(abs(want)))
     is_calculus = re.search("integrate|trapezoid|differentiate|gradient", step.source)

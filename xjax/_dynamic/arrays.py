@@ -139,8 +139,8 @@ class DynamicArray(Dynamic):
         return jnp.asarray(self.for_jax())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        values = np.asarray(pin(self.node), dtype)
-        return values.copy("K") if copy else values
+        values = pin(self.node)
+        return np.array(values, dtype) if copy else np.asarray(values, dtype)
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object

@@ -95,8 +95,8 @@ class NdarrayMethods(Storage, NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         before_fetching(self.array)
         # Unless NumPy copies it, this is read-only, since a write would not reach the original.
-        values = np.asarray(on_host(self.array), dtype)
-        return values.copy("K") if copy else values
+        values = on_host(self.array)
+        return np.array(values, dtype) if copy else np.asarray(values, dtype)
 
     def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))
