@@ -57,9 +57,7 @@ def seasons(time: xr.DataArray) -> xr.DataArray:
 
 
 def squares(bias: xr.DataArray, errors: xr.DataArray) -> xr.DataArray:
-    # Fill first and mask afterwards, or the NaN of land would reach the gradient.
-    corrected = errors.fillna(0) - (bias * seasons(errors.time)).sum("term")
-    return (corrected**2).where(errors.notnull())
+    return (errors - (bias * seasons(errors.time)).sum("term")) ** 2
 
 
 @xjax.jit  # so that it is compiled once for all the passes

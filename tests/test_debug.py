@@ -152,7 +152,7 @@ def test_known_gaps_can_be_allowed_by_label_and_by_name(transform):
     allow = {"sst": land, "ice": True}
     assert_same(transform(lambda d: check_finite(d, allow=allow))(data), data)
     slope = transform(xjax.grad(lambda a: (check_finite(a, allow=land) ** 2).sum()))(data.sst)
-    assert_same(slope, 2 * data.sst)
+    assert_same(slope, 2 * data.sst.fillna(0))
     with failing("'ice' is NaN at time=2020-01-01, x=2", "8 of its 12"):
         jax.block_until_ready(transform(lambda d: check_finite(d, allow=land))(data))
 

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import xarray as xr
 
 from tests.samples import weather
 from xjax.testing import assert_traceable
@@ -47,7 +48,7 @@ def test_a_fault_only_under_jit_is_caught():
 
 def test_a_nan_gradient_is_caught_and_can_be_waived():
     def skipping(d):
-        return (d.sst * d.wind).mean()
+        return xr.apply_ufunc(jax.numpy.multiply, d.sst, d.wind).mean()
 
     with pytest.raises(AssertionError, match="derivative is nan"):
         assert_traceable(skipping, weather())

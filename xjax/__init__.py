@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 else:
     __getattr__ = _setup.submodule
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "callback",

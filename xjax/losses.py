@@ -11,7 +11,6 @@ the dtype of the inputs.
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import xarray as xr
 from jax import Array
@@ -19,10 +18,10 @@ from jax.typing import ArrayLike
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Names
-from xjax._kernels.floats import safe_sqrt
+from xjax._kernels.framework.gradients import safe_sqrt
 from xjax._kernels.framework.modes import users_rules
 from xjax._losses import ensembles
-from xjax._losses.aggregation import Loss, Score, VariableWeights, aggregate, pointwise
+from xjax._losses.aggregation import Loss, Means, Score, VariableWeights, aggregate, pointwise
 from xjax._losses.pairing import aligned, fields, pair
 from xjax._losses.weighting import Weights
 from xjax._pytree.meshes import on_any_axes
@@ -46,12 +45,6 @@ __all__ = [
 Data = xr.DataArray | xr.Dataset | Mapping[Any, xr.DataArray]
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
-    # Where the ratio is infinite or NaN, so is its gradient unless it is cut off here.
-    undefined = jax.lax.stop_gradient(top / bottom)
-    return jnp.where(bottom == 0, undefined, top / jnp.where(bottom == 0, 1, bottom))
-
-
 def _huber(prediction: Array, target: Array, delta: ArrayLike) -> tuple[Array]:
     error = abs(prediction - target)
     return (jnp.where(error <= delta, error**2 / 2, delta * (error - delta / 2)),)
@@ -67,7 +60,7 @@ def _spread(variance: Array, squared_error: Array) -> Array:
 
 
 def _spread_over_error(variance: Array, squared_error: Array) -> Array:
-    return _ratio(safe_sqrt(variance), safe_sqrt(squared_error))
+    return safe_sqrt(variance) / safe_sqrt(squared_error)
 
 
 def _squared_error(prediction: Array, target: Array) -> tuple[Array]:
@@ -80,7 +73,7 @@ _RMSE = pointwise(_squared_error, safe_sqrt)
 _MAE = pointwise(lambda p, t: (abs(p - t),))
 _BIAS = pointwise(lambda p, t: (p - t,))
 _HUBER = pointwise(_huber)
-_ACC = pointwise(_anomaly_products, lambda both, p, t: _ratio(both, safe_sqrt(p) * safe_sqrt(t)))
+_ACC = pointwise(_anomaly_products, lambda both, p, t: both / (safe_sqrt(p) * safe_sqrt(t)))
 
 
 @on_any_axes
@@ -474,17 +467,22 @@ def weighted(
     """
 
     def score(label: Callable[[Array], xr.DataArray]) -> Score:
-        def statistics(predicted: Array, observed: Array) -> tuple[Array]:
+        def errors(predicted: Array, observed: Array) -> Array:
             like = label(observed)
             error = users_rules()(fn)(label(predicted), like)
             if isinstance(error, xr.DataArray) and dict(error.sizes) == dict(like.sizes):
                 mine, theirs = (fields(each, "error")[DATA] for each in (error, like))
                 in_order = aligned(mine, [theirs], ("result of fn", "target"))
-                return (jnp.asarray(in_order.transpose(*like.dims).data),)
+                return jnp.asarray(in_order.transpose(*like.dims).data)
             if isinstance(error, xr.DataArray) or jnp.shape(error) != like.shape:
                 raise XjaxError(f"fn must give one error for each cell of {dict(like.sizes)}.")
-            return (error,)
+            return error
 
-        return pointwise(statistics)
+        def compute(means: Means, predicted: Array, observed: Array) -> tuple[Array, Array]:
+            # `fn` may be written with jax.numpy, whose gradient a NaN would spoil.
+            (mean,), has_data = means([errors(means.masked(predicted), means.masked(observed))])
+            return mean, has_data
+
+        return Score(compute)
 
     return aggregate(score, pair(prediction, target), weights, variable_weights, keep, skipna)

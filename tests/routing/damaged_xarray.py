@@ -72,6 +72,7 @@ NEEDED_BY = {
     "missing:interp_na": "a.interpolate_na('x')",
     "rolling:DataArrayRolling._array_reduce": "a.rolling(x=2).mean()",
     "rolling:DataArrayRolling._counts": "a.rolling(x=2).count()",
+    "ufuncs:get_array_namespace": "xr.ufuncs.sqrt(a)",
     "variable:_as_shared_dtype": "xr.concat([a, a], 'x')",
     "weighted:Weighted._weighted_quantile._weighted_quantile_1d": "a.weighted(a).quantile(0.5)",
     **{f"weighted:Weighted.{name}": f"a.weighted(a).{name}()" for name in ("mean", "std", "sum", "sum_of_squares", "sum_of_weights", "var")},

@@ -45,6 +45,7 @@ CALLS = {
     "sort argsort": ["m", "m, 0, kind='stable'", "gaps, axis=None, kind='quicksort'"],
     "partition argpartition": ["v, 1", "m, [0, 2], axis=0"],
     "around round": ["m", "m / 7, 2", "small, -1", "i, decimals=1"],
+    "fix": ["m / 2"],
     "clip": ["m, 0, 2", "m, a_min=[0, 1, 2], a_max=None", "small, None, 50"],
     "ravel": ["m", "m, order='F'", "m, 'F'"],
     "reshape": ["m, [1, 9]", "cube, (4, 2), order='F'"],
@@ -280,7 +281,7 @@ def test_ufunc_method_matches_numpy_under_jit(source):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (np.fix, "numpy.fix cannot run"),
+        (np.real_if_close, "numpy.real_if_close cannot run"),
         (np.frompyfunc(lambda x: -x, 1, 1), "has no JAX form"),
         (scipy.special.struve.outer, "struve cannot run"),
         (lambda a: np.sqrt(a, where=a > 0), "sqrt(where=...)"),

@@ -123,12 +123,16 @@ def native(values: np.ndarray) -> np.ndarray:
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
 
+def compact(values: np.ndarray) -> np.ndarray:
+    """A view with one cell along each axis that `values` has been broadcast along."""
+    return values[(..., *(slice(None if stride else 1) for stride in values.strides))]
+
+
 def as_of_now(values: np.ndarray) -> np.ndarray:
     """A copy of a host operand. JAX reads it only after the trace, when it may have been edited."""
     if all(values.strides):
         return values.copy()
-    compact = values[tuple(slice(None if stride else 1) for stride in values.strides)]
-    return np.broadcast_to(compact.copy(), values.shape)
+    return np.broadcast_to(compact(values).copy(), values.shape)
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike = bool) -> np.ndarray | jax.Array:

@@ -104,8 +104,8 @@ class FiniteCheck:
             + ".",
             *self._whereabouts(vmapped, context),
             f"The check is at {self.line}",
-            "The cause is in the derivative of what comes after it, such as a root of 0 or a "
-            "product with NaN."
+            "The cause is in the derivative of what comes after it, such as a root of 0, or "
+            "jax.numpy on NaN."
             if self.is_gradient
             else "The cause comes before it. If these cells are meant to be gaps, pass allow=.",
         ]

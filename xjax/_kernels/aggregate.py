@@ -10,9 +10,11 @@ import jax.numpy as jnp
 
 from xjax._kernels.folds import SUM, Fold
 from xjax._kernels.framework.dispatch import is_large, run
+from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.quotients import quotient
 
 
+@guarded
 def weighted_means(
     values: Sequence[jax.Array],
     valid: jax.Array | None,
@@ -22,7 +24,7 @@ def weighted_means(
     """The weighted mean of each array over `axes`, and where it has any weight behind it.
 
     The arrays share one shape and are zero where not `valid`. Each weight has their number of
-    axes. Where there is no weight the mean is 0, so its gradient stays finite.
+    axes.
     """
     shape, dtype = values[0].shape, values[0].dtype
     weight = functools.reduce(
@@ -40,4 +42,4 @@ def weighted_means(
         total = (count * weight).sum(axes)
     sums = [(each * weight if weights else each).sum(axes) for each in values]
     has_weight = jnp.broadcast_to(total != 0, sums[0].shape)
-    return [quotient(each, jnp.where(has_weight, total, 1)) for each in sums], has_weight
+    return [quotient(each, total) for each in sums], has_weight

@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
 from xjax._kernels.framework.modes import numpy_rules
 
@@ -31,6 +31,7 @@ def linear_in_the_data(function: Callable[..., jax.Array]) -> Callable[..., jax.
     """Decorate an elementwise function, whose result has the dtype of its first argument."""
 
     @jax.jit
+    @guarded
     @numpy_rules()
     @functools.wraps(function)
     def declared(*arrays: jax.Array) -> jax.Array:
@@ -43,15 +44,11 @@ def _blend(low: jax.Array, high: jax.Array, weight: jax.Array, complement: jax.A
     """`low * complement + high * weight`, where the two weights add up to 1.
 
     It steps from the nearer end. That is exact at the ends and between equal values, and keeps
-    a small value beside a huge one. A result that is not finite passes no gradient back.
+    a small value beside a huge one. Beside an infinity, a step would give NaN.
     """
-    operands = low, high, weight, complement
-    plain = lax.stop_gradient(low * complement + high * weight)
-    finite = jnp.isfinite(plain) & jnp.isfinite(high - low)
-    low, high, weight, complement = (jnp.where(finite, x, 0) for x in operands)
-    step = high - low
+    plain, step = low * complement + high * weight, high - low
     stepped = jnp.where(weight < 0.5, low + step * weight, high - step * complement)
-    return jnp.where(finite, stepped, plain)
+    return jnp.where(jnp.isfinite(plain) & jnp.isfinite(step), stepped, plain)
 
 
 blend = linear_in_the_data(_blend)

@@ -16,6 +16,8 @@ from xjax._kernels.floats import float_dtype, widened
 from xjax._kernels.framework.dispatch import is_large, run
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel
 from xjax._kernels.framework.meshes import may_be_cut
+from xjax._kernels.framework.stencils import with_stored_cotangent
+from xjax._kernels.framework.strong_zeros import with_strong_zeros
 from xjax._kernels.moves import concatenate
 from xjax._kernels.quotients import quotient
 from xjax._kernels.sliding import stored
@@ -32,7 +34,7 @@ def _three_point(
     """
     stable = (first - middle) * weights[0] + (last - middle) * weights[2]
     plain = first * weights[0] + middle * weights[1] + last * weights[2]
-    return jnp.where(jnp.isfinite(stable), stable, lax.stop_gradient(plain))
+    return jnp.where(jnp.isfinite(stable), stable, plain)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +53,7 @@ class _Slopes(Kernel):
     @np.errstate(divide="ignore", invalid="ignore")
     def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
         (axis,), x = axes, np.frombuffer(self.packed_positions)
-        pulls = stored(jnp.where(jnp.isfinite(form(arrays, axes)[0]), directions[0], 0))
+        pulls = stored(directions[0])
         # A slope takes in three cells in a row, so it shows the weight of just one tooth of a comb.
         combs = np.arange(len(x)) % 3 == np.arange(3)[:, None]
         weights = np.gradient(combs * 1.0, x, axis=1, edge_order=self.edge_order)  # type: ignore[call-overload]
@@ -61,7 +63,8 @@ class _Slopes(Kernel):
             cells, total = np.arange(start, stop), jnp.zeros((), pulls.dtype)
             for offset in offsets:
                 factors = _along(weights[cells % 3, cells + offset], pulls, axis)
-                total += factors * lax.slice_in_dim(pulls, start + offset, stop + offset, axis=axis)
+                pull = lax.slice_in_dim(pulls, start + offset, stop + offset, axis=axis)
+                total += with_strong_zeros(jnp.multiply, factors, pull)
             return total
 
         # The slope at each end takes in the same three cells as its neighbour does.
@@ -92,7 +95,7 @@ def gradient(values: jax.Array, x: Values, *, axis: int, edge_order: int | None 
     if has_slow_gradient and isinstance(x, np.ndarray) and size >= 6:
         (result,) = run(_Slopes(x.astype(np.float64).tobytes(), edge_order), [wide], [axis])
     else:
-        result = _slopes(wide, x, axis, edge_order)
+        result = with_stored_cotangent(_slopes(wide, x, axis, edge_order))
     return result.astype(float_dtype(values))
 
 

@@ -9,6 +9,7 @@ from jax import lax
 
 from xjax._kernels.blends import blend
 from xjax._kernels.floats import float_dtype, widened
+from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
 from xjax._kernels.two_floats import TwoFloats
@@ -51,6 +52,7 @@ def _first_crossing(position: TwoFloats, targets: TwoFloats, is_rounded: bool) -
 
 
 @functools.partial(jax.jit, static_argnames="is_rounded")
+@guarded
 @numpy_rules()
 def at_first_crossing(
     values: jax.Array, position: TwoFloats, targets: TwoFloats, *, is_rounded: bool

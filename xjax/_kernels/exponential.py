@@ -6,6 +6,7 @@ rounding error behind. All sums are as of the last sample, so a long gap cannot 
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -13,9 +14,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from xjax._kernels.floats import is_valid, safe_sqrt, widened
+from xjax._kernels.floats import is_valid, widened
 from xjax._kernels.framework.cuts import Cuts
 from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
 from xjax._kernels.running import Running, in_64_bits
 
@@ -126,8 +128,8 @@ class _Moments(Running[_Stretch]):
             divisor = safe_sqrt(first.squares) * safe_sqrt(last.squares)
             defined &= divisor > 0
         else:
-            divisor = state.pair_weight / jnp.where(defined, state.weight, 1)
-        result = state.products / jnp.where(defined, divisor, 1)
+            divisor = state.pair_weight / state.weight
+        result = state.products / divisor
         return jnp.where(defined, safe_sqrt(result) if self.name == "std" else result, jnp.nan)
 
 
@@ -164,7 +166,7 @@ class _Sums32(Running[_Sums]):
 
     def finish(self, state: _Sums, *cells: jax.Array) -> jax.Array:
         total, weight = state
-        result = total / jnp.where(weight > 0, weight, 1) if self.name == "mean" else total
+        result = total / weight if self.name == "mean" else total
         return jnp.where(weight > 0, result, jnp.nan)
 
 
@@ -176,6 +178,8 @@ def moving_exp(name: str, *series: jax.Array, alpha: ArrayLike, axis: int) -> ja
     wide = [widened(each.astype(dtype)) for each in series]
     is_simple = name in ("sum", "mean") and wide[0].dtype == jnp.float32
     if is_simple and isinstance(alpha, float) and alpha < 1:
-        return run(_Sums32(name, 1 - alpha), wide, [axis])[0].astype(dtype)
-    decay = jnp.zeros_like(wide[0].real[(slice(None),) * axis + (slice(1),)]) + (1 - alpha)
-    return run(_Moments(name), [*wide, decay.astype(wide[0].real.dtype)], [axis])[0].astype(dtype)
+        (result,) = run(_Sums32(name, 1 - alpha), wide, [axis])
+    else:
+        decay = jnp.zeros_like(wide[0].real[(slice(None),) * axis + (slice(1),)]) + (1 - alpha)
+        (result,) = run(_Moments(name), [*wide, decay.astype(wide[0].real.dtype)], [axis])
+    return functools.reduce(with_nan_gradient, wide, result).astype(dtype)

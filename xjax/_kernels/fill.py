@@ -16,6 +16,7 @@ from xjax._kernels import splines
 from xjax._kernels.blends import blend
 from xjax._kernels.floats import is_inexact, is_valid, widened
 from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.gradients import with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel
 from xjax._kernels.running import Running
 from xjax._kernels.sliding import stored
@@ -101,7 +102,7 @@ def fill(values: jax.Array, limit: int | None, axis: int, *, backward: bool) -> 
     if not is_inexact(values) or not values.size:
         return values
     limit = None if limit is None or limit >= values.shape[axis] else int(limit)
-    return run(_Fill(limit, reverse=backward), [values], [axis])[0]
+    return with_nan_gradient(run(_Fill(limit, reverse=backward), [values], [axis])[0], values)
 
 
 class _Grid(NamedTuple):

@@ -16,6 +16,7 @@ from jax import lax
 
 from xjax._base.types import Values
 from xjax._kernels.floats import is_valid, widened
+from xjax._kernels.framework.gradients import guarded, with_nan_gradient
 from xjax._kernels.two_floats import TwoFloats
 
 
@@ -42,11 +43,12 @@ class _Term(NamedTuple):
 def _normalised(term: _Term, size: jax.Array, is_wanted: jax.Array | bool) -> _Term:
     """`term` over the root of `size`, or 0 for the series that do not want it."""
     is_wanted &= size > 0
-    factor = jnp.where(is_wanted, lax.rsqrt(jnp.where(is_wanted, size, 1)), 0)
+    factor = jnp.where(is_wanted, lax.rsqrt(size), 0)
     return _Term(term.values * factor, term.coefficients * factor)
 
 
 @jax.jit
+@guarded
 def fit_each(
     x: TwoFloats, weights: jax.Array, series: jax.Array, rank: jax.Array | int, scales: jax.Array
 ) -> Fit:
@@ -119,6 +121,7 @@ def cut_off(rcond: float | None, size: int) -> float:
     return eps * size if rcond is None else rcond if 0 < rcond < 1 else eps
 
 
+@guarded
 def least_squares(
     design: np.ndarray, values: Values, rcond: float | None = None, skipna: bool = False
 ) -> tuple[jax.Array, jax.Array]:
@@ -138,10 +141,8 @@ def least_squares(
     def without_gaps(series: jax.Array) -> tuple[jax.Array, jax.Array]:
         basis = jnp.asarray(left[:, kept], series.real.dtype)
         to_coefficients = jnp.asarray(right[kept].T / singular[kept], series.real.dtype)
-        # Under vmap both branches run, and this one must pass no NaN to the gradient.
-        known = jnp.where(is_valid(series), series, 0) if skipna else series
-        shares = basis.T @ known
-        residuals = (abs(known - basis @ shares) ** 2).sum(0)
+        shares = basis.T @ series
+        residuals = (abs(series - basis @ shares) ** 2).sum(0)
         return to_coefficients @ shares, jnp.where(rank == terms < samples, residuals, jnp.nan)
 
     def with_gaps(series: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -155,4 +156,5 @@ def least_squares(
         if skipna
         else without_gaps(series)
     )
+    coefficients = with_nan_gradient(coefficients, series)
     return coefficients.reshape(terms, *values.shape[1:]), residuals.reshape(values.shape[1:])

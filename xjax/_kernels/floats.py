@@ -1,4 +1,4 @@
-"""Float handling that the kernels share: precision, and gradients near NaN and zero."""
+"""Float handling that the kernels share: their precision, and that of their gradients."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -96,32 +96,3 @@ def smaller(left: ArrayLike, right: ArrayLike) -> jax.Array:
 def no_gradient_where(condition: jax.Array, values: jax.Array) -> jax.Array:
     """`values`, through which nothing flows back where `condition` holds, not even a NaN."""
     return jnp.where(condition, lax.stop_gradient(values), values)
-
-
-@jax.custom_jvp
-def safe_sqrt(values: jax.Array) -> jax.Array:
-    """The square root, with a gradient of zero where the true one is infinite or NaN."""
-    return jnp.sqrt(values)
-
-
-@safe_sqrt.defjvp
-def _safe_sqrt_jvp(
-    primals: tuple[jax.Array], tangents: tuple[jax.Array]
-) -> tuple[jax.Array, jax.Array]:
-    (values,), (tangent,) = primals, tangents
-    positive = (values != 0) & (values == values) if jnp.iscomplexobj(values) else values > 0
-    slope = jnp.where(positive, 0.5 * lax.rsqrt(jnp.where(positive, values, 1)), 0)
-    return safe_sqrt(values), slope * tangent
-
-
-def skipping_nan(operation: Callable[..., jax.Array], *operands: ArrayLike) -> jax.Array:
-    """An elementwise operation whose NaN results pass no gradient back.
-
-    Otherwise a later reduction that skips such a cell sends back 0 * NaN.
-    """
-    plain = operation(*operands)
-    if not (is_inexact(plain) and is_tracer(plain)):
-        return plain
-    missing = jnp.isnan(plain)
-    cleaned = (x if isinstance(x, int | float) else jnp.where(missing, 1, x) for x in operands)
-    return jnp.where(missing, jnp.nan, operation(*cleaned))

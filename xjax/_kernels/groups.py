@@ -15,8 +15,9 @@ from jax import lax
 
 from xjax._base.types import PyTree
 from xjax._kernels import folds, reductions, segments
-from xjax._kernels.floats import is_half, is_inexact, is_valid, safe_sqrt, widened
+from xjax._kernels.floats import is_half, is_inexact, is_valid, widened
 from xjax._kernels.framework.cuts import Cut, Cuts, Exchange
+from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
 from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.whole import Whole, run_whole
@@ -248,6 +249,7 @@ def reduce_groups(
     is_counted = name in ("count", "any", "all")
     wide = widened(values) if is_half(values.dtype) else values
     (results,) = run_whole(kernel, [lax.stop_gradient(wide) if is_counted else wide], axes)
+    results = with_nan_gradient(results, wide)
     results = results if wide is values or is_counted else results.astype(values.dtype)
     moved = jnp.moveaxis(results, axes, range(len(axes)))
     return moved.reshape(len(groups), *q.shape, *moved.shape[len(axes) :])

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels import folds
-from xjax._kernels.floats import safe_sqrt
 from xjax._kernels.framework.dispatch import is_large, run
+from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes
 from xjax._kernels.quotients import quotient
 
@@ -35,16 +35,12 @@ def _total_and_count(values: jax.Array, valid: jax.Array | None, axes: Axes) -> 
     return *_totals([values], None, axes), count
 
 
-def _ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
-    """NaN where `bottom` is not positive, with a gradient that is not."""
-    return jnp.where(bottom > 0, quotient(top, jnp.where(bottom > 0, bottom, 1)), jnp.nan)
-
-
 @functools.partial(jax.jit, static_argnames="axes")
 def mean(values: jax.Array, valid: jax.Array | None, axes: Axes) -> jax.Array:
     """The mean, in one pass."""
-    divide = quotient if valid is None else _ratio
-    return divide(*_total_and_count(values, valid, axes))
+    total, count = _total_and_count(values, valid, axes)
+    result = quotient(total, count)
+    return result if valid is None else with_nan_gradient(result, values, count == 0)
 
 
 def _inner(left: jax.Array, right: jax.Array) -> jax.Array:
@@ -68,6 +64,7 @@ def _squares(
 
 
 @functools.partial(jax.jit, static_argnames=("axes", "skipna"))
+@guarded
 def variance(
     values: jax.Array,
     valid: jax.Array | None,
@@ -83,19 +80,19 @@ def variance(
         squares = _squares(axes, values, valid, quotient(total, jnp.maximum(count, 1)), count)
     else:
         (squares,) = _totals([_inner(values - centre, values - centre)], valid, axes)
-    result = _ratio(squares, count - ddof)
     # With too few samples `numpy.var` divides by zero, and `numpy.nanvar` gives NaN.
-    return result if skipna else jnp.where(count > ddof, result, lax.stop_gradient(squares) / 0)
+    undefined = jnp.nan if skipna else lax.stop_gradient(squares) / 0
+    result = jnp.where(count > ddof, quotient(squares, count - ddof), undefined)
+    return with_nan_gradient(result, values, jnp.broadcast_to(count <= ddof, result.shape))
 
 
 @functools.partial(jax.jit, static_argnames="axes")
+@guarded
 def correlation(left: jax.Array, right: jax.Array, axes: Axes) -> jax.Array:
     """Pearson's, in two passes, of the cells where neither of two real arrays is NaN."""
     valid = ~(jnp.isnan(left) | jnp.isnan(right))
     *totals, count = _totals([left, right, jnp.ones_like(left)], valid, axes)
     means = [lax.stop_gradient(quotient(each, jnp.maximum(count, 1))) for each in totals]
-    # A series with an infinity is left out whole, so that it sends no NaN to a gradient.
-    valid &= jnp.isfinite(means[0]) & jnp.isfinite(means[1])
     x, y = (
         jnp.where(valid, each - mean, 0) for each, mean in zip((left, right), means, strict=True)
     )
@@ -104,5 +101,4 @@ def correlation(left: jax.Array, right: jax.Array, axes: Axes) -> jax.Array:
     drift_x, drift_y = (quotient(each, jnp.maximum(count, 1)) for each in (sum_x, sum_y))
     spreads = safe_sqrt(xx - drift_x * sum_x), safe_sqrt(yy - drift_y * sum_y)
     is_defined = (spreads[0] > 0) & (spreads[1] > 0)
-    first, second = (jnp.where(is_defined, each, 1) for each in spreads)
-    return jnp.where(is_defined, quotient(xy - drift_x * sum_y, first * second), jnp.nan)
+    return jnp.where(is_defined, quotient(xy - drift_x * sum_y, spreads[0] * spreads[1]), jnp.nan)

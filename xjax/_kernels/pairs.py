@@ -164,6 +164,5 @@ def _sums(errors: jax.Array) -> Arrays:
 @numpy_rules()  # JAX may call this long after the function itself has returned
 def _sums_jvp(primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
     (errors,), (tangent,) = primals, tangents
-    times = jnp.nan_to_num(2 * rank(errors, 0) - len(errors) - 1).astype(errors.dtype)
-    slopes = jnp.sign(jnp.nan_to_num(errors)), times
+    slopes = jnp.sign(errors), (2 * rank(errors, 0) - len(errors) - 1).astype(errors.dtype)
     return _sums(errors), [(each * tangent).sum(0) for each in slopes]

@@ -10,8 +10,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from xjax._kernels import ordering
-from xjax._kernels.floats import float_dtype, is_inexact, is_valid, skipping_nan, widened
+from xjax._kernels.floats import float_dtype, is_inexact, is_valid, widened
 from xjax._kernels.framework.dispatch import is_large
+from xjax._kernels.framework.gradients import guarded, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, resized
 from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.whole import Whole, run_whole
@@ -105,6 +106,7 @@ def _in_order(series: jax.Array, axis: int, low: jax.Array, high: jax.Array) -> 
     return [jnp.take_along_axis(ordered, positions, axis) for positions in (low, high)]
 
 
+@guarded
 def _between(low: jax.Array, high: jax.Array, weight: jax.Array) -> jax.Array:
     # NumPy's own formula, which also gives NaN beside an infinity.
     step = high - low
@@ -141,7 +143,7 @@ def _quantiles(
         if method == "median":
             result = ends[0] / 2 + ends[1] / 2
         else:
-            result = skipping_nan(_between, *ends, weight.astype(ends[0].real.dtype))
+            result = _between(*ends, weight.astype(ends[0].real.dtype))
         result = jnp.where(count > 0, result, jnp.nan).astype(float_dtype(values))
     return result if skipna or not is_inexact(values) else jnp.where(has_nan, jnp.nan, result)
 
@@ -171,9 +173,9 @@ def _reduce(
         found = jnp.moveaxis(kept, axes, range(-len(axes), 0)).squeeze(range(1 - len(axes), 0))
     else:
         found = _quantiles(values, where, axes, *options)
-    result = jnp.moveaxis(found, -1, 0)
-    if keepdims:
-        result = jnp.expand_dims(result, [each + 1 for each in axes])
+    result = jnp.expand_dims(jnp.moveaxis(found, -1, 0), [each + 1 for each in axes])
+    result = with_nan_gradient(result, values[None])
+    result = result if keepdims else result.squeeze([each + 1 for each in axes])
     return result.reshape(q.shape + result.shape[1:])
 
 
@@ -225,6 +227,7 @@ def _weighted_along_last(arrays: Arrays, axes: Axes, q: tuple[float, ...], skipn
     return [jnp.vectorize(of_series, signature="(n),(n)->(q)")(*arrays)]
 
 
+@guarded
 def _weighted_quantile(
     values: jax.Array, weights: jax.Array, q: np.ndarray, skipna: bool
 ) -> jax.Array:
@@ -236,8 +239,7 @@ def _weighted_quantile(
     used = masses != 0
     order = jnp.argsort(jnp.where(used, samples, jnp.nan))
     samples, masses = jnp.where(used, samples, 0)[order], masses[order]
-    empty = ~used.any()
-    shares = jnp.where(empty, 1, masses / jnp.where(empty, 1, masses.sum()))
+    empty, shares = ~used.any(), masses / masses.sum()
     effective_size = 1 / (shares**2).sum()
     edges = jnp.concatenate([jnp.zeros(1, shares.dtype), shares.cumsum()])
     # Each quantile is the mean of the samples under a window one effective sample wide.
@@ -255,4 +257,5 @@ def _weighted_quantile(
     else:
         result = jax.lax.map(jax.checkpoint(under_window, prevent_cse=False), starts)
     spoiled = empty if skipna else empty | ~valid.all()
-    return jnp.where(spoiled, jnp.nan, result).astype(float_dtype(values))
+    result = with_nan_gradient(jnp.where(spoiled, jnp.nan, result)[:, None], values[None])
+    return result[:, 0].astype(float_dtype(values))

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from xjax._kernels.floats import is_half, widened
 from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
 from xjax._kernels.framework.modes import numpy_rules
 
@@ -30,6 +31,7 @@ class _Quotient(Kernel):
 
 
 @jax.jit
+@guarded
 @numpy_rules()
 def quotient(top: ArrayLike, bottom: ArrayLike) -> jax.Array:
     """`top / bottom`, correctly rounded."""

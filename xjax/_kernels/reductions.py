@@ -20,13 +20,12 @@ from xjax._kernels.floats import (
     is_half,
     is_inexact,
     is_valid,
-    no_gradient_where,
-    safe_sqrt,
     widened,
     with_wide_gradient,
 )
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear, run
-from xjax._kernels.framework.kernel import Arrays, Axes, Kernel
+from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient
+from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, resized
 from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.running import RunningProduct, RunningTotal
@@ -101,20 +100,12 @@ def _fractional(reduction: Reduction) -> Reduction:
     return reduce
 
 
-def _nonlinear(reduction: Reduction) -> Reduction:
-    """`reduction`, whose NaN results pass no gradient back to the cells that they came from.
-
-    Its derivative there is NaN too, so even a later step that skips the result would send
-    0 * NaN to every valid cell of the slice.
-    """
-
-    def reduce(values: jax.Array, axis: Axis = None, **options: object) -> jax.Array:
-        if is_tracer(values) and is_inexact(values):
-            result = reduction(lax.stop_gradient(values), axis, **options | {"keepdims": True})
-            values = no_gradient_where(jnp.isnan(result), values)
-        return reduction(values, axis, **options)
-
-    return reduce
+def showing_nan(result: jax.Array, values: jax.Array, axes: Axes) -> jax.Array:
+    """`with_nan_gradient` for a reduction over `axes`, whether or not it has kept them."""
+    if not is_tracer(values):
+        return result
+    kept = resized(values, axes, 1).shape
+    return with_nan_gradient(result.reshape(kept), values).reshape(result.shape)
 
 
 def _valid_cells(values: jax.Array, skipping: bool, where: jax.Array | None) -> jax.Array | None:
@@ -191,22 +182,15 @@ def _running_total(skipna: bool) -> Reduction:
     return accumulate
 
 
-def _running_product_of_valid(
-    values: jax.Array, axis: int | None, dtype: DTypeLike | None = None
-) -> jax.Array:
-    if dtype is None and is_large(values):
-        return _along_one_axis(RunningProduct(), values, axis)
-    return jnp.nancumprod(values, axis, dtype)
+def _running_product(skipna: bool) -> Reduction:
+    def accumulate(
+        values: jax.Array, axis: int | None, dtype: DTypeLike | None = None
+    ) -> jax.Array:
+        if dtype is None and is_large(values):
+            return _along_one_axis(RunningProduct(skipna), values, axis)
+        return guarded(jnp.nancumprod if skipna else jnp.cumprod)(values, axis, dtype)
 
-
-def _running_product(values: jax.Array, axis: int | None, **options: DTypeLike | None) -> jax.Array:
-    """`jnp.cumprod`, in which a NaN does not spoil the gradient of the cells before it."""
-    if not jnp.issubdtype(options.get("dtype") or values.dtype, jnp.inexact) or not is_inexact(
-        values
-    ):
-        return jnp.cumprod(values, axis, **options)  # type: ignore[arg-type]
-    spoiled = running_total(jnp.isnan(values), axis, skipna=False) > 0
-    return jnp.where(spoiled, jnp.nan, _running_product_of_valid(values, axis, **options))
+    return accumulate
 
 
 class _NanAcrossDevices(Kernel):
@@ -243,7 +227,7 @@ def _extreme(plain: Reduction, skipping: Reduction) -> Reduction:
     def reduce(
         values: jax.Array, axis: Axis = None, *, skipna: bool, **options: object
     ) -> jax.Array:
-        pick = skipping if skipna else _nonlinear(plain)
+        pick = guarded(skipping if skipna else plain)
         axes = as_axes(axis, values.ndim) if jnp.iscomplexobj(values) else ()
         if may_be_cut(values, axes) and options.keys() <= {"keepdims"}:
             # XLA cannot compare the complex results of several devices.
@@ -251,10 +235,10 @@ def _extreme(plain: Reduction, skipping: Reduction) -> Reduction:
             result = kept if options.get("keepdims") else kept.squeeze(axes)
         else:
             result = with_wide_gradient(lambda wide: pick(wide, axis, **options), values)
-        if skipna:
-            return result
-        options.pop("initial", None)
-        return keeping_nan(result, values, lambda x: jnp.any(x, axis, **options))  # type: ignore[arg-type]
+        if not skipna:
+            options.pop("initial", None)
+            result = keeping_nan(result, values, lambda x: jnp.any(x, axis, **options))  # type: ignore[arg-type]
+        return showing_nan(result, values, as_axes(axis, values.ndim))
 
     return reduce
 
@@ -274,13 +258,13 @@ total = _accumulating(
     _folding(_sum, masked.total, skips_nan=False),
     _folding(jnp.nansum, masked.total, skips_nan=True),
 )
-product = _nonlinear(_accumulating(jnp.prod, jnp.nanprod))
+product = _accumulating(guarded(jnp.prod), guarded(jnp.nanprod))
 mean = _fractional(_accumulating(*(_moment(moments.mean, skipping=x) for x in (False, True))))
 _variances = _variance(False), _variance(True)
-variance = _nonlinear(_fractional(_accumulating(*_variances)))
-deviation = _nonlinear(_fractional(_accumulating(*map(_root_of, _variances))))
+variance = _fractional(_accumulating(*_variances))
+deviation = _fractional(_accumulating(*map(_root_of, _variances)))
 running_total = _accumulating(_running_total(skipna=False), _running_total(skipna=True))
-running_product = _accumulating(_running_product, _running_product_of_valid)
+running_product = _accumulating(_running_product(skipna=False), _running_product(skipna=True))
 minimum = _extreme(jnp.min, _folding(jnp.nanmin, masked.minimum, skips_nan=True))
 maximum = _extreme(jnp.max, _folding(jnp.nanmax, masked.maximum, skips_nan=True))
 

@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xjax._kernels.floats import float_dtype, is_valid, larger, safe_sqrt, smaller, widened
+from xjax._kernels.floats import float_dtype, is_valid, larger, smaller, widened
 from xjax._kernels.framework.cuts import Cuts, Exchange
 from xjax._kernels.framework.dispatch import run
+from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes
 from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.moves import take
@@ -344,7 +345,7 @@ def moving(
 ) -> jax.Array:
     """One of `REDUCTIONS` over a window along each of some axes."""
     kernel = _KERNELS[name](name, tuple(windows.values()), min_periods, ddof)
-    (result,) = run(kernel, [widened(values)], list(windows))
+    result = with_nan_gradient(run(kernel, [widened(values)], list(windows))[0], values)
     return result.astype(float_dtype(values.real if name in ("var", "std") else values))
 
 

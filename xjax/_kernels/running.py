@@ -171,14 +171,20 @@ class RunningTotal(Running[jax.Array]):
         return [jnp.where(jnp.isnan(arrays[0]), 0, totals) if self.skipna else totals]
 
 
+@dataclasses.dataclass(frozen=True)
 class RunningProduct(Running[jax.Array]):
-    """`cumprod`, which skips NaN."""
+    """`cumprod`."""
+
+    skipna: bool
 
     def lift(self, *cells: jax.Array) -> jax.Array:
-        return jnp.where(jnp.isnan(cells[0]), 1, cells[0])
+        return jnp.where(jnp.isnan(cells[0]), 1, cells[0]) if self.skipna else cells[0]
 
     def merge(self, earlier: jax.Array, later: jax.Array) -> jax.Array:
         return earlier * later
 
     def finish(self, state: jax.Array, *cells: jax.Array) -> jax.Array:
         return state
+
+    def empty(self, *cells: jax.Array) -> jax.Array:
+        return jnp.ones_like(cells[0])

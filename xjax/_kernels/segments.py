@@ -64,7 +64,8 @@ def reduce_cells(
     result = _MASKED[name](cells, axes, skipna=skipna, where=mask, **options)
     if min_count is None or not skipna:
         return result
-    return jnp.where(is_valid(cells).sum(axes, where=mask) < min_count, jnp.nan, result)
+    result = jnp.where(is_valid(cells).sum(axes, where=mask) < min_count, jnp.nan, result)
+    return reductions.showing_nan(result, cells, axes)
 
 
 def _size_classes(sizes: np.ndarray) -> list[np.ndarray]:
@@ -227,7 +228,7 @@ def reduce_traced_groups(
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def of_group(code: jax.Array) -> jax.Array:
         mask = jnp.broadcast_to(codes == code, values.shape)
-        # Another group's NaN or infinity must not reach this one's gradient either.
+        # Another group's gap must not get the NaN of this one's gradient.
         return reduce_cells(name, jnp.where(mask, floats, 0), axes, mask, skipna, **rest)
 
     return where_any_member(codes, count, jax.lax.map(of_group, jnp.arange(count)))

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from xjax._base.types import Values
+from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.kernel import Arrays, Axes
 from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
@@ -90,7 +91,7 @@ def _pchip(cells: _Cells) -> jax.Array:
     h0, d0, h1, d1 = cells.nearest_two()
     agree = jnp.sign(d0) * jnp.sign(d1) > 0
     w0, w1 = 2 * h1 + h0, h1 + 2 * h0
-    harmonic = d0 * (w0 + w1) / (w0 + w1 * jnp.where(agree, d0, 1) / jnp.where(agree, d1, 1))
+    harmonic = d0 * (w0 + w1) / (w0 + w1 * d0 / d1)
     end = (w1 * d0 - h0 * d1) / (h0 + h1)
     end = jnp.where(~agree & (abs(end) > 3 * abs(d0)), 3 * d0, end) * (
         jnp.sign(end) == jnp.sign(d0)
@@ -114,7 +115,7 @@ def _akima(is_modified: bool, cells: _Cells) -> jax.Array:
     both = jnp.where(cells.points <= cells.last, on_left + on_right, 0)
     rounding = 4 * jnp.finfo(both.dtype).eps * (abs(left) + abs(right))
     defined = both > jnp.maximum(1e-9 * both.max(-1, keepdims=True), rounding)
-    leaning = left + on_right / jnp.where(defined, both, 1) * (right - left)
+    leaning = left + on_right / both * (right - left)
     return jnp.where(defined, leaning, (far_left + far_right) / 2)
 
 
@@ -140,6 +141,7 @@ def _tilts_along_last(arrays: Arrays, axes: Axes, method: str, widths: tuple[flo
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@guarded
 @numpy_rules()
 def tilts(
     method: str, values: jax.Array, widths: jax.Array, count: jax.Array | int
@@ -151,8 +153,7 @@ def tilts(
     used = jnp.arange(values.shape[-1]) < count
     is_sound = (jnp.isfinite(values) | ~used).all(-1, keepdims=True)
     is_sound &= count >= FEWEST_POINTS[method]
-    # The unsound series become zeros on an even grid, which passes no NaN to a gradient.
-    rises = jnp.diff(jnp.where(used & is_sound, values, 0), axis=-1)
+    rises = jnp.diff(jnp.where(used, values, 0), axis=-1)
     leading = (1,) * (values.ndim - widths.ndim)
     widths = jnp.where(used[..., 1:], widths.reshape(leading + widths.shape), 1)
     last = jnp.maximum(count - 1, 1) + jnp.zeros((1,) * values.ndim, int)
@@ -164,12 +165,12 @@ def tilts(
     return start, end
 
 
+@guarded
 def bend(
     method: str, start: jax.Array, end: jax.Array, done: jax.Array, left: jax.Array
 ) -> jax.Array:
     """The curve less the secant, from a cell's tilts and the fractions of it `done` and `left`."""
     is_known = jnp.isfinite(start) & jnp.isfinite(done)
-    start, end, done, left = (jnp.where(is_known, x, 0) for x in (start, end, done, left))
     if method == "quadratic":
         first_half = done * (start - done * (3 * start + end) / 2)
         curve = jnp.where(done < 0.5, first_half, left * (left * (start + 3 * end) / 2 - end))

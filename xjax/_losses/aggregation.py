@@ -17,6 +17,7 @@ from xjax._base.types import Dims, Names, PyTree, as_names
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
 from xjax._kernels.framework.explicit import with_spec
+from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.meshes import spec_of
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.pairs import member_count
@@ -58,19 +59,23 @@ class Means(NamedTuple):
         values, valid = jax.tree.map(lambda x: x[(None,) * self.added], (values, self.valid))
         return weighted_means(values, valid, self.weights, tuple(x + self.added for x in self.axes))
 
+    def masked(self, array: jax.Array) -> jax.Array:
+        """An input of the score, with 1 in the cells that are left out."""
+        return array if self.valid is None else jnp.where(self.valid, array, 1)
+
     def of_masked(self, statistics: Sequence[jax.Array]) -> tuple[list[jax.Array], jax.Array]:
         """The same for statistics that are 0 in masked cells already, which XLA adds up sooner."""
         if self.valid is None:
             return self(statistics)
         (share, *means), _ = self._replace(valid=None)([self.valid, *statistics])
-        return [quotient(each, jnp.where(share == 0, 1, share)) for each in means], share != 0
+        return [quotient(each, share) for each in means], share != 0
 
 
 class Score(NamedTuple):
     """A score as a function of weighted means."""
 
     # (means, prediction, target, *extras) -> the score, and where it has data. An ensemble's
-    # members are on the prediction's first axis. Masked cells are 1 in all inputs.
+    # members are on the prediction's first axis.
     compute: Callable[..., tuple[jax.Array, jax.Array]]
     # If it is not 0, NaN members are missing, and cells with fewer than this many are left out.
     fewest_members: int = 0
@@ -109,9 +114,6 @@ def _evaluate(
     if score.fewest_members:
         masks.append(member_count(prediction) >= score.fewest_members)
     valid = jnp.broadcast_to(functools.reduce(jnp.logical_and, masks), shape) if masks else None
-    if valid is not None:
-        # Masking the inputs, not only the errors, is what keeps the gradient finite.
-        prediction, *references = (jnp.where(valid, x, 1) for x in (prediction, *references))
     means = Means(shape, valid, weights, axes)
     value, has_data = score.compute(means, prediction, *references, *parameters)
     results, added = (jnp.where(has_data, value, 0), has_data), means.added
@@ -120,7 +122,7 @@ def _evaluate(
 
 
 # Variables of one shape share a trace.
-_evaluate_once = jax.jit(_evaluate, static_argnums=(0, 1, 2))
+_evaluate_once = jax.jit(guarded(_evaluate), static_argnums=(0, 1, 2))
 
 
 def _labelled(data: jax.Array, dims: Dims, name: Hashable, sources: list[Field]) -> xr.DataArray:
@@ -204,6 +206,7 @@ class _Layout(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
+@guarded
 def _finish(
     dtypes: tuple[np.dtype, ...],
     layouts: tuple[_Layout, ...],

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._base.errors import XjaxError
-from xjax._kernels.floats import safe_sqrt
+from xjax._kernels.framework.gradients import safe_sqrt
 from xjax._kernels.pairs import is_few, member_count, sizes_and_distances, sum_of_members
 from xjax._kernels.quotients import quotient
 from xjax._losses.aggregation import Means, Score, pointwise
@@ -93,7 +93,7 @@ def energy(fair: float) -> Score:
     def compute(means: Means, members: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
         if fair:
             _check_two(members, "A fair energy score")
-        count = len(members)
+        count, members, target = len(members), means.masked(members), means.masked(target)
         if count <= _MOST_WRITTEN_OUT and is_few(members):
             pairs = itertools.combinations([target, *members], 2)  # first those with the target
             squares, has_data = means.of_masked([_squared(left - right) for left, right in pairs])

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from xjax._base.arrays import canonical, holdable
+from xjax._base.arrays import canonical, compact, holdable
 from xjax._base.types import T
 from xjax._pytree.frozen import LARGE, Frozen, freeze_array
 
@@ -22,8 +22,8 @@ def entered_once(values: T) -> T | jax.Array:
     """An operand that is about to meet a traced array."""
     if not isinstance(values, np.ndarray) or values.nbytes <= LARGE or not holdable(values):
         return values
-    compact = values[tuple(slice(None if stride else 1) for stride in values.strides)]
-    frozen = freeze_array(compact.squeeze().astype(canonical(values.dtype), copy=False))
+    cells = compact(values)
+    frozen = freeze_array(cells.squeeze().astype(canonical(values.dtype), copy=False))
     view = _views.setdefault(frozen, frozen.value.view())
-    kept = [axis for axis, size in enumerate(compact.shape) if size > 1]
+    kept = [axis for axis, size in enumerate(cells.shape) if size > 1]
     return lax.broadcast_in_dim(view, values.shape, kept)

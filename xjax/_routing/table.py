@@ -93,6 +93,7 @@ ROWS: list[Row] = [
     Replace("Variable.reduce", fused(apply.reduce), own_array, needed_by=_both("reduce"), named=names.reduction),
     Replace("Variable.coarsen", fused(apply.coarsen), own_array, needed_by=_both("coarsen"), named=names.coarsen),
     Replace("apply_ufunc:apply_variable_ufunc", fused(apply.apply_ufunc), apply.ufunc_operands, needed_by=("apply_ufunc", "where", *_all("__array_ufunc__", "where", "fillna", "astype", "clip", "isnull", "notnull"), *_both("isin"))),
+    Replace("ufuncs:get_array_namespace", apply.numpy_for_jax, always, needed_by=("ufuncs:_unary_ufunc.__call__", "ufuncs:_binary_ufunc.__call__"), since="2024.11", local=True),
     Substitute("duck_array_ops:astype", apply.cast, needed_by=_all("astype")),
     Substitute("weighted:Weighted._weighted_quantile._weighted_quantile_1d", weighted_quantile, needed_by=_both("weighted")),
 
@@ -100,7 +101,7 @@ ROWS: list[Row] = [
     Replace("Variable.concat", on_ducks.concat, always, needed_by=("concat",), named=names.own),
     Replace("Variable.quantile", fused(statistics.quantile), own_array, needed_by=_both("quantile"), since="2025.1", named=names.own),
     Replace("Variable._unravel_argminmax", fused(with_ducks), own_array, needed_by=_all("argmin", "argmax")),
-    Replace("Variable.shift", fused(variable_with_ducks), needed_by=_both("shift"), named=names.own),
+    Replace("Variable.shift", fused(on_ducks.shifting(variable_with_ducks)), needed_by=_both("shift"), named=names.own),
     Replace("Variable.pad", fused(variable_with_ducks), needed_by=_both("pad"), named=names.own),
     Replace("Variable.rolling_window", fused(variable_with_ducks), needed_by=_WINDOWS, named="rolling.construct"),
     Replace("Variable._getitem_with_mask", fused(variable_with_ducks), needed_by=("align", *_both("reindex", "reindex_like")), named="reindex"),
@@ -167,8 +168,8 @@ ROWS: list[Row] = [
     Replace(_both("rolling_exp"), rolling.rolling_exp),
 
     # xarray's own code, as one program or on explicit mesh axes.
-    Replace("Variable.roll", fused(operator.call), own_array),
-    Replace("Dataset.diff", fused(operator.call)),
+    Replace("Variable.roll", fused(on_ducks.shifting(operator.call)), own_array),
+    Replace("Dataset.diff", fused(on_ducks.shifting(operator.call))),
     Replace(("Dataset.stack", "Dataset.unstack", "Variable.stack", "Variable.unstack"), as_it_is, has_explicit_axes),
     Replace(("Dataset.differentiate", "Dataset.sel", "groupby:GroupBy._binary_op"), as_it_is, has_explicit_axes),
 

@@ -15,6 +15,7 @@ from xjax._base.errors import ON_THE_HOST, LeftJaxError, unsupported
 from xjax._base.hook import Lent, is_lent
 from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
+from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.meshes import on_any_axes
 from xjax._routing.duck import Duck, holds, keeping_digits, swap
@@ -28,7 +29,6 @@ from xjax._traceable.masked import (
     MaskPositions,
     check_cast,
     name_of,
-    only_where,
     with_masks,
 )
 from xjax._traceable.methods import NdarrayMethods
@@ -249,8 +249,7 @@ def _call_ufunc(
     if method != "__call__":
         result = on_any_axes(call_ufunc_method)(ufunc, method, operands, options)
     else:
-        if targets and (where := options.pop("where", True)) is not True:
-            operands = [only_where(to_device(where), each) for each in operands]
+        where = options.pop("where", True) if targets else True
         result = on_any_axes(call_ufunc)(ufunc, operands, options)
     if not targets:
         lent = lend_result(result, operands)
@@ -361,7 +360,7 @@ def _call_jax(function: Function, args: tuple[object, ...], options: dict[str, o
     name, first = getattr(function, "__name__", ""), args[0] if args else None
     operands, options = plain((args, options))
     with numpy_rules():
-        result = function(*operands, **options)
+        result = guarded(function)(*operands, **options)
     keeps = (name == "asarray" and not options.get("copy")) or options.get("copy") is False
     if keeps and isinstance(first, LentArray) and name in ("asarray", "astype"):
         return first if first.array.dtype == result.dtype else lend_result(result, (), name)  # type: ignore[attr-defined]

@@ -16,7 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from xjax._base.arrays import seen_as
 from xjax._base.errors import dynamic_size
 from xjax._base.hook import Lent
-from xjax._kernels.floats import is_inexact, no_gradient_where
+from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.numpy_api import call_function, call_ufunc
 from xjax._traceable.keys import Key, as_values, unmasked
@@ -37,13 +37,6 @@ def _refusal(what: str) -> Exception:
     )
 
 
-@numpy_rules()
-def only_where(mask: jax.Array, value: object) -> object:
-    """`value` with no gradient outside the mask, where a log or a quotient may give NaN."""
-    is_differentiable = isinstance(value, jax.Array) and is_inexact(value)
-    return no_gradient_where(~mask, value) if is_differentiable else value  # type: ignore[arg-type]
-
-
 class MaskedCells(NDArrayOperatorsMixin):
     """The cells of `values` where `mask` holds. `name` is equal for keys that pick the same."""
 
@@ -58,10 +51,10 @@ class MaskedCells(NDArrayOperatorsMixin):
 
     def _cells_of(self, operand: object) -> object:
         if isinstance(operand, MaskedCells) and operand.name == self.name:
-            return only_where(self.mask, operand.values)
+            return operand.values
         if isinstance(operand, MaskedCells) or np.ndim(operand):  # type: ignore[arg-type]
             raise _refusal("Combining another array with some")
-        return only_where(self.mask, operand.array) if isinstance(operand, Lent) else operand
+        return operand.array if isinstance(operand, Lent) else operand
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object

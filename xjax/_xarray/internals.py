@@ -31,6 +31,7 @@ _MODULES = {
     "merge": ("structure.merge", "core.merge"),
     "plot": ("plot.accessor",),
     "rolling": ("computation.rolling", "core.rolling"),
+    "ufuncs": ("ufuncs",),
     "weighted": ("computation.weighted", "core.weighted"),
 }
 # The packages of xarray that compute. Functions from any other place are the user's.
@@ -132,6 +133,7 @@ PRIVATE: dict[str, str | None] = {
     "plot:DatasetPlotAccessor.__init__": "self dataset",
     "rolling:DataArrayRolling._array_reduce": "self array_agg_func bottleneck_move_func numbagg_move_func rolling_agg_func keep_attrs fillna kwargs",
     "rolling:DataArrayRolling._counts": "self keep_attrs",
+    "ufuncs:get_array_namespace": "args",
     "variable:_as_shared_dtype": "variables",
     "variable:as_compatible_data": "data fastpath",
     "weighted:Weighted.__init__": "self obj weights",

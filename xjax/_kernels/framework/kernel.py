@@ -16,6 +16,7 @@ from jax import lax
 
 from xjax._kernels.floats import is_half, widened
 from xjax._kernels.framework.cuts import Cut, Cuts
+from xjax._kernels.framework.strong_zeros import with_strong_zeros
 
 Axes = tuple[int, ...]
 Arrays = Sequence[jax.Array]
@@ -69,11 +70,19 @@ class Kernel:
 
     def tangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
         """The tangents of the results of `form`, from those of the operands."""
-        return jax.jvp(lambda *x: form(x, axes), list(arrays), list(directions))[1]
+        if self.is_derived_inline:  # its steps are then in the program, under its caller's guard
+            return jax.jvp(lambda *x: form(x, axes), list(arrays), list(directions))[1]
+        return _linearized(form, arrays, axes)(*directions)
 
     def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
         """The cotangents of the operands of `form`, from those of the results."""
-        return jax.vjp(lambda *x: form(x, axes), *arrays)[1](list(directions))
+        return jax.linear_transpose(_linearized(form, arrays, axes), *arrays)(list(directions))
+
+
+def _linearized(form: Form, arrays: Arrays, axes: Axes) -> Callable[..., Arrays]:
+    """The derivative of a form, in which what is skipped later sends back exactly 0."""
+    _, linear = jax.linearize(lambda *x: list(form(x, axes)), *arrays)
+    return functools.partial(with_strong_zeros, linear)
 
 
 def resized(like: jax.ShapeDtypeStruct | jax.Array, axes: Axes, size: int) -> jax.ShapeDtypeStruct:

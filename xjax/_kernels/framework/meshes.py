@@ -103,6 +103,11 @@ def declare_local(primitive: jax.extend.core.Primitive) -> None:
                 getattr(shard_map, name)(primitive)
 
 
+def takes_symbolic_zeros() -> bool:
+    """Whether a custom derivative may have them here. In JAX 0.4's shard_map it may not."""
+    return hasattr(jax, "shard_map") or not vars(jax.core)["nonempty_axis_env_DO_NOT_USE"]()
+
+
 def jax_shard_map(f: F, check: bool, **options: object) -> F:
     """JAX's own `shard_map`."""
     if hasattr(jax, "shard_map"):

@@ -1,5 +1,7 @@
 """NumPy's functions of single cells, apart from ufuncs. Each has NumPy's parameter names."""
 
+import itertools
+import typing
 from collections.abc import Callable, Sequence
 
 import jax
@@ -12,6 +14,7 @@ from xjax._base.errors import ON_THE_HOST, unsupported, untraceable
 from xjax._base.tracing import is_tracer
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_inexact, no_gradient_where, spread
+from xjax._kernels.framework.gradients import with_nan_gradient
 from xjax._kernels.quotients import rounded
 from xjax._pytree.constants import entered_once
 from xjax._routing.numpy_api.operands import (
@@ -33,7 +36,14 @@ def _where(condition: Operand, *choices: Operand) -> jax.Array | tuple[jax.Array
     check_signs("numpy.where", arrays)
     arrays = [as_fill_value(array, arrays) for array in arrays]
     arrays = [operand(condition), *spread_together(arrays, np.shape(condition))]
-    return jnp.where(*(map(entered_once, arrays) if any(map(is_tracer, arrays)) else arrays))
+    if not any(map(is_tracer, arrays)):
+        return jnp.where(*arrays)
+    result = typing.cast(jax.Array, jnp.where(*map(entered_once, arrays)))
+    for kept, fill in itertools.permutations(arrays[1:], 2):
+        if is_tracer(kept) and not is_jax(fill) and not np.ndim(fill) and fill != fill:
+            # A gap that is masked is still a gap.
+            result = with_nan_gradient(result, jnp.broadcast_to(kept, result.shape))
+    return result
 
 
 def _full_like(
@@ -129,6 +139,7 @@ CELLWISE: dict[object, Callable] = {
     np.emath.log10: _complex_outside(np.log10, 0),
     np.emath.power: _complex_outside(np.float_power, 0),
     np.emath.sqrt: _complex_outside(np.sqrt, 0),
+    np.fix: lambda x: call_ufunc(np.trunc, [x]),
     np.full_like: _full_like,
     np.round: _round,
     np.where: _where,

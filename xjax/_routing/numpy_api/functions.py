@@ -26,6 +26,7 @@ from xjax._base.errors import (
 )
 from xjax._base.tracing import is_tracer
 from xjax._kernels.framework.explicit import on_automatic_axes
+from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._pytree.meshes import map_arrays
 from xjax._routing.numpy_api.applying import APPLYING
@@ -52,19 +53,22 @@ _COMBINING = """
     dot dstack hstack inner intersect1d isclose kron outer polyadd polymul polysub
     setdiff1d setxor1d tensordot union1d vdot vstack
 """
-_OTHERS = """
-    angle argwhere array_split atleast_1d atleast_2d
-    atleast_3d choose copy
-    count_nonzero delete diag diag_indices_from diagflat diagonal diff dsplit ediff1d
-    einsum_path empty_like expand_dims extract flatnonzero flip fliplr flipud geomspace
-    hsplit i0 imag insert iscomplex iscomplexobj isneginf isposinf isreal
-    isrealobj ix_ lexsort linspace logspace matrix_transpose meshgrid moveaxis nan_to_num ndim
-    nonzero ones_like packbits poly polyint ravel real
-    reshape roll rollaxis roots rot90 save savez select shape sinc size sort_complex
-    split squeeze swapaxes trace transpose tril tril_indices_from trim_zeros triu
+_COMPUTING = """
+    angle geomspace i0 linspace logspace poly polyint roots sinc
+"""
+# These only move, pick, add or test cells.
+_MOVING = """
+    argwhere array_split atleast_1d atleast_2d atleast_3d choose copy count_nonzero delete diag
+    diag_indices_from diagflat diagonal diff dsplit ediff1d einsum_path empty_like expand_dims
+    extract flatnonzero flip fliplr flipud hsplit imag insert iscomplex iscomplexobj isneginf
+    isposinf isreal isrealobj ix_ lexsort matrix_transpose meshgrid moveaxis nan_to_num ndim nonzero
+    ones_like packbits ravel real reshape roll rollaxis rot90 save savez select shape size
+    sort_complex split squeeze swapaxes trace transpose tril tril_indices_from trim_zeros triu
     triu_indices_from unique unique_all unique_counts unique_inverse unique_values unpackbits
     unstack vsplit zeros_like
 """
+# A guard traces its function, which would take from these the values that an eager gradient has.
+_READING_VALUES = "intersect1d polydiv roots setdiff1d setxor1d union1d"
 _LINALG = """
     cond cross det diagonal eig eigvals inv matmul matrix_norm matrix_power
     matrix_transpose multi_dot norm outer qr slogdet solve svdvals tensordot tensorinv
@@ -82,7 +86,7 @@ def _namesakes(names: str, theirs: ModuleType, ours: ModuleType) -> dict[object,
 
 
 FUNCTIONS: dict[object, ArrayFunction] = {
-    **_namesakes(_COMBINING + _OTHERS, np, jnp),
+    **_namesakes(_COMBINING + _COMPUTING + _MOVING, np, jnp),
     **_namesakes(_LINALG, np.linalg, jnp.linalg),
     **_namesakes(_FFT, np.fft, jnp.fft),
     **ARRANGING,
@@ -101,6 +105,13 @@ _MUST_AGREE_IN_SIGN = {*_namesakes(_COMBINING, np, jnp), np.concatenate, np.stac
 # Unlike a ufunc, these make an array of a Python int, and so widen narrow integers beside it.
 _WIDENING = {*_namesakes(_COMBINING, np, jnp), np.diff}
 
+# These multiply by no slope that could be NaN, or have their guards inside them.
+_NEEDING_NO_GUARD = {
+    *_namesakes(_MOVING + _READING_VALUES, np, jnp),
+    *(ARRANGING.keys() - {np.pad}),
+    *CELLWISE,
+    *(REDUCING.keys() - {np.average, np.ptp}),
+}
 # These take the host's numbers in all their digits.
 READING_HOST_NUMBERS = {*POSITIONS, *SEARCHING, np.linalg.lstsq}
 
@@ -237,6 +248,14 @@ def _numpy_accepts(
     return True
 
 
+def _runnable(function: Callable[..., object]) -> ArrayFunction:
+    """The JAX form, fit for any mesh and for gaps. A user's function is left to JAX's own rules."""
+    form = FUNCTIONS[function]
+    if function in APPLYING:
+        return form
+    return on_automatic_axes(map_arrays, form if function in _NEEDING_NO_GUARD else guarded(form))
+
+
 @numpy_rules()
 def call_function(
     function: Callable[..., object], args: Sequence[object], options: Mapping[str, object]
@@ -257,10 +276,7 @@ def call_function(
     if function in _MUST_AGREE_IN_SIGN:
         check_signs(_title(function), flattened(leading))
     try:
-        form = FUNCTIONS[function]
-        result = (form if function in APPLYING else on_automatic_axes(map_arrays, form))(
-            *leading, **named
-        )
+        result = _runnable(function)(*leading, **named)
     except CONCRETIZATION_ERRORS as error:
         error.add_note(str(dynamic_size(_title(function), ON_THE_HOST)))
         raise

@@ -13,6 +13,7 @@ from xjax._base.arrays import (
     as_of_now,
     canonical,
     checked_for_jax,
+    compact,
     fed,
     is_jax,
     is_numeric,
@@ -47,6 +48,17 @@ def weak_type(value: object) -> type | None:
     if is_jax(value) and getattr(value, "weak_type", False) and not value.ndim:
         return _PYTHON_TYPES.get(value.dtype.kind)
     return None
+
+
+def is_plain_factor(value: Operand) -> bool:
+    """Whether this is host data with no 0, NaN or infinity. A product with it needs no guard."""
+    if is_jax(value):
+        return False
+    sizes = abs(np.asarray(value, complex) if is_python_number(value) else compact(value))
+    limits = np.finfo(np.float32)
+    return bool(
+        sizes.size and limits.tiny <= float(sizes.min()) and float(sizes.max()) <= limits.max
+    )
 
 
 def operand(value: object) -> Operand:

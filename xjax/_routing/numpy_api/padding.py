@@ -12,6 +12,7 @@ import numpy as np
 from xjax._base.arrays import is_jax
 from xjax._kernels import reductions
 from xjax._kernels.floats import is_half, is_inexact, widened
+from xjax._kernels.framework.gradients import with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes
 from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.whole import Whole, run_whole
@@ -56,9 +57,10 @@ def pad(
             (padded,) = run_whole(Whole(_padded, (sides, mode, lengths)), [array], axes)
         else:
             padded = jnp.pad(array, pad_width, mode, **options)
-        return reductions.keeping_nan(
+        padded = reductions.keeping_nan(
             padded, array, lambda x: jnp.pad(x, pad_width, "maximum", **options)
         )
+        return with_nan_gradient(padded, array)
     if "constant_values" in options:
         options["constant_values"] = _for_filling(array.dtype, options["constant_values"])
     return jnp.pad(array, pad_width, mode, **options)

@@ -145,7 +145,10 @@ def _polyfit(
 def _polyval(p: Values, x: Operand) -> jax.Array:
     if is_jax(p) and p.ndim == 1 and not is_jax(x) and not np.iscomplexobj(x):
         check_polynomial(np.asarray(x, float), p[::-1], np.arange(len(p)))
-    return jnp.polyval(p, x)
+    # JAX 0.12 has a primitive for this, in whose derivative `guarded` would find no products.
+    like = jax.eval_shape(jnp.polyval, p, x)
+    terms, points = (jnp.asarray(each, like.dtype) for each in (p, x))
+    return functools.reduce(lambda y, term: y * points + term, terms, jnp.zeros_like(like))
 
 
 def _of_departures(statistic: ArrayFunction) -> ArrayFunction:

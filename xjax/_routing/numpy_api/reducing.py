@@ -1,7 +1,7 @@
 """NumPy's functions that reduce or accumulate. Each has NumPy's parameter names."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,18 @@ from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._kernels import masked, quantiles, reductions
 from xjax._kernels.floats import cast, is_half, is_inexact, widened
+from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
 from xjax._pytree.constants import entered_once
 from xjax._routing.numpy_api.guard import home_of_last_axis, sums_masked_data
-from xjax._routing.numpy_api.operands import ArrayFunction, check_signs, jax_dtype, operand
+from xjax._routing.numpy_api.operands import (
+    ArrayFunction,
+    check_signs,
+    is_plain_factor,
+    jax_dtype,
+    operand,
+)
 
 _EINSUM_OPTIONS = {"backend", "casting", "memory_limit", "optimize", "order", "use_blas"}
 
@@ -43,6 +50,11 @@ def _average(
     return (mean, total.astype(dtype)) if returned else mean
 
 
+def _contracted(subscripts: str, factors: Sequence[jax.Array]) -> jax.Array:
+    total = masked.weighted_total(subscripts, *factors, is_masked=sums_masked_data.get())
+    return jnp.einsum(subscripts, *factors) if total is None else total
+
+
 def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object) -> jax.Array:
     """As `numpy.einsum`. Its other options are about memory and the order of the products."""
     for name in options.keys() - _EINSUM_OPTIONS:
@@ -51,17 +63,20 @@ def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object)
         arrays = [operand(x) for x in operands[:-1:2]]
         axes = [np.asarray(x).tolist() for x in operands[1::2]]
         result = [np.asarray(operands[-1]).tolist()] * (len(operands) % 2)
-        return jnp.einsum(*(x for pair in zip(arrays, axes, strict=True) for x in pair), *result)
+        return guarded(jnp.einsum)(
+            *(x for pair in zip(arrays, axes, strict=True) for x in pair), *result
+        )
     arrays = [operand(x) for x in operands[1:]]
     check_signs("dot", arrays)
     common = jnp.result_type(*arrays) if dtype is None else jax_dtype(dtype)
     if is_half(common) and not all(is_inexact(jnp.asarray(each)) for each in arrays):
         # A half float would round the integers, or make them infinite.
         return einsum(*operands, dtype=jnp.float32).astype(common)
+    is_traced = any(is_tracer(each) and is_inexact(each) for each in arrays)
+    needs_guard = is_traced and sum(not is_plain_factor(each) for each in arrays) > 1
     arrays = list(map(entered_once, arrays)) if any(map(is_tracer, arrays)) else arrays
     factors = [cast(jnp.asarray(array), common) for array in arrays]
-    total = masked.weighted_total(operands[0], *factors, is_masked=sums_masked_data.get())
-    return jnp.einsum(operands[0], *factors) if total is None else total
+    return (guarded(_contracted) if needs_guard else _contracted)(operands[0], factors)
 
 
 def _bincount(x: jax.Array, weights: jax.Array | None = None, minlength: int = 0) -> jax.Array:
@@ -76,7 +91,8 @@ def _bincount(x: jax.Array, weights: jax.Array | None = None, minlength: int = 0
 
 def _range(a: jax.Array, axis: Axis = None, keepdims: bool = False) -> jax.Array:
     any_of = functools.partial(jnp.any, axis=axis, keepdims=keepdims)
-    return reductions.keeping_nan(jnp.ptp(a, axis, keepdims=keepdims), a, any_of)
+    result = reductions.keeping_nan(jnp.ptp(a, axis, keepdims=keepdims), a, any_of)
+    return reductions.showing_nan(result, a, reductions.as_axes(axis, a.ndim))
 
 
 def _cumulative(running: ArrayFunction, identity: int) -> ArrayFunction:
@@ -110,7 +126,7 @@ def _quantile(scale: int) -> ArrayFunction:
             a, axis = jnp.moveaxis(a, -1, home), home
         if is_tracer(q):
             namesake = jnp.nanquantile if skipna else jnp.quantile
-            return namesake(a, q / scale, axis, **options)  # type: ignore[arg-type]
+            return guarded(namesake)(a, q / scale, axis, **options)  # type: ignore[arg-type]
         return quantiles.quantile(a, to_host(q) / scale, axis, skipna=skipna, **options)  # type: ignore[arg-type]
 
     return run

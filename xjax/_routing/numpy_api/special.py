@@ -57,11 +57,16 @@ def _checked(
         & jnp.isfinite(result * factor)
         & (sizes * jnp.finfo(sizes.dtype).eps < allowed)
     )
-    is_sound |= jnp.isnan(sum(tops) + bottom + x)
-    if not is_tracer(is_sound) and not to_host(is_sound).all():
+    is_gap = jnp.isnan(sum(tops) + bottom + x)
+    if not is_tracer(is_sound) and not to_host(is_sound | is_gap).all():
         cause = "xjax has no JAX form of it for these values, where JAX's series is not accurate"
         raise unsupported(f"scipy.special.{name}", cause, ON_THE_HOST)
-    return jnp.where(is_sound, result * factor, jnp.nan)
+    return jnp.where(is_sound & ~is_gap, result * factor, jnp.nan)
+
+
+def _finite(*arguments: jax.Array) -> list[jax.Array]:
+    """JAX's series may never end for an infinity. `_checked` rejects what comes of a stand-in."""
+    return [jnp.where(jnp.isinf(each), 0.5, each) for each in arguments]
 
 
 def _hyp1f1(namesake: ArrayFunction, a: jax.Array, b: jax.Array, x: jax.Array) -> jax.Array:
@@ -69,7 +74,7 @@ def _hyp1f1(namesake: ArrayFunction, a: jax.Array, b: jax.Array, x: jax.Array) -
     is_turned = (x < 0) & ~((a <= 0) & (a % 1 == 0))
     a, turned = jnp.where(is_turned, b - a, a), jnp.where(is_turned, -x, x)
     factor = jnp.exp(jnp.where(is_turned, x, 0))
-    return _checked("hyp1f1", namesake(a, b, turned), factor, [a], b, turned)
+    return _checked("hyp1f1", namesake(*_finite(a, b, turned)), factor, [a], b, turned)
 
 
 def _hyp2f1(
@@ -78,7 +83,8 @@ def _hyp2f1(
     # Pfaff's transformation takes a negative x to between 0 and 1.
     a, b, negative = jnp.minimum(a, b), jnp.maximum(a, b), jnp.where(x < 0, x, 0)
     b, turned = jnp.where(x < 0, c - b, b), jnp.where(x < 0, negative / (negative - 1), x)
-    return _checked("hyp2f1", namesake(a, b, c, turned), (1 - negative) ** -a, [a, b], c, turned)
+    result = namesake(*_finite(a, b, c, turned))
+    return _checked("hyp2f1", result, (1 - negative) ** -a, [a, b], c, turned)
 
 
 def _expn(namesake: ArrayFunction, n: jax.Array, x: jax.Array) -> jax.Array:
@@ -100,6 +106,7 @@ _MENDED: dict[str, ArrayFunction] = {
 }
 
 
+@functools.cache
 def special_function(ufunc: np.ufunc) -> Callable[..., jax.Array] | None:
     """The JAX form of one of SciPy's ufuncs, if it has one."""
     # SciPy is an optional package, and whoever holds one of its ufuncs has imported it.

@@ -7,6 +7,7 @@ NumPy 2's rules. Only the width of floats is left to JAX, so that bfloat16 stays
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -24,15 +25,17 @@ from xjax._base.arrays import (
 from xjax._base.errors import no_jax_form, unsupported
 from xjax._base.tracing import is_tracer
 from xjax._kernels import integers
-from xjax._kernels.floats import cast, is_half, is_inexact, larger, safe_sqrt, skipping_nan, smaller
+from xjax._kernels.floats import cast, is_half, is_inexact, larger, smaller
+from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
 from xjax._kernels.two_floats import TwoFloats
 from xjax._pytree.constants import entered_once
-from xjax._routing.numpy_api.guard import is_guarded
+from xjax._routing.numpy_api.guard import in_statistic
 from xjax._routing.numpy_api.operands import (
     Operand,
     check_signs,
+    is_plain_factor,
     is_python_number,
     is_text_or_date,
     jax_dtype,
@@ -57,16 +60,23 @@ _NAMESAKES = """
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 # These show the last digits of their operands, however large those are.
 SHOWING_DIGITS = {*_COMPARISONS, np.add, np.subtract}
-_NONLINEAR = {np.multiply, np.divide, np.power, np.square}
+# The slopes of these are numbers, whatever the operands hold, so their gradients need no guard.
+_LINEAR = {np.add, np.subtract, np.negative, np.positive, np.conjugate, np.deg2rad, np.rad2deg}
+_LINEAR_IN_PARTS_IF_REAL = {np.absolute, np.fabs, np.ceil, np.floor, np.rint, np.sign, np.trunc}
+# xjax's own statistics divide exactly, and give constant data a spread with a gradient of 0.
+_IN_STATISTICS: dict[np.ufunc, Callable[..., Result]] = {np.divide: quotient, np.sqrt: safe_sqrt}
 # Options about memory layout, which XLA chooses for itself.
 _LAYOUT_OPTIONS = frozenset({"order", "subok"})
+
+
+def _is_one_half(exponent: Operand) -> TypeGuard[float]:
+    return type(exponent) is float and exponent == 0.5
 
 
 def _power(base: jax.Array, exponent: jax.Array | int | float) -> jax.Array:
     if jnp.issubdtype(jnp.result_type(base, exponent), jnp.inexact):
         # NumPy takes the same short cut, which shows at minus infinity.
-        is_root = type(exponent) is float and exponent == 0.5
-        return jnp.sqrt(base) if is_root else jnp.power(base, exponent)
+        return jnp.sqrt(base) if _is_one_half(exponent) else jnp.power(base, exponent)
     if not jnp.size(base):
         return base * exponent
     if not is_tracer(exponent) and (to_host(exponent) < 0).any():
@@ -101,6 +111,18 @@ def _ordering(compare: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     return ordered
 
 
+def _picking(pick: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """In JAX, a maximum or a minimum that is NaN sends nothing back to either operand."""
+
+    def picked(left: jax.Array, right: jax.Array) -> jax.Array:
+        result = pick(left, right)
+        for operand in filter(is_tracer, (left, right)):
+            result = with_nan_gradient(result, jnp.broadcast_to(operand, result.shape))
+        return result
+
+    return picked
+
+
 UFUNCS: dict[np.ufunc, Callable[..., Result]] = {
     getattr(np, name): getattr(jnp, name)
     for name in _NAMESAKES.split()
@@ -116,8 +138,8 @@ UFUNCS: dict[np.ufunc, Callable[..., Result]] = {
     np.lcm: functools.partial(integers.on_magnitudes, jnp.lcm),
     np.less: _ordering(jnp.less),
     np.less_equal: _ordering(jnp.less_equal),
-    np.maximum: larger,
-    np.minimum: smaller,
+    np.maximum: _picking(larger),
+    np.minimum: _picking(smaller),
     np.modf: _modf,
     np.power: _power,
     np.remainder: integers.remainder,
@@ -263,7 +285,7 @@ def call_ufunc(
     if any(map(is_tracer, values)):
         values = [as_of_now(x) if isinstance(x, np.ndarray) else x for x in values]
     # The user's own arithmetic comes this way, so jax_debug_nans stays as it is.
-    with numpy_rules(allow_nan=is_guarded.get()):
+    with numpy_rules(allow_nan=in_statistic.get()):
         if ufunc in _COMPARISONS and _needs_exact_comparison(*values):
             return integers.compare(function, *values)  # type: ignore[arg-type]
         is_fine = ufunc in SHOWING_DIGITS and any(map(is_too_fine, values))
@@ -271,6 +293,29 @@ def call_ufunc(
             return _beside_fine_labels(ufunc, *values)
         loop = _loop(ufunc, tuple(map(_dtype_for_numpy, values)), seen_as(dtype), casting)
         return _run_loop(ufunc, function, values, loop, dtype)
+
+
+@functools.lru_cache(512, typed=True)
+def _guarded(function: Callable[..., Result], *last: int | float) -> Callable[..., Result]:
+    """`function`, with these last operands. JAX traces it once for each shape."""
+    return jax.jit(guarded(lambda *arrays: function(*arrays, *last)), inline=True)
+
+
+def _needs_guard(ufunc: np.ufunc, operands: Sequence[Operand]) -> bool:
+    """Whether the slopes of a ufunc with floats for results may be 0, NaN or infinite."""
+    if ufunc in _LINEAR or not any(map(is_tracer, operands)):
+        return False
+    if ufunc in _LINEAR_IN_PARTS_IF_REAL:
+        return np.iscomplexobj(operands[0])
+    factors = operands if ufunc is np.multiply else operands[1:] if ufunc is np.divide else ()
+    return not any(map(is_plain_factor, factors))
+
+
+def _with_guard(function: Callable[..., Result], *operands: Operand) -> Result:
+    exponent = operands[-1]
+    if function is _power and (type(exponent) is int or _is_one_half(exponent)):
+        return _guarded(function, exponent)(operands[0])  # these have forms of their own
+    return _guarded(function)(*operands)
 
 
 def _run_loop(
@@ -303,16 +348,15 @@ def _run_loop(
         _as_integer(value, each) if each.kind in "biu" else _as_float(value, working)
         for value, each in zip(values, inputs, strict=True)
     ]
+    if in_statistic.get() and ufunc in _IN_STATISTICS:
+        function = _IN_STATISTICS[ufunc]
+    elif any(each.kind in "fc" for each in outputs) and _needs_guard(ufunc, operands):
+        function = functools.partial(_with_guard, function)
     if any(map(is_tracer, operands)):
         operands = list(map(entered_once, operands))
     if is_half(working) and not ufunc.signature:
         operands = spread_together(operands)  # type: ignore[assignment]
-    if is_guarded.get() and ufunc is np.sqrt:
-        result = safe_sqrt(*operands)
-    elif is_guarded.get() and ufunc in _NONLINEAR:
-        result = skipping_nan(quotient if ufunc is np.divide else function, *operands)  # type: ignore[arg-type]
-    else:
-        result = function(*operands)
+    result = function(*operands)
     if not is_widened:
         return result
     return jax.tree.map(lambda x: x.astype(width) if is_inexact(x) else x, result)

@@ -6,6 +6,7 @@ and xarray's own functions get Ducks, and so run on JAX. The user's get plain JA
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from types import ModuleType
 from typing import Literal
 
 import jax
@@ -27,6 +28,7 @@ from xjax._routing.duck import Duck, from_ducks, holds, swap, with_ducks, withou
 from xjax._routing.neighbours import origin
 from xjax._routing.numpy_api import jax_dtype, operand
 from xjax._routing.ops import flox
+from xjax._routing.ops.statistics import showing_nan
 from xjax._routing.patch import SUBSTITUTES, Function
 from xjax._xarray.helpers import CoreDims
 
@@ -78,16 +80,24 @@ def adapted(function: Function) -> Function:
     return functools.partial(without_ducks, _call_users, function)
 
 
+def numpy_for_jax(original: Callable[..., ModuleType], /, *args: object) -> ModuleType:
+    """Where `xr.ufuncs.sqrt` and its kin find their functions. NumPy's then come to xjax."""
+    namespace = original(*args)
+    return np if namespace is jnp else namespace
+
+
 def reduce(
-    original: Callable[..., T],
+    original: Callable[..., xr.Variable],
     variable: xr.Variable,
     /,
     func: Function,
     *args: object,
     **options: object,
-) -> T:
+) -> xr.Variable:
     """`Variable.reduce`, which all of xarray's reductions pass through."""
-    return original(variable, hook.active.on_views(adapted(func), [variable]), *args, **options)
+    result = original(variable, hook.active.on_views(adapted(func), [variable]), *args, **options)
+    # For `min_count`, xarray puts in the NaN itself.
+    return result if options.get("min_count") is None else showing_nan(result, variable)
 
 
 def coarsen(

@@ -4,7 +4,6 @@ import copy
 import functools
 from collections.abc import Callable, Hashable, Mapping
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
@@ -16,14 +15,15 @@ from xjax._base.tracing import is_eager, is_tracer
 from xjax._base.types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._kernels.floats import is_half, is_inexact
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear
+from xjax._kernels.framework.gradients import with_nan_gradient
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.moments import correlation
 from xjax._kernels.pairs import rank
 from xjax._kernels.quotients import quotient
 from xjax._pytree.variables import map_variables
 from xjax._routing.conditions import is_jax_data
-from xjax._routing.duck import holds, on_raw_arrays, with_ducks
-from xjax._routing.numpy_api.guard import home_of_last_axis, is_guarded, sums_masked_data
+from xjax._routing.duck import Duck, from_ducks, holds, is_duck, on_raw_arrays, with_ducks
+from xjax._routing.numpy_api.guard import home_of_last_axis, in_statistic, sums_masked_data
 from xjax._routing.ops.on_ducks import on_jax
 from xjax._routing.patch import Function
 from xjax._xarray.features import reductions_keep_attrs
@@ -51,7 +51,7 @@ def _jax_dtypes(obj: Labelled) -> dict[Hashable, np.dtype]:
 
 @numpy_rules()
 def _in_float32(function: Callable[..., LabelledT], *objects: Labelled) -> LabelledT:
-    """Run a statistic of the first object with half floats widened, and gradients kept from NaN.
+    """Run a statistic of the first object with half floats widened.
 
     Static weights count as labels, so they do not change the dtype of the result.
     """
@@ -59,7 +59,7 @@ def _in_float32(function: Callable[..., LabelledT], *objects: Labelled) -> Label
     wide = [
         _cast(x, dict.fromkeys(half, jnp.float32)) for x, half in zip(objects, halves, strict=True)
     ]
-    with setting(is_guarded, True):
+    with setting(in_statistic, True):
         result = function(*wide)
     traced = [dtype for other in objects[1:] for dtype in _jax_dtypes(other).values()]
     return _cast(
@@ -106,12 +106,31 @@ def weighs_jax(weighted: Weighted, /, *args: object, **options: object) -> bool:
     return holds((weighted.obj, weighted.weights), is_jax_data)
 
 
-def _marked(parts: Parts, name: Hashable) -> xr.Variable | None:
-    variable = parts.variables[name]
-    is_float_data = (
-        name not in parts.coord_names and is_jax(data_of(variable)) and is_inexact(variable)
-    )
-    return with_data(variable, marked_nonlinear(variable.data)) if is_float_data else None
+def showing_nan(result: xr.Variable, source: xr.Variable) -> xr.Variable:
+    """`with_nan_gradient` for a statistic of `source`, with their dims matched by name."""
+    values = from_ducks(data_of(source))
+    if not is_tracer(values):
+        return result
+    dims = (*result.dims, *(dim for dim in source.dims if dim not in result.dims))
+    order = [source.dims.index(dim) for dim in dims if dim in source.dims]
+    added = [axis for axis, dim in enumerate(dims) if dim not in source.dims]
+    values = jnp.expand_dims(values.transpose(order), added)
+    kept = jnp.expand_dims(to_device(from_ducks(data_of(result))), range(result.ndim, len(dims)))
+    marked = with_nan_gradient(kept, values).reshape(result.shape)
+    return with_data(result, Duck(marked) if is_duck(data_of(result)) else marked)
+
+
+def _after_skipping(result: LabelledT, data: Labelled) -> LabelledT:
+    """A statistic that has skipped the gaps in `data`, marked as such for its derivatives."""
+    sources = disassemble(data).variables
+
+    def change(parts: Parts, name: Hashable) -> xr.Variable | None:
+        variable = parts.variables[name]
+        if name in parts.coord_names or not (is_tracer(data_of(variable)) and is_inexact(variable)):
+            return None
+        return showing_nan(with_data(variable, marked_nonlinear(variable.data)), sources[name])
+
+    return map_variables(result, change)
 
 
 def _linear_mean(weighted: Weighted, /, dim: Names = None, **options: object) -> DataWithCoords:
@@ -124,11 +143,8 @@ def _linear_mean(weighted: Weighted, /, dim: Names = None, **options: object) ->
         if name in parts.coord_names:
             return None
         variable = parts.variables[name]
-        top, bottom = to_device(variable.data), to_device(totals[name].set_dims(variable.dims).data)
-        is_empty = jnp.isnan(bottom)
-        return with_data(
-            variable, jnp.where(is_empty, jnp.nan, quotient(top, jnp.where(is_empty, 1, bottom)))
-        )
+        bottom = totals[name].set_dims(variable.dims).data
+        return with_data(variable, quotient(to_device(variable.data), to_device(bottom)))
 
     return map_variables(weighted.sum(dim, **options), divided)
 
@@ -146,17 +162,10 @@ def weighted_reduction(
             whole = [name for name, dtype in _jax_dtypes(obj).items() if dtype.kind in "iu"]
             twin.obj = _cast(obj, dict.fromkeys(whole, canonical(float)))
         if options.get("skipna") is not False:
-            return map_variables(original(twin, *args, **options), _marked)
-        if not holds(weights, is_tracer):
-            is_mean = original.__name__ == "mean"
-            return (
-                _linear_mean(twin, *args, **options)
-                if is_mean
-                else original(twin, *args, **options)
-            )
-        # A NaN in the data would reach the weights' gradient, unless it is skipped in the sums.
-        spoiled = jax.lax.stop_gradient(original(twin, *args, **options)).isnull()
-        return original(twin, *args, **options | {"skipna": True}).where(~spoiled)
+            return _after_skipping(original(twin, *args, **options), twin.obj)
+        if original.__name__ == "mean" and not holds(weights, is_tracer):
+            return _linear_mean(twin, *args, **options)
+        return original(twin, *args, **options)
 
     obj = weighted.obj
     if original.__name__ in ("var", "std", "sum_of_squares"):
@@ -197,11 +206,14 @@ def covariance(
     """`xr.cov` and `xr.corr`."""
     weights = options.get("weights")
     left, right = (_centred(each, options.get("dim")) for each in (left, right))
-    if not isinstance(weights, xr.DataArray):
-        return _in_float32(functools.partial(_unweighted, original, **options), left, right)
-    return _in_float32(
-        lambda a, b, w: original(a, b, **options | {"weights": w}), left, right, weights
-    )
+    if isinstance(weights, xr.DataArray):
+        result = _in_float32(
+            lambda a, b, w: original(a, b, **options | {"weights": w}), left, right, weights
+        )
+    else:
+        result = _in_float32(functools.partial(_unweighted, original, **options), left, right)
+    shown = functools.reduce(showing_nan, (left.variable, right.variable), result.variable)
+    return result.copy(deep=False, data=data_of(shown))
 
 
 def quantile(

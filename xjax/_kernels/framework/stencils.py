@@ -1,0 +1,60 @@
+"""Keeping the gradient of a stencil quick on a CPU.
+
+The gradient of a shift reads its cotangent at other cells than it writes. XLA's CPU back end then
+works out that cotangent again for each shift, with all the arithmetic behind it, in a loop that it
+cannot vectorise. Over the steps of a rollout that work multiplies. So there the cotangent of a
+shifted array is stored first.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental import jet
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from xjax._base.arrays import is_float
+from xjax._base.tracing import is_tracer
+from xjax._kernels.framework.meshes import declare_local
+from xjax._kernels.framework.modes import numpy_rules
+
+# It gives its operand as it is.
+_primitive = Primitive("xjax_stored_cotangent")
+
+
+@jax.custom_jvp
+def _marked(values: jax.Array) -> jax.Array:
+    return values
+
+
+_marked.defjvp(lambda x, tangents: (x[0], _primitive.bind(tangents[0], is_cotangent=False)))
+
+
+def with_stored_cotangent(shifted: jax.Array) -> jax.Array:
+    """`shifted`, whose cells have come from their neighbours."""
+    return _marked(shifted) if is_tracer(shifted) and is_float(shifted.dtype) else shifted
+
+
+def _unchanged(values: jax.Array, *, is_cotangent: bool) -> jax.Array:
+    return values
+
+
+@numpy_rules()
+def _on_cpu(values: jax.Array, *, is_cotangent: bool) -> jax.Array:
+    if not is_cotangent:
+        return values
+    # JAX 0.10 fuses through a barrier, but does not repeat a division. 0.12 does the opposite.
+    one, two = (jnp.full_like(values, each) for each in (1, 2))
+    return lax.optimization_barrier(values / lax.select(values == values, one, two))
+
+
+_primitive.def_impl(_unchanged)
+_primitive.def_abstract_eval(_unchanged)
+mlir.register_lowering(_primitive, mlir.lower_fun(_unchanged, multiple_results=False))
+mlir.register_lowering(_primitive, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
+ad.deflinear(
+    _primitive, lambda x, is_cotangent: [_primitive.bind(x, is_cotangent=not is_cotangent)]
+)
+batching.defvectorized(_primitive)
+jet.deflinear(_primitive)
+declare_local(_primitive)

@@ -1,0 +1,201 @@
+"""Linear programs in which 0 times NaN or infinity is 0.
+
+A derivative is a linear program: it multiplies tangents by slopes, and adds them up. The slope at a
+gap is NaN. A later step that skips the gap sends 0 back to it, and in floats 0 * NaN is NaN, which
+then spreads to each parameter. `with_strong_zeros` runs such a program with each of its products
+replaced by a primitive in which the 0 wins. The primitive holds the step that it replaces, and
+takes its rules for shapes, batches and transposes from that step. What those give is treated in the
+same way, so the zeros stay strong in reverse mode and in derivatives of any order.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental import jet
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fun, primitives
+from jax.interpreters import ad, batching, mlir
+
+from xjax._base.types import R
+from xjax._kernels.framework.meshes import declare_local
+from xjax._kernels.framework.modes import numpy_rules
+
+_Option = TypeVar("_Option")
+
+_CELLWISE = {primitives.mul_p, primitives.div_p}
+_CONTRACTIONS = {primitives.dot_general_p, primitives.conv_general_dilated_p}
+# These are linear in only one operand. The other, at this position, is what they divide by.
+_DIVISORS = {primitives.div_p: 1, primitives.triangular_solve_p: 0}
+_PRODUCTS = {*_CELLWISE, *_CONTRACTIONS, *_DIVISORS}
+
+_primitive = Primitive("xjax_strong_zeros")
+
+
+class _Product(NamedTuple):
+    """One of JAX's steps, with its options. A call runs it as it is."""
+
+    primitive: Primitive
+    options: tuple[tuple[str, Hashable], ...]
+
+    def __call__(self, *operands: jax.Array) -> jax.Array:
+        return self.primitive.bind(*operands, **dict(self.options))
+
+    def __str__(self) -> str:
+        return self.primitive.name
+
+
+def _step_with_strong_zeros(step: JaxprEqn) -> JaxprEqn:
+    if step.primitive not in _PRODUCTS:
+        return step.replace(params={name: _rewritten(x) for name, x in step.params.items()})
+    if not jnp.issubdtype(step.outvars[0].aval.dtype, jnp.inexact):  # type: ignore[attr-defined]
+        return step
+    product = _Product(step.primitive, tuple(step.params.items()))
+    return step.replace(primitive=_primitive, params={"product": product})
+
+
+def _rewritten(option: _Option) -> _Option:
+    """A program with its products replaced, or an option of a step, which may hold programs."""
+    if isinstance(option, Jaxpr):
+        return option.replace(eqns=list(map(_step_with_strong_zeros, option.eqns)))
+    if isinstance(option, ClosedJaxpr):
+        return option.replace(jaxpr=_rewritten(option.jaxpr))
+    if isinstance(option, tuple) and any(isinstance(each, ClosedJaxpr) for each in option):
+        return cast(_Option, getattr(option, "_make", tuple)(map(_rewritten, option)))
+    return option
+
+
+def with_strong_zeros(linear: Callable[..., R], *arrays: jax.Array) -> R:
+    """`linear(*arrays)`, in whose products and quotients 0 wins over NaN and infinity."""
+    program, shapes = jax.make_jaxpr(linear, return_shape=True)(*arrays)
+    results = jaxpr_as_fun(_rewritten(program))(*arrays)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _with_sound_divisor(product: _Product, left: jax.Array, right: jax.Array) -> list[jax.Array]:
+    """The operands of a quotient or a solve, with 1 for each divisor that would make NaN of 0."""
+    if product.primitive is primitives.div_p:
+        return [left, jnp.where((left == 0) & ~(abs(right) > 0), 1, right)]
+    is_singular = (jnp.diagonal(left, 0, -2, -1) == 0).any(-1)
+    is_unsound = is_singular | ~jnp.isfinite(left).all((-2, -1))
+    is_replaced = (is_unsound & (right == 0).all((-2, -1)))[..., None, None]
+    return [jnp.where(is_replaced, jnp.eye(left.shape[-1], dtype=left.dtype), left), right]
+
+
+def _is_zero(values: jax.Array, like: jax.Array) -> jax.Array:
+    # Each function of jax.numpy would be traced and lowered apart, which takes longer.
+    is_zero = lax.eq(values, lax.full_like(values, 0, shape=()))
+    return lax.broadcast_in_dim(is_zero, like.shape, range(values.ndim))
+
+
+@numpy_rules()
+def _value(left: jax.Array, right: jax.Array, *, product: _Product) -> jax.Array:
+    if product.primitive in _CELLWISE:
+        plain = product(left, right)
+        is_zero = _is_zero(left, plain)
+        if product.primitive is primitives.mul_p:
+            is_zero = lax.bitwise_or(is_zero, _is_zero(right, plain))
+        return lax.select(is_zero, lax.full_like(plain, 0), plain)
+    if product.primitive in _DIVISORS:
+        return product(*_with_sound_divisor(product, left, right))
+    # Going forward, a gap spoils only the tangents of results that it spoils anyway.
+    return product(left, right)
+
+
+@numpy_rules()
+def _jvp(
+    primals: Sequence[jax.Array], tangents: Sequence[jax.Array | ad.Zero], *, product: _Product
+) -> tuple[jax.Array, jax.Array]:
+    strong = functools.partial(_primitive.bind, product=product)
+    if product.primitive in _DIVISORS:
+        _, linear = jax.linearize(lambda *x: product(*_with_sound_divisor(product, *x)), *primals)
+        return strong(*primals), with_strong_zeros(linear, *map(ad.instantiate_zeros, tangents))
+    (left, right), (left_tangent, right_tangent) = primals, tangents
+    terms = [] if isinstance(left_tangent, ad.Zero) else [strong(left_tangent, right)]
+    terms += [] if isinstance(right_tangent, ad.Zero) else [strong(left, right_tangent)]
+    return strong(left, right), functools.reduce(jnp.add, terms)
+
+
+def _masked_for_contraction(
+    product: _Product, position: int, like: jax.Array, slopes: jax.Array, cotangent: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The slopes with 0 in their gaps, and the cotangent with NaN wherever it needed one of those.
+
+    A matrix product has no place for a test of each term. `like` is the operand at `position`.
+    """
+    shape = like.shape
+    if product.primitive is primitives.dot_general_p:  # one cell stands for each free axis
+        summed, batch = (each[position] for each in dict(product.options)["dimension_numbers"])  # type: ignore[attr-defined]
+        shape = tuple(size if i in (*summed, *batch) else 1 for i, size in enumerate(shape))
+    is_finite = jnp.isfinite(slopes)
+    marks = jnp.where(is_finite, slopes != 0, jnp.nan).astype(slopes.dtype)
+    ones = jnp.ones_like(like, shape=shape)
+    # For each result: NaN if one of its slopes is not finite, and 0 if all of them are 0.
+    reach = product(*((marks, ones) if position else (ones, marks))).real
+    factors = jnp.where(jnp.isnan(reach), jnp.nan, (reach > 0) | jnp.isfinite(cotangent))
+    scaled = with_strong_zeros(jnp.multiply, cotangent, factors.astype(cotangent.dtype))
+    return jnp.where(is_finite, slopes, 0), scaled
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+@numpy_rules()
+def _sent_back(
+    product: _Product,
+    position: int,
+    kind: jax.core.ShapedArray,
+    slopes: jax.Array,
+    cotangent: jax.Array,
+) -> jax.Array:
+    """The cotangent of the operand at `position`, whose type is `kind`."""
+    like = ad.zeros_like_aval(kind)
+    if product.primitive in _CONTRACTIONS:
+        slopes, cotangent = _masked_for_contraction(product, position, like, slopes, cotangent)
+
+    def of_operand(operand: jax.Array) -> jax.Array:
+        return product(slopes, operand) if position else product(operand, slopes)
+
+    return with_strong_zeros(lambda x: jax.linear_transpose(of_operand, like)(x)[0], cotangent)
+
+
+def _transposed(
+    cotangent: jax.Array | ad.Zero, *operands: jax.Array | ad.UndefinedPrimal, product: _Product
+) -> list[jax.Array | None]:
+    results: list[jax.Array | None] = [None, None]
+    if not isinstance(cotangent, ad.Zero):
+        position = int(ad.is_undefined_primal(operands[1]))
+        kind, slopes = operands[position].aval, operands[1 - position]
+        is_own_transpose = product.primitive in _CELLWISE and kind.shape == cotangent.shape
+        results[position] = (
+            _primitive.bind(cotangent, slopes, product=product)
+            if is_own_transpose
+            else _sent_back(product, position, kind, slopes, cotangent)
+        )
+    return results
+
+
+@numpy_rules()
+def _batched(
+    arrays: Sequence[jax.Array], batch_axes: Sequence[int | None], *, product: _Product
+) -> tuple[jax.Array, int]:
+    return with_strong_zeros(jax.vmap(product.__call__, tuple(batch_axes)), *arrays), 0
+
+
+def _taylor(
+    primals: Sequence[jax.Array], series: Sequence[Sequence[jax.Array]], *, product: _Product
+) -> tuple[jax.Array, Sequence[jax.Array]]:
+    return jet.jet(functools.partial(_value, product=product), primals, series)
+
+
+_compiled = jax.jit(_value, static_argnames="product")
+_primitive.def_impl(_compiled)
+_primitive.def_effectful_abstract_eval(
+    lambda *operands, product: product.primitive.abstract_eval(*operands, **dict(product.options))
+)
+mlir.register_lowering(_primitive, mlir.lower_fun(_value, multiple_results=False))
+batching.primitive_batchers[_primitive] = _batched
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transposed
+jet.jet_rules[_primitive] = _taylor  # type: ignore[assignment]
+declare_local(_primitive)
