@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import xjax
 from tests.generated import objects
+from tests.generated.gaps import check_through_gaps, tangents_only
 from tests.generated.operations import MESH, NUMPY_1, TEMPLATES, draw_step
 from tests.generated.oracle import (
     Inputs,
@@ -20,17 +21,16 @@ from tests.generated.oracle import (
     in_64_bits,
     is_inexact,
     judge,
-    judge_gradient,
-    judge_tangent,
     map_data,
     on_host,
     resolution,
     variables_of,
 )
+from tests.generated.slopes import judge_gradient, judge_tangent
 from xjax._base.context import setting
-from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
+from xjax._kernels.framework.meshes import HAS_TYPED_MESHES, with_x64
 
-TRANSFORMS = ("jit", "vmap", "jvp", "grad", "dynamic", "traceable", "sharded")
+TRANSFORMS = ("jit", "vmap", "jvp", "grad", "gaps", "dynamic", "traceable", "sharded")
 MODES = ("eager", *TRANSFORMS)
 # The name "p" takes the first dim, and "q" the last.
 MESHES = [((2,), ("p",)), ((3,), ("p",)), ((2,), ("q",)), ((4,), ("p",)), ((2, 2), ("p", "q"))]
@@ -219,6 +219,10 @@ class Chain:
             if can_go_on(outcome):
                 inputs = inputs._replace(a=result)
 
+    def check_gaps(self):
+        with with_x64(True), self.blaming("gaps", self.steps[-1], self.inputs):
+            self.tally[check_through_gaps(self)] += 1
+
     def check_jvp(self):
         start, rng = self.inputs.a, np.random.default_rng(0)
         if not any(map(is_inexact, variables_of(start).values())):
@@ -253,11 +257,3 @@ def merged(errors, results):
 
 def without_integers(leaf):
     return leaf if is_inexact(leaf) else np.zeros(leaf.shape, jax.dtypes.float0)
-
-
-def tangents_only(result, tangent):
-    """`tangent`, with the result's own values where JAX has no tangent."""
-    if result is None:
-        return None
-    rest = iter(variables_of(tangent).values())
-    return map_data(lambda x: [x, next(rest).data][int(x.dtype.kind in "fcV")], result)

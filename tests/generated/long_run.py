@@ -11,6 +11,7 @@ import traceback
 import warnings
 
 from tests import conftest  # noqa: F401  (it sets XLA's flags, so it comes before JAX's first use)
+from tests.generated import exemptions
 from tests.generated.chains import TRANSFORMS, Chain
 from tests.kernels.paths import PATHS, on_path
 
@@ -32,9 +33,11 @@ def run_batch(seed, transforms=TRANSFORMS):
                 for mode in "eager", transforms[number % len(transforms)]:
                     chain.check(mode)
             except Exception:
-                failures.append(f"{traceback.format_exc(-4)}{chain}\nin batch {seed}")
+                failures.append(
+                    f"{traceback.format_exc(-4)}{chain}\nnumber {number} in batch {seed}"
+                )
             tally.update(chain.tally)
-    return tally, seen, failures
+    return tally, exemptions.applied, seen, failures
 
 
 def main():
@@ -47,18 +50,23 @@ def main():
     options = parser.parse_args()
     run = functools.partial(run_batch, transforms=options.transforms)
     total, chains, failed, seed = collections.Counter(), set(), 0, options.seed * 10**6
+    exempted = collections.Counter()
     with concurrent.futures.ProcessPoolExecutor(options.jobs, max_tasks_per_child=1) as pool:
         while len(chains) < options.chains:
             batches = -(-(options.chains - len(chains)) // CHAINS_IN_A_BATCH)
             seeds = options.batches or range(seed, seed + batches)
-            for tally, seen, failures in pool.map(run, seeds):
+            for tally, applied, seen, failures in pool.map(run, seeds):
+                exempted += applied
                 total, chains, failed = total + tally, chains | seen, failed + len(failures)
                 print(*(f"FAILED\n{each}\n" for each in failures), sep="", end="")
                 print(f"{len(chains)} chains, {failed} failed. Steps: {dict(total)}", flush=True)
             seed += batches
             if options.batches:
                 break
-    sys.exit(bool(failed))
+    print(f"Exemptions: {dict(exempted.most_common())}")
+    overused = exemptions.overused(exempted)
+    print(*(f"OVERUSED {name}: {use}\n" for name, use in overused.items()), sep="", end="")
+    sys.exit(bool(failed or overused))
 
 
 if __name__ == "__main__":

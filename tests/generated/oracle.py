@@ -20,9 +20,9 @@ import pandas as pd
 import xarray as xr
 
 import xjax
+from tests.generated.exemptions import STEPS, applied, exempt
 from tests.generated.operations import HELPERS
 from tests.manual import listed_refusals
-from xjax._base.arrays import is_float
 from xjax._base.errors import XjaxError
 
 # NumPy's errors that depend on the values. The manual says what a trace gives in their place.
@@ -42,6 +42,8 @@ NUMPY_CANNOT = re.compile(
     r"|broadcast together with shapes \((\d+),\d+\) \(\1,\1\)"
     r"|broadcast together with shapes \((\d+),(\d+),\d+,\d+\) \(\2,\3,\2,\3\)"
 )
+# Beside data with no cells, these are the calls in which the two sides can meet different faults.
+TWO_FAULTS = f"polyval.*could not convert string|{NUMPY_CANNOT.pattern}"
 # Beyond these, a square leaves the range of float32.
 SMALLEST, LARGEST = 1e-18, 1e18
 # The operations that multiply values with each other on the way to their result.
@@ -105,11 +107,16 @@ def as_float32_has_it(array):
     return in_64_bits(array.astype("float32") if array.dtype.kind in "iu" else array)
 
 
+def pads_booleans(source, inputs):
+    """Padding makes booleans objects, of which xarray's variance is wrong. NumPy gets floats."""
+    has_booleans = any(x.dtype == bool for x in variables_of(inputs.a).values())
+    return has_booleans and re.search(r"(rolling|coarsen)\(.*(var|std)\(", source)
+
+
 def on_numpy(source, inputs, change=as_numpy_has_it):
     # The accelerators disagree with xarray's own code in corners, and xjax follows the latter.
     needs_bottleneck = bool(re.search(r"\.(rank|[fb]fill)\(['\"]|max_gap", source))
-    if re.search(r"(rolling|coarsen)\(.*(var|std)\(", source):
-        # Padding makes booleans objects, of which xarray's variance is wrong.
+    if pads_booleans(source, inputs):
         reduced = (any(repr(x) in source for x in v.dims) for v in variables_of(inputs.a).values())
         floats = map_data(lambda x: x * 1.0 if next(reduced) and x.dtype == bool else x, inputs.a)
         inputs = inputs._replace(a=floats)
@@ -200,20 +207,22 @@ def matches(got, want, allowance):
         return same | (np.isfinite(want) & (abs(got - want) <= allowance))
 
 
-def sensitivity(source, inputs, name, want, size):
-    """How far each cell of NumPy's answer moves when the inputs change by a relative `size`."""
-    rng, moved = np.random.default_rng(0), np.zeros(want.shape)
-
-    def nudged(array):
-        if array.dtype == bool:
-            return array
-        real, imaginary = rng.uniform(-size, size, (2, *array.shape))
-        change = real + 1j * imaginary if np.iscomplexobj(array) else real
+def nudged(rng, size, array):
+    """`array` in 64 bits, with each finite number changed by a share of up to `size`."""
+    if array.dtype == bool:
+        return array
+    real, imaginary = rng.uniform(-size, size, (2, *array.shape))
+    change = real + 1j * imaginary if np.iscomplexobj(array) else real
+    with np.errstate(all="ignore"):
         return np.where(np.isfinite(array), in_64_bits(array) * (1 + change), in_64_bits(array))
 
+
+def sensitivity(source, inputs, name, want, size):
+    """How far each cell of NumPy's answer moves when the inputs change by a relative `size`."""
+    nudge, moved = functools.partial(nudged, np.random.default_rng(0), size), np.zeros(want.shape)
     for _ in range(6):
         with np.errstate(all="ignore"):
-            other = on_numpy(source, inputs, nudged)
+            other = on_numpy(source, inputs, nudge)
             if not isinstance(other, Exception):
                 other = variables_of(other)[name].values.astype(want.dtype)
                 moved = np.fmax(moved, abs(other - want))
@@ -224,97 +233,148 @@ def largest_input(inputs, name):
     return np.nanmax(abs(in_64_bits(variables_of(inputs.a)[name].values * 1.0)), initial=0)
 
 
+def assert_same_integers(step, inputs, name, got, want):
+    # NumPy's 64-bit integers are JAX's 32-bit ones, wrapped round in the same way.
+    narrow = jax.dtypes.canonicalize_dtype(want.dtype) if want.dtype.kind in "iu" else None
+    want = want if narrow is None or got.dtype == want.dtype else want.astype(narrow)
+    assert got.dtype == want.dtype, f"the dtype is {got.dtype}, not {want.dtype}"
+    if xr.DataArray(got).equals(xr.DataArray(want)):
+        return
+    right = got == want
+    if "round(-1)" in step.source:
+        exempt("cast out of range")
+        given = in_64_bits(variables_of(inputs.a)[name].values * 1.0)
+        right |= abs(given) >= np.iinfo(got.dtype).max - 5
+    if "pad(" in step.source and not step.is_exact:  # a mean of large integers, in float32
+        exempt("rounded integers")
+        right |= np.isclose(got, want, rtol=1e-6, atol=0)
+    assert np.all(right), f"{got}, not {want}"
+
+
+def allowance_as_a_whole(source, inputs, name, want, relative):
+    """For results that are accurate as a whole, and not cell by cell."""
+    largest = np.nanmax(abs(want), initial=0)
+    is_calculus = re.search("integrate|trapezoid|differentiate|gradient", source)
+    # Integers cannot be nudged, and their sums wrap round, so nothing shows how terms cancel.
+    if "polyfit" in source or (is_calculus and variables_of(inputs.a)[name].dtype.kind in "iu"):
+        return relative * largest
+    if "weighted" in source and "quantile" in source:  # its position is rounded too
+        return relative * largest_input(inputs, name)
+    if "sum_of_squares" in source:  # the weighted mean of one cell can be a float off
+        return (want == 0) * (relative * largest_input(inputs, name)) ** 2
+    return 1e-15 * largest if "differentiate" in source else 0  # NumPy's own rounding of a 0
+
+
+def at_one_label(step, inputs, name, got, want):
+    """Where SciPy has NaN along a dim of one cell, and `got` is among the values of the input."""
+    named = [dim for dim in inputs.a.dims if repr(dim) in step.source or f"{dim}=" in step.source]
+    dims = inputs.a.dims if "for dim in a.dims" in step.source else named
+    if ".interp(" not in step.source or all(inputs.a.sizes[dim] != 1 for dim in dims):
+        return False
+    given = in_64_bits(variables_of(inputs.a)[name].values * 1.0).real
+    low, high = (f.reduce(given, None, initial=np.nan) for f in (np.fmin, np.fmax))
+    found = in_64_bits(got).real
+    return (
+        np.isnan(want)
+        & (found >= low.astype(got.real.dtype))
+        & (found <= high.astype(got.real.dtype))
+    )
+
+
 def assert_same_values(step, inputs, name, got, want):
+    source = step.source
     if want.dtype == object and got.dtype.kind in "biufcV":
         want = want.astype(complex if got.dtype.kind == "c" else float)  # booleans with gaps
-    if "percentile" in step.source and not got.size:
-        return  # NumPy gives the mean of empty data, whatever the method
+    if "percentile" in source and not got.size:
+        exempt("empty percentile")
+        return
     if not is_inexact(got):
-        # NumPy's 64-bit integers are JAX's 32-bit ones, wrapped round in the same way.
-        narrow = jax.dtypes.canonicalize_dtype(want.dtype) if want.dtype.kind in "iu" else None
-        want = want if narrow is None or got.dtype == want.dtype else want.astype(narrow)
-        assert got.dtype == want.dtype, f"the dtype is {got.dtype}, not {want.dtype}"
-        if "round(-1)" in step.source:  # past the dtype's range, NumPy's cast is undefined
-            fits = (
-                abs(in_64_bits(variables_of(inputs.a)[name].values * 1.0))
-                < np.iinfo(got.dtype).max - 5
-            )
-            got, want = got[fits], want[fits]
-        if "pad(" in step.source and not step.is_exact:  # a mean of large integers, in float32
-            got = np.where(np.isclose(got, want, rtol=1e-6, atol=0), want, got)
-        assert xr.DataArray(got).equals(xr.DataArray(want)), f"{got}, not {want}"
+        assert_same_integers(step, inputs, name, got, want)
         return
     is_complex = want.dtype.kind == "c" or (got.dtype.kind == "c" and np.isnan(want).all())
     assert (got.dtype.kind == "c") == is_complex, f"{got.dtype}, not {want.dtype}"
     assert want.dtype != bool, f"the dtype is {got.dtype}, not bool"
-    eps = resolution(got, want, *input_arrays(step.source, inputs))
+    eps = resolution(got, want, *input_arrays(source, inputs))
     want = in_64_bits(want if is_inexact(want) else want.astype(float))
     relative, floor = (eps * (2 if eps > 1e-4 else 16), float(jnp.finfo(got.dtype).tiny))
     right = matches(got, want, 0 if step.is_exact else relative * abs(want) + floor)
-    if right.all():
-        return
-    if not step.is_exact:
-        right |= cells_touched_by(
-            functools.partial(is_beyond_float32, step.source), step, inputs, name
-        )
-    if "polyval" in step.source:  # the manual's bound on the rounding of the coefficients
-        right |= matches(got, want, 2e-3 * np.nanmax(abs(want)))
-    if "polyfit" in step.source:  # a fit is accurate as a whole, and not term by term
-        right |= matches(got, want, relative * np.nanmax(abs(want)))
-    if "weighted" in step.source and "quantile" in step.source:  # its position is rounded too
-        right |= matches(got, want, relative * largest_input(inputs, name))
-    if "sum_of_squares" in step.source:  # the weighted mean of one cell can be a float off
-        right |= (want == 0) & matches(got, want, (eps * largest_input(inputs, name)) ** 2)
-    if "differentiate" in step.source:  # NumPy's own rounding, where the slope is 0
-        right |= matches(got, want, 1e-15 * np.nanmax(abs(want)))
-    is_calculus = re.search("integrate|trapezoid|differentiate|gradient", step.source)
-    if is_calculus and variables_of(inputs.a)[name].dtype.kind in "iu":
-        # Integers cannot be nudged, and their sums wrap round, so nothing shows how terms cancel.
-        right |= matches(got, want, relative * np.nanmax(abs(want)))
-    precise = on_numpy(step.source, inputs, lambda x: in_64_bits(x) * 1.0 if x.dtype != bool else x)
-    if not step.is_exact and not isinstance(precise, Exception):
-        precise = variables_of(precise)[name].values.astype(want.dtype)
-        moved = sensitivity(step.source, inputs, name, precise, eps)
-        right |= matches(got, precise, relative * abs(precise) + 16 * moved + floor)
-    if not step.is_exact and any(x.dtype.kind in "iu" for x in input_arrays(step.source, inputs)):
-        rounded = on_numpy(step.source, inputs, as_float32_has_it)
-        if not isinstance(rounded, Exception):
-            rounded = variables_of(rounded)[name].values.astype(want.dtype)
-            right |= matches(got, rounded, relative * abs(rounded) + floor)
+
+    def near_answer(change, allows_for_rounding):
+        other = on_numpy(source, inputs, change)
+        if isinstance(other, Exception):
+            return False
+        other = variables_of(other)[name].values.astype(want.dtype)
+        moved = sensitivity(source, inputs, name, other, eps) if allows_for_rounding else 0
+        return matches(got, other, relative * abs(other) + 16 * moved + floor)
+
+    def exemptions():
+        """Each with the cells that it lets pass."""
+        yield "one label", at_one_label(step, inputs, name, got, want)
+        if step.is_exact:
+            return
+        if any(x.dtype.kind in "iu" for x in input_arrays(source, inputs)):
+            yield "rounded integers", near_answer(as_float32_has_it, False)
+        is_odd = functools.partial(is_beyond_float32, source)
+        yield "range of float32", cells_touched_by(is_odd, step, inputs, name)
+        as_a_whole = allowance_as_a_whole(source, inputs, name, want, relative)
+        yield "rounded as a whole", matches(got, want, as_a_whole)
+        if "polyval" in source:
+            yield "rounded coefficients", matches(got, want, 2e-3 * np.nanmax(abs(want)))
+
+    if not (right.all() or step.is_exact):
+        right |= near_answer(lambda x: in_64_bits(x) * 1.0 if x.dtype != bool else x, True)
+    for exemption, cells in () if right.all() else exemptions():
+        if (cells & ~right).any():
+            exempt(exemption)
+        if (right := right | cells).all():
+            break
     assert right.all(), f"\n{got}\nnot\n{want}"
 
 
-def is_listed_difference(source, inputs, has_gaps):
-    """Whether the manual says that the values differ here, because NumPy's are spoiled."""
+def listed_difference(source, inputs, has_gaps):
+    """The exemption under which the manual says that the values differ here, if it does."""
     arrays = list(map(in_64_bits, input_arrays(source, inputs)))
     has_complex, has_infinity = (
         any(np.any(f(x)) for x in arrays) for f in (np.iscomplexobj, np.isinf)
     )
-    if "polyfit" in source:
-        return has_complex or has_infinity
-    if re.search(
-        r"(rolling|cumulative)\(.*(min|max)\(\)|[fb]fill\(|rank\(|weighted.*quant", source
-    ):
-        return has_complex
+    drops_imaginary_parts = re.search(
+        r"polyfit|(rolling|cumulative)\(.*(min|max)\(\)|[fb]fill\(|rank\(|weighted.*quant", source
+    )
+    if (has_complex and drops_imaginary_parts) or (has_infinity and "polyfit" in source):
+        return "spoiled in NumPy"
     if re.search(r"min_count|(bins|resample)\(.*(sum|prod)", source):
-        # A sum of integers wraps round before a gap makes it a float.
         combine = np.prod if "prod" in source else np.sum
-        if any(x.dtype.kind in "iu" and combine(abs(x * 1.0) + 1) > 2**31 for x in arrays):
-            return "min_count" in source or has_gaps
+        wraps = any(x.dtype.kind in "iu" and combine(abs(x * 1.0) + 1) > 2**31 for x in arrays)
+        return "wrapped integers" if wraps and ("min_count" in source or has_gaps) else None
     if found := re.fullmatch(r"a\.clip\(b, (.+)\)", source):
         upper = evaluate(found[1], inputs)
         tops = [np.iinfo(x.dtype).max for x in arrays[:-1] if x.dtype.kind in "iu"]
         is_dropped = isinstance(upper, int) and any(upper >= top for top in tops)
-        return is_dropped and arrays[-1].dtype.kind == "f" and (arrays[-1] > upper).any()
-    return ".interp(" in source and 1 in inputs.a.sizes.values()
+        if is_dropped and arrays[-1].dtype.kind == "f" and (arrays[-1] > upper).any():
+            return "crossed bounds"
+    return None
+
+
+def judge_error(step, inputs, got, want):
+    """Where NumPy raises, JAX data must raise an error of that kind, or one of its refusals."""
+    kind = next(each for each in type(want).__mro__ if each.__module__ == "builtins")
+    if isinstance(got, kind):
+        return "raises"
+    if is_listed_refusal(got):
+        return "refused"
+    has_two = 0 in inputs.a.sizes.values() or re.search(TWO_FAULTS, f"{step.source} {want}")
+    if has_two and isinstance(got, TypeError | ValueError | LookupError):
+        return exempt("first of two faults")
+    raise AssertionError(f"NumPy raises {want!r}, but JAX data raises {got!r}") from got
 
 
 def judge(step, inputs, got, *, is_traced):
     """Check a step's outcome, and say what it was. `inputs` and `got` are on the host."""
+    applied[STEPS] += 1
     want = on_numpy(step.source, inputs)
     if isinstance(got, Exception):
         if isinstance(want, Exception):
-            return "raises"
+            return judge_error(step, inputs, got, want)
         if is_listed_refusal(got, step.refusals):
             return "refused"
         raise AssertionError(f"NumPy gives a result, but JAX data raises {got!r}") from got
@@ -323,128 +383,24 @@ def judge(step, inputs, got, *, is_traced):
             "quantile|percentile|interp|differentiate|gradient|rolling|coarsen|polyfit|idxm",
             step.source,
         ):
-            return "beyond NumPy"
+            return exempt("beyond NumPy")
         if "not have duplicates" in str(want) and 0 in got.sizes.values():
-            return "beyond NumPy"  # SciPy checks the labels even when there is nothing to fit
+            return exempt("beyond NumPy")  # SciPy checks the labels even with nothing to fit
         if is_traced and CHECKS_ON_VALUES.search(str(want)):
-            return "unchecked"
+            return exempt("unchecked")
         raise AssertionError(f"NumPy raises {want!r}, but JAX data gives a result") from want
     assert_same_labels(got, want, step.ends_chain or ".idx" in step.source)
-    has_gaps = any(x.isnull().any() for x in variables_of(want).values())
-    if is_listed_difference(step.source, inputs, has_gaps):
-        return "listed difference"
-    for name, variable in variables_of(got).items():
-        assert_same_values(step, inputs, name, variable.values, variables_of(want)[name].values)
-    return "agrees"
-
-
-class Slopes(NamedTuple):
-    """The finite differences of one variable, where they can be trusted, and how far."""
-
-    values: np.ndarray
-    is_smooth: np.ndarray
-    allowance: np.ndarray
-
-
-def finite_differences(step, inputs, tangents, got):
-    """The `Slopes` of each variable of floats, along `tangents`."""
-    arrays = list(map(in_64_bits, input_arrays(step.source, inputs)))
-    is_rounded = re.search("'float32'|'complex64'", step.source)
-    # At a tie there is no derivative, though the slopes on its two sides may happen to agree.
-    is_ranking = re.search("quantile|percentile|median", step.source)
-    if is_ranking and any(len(np.unique(x)) < x.size for x in arrays):
-        return {}
-    # Nor has an angle one at the origin.
-    if "arctan2" in step.source and all((x == 0).any() for x in arrays):
-        return {}
-    # Beside a larger value than `largest`, a step of `size` is lost in rounding.
-    size, largest = (1e-3, 30) if is_rounded else (1e-7, 1e6)
-
-    def shifted(by):
-        def move(array, tangent):
-            return in_64_bits(array) + by * in_64_bits(tangent) if is_inexact(array) else array
-
-        rest = iter(variables_of(tangents).values())
-        moved = inputs._replace(a=map_data(lambda x: move(x, next(rest).data), inputs.a))
-        return on_numpy(step.source, moved, in_64_bits)
-
-    results = list(map(shifted, (-size, 0, size)))
-    if any(isinstance(x, Exception) or x.sizes != got.sizes for x in results):
-        return {}
-    given = [in_64_bits(x.data) for x in variables_of(tangents).values() if is_inexact(x)]
-    scale = functools.reduce(np.fmax, (abs(x).max(initial=0) for x in given), 0)
-    has_huge = any((abs(x[x == x] * 1.0) > largest).any() for x in arrays)
-    if any((abs(x * 1.0) > largest).any() for x in arrays if not is_inexact(x)):
-        return {}  # JAX has rounded such integers, if it has made floats of them
-    slopes = {}
-    for name, variable in variables_of(got).items():
-        if not is_inexact(variable):
-            continue
-        dtype = in_64_bits(variable.data).dtype
-        low, mid, high = (variables_of(x)[name].values.astype(dtype) for x in results)
-        eps = resolution(variable.data, *input_arrays(step.source, inputs))
-        with np.errstate(all="ignore"):
-            left, right = (mid - low) / size, (high - mid) / size
-            smooth = np.isfinite(in_64_bits(variable.data)) & np.isfinite(left + right)
-            smooth &= abs(left - right) <= 1e-3 * abs(left + right) + 1e-6
-            smooth &= abs(right) < 1e4 * scale  # or it is a jump with the value in its middle
-            smooth &= abs(right) < float(jnp.finfo(variable.dtype).max) ** 0.5
-            if has_huge:
-                smooth &= np.logical_not(
-                    cells_touched_by(lambda x: abs(x) > largest, step, inputs, name)
-                )
-            steepest = max(abs(right[smooth]).max(initial=0), scale)
-            slopes[name] = Slopes(right, smooth, max(0.02, 16 * eps) * steepest + 1e-7 * abs(mid))
-    return slopes
-
-
-def judge_tangent(step, inputs, tangents, got, got_tangent):
-    """Compare a derivative with finite differences, in the cells where both sides of it agree."""
-    for name, slopes in finite_differences(step, inputs, tangents, got).items():
-        found = in_64_bits(variables_of(got_tangent)[name].values)
-        with np.errstate(all="ignore"):
-            wrong = slopes.is_smooth & ~(abs(found - slopes.values) <= slopes.allowance)
-        assert not wrong.any(), f"the tangent is\n{found}\nnot\n{slopes.values}"
-
-
-def judge_gradient(step, inputs, got):
-    """Compare the gradient of a result's sum with a finite difference, if all of it is smooth."""
-    variables = [*variables_of(inputs.a).values(), *variables_of(got).values()]
-    if not all(is_float(x.dtype) for x in variables):
-        return "no gradient"
-    # It is positive, so that a sum which has stopped growing is not hidden among others.
-    rng = np.random.default_rng(0)
-    direction = map_data(lambda x: rng.uniform(0.5, 1, x.shape).astype(x.dtype), inputs.a)
-    slopes = finite_differences(step, inputs, direction, got).values()
-    has_gaps = not all(np.isfinite(in_64_bits(x)).all() for x in input_arrays(step.source, inputs))
-    # The user's own arithmetic on NaN has a NaN gradient.
-    if (
-        not slopes
-        or not all(x.is_smooth.all() for x in slopes)
-        or (has_gaps and "b" in step.source.split())
-    ):
-        return "no gradient"
-
-    def total(a, *rest):
-        result = evaluate(step.source, Inputs(a, *rest))
-        if isinstance(result, Exception):
-            raise result
-        return sum(x.data.astype("float32").sum() for x in variables_of(result).values())
-
+    if pads_booleans(step.source, inputs):
+        exempt("padded booleans")
     try:
-        gradient = variables_of(jax.jit(jax.grad(total))(*inputs)).values()
-    except Exception as error:
-        assert is_listed_refusal(error, step.refusals), f"its gradient raises {error!r}"
-        return "refused"
-    terms = [
-        in_64_bits(np.asarray(g.data)) * in_64_bits(d.data)
-        for g, d in zip(gradient, variables_of(direction).values(), strict=True)
-    ]
-    found, want = sum(x.sum() for x in terms), sum(x.values.sum() for x in slopes)
-    rounding = 4 * resolution(*(x.data for x in variables)) * sum(abs(x).sum() for x in terms)
-    allowance = rounding + sum(np.broadcast_to(x.allowance, x.values.shape).sum() for x in slopes)
-    assert abs(found - want) <= allowance, f"the gradient gives a slope of {found}, not {want}"
-    return "gradient agrees"
+        for name, variable in variables_of(got).items():
+            assert_same_values(step, inputs, name, variable.values, variables_of(want)[name].values)
+    except AssertionError:
+        has_gaps = any(x.isnull().any() for x in variables_of(want).values())
+        if exemption := listed_difference(step.source, inputs, has_gaps):
+            return exempt(exemption)
+        raise
+    return "agrees"
 
 
 def on_host(outcome):

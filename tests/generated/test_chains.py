@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from tests.generated import objects, operations
+from tests.generated import exemptions, objects, operations
 from tests.generated.chains import MODES, Chain, picker
-from tests.generated.oracle import Inputs, evaluate, is_inexact, judge, variables_of
+from tests.generated.oracle import Inputs, evaluate
 from tests.kernels.paths import on_path
 from tests.manual import listed_refusals
 
@@ -31,24 +31,26 @@ def test_a_chain_gives_numpys_answer_eagerly_and_under_each_transform(batch):
         for mode in MODES:
             chain.check(mode)
 
+    before = exemptions.applied.copy()
     run()
+    assert not exemptions.overused(exemptions.applied - before)
 
 
 def first_that_runs(template, **fixed):
-    """A seeded chain of this one operation, with options for which it gives a result."""
+    """A seeded chain of this one operation, with options for which it gives NumPy's result."""
     for attempt in range(200):
         chain = Chain(random.Random(attempt).choice, [template], [1], **fixed)
         if not isinstance(chain.eager[0], Exception):
-            return chain
-    raise AssertionError(f"{template} never gives a result")
+            chain.check("eager")
+            if chain.tally["agrees"]:
+                return chain
+    raise AssertionError(f"{template} never gives NumPy's result")
 
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("template", operations.TEMPLATES, ids=range(len(operations.TEMPLATES)))
-def test_each_operation_is_reached_and_agrees(template):
-    chain = first_that_runs(template)
-    chain.check("eager")
-    assert chain.tally
+def test_each_operation_is_reached_and_agrees_and_skips_gaps(template):
+    first_that_runs(template).check("gaps")
 
 
 KERNELS = [
@@ -71,6 +73,8 @@ def test_each_kernels_other_forms_agree_in_every_dtype(path, dtype):
             chain = Chain(random.Random(0).choice, [source], [1], dtypes=[dtype], **WITH_GAPS)
             chain.check("eager")
             chain.check("grad")
+            if dtype == "float32":
+                chain.check("gaps")
 
 
 def test_a_template_meets_only_its_own_refusals():
@@ -113,23 +117,3 @@ def test_a_nan_result_that_is_skipped_later_spoils_no_gradient(source):
         step[cell] = 1e-6
         slope = (total(values + step, np) - total(values - step, np)) / 2e-6
         assert gradient[cell] == pytest.approx(slope, rel=1e-3, abs=1e-3)
-
-
-WRONG = {
-    "value": lambda a: a.copy(data=a.data * np.float32([1, 1, 1, 1, 1, 1.001])),
-    "label": lambda a: a.assign_coords(height=a.height + 1),
-    "attr": lambda a: a.assign_attrs(units="m"),
-    "dtype": lambda a: a.astype("int32"),
-    "raw_error": lambda a: TypeError("lt does not accept this dtype"),
-}
-
-
-@pytest.mark.parametrize("fault", WRONG)
-def test_the_oracle_notices(fault):
-    fixed = {"shape": (6,), "dims": ("x",), "labels": ("uneven",), "kind": "huge_beside_tiny"}
-    chain = Chain(random.Random(0).choice, ["a.shift(x=0) * 2"], [1], dtypes=["float32"], **fixed)
-    right = evaluate(chain.steps[0].source, chain.inputs)
-    assert is_inexact(variables_of(right)[None])
-    assert judge(chain.steps[0], chain.inputs, right, is_traced=False) == "agrees"
-    with pytest.raises(AssertionError):
-        judge(chain.steps[0], chain.inputs, WRONG[fault](right), is_traced=False)

@@ -1,0 +1,51 @@
+"""The cases in which the oracle lets an answer pass that is not NumPy's, and how often it may.
+
+An exemption that is too wide hides faults without a sound. So each is counted whenever it decides a
+verdict, and a run fails if one takes more than its share of the steps that were judged.
+"""
+
+import collections
+
+# The most steps in a thousand. The comment gives the reason.
+SHARES = {
+    # The manual lists these.
+    "beyond NumPy": 1000,  # JAX data has an answer for empty or boolean data that NumPy trips over
+    "unchecked": 1000,  # a trace cannot raise NumPy's error about the values
+    "spoiled in NumPy": 1000,  # it drops an imaginary part, or spreads an infinity to other series
+    "wrapped integers": 1000,  # a sum passes 32 bits before a gap makes it a float
+    "crossed bounds": 1000,  # of clip, beside integers
+    "one label": 5,  # SciPy's interp gives NaN along a dim of one cell
+    "range of float32": 1000,  # a square overflows or vanishes
+    "rounded integers": 1000,  # those above 2**24 have become floats
+    "rounded coefficients": 1000,  # in polyval
+    # NumPy's own answer is no yardstick in these.
+    "padded booleans": 1000,  # they become objects, of which xarray's variance is wrong
+    "empty percentile": 1000,  # NumPy gives the mean, whatever the method
+    "cast out of range": 1000,  # round(-1) at the end of an integer's range
+    "rounded as a whole": 1000,  # a fit, a weighted quantile or a derivative, and not cell by cell
+    "first of two faults": 1000,  # both sides raise, but they meet different faults first
+    # There is no derivative to compare with.
+    "tie": 1000,  # of a quantile, or the origin for an angle
+    "too large for a step": 1000,  # integers beside which a finite difference is lost
+    "infinite slope": 1000,  # such as that of a root at 0, which a later step would have to cancel
+}
+STEPS = "steps"
+
+applied = collections.Counter()
+
+
+def exempt(name):
+    """Count one use. The result is the verdict on a step that this exemption settles."""
+    assert name in SHARES, name
+    applied[name] += 1
+    return f"exempt: {name}"
+
+
+def overused(counts):
+    """The exemptions that are over their share by more than chance explains."""
+    expected = {name: share * counts[STEPS] / 1000 for name, share in SHARES.items()}
+    return {
+        name: f"{counts[name]} of {counts[STEPS]} steps, for a share of {SHARES[name]} in 1000"
+        for name, most in expected.items()
+        if counts[name] > most + 3 * most**0.5 + 2
+    }
