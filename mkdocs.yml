@@ -30,6 +30,7 @@ nav:
       - Why xjax: why.md
   - Do:
       - Train and checkpoint: training.md
+      - Gradients through gaps: gradients.md
       - Calibrate a physical model: calibrate.md
       - Weight and score: losses.md
       - Score a large store: large-data.md

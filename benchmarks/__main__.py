@@ -14,6 +14,7 @@ SECTIONS = {
     "losses": ("losses", "run"),
     "crps": ("losses", "ensembles"),
     "areas": ("losses", "areas"),
+    "gradients": ("gradients", "run"),
     "trees": ("calls", "trees"),
     "compile": ("compiling", "run"),
     "numpy": ("overhead", "small_operations"),

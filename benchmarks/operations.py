@@ -156,7 +156,7 @@ def measure(operation: Operation, host: xr.DataArray, compiles: list[str]) -> Fi
     calls = [compiled(operation, data), lambda: operation(data), on_numpy(operation, host)]
     calls.append(compiled(lambda values: values + 1, data.data))
     if operation.has_gradient:
-        calls.append(compiled(jax.grad(lambda a: jnp.nansum(operation(a).data ** 2)), data))
+        calls.append(compiled(jax.grad(lambda a: jnp.nansum((operation(a) ** 2).data)), data))
     jitted, eager, theirs, one_pass, *gradient = best_times(*calls)
     for dim in operation.dims[1:]:
         along = dataclasses.replace(operation, dims=(dim,))
