@@ -252,3 +252,15 @@ def test_a_stencil_has_the_true_gradient():
         return (a.diff("time") ** 2).mean()
 
     assert_true_gradient(rolled_out, GAPPY.where(GAPPY.lat == 60, WHOLE))
+
+
+def test_the_gradient_of_a_fill_compiles_for_float16_on_a_mesh():
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), ("p",))
+    values = xr.DataArray(jnp.array([1, np.nan, np.nan, 2, 3, np.nan], "float16"), dims="x")
+
+    def filled(a):
+        return xjax.shard(xjax.shard(a, mesh, {}), mesh, {"x": "p"}).ffill("x", limit=1)
+
+    pulls = xr.DataArray(jnp.array([1, 1, 0, 1, 1, 1], "float16"), dims="x")
+    (gradient,) = jax.jit(lambda a, pulls: jax.vjp(filled, a)[1](pulls))(values, pulls)
+    np.testing.assert_array_equal(gradient, [2, 0, 0, 1, 2, 0])

@@ -135,3 +135,20 @@ def test_sel_indexes_the_coord_of_its_labels_as_xarray_does(transform, use):
 def test_the_upper_bound_of_clip_wins_even_if_the_dtype_cannot_hold_it():
     data, lower = xjax.to_jax((line([1, 2], "int8"), line([0, 500])))
     assert data.clip(lower, 300).values.tolist() == [1, 300]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: a.polyfit("x", 1),
+        lambda a: a.differentiate("x"),
+        lambda a: a[:2].differentiate("x", edge_order=2),
+        lambda a: a.sel(x=a.to_dataset(name="v")),
+    ],
+)
+def test_labels_that_an_operation_cannot_use_raise_numpys_error(f):
+    array = xr.DataArray(np.float32([1, 2, 4]), {"x": ["a", "b", "c"]})
+    with pytest.raises((TypeError, ValueError)) as on_numpy:
+        f(array)
+    with pytest.raises(on_numpy.type):
+        f(xjax.to_jax(array))

@@ -88,7 +88,11 @@ def check_powers(dataset: xr.Dataset, dim: Hashable, degree: int) -> None:
     labels = dataset[dim].variable
     if is_jax(data_of(labels)) or canonical(float).itemsize == 8 or not labels.size:
         return
-    if degree * np.log10(np.nanmax(abs(_as_numbers(labels)), initial=1)) > 30:
+    try:
+        numbers = _as_numbers(labels)
+    except TypeError:  # the fit has its own error for labels that are not numbers
+        return
+    if degree * np.log10(np.nanmax(abs(numbers), initial=1)) > 30:
         raise unsupported(
             f"polyfit({dim!r}, deg={degree})",
             f"powers of {dim!r} are too large for float32",

@@ -25,7 +25,7 @@ from jax.extend.core import jaxpr_as_fun
 
 from xjax._base.tracing import is_tracer
 from xjax._base.types import P, R
-from xjax._kernels.floats import is_inexact, no_gradient_where
+from xjax._kernels.floats import is_inexact, no_gradient_where, widened
 from xjax._kernels.framework.meshes import takes_symbolic_zeros
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.strong_zeros import with_strong_zeros
@@ -149,7 +149,10 @@ def _only_where(mask: jax.Array, values: jax.Array) -> jax.Array:
 @numpy_rules()
 def _nan_sent_back_jvp(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
     (result, values, is_nan), (tangent, direction, _) = primals, tangents
-    spoiled, is_gap = lax.ne(result, result) if is_nan is None else is_nan, lax.ne(values, values)
+    spoiled = lax.ne(result, result) if is_nan is None else is_nan
+    # XLA's CPU compiler (JAX 0.12) can fail where one float16 array is both compared and widened.
+    wide = widened(values)
+    is_gap = lax.ne(wide, wide)
     axes = tuple(i for i, size in enumerate(values.shape) if size not in (1, result.shape[i]))
     if axes:
         direction = _only_where(is_gap, direction).sum(axes, keepdims=True)

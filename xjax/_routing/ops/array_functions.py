@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._base.arrays import fed, is_jax, to_device
+from xjax._base.arrays import fed, is_jax, is_numeric, to_device
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._kernels import calculus, fill, fit, reductions
@@ -68,6 +68,8 @@ def gradient(
 ) -> jax.Array:
     """`differentiate`."""
     positions = x if is_jax(x) else np.asarray(x)
+    if not is_numeric(positions.dtype):
+        np.diff(positions)  # for NumPy's own error, if these labels have no differences
     return calculus.gradient(to_device(values), positions, axis=axis, edge_order=edge_order)
 
 

@@ -178,7 +178,7 @@ def sel(
     ((name, label),) = labels.items()
     is_rounded, label = holds(label, is_jax), on_host_if_known(label)
     if not is_traced(label):
-        if is_rounded and not isinstance(label, list | tuple):
+        if is_rounded and not isinstance(label, list | tuple | Mapping):
             # JAX's 0.1 is not the label 0.1, but it stands for it, as it does under jit.
             restored = as_labels(np.asarray(index.index), np.asarray(label))
             label = label.copy(deep=False, data=restored) if hasattr(label, "dims") else restored
