@@ -36,7 +36,7 @@ BETWEEN = list(MATRIX)[1:-1]
 VERSION_DEPENDENT = [
     "tests/routing/test_table.py",
     "tests/routing/test_expressions.py",
-    "tests/pytree",
+    "tests/boundary",
 ]
 NEWEST_PYTHON = MATRIX["newest"][0]
 PYTEST = ["pytest", "pytest-xdist", "hypothesis"]

@@ -15,7 +15,7 @@ SOURCES = sorted(ROOT.rglob("*.py"))
 LAYERS = [
     ["_base"],
     ["_kernels", "_xarray"],
-    ["_pytree"],
+    ["_boundary"],
     ["_dynamic"],
     ["_routing", "_transforms", "_formats"],
     ["_traceable", "_geo", "_specs", "_checks", "_sharding"],

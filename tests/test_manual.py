@@ -3,7 +3,7 @@ import xarray as xr
 
 from tests import manual
 from tests.samples import run_python
-from xjax._pytree.variables import EMULATION
+from xjax._boundary.variables import EMULATION
 
 PAGES = [page for page in manual.PAGES if page != manual.RECIPES and manual.code_of(page).strip()]
 

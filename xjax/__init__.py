@@ -7,11 +7,11 @@ wherever the data is JAX's.
 from typing import TYPE_CHECKING
 
 from xjax import _setup, errors, losses, tree, weights
+from xjax._boundary.moving import to_jax, to_numpy, unwrap
+from xjax._boundary.register import register
+from xjax._boundary.relabel import relabel
 from xjax._geo.vertical import interp_along
 from xjax._packing import pack
-from xjax._pytree.moving import to_jax, to_numpy, unwrap
-from xjax._pytree.register import register
-from xjax._pytree.relabel import relabel
 from xjax._sharding.placing import shard
 from xjax._traceable.call import traceable
 from xjax._transforms.callback import callback

@@ -15,12 +15,12 @@ from xjax._base.arrays import is_jax, is_numeric, seen_as, zeros
 from xjax._base.context import setting
 from xjax._base.errors import FormatError, XjaxError
 from xjax._base.types import PyTree
+from xjax._boundary.labels import Labels
+from xjax._boundary.loading import Reads, current_reads
+from xjax._boundary.objects import is_xarray
+from xjax._boundary.register import TreeLabels, unflatten_tree
 from xjax._formats.export import labels_from_bytes, labels_to_bytes
 from xjax._formats.reading import expect, located
-from xjax._pytree.labels import Labels
-from xjax._pytree.loading import Reads, current_reads
-from xjax._pytree.objects import is_xarray
-from xjax._pytree.register import TreeLabels, unflatten_tree
 from xjax._transforms.matching import Template
 
 VERSION = 1

@@ -12,11 +12,11 @@ import xarray as xr
 from xjax._base.arrays import canonical, is_float, to_device
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Names, Values, as_names
+from xjax._boundary.meshes import on_any_axes
 from xjax._dynamic.operations import ask
 from xjax._geo.grid import bounds_and_mappings
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields
-from xjax._pytree.meshes import on_any_axes
 from xjax._transforms.ordering import difference
 from xjax._xarray.parts import assemble, data_of, disassemble, new_variable
 

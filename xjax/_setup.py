@@ -6,9 +6,9 @@ from types import ModuleType
 
 from xjax._base.errors import XjaxWarning, warn
 from xjax._base.types import PyTree
+from xjax._boundary.register import object_classes, parcel_makers, register_xarray
 from xjax._dynamic.nodes import preparations
 from xjax._dynamic.shipping import Parcel
-from xjax._pytree.register import object_classes, parcel_makers, register_xarray
 from xjax._routing.patch import install, installer
 from xjax._routing.table import DYNAMIC_ROWS, ROWS
 from xjax._xarray.features import DATATREE

@@ -12,11 +12,11 @@ from xjax._base.arrays import fed, is_numeric
 from xjax._base.errors import XjaxError, suggestion, users_line
 from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T, Values
+from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.variables import map_variables
 from xjax._checks.alarms import on_the_way_back
 from xjax._checks.finite import Context, FiniteCheck, Subject
 from xjax._dynamic.shipping import Parcel
-from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.variables import map_variables
 from xjax._transforms.ordering import in_order_of
 from xjax._transforms.places import current_places
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, with_data

@@ -18,13 +18,13 @@ from jax.typing import ArrayLike
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Names
+from xjax._boundary.meshes import on_any_axes
 from xjax._kernels.framework.gradients import safe_sqrt
 from xjax._kernels.framework.modes import users_rules
 from xjax._losses import ensembles
 from xjax._losses.aggregation import Loss, Means, Score, VariableWeights, aggregate, pointwise
 from xjax._losses.pairing import aligned, fields, pair
 from xjax._losses.weighting import Weights
-from xjax._pytree.meshes import on_any_axes
 from xjax._xarray.parts import DATA
 
 __all__ = [

@@ -12,9 +12,9 @@ from jax.typing import ArrayLike
 from xjax._base.arrays import is_numeric
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import PyTree, T
-from xjax._pytree.compare import findings
-from xjax._pytree.merging import dataset_of
-from xjax._pytree.objects import is_xarray, take_objects
+from xjax._boundary.compare import findings
+from xjax._boundary.merging import dataset_of
+from xjax._boundary.objects import is_xarray, take_objects
 from xjax._transforms.matching import Template
 from xjax._xarray.datatree import checked_tree, nodes
 from xjax._xarray.features import DATATREE

@@ -19,10 +19,10 @@ from dask.array.overlap import ensure_minimum_chunksize, overlap
 from xjax._base.arrays import canonical, holdable, native, to_device
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, Labelled, PyTree
-from xjax._pytree.describe import brief, contrast
-from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.placeholder import Placeholder
-from xjax._pytree.variables import carries_numbers, map_variables
+from xjax._boundary.describe import brief, contrast
+from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.placeholder import Placeholder
+from xjax._boundary.variables import carries_numbers, map_variables
 from xjax._transforms.blocks import size_along
 from xjax._xarray.parts import Parts, assemble, data_of, disassemble, new_variable, with_data
 

@@ -19,9 +19,9 @@ from dask.layers import ArrayBlockwiseDep
 
 from xjax._base.arrays import is_jax, is_numeric
 from xjax._base.types import Dims, PyTree
+from xjax._boundary.describe import label_text
+from xjax._boundary.objects import Skeleton, take_objects
 from xjax._dask.cutting import Argument, Cutting, Region
-from xjax._pytree.describe import label_text
-from xjax._pytree.objects import Skeleton, take_objects
 from xjax._transforms.jit import Jitted
 
 Lazy: TypeAlias = dask.array.Array | Delayed

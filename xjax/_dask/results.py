@@ -10,11 +10,11 @@ import xarray as xr
 from xjax._base.arrays import is_jax, seen_as, to_host, zeros
 from xjax._base.errors import XjaxError
 from xjax._base.types import PyTree
+from xjax._boundary.describe import contrast
+from xjax._boundary.objects import Skeleton, is_xarray, take_objects
+from xjax._boundary.variables import stored
 from xjax._dask.cutting import Region
 from xjax._dask.job import Job
-from xjax._pytree.describe import contrast
-from xjax._pytree.objects import Skeleton, is_xarray, take_objects
-from xjax._pytree.variables import stored
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
 
 # The number of an object in the result, and the name of one of its variables.

@@ -13,11 +13,11 @@ import xarray as xr
 from xjax._base.arrays import is_jax, seen_as, to_host
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree
+from xjax._boundary.moving import to_numpy
+from xjax._boundary.objects import Skeleton, is_xarray, map_objects, take_objects
+from xjax._boundary.variables import carries_numbers
 from xjax._dask.cutting import Cutting
 from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
-from xjax._pytree.moving import to_numpy
-from xjax._pytree.objects import Skeleton, is_xarray, map_objects, take_objects
-from xjax._pytree.variables import carries_numbers
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
 
 # For some dims, the positions of a block's labels among those of all the blocks.

@@ -15,17 +15,17 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, PyTree
+from xjax._boundary.building import Supply
+from xjax._boundary.frozen import freeze_array
+from xjax._boundary.loading import loaded
+from xjax._boundary.objects import is_xarray
+from xjax._boundary.record import Deferred
+from xjax._boundary.split_objects import split_objects
 from xjax._dynamic.indexes import as_dynamic, coord_data
 from xjax._dynamic.keys import layout_of, pandas_inside
 from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import CallScope, Node, Value
 from xjax._dynamic.operations import node_of
-from xjax._pytree.building import Supply
-from xjax._pytree.frozen import freeze_array
-from xjax._pytree.loading import loaded
-from xjax._pytree.objects import is_xarray
-from xjax._pytree.record import Deferred
-from xjax._pytree.split_objects import split_objects
 from xjax._xarray.indexes import Static, is_multiindex_wrapper, with_index
 from xjax._xarray.internals import require
 from xjax._xarray.parts import data_of, dims_of

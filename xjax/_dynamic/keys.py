@@ -6,8 +6,8 @@ import xarray as xr
 from xarray.indexes import PandasIndex
 
 from xjax._base.arrays import is_lazy
-from xjax._pytree.attrs import freeze_value
-from xjax._pytree.frozen import freeze_array, freeze_index
+from xjax._boundary.attrs import freeze_value
+from xjax._boundary.frozen import freeze_array, freeze_index
 from xjax._xarray.parts import data_of
 
 

@@ -9,9 +9,9 @@ import jax
 
 from xjax._base.arrays import Dynamic
 from xjax._base.types import PyTree
+from xjax._boundary.objects import is_xarray, take_objects
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.operations import node_of
-from xjax._pytree.objects import is_xarray, take_objects
 from xjax._xarray.parts import attrs_of, data_of, disassemble
 
 

@@ -9,10 +9,10 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.arrays import Dynamic
 from xjax._base.types import Dims
+from xjax._boundary.frozen import freeze_array
 from xjax._dynamic.graph import pin, record
 from xjax._dynamic.keys import content_of
 from xjax._dynamic.nodes import Function, Node, Value
-from xjax._pytree.frozen import freeze_array
 from xjax._xarray.parts import data_of
 
 

@@ -13,11 +13,11 @@ import jax
 import numpy as np
 
 from xjax._base.types import PyTree
+from xjax._boundary.split_objects import rebuild_objects
 from xjax._dynamic.calls import Outputs, supply_outputs
 from xjax._dynamic.graph import feed
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.operations import apply
-from xjax._pytree.split_objects import rebuild_objects
 
 
 def _packed(values: Sequence[Value], size: int) -> np.ndarray:

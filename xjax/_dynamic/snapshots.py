@@ -7,11 +7,11 @@ import xarray as xr
 
 from xjax._base.arrays import Dynamic
 from xjax._base.types import Dims
+from xjax._boundary.record import Snapshot
 from xjax._dynamic.graph import holds_throughout
 from xjax._dynamic.keys import content_of, layout_of
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.operations import apply, node_of
-from xjax._pytree.record import Snapshot
 from xjax._xarray.indexes import Static
 
 

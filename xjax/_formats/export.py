@@ -3,11 +3,11 @@
 import json
 
 from xjax._base.errors import FormatError
+from xjax._boundary.labels import Labels, split
+from xjax._boundary.register import TreeLabels
 from xjax._formats.document import VERSION, check_version, parts_of, to_document
 from xjax._formats.json_format import with_arrays, with_lists
 from xjax._formats.reading import Budget
-from xjax._pytree.labels import Labels, split
-from xjax._pytree.register import TreeLabels
 from xjax._xarray.datatree import Outline
 from xjax._xarray.parts import disassemble
 

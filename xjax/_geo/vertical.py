@@ -22,10 +22,10 @@ from xjax._base.arrays import (
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._boundary.meshes import on_any_axes
 from xjax._dynamic.operations import ask
 from xjax._kernels.crossings import at_first_crossing
 from xjax._kernels.two_floats import TwoFloats
-from xjax._pytree.meshes import on_any_axes
 from xjax._routing.ops.indexing import on_host_if_known
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, too_coarse
 from xjax._transforms.ordering import in_order_of

@@ -14,6 +14,8 @@ from xjax._base.arrays import canonical
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Names, PyTree, as_names
+from xjax._boundary.constants import entered_once
+from xjax._boundary.merging import dataset_of
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
 from xjax._kernels.framework.explicit import with_spec
@@ -24,8 +26,6 @@ from xjax._kernels.pairs import member_count
 from xjax._kernels.quotients import quotient
 from xjax._losses.pairing import Field, Paired
 from xjax._losses.weighting import Weights, weigh
-from xjax._pytree.constants import entered_once
-from xjax._pytree.merging import dataset_of
 from xjax._xarray.parts import DATA, Parts, assemble, new_variable
 
 # The keys are names. `Mapping[Hashable, ...]` would not accept a dict with text keys.

@@ -11,11 +11,11 @@ from xjax._base.arrays import checked_for_jax, fed, is_jax, is_numeric, to_host
 from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, PyTree
+from xjax._boundary.describe import contrast
 from xjax._dynamic.graph import holds_throughout
 from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
 from xjax._geo.grid import describes_grid
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._pytree.describe import contrast
 from xjax._transforms.ordering import difference, permutation
 from xjax._xarray.parts import DATA, Parts, data_of, disassemble
 

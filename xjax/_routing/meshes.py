@@ -7,8 +7,8 @@ import operator
 import xarray as xr
 
 from xjax._base.types import PyTree
+from xjax._boundary.meshes import map_arrays
 from xjax._kernels.framework.explicit import Change, arrays_in, explicit_mesh, on_automatic_axes
-from xjax._pytree.meshes import map_arrays
 from xjax._routing.conditions import any_operand
 from xjax._routing.neighbours import origin
 from xjax._routing.ops import flox

@@ -11,9 +11,9 @@ import numpy as np
 from xjax._base.arrays import seen_as
 from xjax._base.errors import XjaxError
 from xjax._base.types import PyTree
-from xjax._pytree.describe import brief
-from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.variables import carries_numbers, host_values
+from xjax._boundary.describe import brief
+from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.variables import carries_numbers, host_values
 from xjax._sharding.messages import Team, offer
 from xjax._xarray.parts import DATA, disassemble
 

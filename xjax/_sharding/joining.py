@@ -12,10 +12,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree, as_names
+from xjax._boundary.labels import Labels, split
+from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.variables import carries_numbers
 from xjax._formats.export import labels_from_bytes, labels_to_bytes
-from xjax._pytree.labels import Labels, split
-from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.variables import carries_numbers
 from xjax._sharding.agreement import check_summaries, summary
 from xjax._sharding.messages import Device, exchange, team_of, together
 from xjax._transforms.shard_map import Partition

@@ -13,11 +13,11 @@ from xjax._base.arrays import canonical, checked_for_jax, is_jax, is_numeric, to
 from xjax._base.errors import XjaxError
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Labelled, PyTree, T
+from xjax._boundary.moving import read_only_if_large
+from xjax._boundary.objects import is_xarray, map_objects, take_objects
+from xjax._boundary.variables import carries_numbers, map_variables, stored
 from xjax._kernels.framework.explicit import Layout
 from xjax._kernels.framework.meshes import is_explicit
-from xjax._pytree.moving import read_only_if_large
-from xjax._pytree.objects import is_xarray, map_objects, take_objects
-from xjax._pytree.variables import carries_numbers, map_variables, stored
 from xjax._sharding.agreement import check_same_labels
 from xjax._sharding.joining import JOINING, Shares, joined_labels
 from xjax._sharding.messages import team_of, together

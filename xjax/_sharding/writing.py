@@ -23,7 +23,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
 from xjax._base.arrays import is_jax, seen_as, to_host
 from xjax._base.errors import XjaxError, suggestion, untraceable
 from xjax._base.tracing import is_tracer
-from xjax._pytree.variables import carries_numbers
+from xjax._boundary.variables import carries_numbers
 from xjax._sharding.agreement import check_summaries, summary
 from xjax._sharding.messages import exchange, team_of, together
 from xjax._transforms.ordering import in_order_of

@@ -15,9 +15,9 @@ from xjax._base.errors import ON_THE_HOST, LeftJaxError, unsupported
 from xjax._base.hook import Lent, is_lent
 from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
+from xjax._boundary.meshes import on_any_axes
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._pytree.meshes import on_any_axes
 from xjax._routing.duck import Duck, holds, keeping_digits, swap
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype
 from xjax._routing.numpy_api.functions import normalised

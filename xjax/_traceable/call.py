@@ -10,7 +10,7 @@ from xjax._base.errors import untraceable
 from xjax._base.hook import is_lent
 from xjax._base.pickling import picklable
 from xjax._base.types import P, PyTree, R
-from xjax._pytree.objects import take_objects
+from xjax._boundary.objects import take_objects
 from xjax._routing.duck import holds, swap
 from xjax._traceable.array import LentArray, can_be_lent, lend, take_back
 from xjax._traceable.hook import hooked

@@ -9,9 +9,9 @@ import numpy as np
 from xjax._base.arrays import checked_for_jax, fed, is_jax, is_numeric, to_device, to_host
 from xjax._base.errors import untraceable
 from xjax._base.tracing import is_tracer
+from xjax._boundary.meshes import on_any_axes
 from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._pytree.meshes import on_any_axes
 from xjax._routing.duck import holds
 
 # Each item is whatever NumPy takes along an axis: an int, a slice, None, ..., or an array.

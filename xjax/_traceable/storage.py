@@ -17,7 +17,7 @@ import xarray as xr
 from xjax._base.arrays import seen_as, to_host
 from xjax._base.hook import Lent
 from xjax._base.tracing import is_tracer
-from xjax._pytree.meshes import on_any_axes
+from xjax._boundary.meshes import on_any_axes
 from xjax._traceable.loan import current_loan
 from xjax._xarray.parts import data_of, set_data
 

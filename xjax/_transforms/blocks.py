@@ -15,13 +15,13 @@ import xarray as xr
 from xjax._base.arrays import as_host, fed, holdable, is_jax, is_lazy, native
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, PyTree, Values
+from xjax._boundary.describe import contrast
+from xjax._boundary.loading import loaded, read_together
+from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.variables import as_transformed, carries_numbers
 from xjax._dynamic.blocks import BlockLabels, Label, always_equal
 from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import BlockScope, depth
-from xjax._pytree.describe import contrast
-from xjax._pytree.loading import loaded, read_together
-from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.variables import as_transformed, carries_numbers
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
 
 

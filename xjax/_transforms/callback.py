@@ -10,14 +10,14 @@ from xjax._base.arrays import seen_as, to_device
 from xjax._base.errors import UnsupportedError
 from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
+from xjax._boundary.moving import to_numpy
+from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.split_objects import rebuild_objects
+from xjax._boundary.variables import carries_numbers
 from xjax._dynamic.calls import Outputs, supply_outputs
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.shipping import receive, ship
-from xjax._pytree.moving import to_numpy
-from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.split_objects import rebuild_objects
-from xjax._pytree.variables import carries_numbers
 from xjax._transforms.callback_results import (
     Arrays,
     Given,

@@ -23,9 +23,9 @@ from xjax._base.arrays import (
 )
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree, Shaped
-from xjax._pytree.compare import findings
-from xjax._pytree.objects import is_xarray, map_objects, take_objects
-from xjax._pytree.variables import TRACED
+from xjax._boundary.compare import findings
+from xjax._boundary.objects import is_xarray, map_objects, take_objects
+from xjax._boundary.variables import TRACED
 from xjax._transforms.matching import Template
 from xjax._xarray.parts import assemble, attrs_of, data_of, disassemble, with_data
 

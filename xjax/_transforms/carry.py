@@ -7,12 +7,12 @@ import xarray as xr
 from xarray.indexes import PandasIndex
 
 from xjax._base.types import PyTree
+from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.variables import carries_numbers
 from xjax._dynamic.blocks import Label, always_equal, in_each_block
 from xjax._dynamic.indexes import as_dynamic
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.operations import apply, node_of
-from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.variables import carries_numbers
 from xjax._xarray.parts import assemble, data_of, disassemble
 
 # The path of an object in the carry, and the name of one of its variables.

@@ -14,10 +14,10 @@ from xjax._base.arrays import fed
 from xjax._base.blame import blaming
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Attrs, Carry, PyTree, T
+from xjax._boundary.attrs import freeze_value
+from xjax._boundary.objects import is_xarray
 from xjax._kernels.framework.explicit import with_spec
 from xjax._kernels.framework.meshes import spec_of
-from xjax._pytree.attrs import freeze_value
-from xjax._pytree.objects import is_xarray
 from xjax._transforms.carry import changed, labels_of, relabelled
 from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
 from xjax._transforms.loop import COUNT, Framework, Loop

@@ -10,7 +10,7 @@ import xarray as xr
 from xjax._base.arrays import to_device
 from xjax._base.blame import blaming
 from xjax._base.types import PyTree
-from xjax._pytree.objects import is_xarray
+from xjax._boundary.objects import is_xarray
 from xjax._transforms.matching import Template
 from xjax._transforms.ordering import in_order_of
 from xjax._transforms.places import keeping_places

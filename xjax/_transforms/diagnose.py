@@ -8,8 +8,8 @@ import jax
 from xjax._base.arrays import is_jax, is_numeric
 from xjax._base.errors import MismatchWarning, RecompileWarning, XjaxWarning, suggestion, warn
 from xjax._base.types import PyTree, T
-from xjax._pytree.compare import findings
-from xjax._pytree.objects import is_xarray, take_objects
+from xjax._boundary.compare import findings
+from xjax._boundary.objects import is_xarray, take_objects
 from xjax._transforms.nnx_nodes import variables_in
 from xjax._transforms.signature import Arguments
 from xjax._xarray.parts import disassemble

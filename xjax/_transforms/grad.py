@@ -11,9 +11,9 @@ import xarray as xr
 from xjax._base.blame import blaming
 from xjax._base.pickling import picklable
 from xjax._base.types import Labelled, P, PyTree, R
+from xjax._boundary.objects import is_xarray, map_objects, take_objects
+from xjax._boundary.variables import carries_numbers
 from xjax._kernels.framework.meshes import sharded_as
-from xjax._pytree.objects import is_xarray, map_objects, take_objects
-from xjax._pytree.variables import carries_numbers
 from xjax._transforms.derivatives import of_some_arguments
 from xjax._transforms.places import keeping_places
 from xjax._xarray.parts import assemble, disassemble

@@ -15,10 +15,10 @@ import xarray as xr
 from xjax._base.errors import XjaxError
 from xjax._base.pickling import picklable
 from xjax._base.types import P, PyTree
-from xjax._pytree.labels import leaf_key
-from xjax._pytree.merging import dataset_of
-from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.variables import carries_numbers
+from xjax._boundary.labels import leaf_key
+from xjax._boundary.merging import dataset_of
+from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.variables import carries_numbers
 from xjax._transforms.derivatives import data_of_tree, of_some_arguments, on_raw_data
 from xjax._transforms.matching import Template
 from xjax._xarray.datatree import Outline

@@ -17,9 +17,9 @@ from xjax._base.context import setting
 from xjax._base.errors import UnsupportedError, XjaxError
 from xjax._base.pickling import Transformed
 from xjax._base.types import Names, P, PyTree, R, T, as_names
+from xjax._boundary.loading import Reads, current_reads
 from xjax._dynamic.nodes import depth
 from xjax._dynamic.program import Replayed
-from xjax._pytree.loading import Reads, current_reads
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.dynamic_jit import Call, DynamicFunction, Outcome
 from xjax._transforms.signature import Arguments, JitOptions

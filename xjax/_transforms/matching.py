@@ -15,14 +15,14 @@ import xarray as xr
 from xjax._base.arrays import fed, is_jax, to_device, zeros
 from xjax._base.errors import UnsupportedError, XjaxError
 from xjax._base.types import Dims, PyTree
+from xjax._boundary.describe import contrast
+from xjax._boundary.labels import leaf_key
+from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.placeholder import Placeholder
+from xjax._boundary.variables import TRACED, as_transformed, carries_numbers, map_variables, stored
 from xjax._dynamic.operations import ask
 from xjax._kernels.framework.explicit import with_spec
 from xjax._kernels.framework.meshes import spec_of
-from xjax._pytree.describe import contrast
-from xjax._pytree.labels import leaf_key
-from xjax._pytree.objects import is_xarray, take_objects
-from xjax._pytree.placeholder import Placeholder
-from xjax._pytree.variables import TRACED, as_transformed, carries_numbers, map_variables, stored
 from xjax._transforms.ordering import difference, in_order_of
 from xjax._xarray.parts import DATA, Parts, assemble, data_of, disassemble, new_variable
 

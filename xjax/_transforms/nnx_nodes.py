@@ -12,7 +12,7 @@ import jax
 
 from xjax._base.errors import import_extra
 from xjax._base.types import PyTree
-from xjax._pytree.objects import is_xarray
+from xjax._boundary.objects import is_xarray
 
 
 def flax_nnx() -> ModuleType:

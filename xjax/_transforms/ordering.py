@@ -10,8 +10,8 @@ import xarray as xr
 from xarray.indexes import PandasIndex
 
 from xjax._base.types import Labelled, LabelledT
+from xjax._boundary.describe import brief, contrast
 from xjax._dynamic.operations import ask
-from xjax._pytree.describe import brief, contrast
 from xjax._xarray.parts import disassemble
 
 

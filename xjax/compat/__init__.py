@@ -5,7 +5,7 @@ from types import ModuleType
 
 import xarray as xr
 
-from xjax._pytree.variables import EMULATION
+from xjax._boundary.variables import EMULATION
 from xjax._xarray.features import has_option
 from xjax.compat import core, jax_transforms, pytree
 

@@ -9,8 +9,8 @@ import xarray as xr
 from xarray import Variable, apply_ufunc
 
 from xjax._base.arrays import is_jax
-from xjax._pytree.placeholder import Placeholder as NonArrayLeafWrapper
-from xjax._pytree.variables import EMULATION, carries_numbers
+from xjax._boundary.placeholder import Placeholder as NonArrayLeafWrapper
+from xjax._boundary.variables import EMULATION, carries_numbers
 from xjax._xarray.parts import assemble, disassemble
 
 __all__ = [

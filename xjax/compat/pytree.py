@@ -7,11 +7,11 @@ import xarray as xr
 
 from xjax._base.context import setting
 from xjax._base.types import Dims, Labelled, PyTree
-from xjax._pytree.labels import split
-from xjax._pytree.new_dims import DimsChange, dims_change
-from xjax._pytree.objects import map_objects
-from xjax._pytree.placeholder import Placeholder as NonArrayLeafWrapper
-from xjax._pytree.variables import carries_numbers
+from xjax._boundary.labels import split
+from xjax._boundary.new_dims import DimsChange, dims_change
+from xjax._boundary.objects import map_objects
+from xjax._boundary.placeholder import Placeholder as NonArrayLeafWrapper
+from xjax._boundary.variables import carries_numbers
 from xjax._xarray.parts import assemble, disassemble
 from xjax.compat.core import (
     jax_data,

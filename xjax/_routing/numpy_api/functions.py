@@ -25,10 +25,10 @@ from xjax._base.errors import (
     unsupported,
 )
 from xjax._base.tracing import is_tracer
+from xjax._boundary.meshes import map_arrays
 from xjax._kernels.framework.explicit import on_automatic_axes
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._pytree.meshes import map_arrays
 from xjax._routing.numpy_api.applying import APPLYING
 from xjax._routing.numpy_api.arranging import ARRANGING
 from xjax._routing.numpy_api.cellwise import CELLWISE

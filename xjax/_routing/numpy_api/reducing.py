@@ -11,12 +11,12 @@ from jax.typing import ArrayLike, DTypeLike
 from xjax._base.arrays import to_host
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._boundary.constants import entered_once
 from xjax._kernels import masked, quantiles, reductions
 from xjax._kernels.floats import cast, is_half, is_inexact, widened
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
-from xjax._pytree.constants import entered_once
 from xjax._routing.numpy_api.guard import home_of_last_axis, sums_masked_data
 from xjax._routing.numpy_api.operands import (
     ArrayFunction,

@@ -24,13 +24,13 @@ from xjax._base.arrays import (
 )
 from xjax._base.errors import no_jax_form, unsupported
 from xjax._base.tracing import is_tracer
+from xjax._boundary.constants import entered_once
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_half, is_inexact, larger, smaller
 from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
 from xjax._kernels.two_floats import TwoFloats
-from xjax._pytree.constants import entered_once
 from xjax._routing.numpy_api.guard import in_statistic
 from xjax._routing.numpy_api.operands import (
     Operand,

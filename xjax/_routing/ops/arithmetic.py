@@ -14,7 +14,7 @@ import xarray as xr
 
 from xjax._base.arrays import is_jax, seen_as
 from xjax._base.types import Labelled, LabelledT, Shaped, T
-from xjax._pytree.objects import is_xarray
+from xjax._boundary.objects import is_xarray
 from xjax._routing.duck import from_ducks, is_duck, to_ducks, with_ducks
 from xjax._routing.numpy_api import jax_dtype
 

@@ -18,9 +18,9 @@ from xjax._base.context import setting
 from xjax._base.errors import untraceable
 from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords, Labelled, Names, as_names
+from xjax._boundary.variables import map_variables
 from xjax._kernels import groups, segments
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._pytree.variables import map_variables
 from xjax._routing.duck import holds
 from xjax._routing.eager import as_one_program
 from xjax._routing.explain import subject

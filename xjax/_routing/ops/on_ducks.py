@@ -15,9 +15,9 @@ from jax.typing import DTypeLike
 
 from xjax._base.arrays import is_jax, is_lazy, is_numeric, to_device, zeros
 from xjax._base.types import T
+from xjax._boundary.meshes import on_any_axes
 from xjax._kernels.floats import is_half
 from xjax._kernels.framework.stencils import with_stored_cotangent
-from xjax._pytree.meshes import on_any_axes
 from xjax._routing.conditions import any_operand, is_jax_data
 from xjax._routing.duck import swap, with_ducks, without_ducks
 from xjax._routing.neighbours import other_ducks

@@ -9,8 +9,8 @@ import xarray as xr
 from xjax._base.arrays import is_jax, seen_as, to_host
 from xjax._base.tracing import is_tracer
 from xjax._base.types import T
-from xjax._pytree.objects import map_objects, take_objects
-from xjax._pytree.variables import map_variables
+from xjax._boundary.objects import map_objects, take_objects
+from xjax._boundary.variables import map_variables
 from xjax._routing.duck import holds
 from xjax._xarray.parts import LABELLED, Parts, data_of, own_data, with_data
 

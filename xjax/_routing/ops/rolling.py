@@ -13,10 +13,10 @@ from jax.typing import ArrayLike
 from xjax._base.arrays import is_jax, seen_as
 from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords
+from xjax._boundary.meshes import on_any_axes
 from xjax._kernels import rolling
 from xjax._kernels.exponential import moving_exp
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._pytree.meshes import on_any_axes
 from xjax._routing.duck import holds
 from xjax._routing.eager import as_one_program
 from xjax._routing.numpy_api import operand

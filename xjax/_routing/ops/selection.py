@@ -17,9 +17,9 @@ from xarray.indexes import PandasIndex
 from xjax._base.arrays import holdable, is_jax, is_numeric, to_device
 from xjax._base.errors import dynamic_size, untraceable
 from xjax._base.tracing import is_tracer
+from xjax._boundary.variables import host_values
 from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._kernels.locate import look_up
-from xjax._pytree.variables import host_values
 from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import holds, on_raw_arrays
 from xjax._routing.explain import subject

@@ -13,6 +13,7 @@ from xjax._base.arrays import canonical, is_float, is_jax, to_device, to_host
 from xjax._base.context import setting
 from xjax._base.tracing import is_eager, is_tracer
 from xjax._base.types import DataWithCoords, Labelled, LabelledT, Names, as_names
+from xjax._boundary.variables import map_variables
 from xjax._kernels.floats import is_half, is_inexact
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear
 from xjax._kernels.framework.gradients import with_nan_gradient
@@ -20,7 +21,6 @@ from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.moments import correlation
 from xjax._kernels.pairs import rank
 from xjax._kernels.quotients import quotient
-from xjax._pytree.variables import map_variables
 from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import Duck, from_ducks, holds, is_duck, on_raw_arrays, with_ducks
 from xjax._routing.numpy_api.guard import home_of_last_axis, in_statistic, sums_masked_data

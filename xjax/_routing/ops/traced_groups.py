@@ -19,10 +19,10 @@ from xjax._base.arrays import is_numeric, to_device, to_host
 from xjax._base.errors import untraceable
 from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords, Names, PyTree, as_names
+from xjax._boundary.meshes import on_any_axes
 from xjax._kernels import segments
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.locate import count_below
-from xjax._pytree.meshes import on_any_axes
 from xjax._routing.duck import holds
 from xjax._xarray.helpers import grouped_dim
 from xjax._xarray.parts import assemble, disassemble, new_variable, own_data

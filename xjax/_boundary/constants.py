@@ -12,7 +12,7 @@ from jax import lax
 
 from xjax._base.arrays import canonical, compact, holdable
 from xjax._base.types import T
-from xjax._pytree.frozen import LARGE, Frozen, freeze_array
+from xjax._boundary.frozen import LARGE, Frozen, freeze_array
 
 # An entry keeps its snapshot known for as long as a trace or a program holds the view.
 _views = weakref.WeakValueDictionary[Frozen, np.ndarray]()

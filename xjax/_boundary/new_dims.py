@@ -4,7 +4,7 @@ import contextvars
 from collections.abc import Callable
 
 from xjax._base.types import Dims
-from xjax._pytree.labels import Labels
+from xjax._boundary.labels import Labels
 
 DimsChange = Callable[[Dims], Dims]
 

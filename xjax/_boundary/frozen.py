@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xjax._pytree.attrs import freeze_value
+from xjax._boundary.attrs import freeze_value
 from xjax._xarray.indexes import buffer_of
 
 # Above this many bytes, an array is looked up by a sample and never hashed whole.

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from xjax._base.types import Attrs
-from xjax._pytree.attrs import thaw, thaw_value
-from xjax._pytree.record import ByName, Deferred, Snapshot, VariableLabels
+from xjax._boundary.attrs import thaw, thaw_value
+from xjax._boundary.record import ByName, Deferred, Snapshot, VariableLabels
 from xjax._xarray.parts import DATA
 
 _MOST_SHOWN = 6

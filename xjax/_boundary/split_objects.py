@@ -11,10 +11,10 @@ from jax.tree_util import DictKey, GetAttrKey
 
 from xjax._base import hook
 from xjax._base.types import PyTree
-from xjax._pytree.building import Supply
-from xjax._pytree.labels import Defer, Labels, leaf_key
-from xjax._pytree.objects import is_xarray
-from xjax._pytree.recent import split_again
+from xjax._boundary.building import Supply
+from xjax._boundary.labels import Defer, Labels, leaf_key
+from xjax._boundary.objects import is_xarray
+from xjax._boundary.recent import split_again
 from xjax._xarray.datatree import Outline, direct_tree, nodes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import LABELLED, disassemble

@@ -21,10 +21,10 @@ from xjax._base.arrays import (
 from xjax._base.errors import UnsupportedError
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Labelled, PyTree, T, Values
-from xjax._pytree.frozen import LARGE, freeze_array
-from xjax._pytree.loading import read_together
-from xjax._pytree.objects import is_xarray, map_objects
-from xjax._pytree.variables import TRACED, carries_numbers, host_values, map_variables, stored
+from xjax._boundary.frozen import LARGE, freeze_array
+from xjax._boundary.loading import read_together
+from xjax._boundary.objects import is_xarray, map_objects
+from xjax._boundary.variables import TRACED, carries_numbers, host_values, map_variables, stored
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import Parts, data_of, disassemble, with_data
 

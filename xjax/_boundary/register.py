@@ -12,9 +12,9 @@ from jax.tree_util import DictKey, GetAttrKey
 
 from xjax._base import hook
 from xjax._base.types import Labelled, PyTree, T
-from xjax._pytree.labels import Labels, leaf_key
-from xjax._pytree.new_dims import dims_change, with_dims
-from xjax._pytree.recent import split_again
+from xjax._boundary.labels import Labels, leaf_key
+from xjax._boundary.new_dims import dims_change, with_dims
+from xjax._boundary.recent import split_again
 from xjax._xarray.datatree import Outline, direct_tree, nodes, view_classes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import disassemble

@@ -14,10 +14,10 @@ from xarray.indexes import PandasIndex, PandasMultiIndex
 
 from xjax._base.arrays import Dynamic
 from xjax._base.types import Dims, Shaped, T
-from xjax._pytree.attrs import freeze_value
-from xjax._pytree.frozen import Frozen, freeze_array, freeze_index
-from xjax._pytree.loading import loaded
-from xjax._pytree.record import Snapshot
+from xjax._boundary.attrs import freeze_value
+from xjax._boundary.frozen import Frozen, freeze_array, freeze_index
+from xjax._boundary.loading import loaded
+from xjax._boundary.record import Snapshot
 from xjax._xarray.indexes import (
     LabelDtype,
     Static,

@@ -9,6 +9,8 @@ import xarray as xr
 
 from xjax._base.arrays import is_jax
 from xjax._base.types import Dims, P, PyTree, R
+from xjax._boundary.moving import to_jax
+from xjax._boundary.objects import map_objects
 from xjax._kernels.framework.explicit import (
     Change,
     Layout,
@@ -18,8 +20,6 @@ from xjax._kernels.framework.explicit import (
     on_automatic_axes,
 )
 from xjax._kernels.framework.meshes import spec_of
-from xjax._pytree.moving import to_jax
-from xjax._pytree.objects import map_objects
 from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
 
 

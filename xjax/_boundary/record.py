@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from xjax._base.types import Attrs, Dims
-from xjax._pytree.frozen import Frozen
+from xjax._boundary.frozen import Frozen
 from xjax._xarray.indexes import Static
 from xjax._xarray.subclasses import Subclass
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 
 from xjax._base.types import PyTree
-from xjax._pytree.describe import Difference, differences
-from xjax._pytree.labels import leaf_key
-from xjax._pytree.split_objects import SplitObject, is_split, split_objects
+from xjax._boundary.describe import Difference, differences
+from xjax._boundary.labels import leaf_key
+from xjax._boundary.split_objects import SplitObject, is_split, split_objects
 from xjax._xarray.datatree import Outline
 
 

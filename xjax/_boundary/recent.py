@@ -15,10 +15,10 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.arrays import JAX_TYPES, Dynamic
 from xjax._base.types import PyTree
-from xjax._pytree.frozen import step_key
-from xjax._pytree.labels import Defer, Labels, split
-from xjax._pytree.record import Deferred
-from xjax._pytree.variables import EMULATION
+from xjax._boundary.frozen import step_key
+from xjax._boundary.labels import Defer, Labels, split
+from xjax._boundary.record import Deferred
+from xjax._boundary.variables import EMULATION
 from xjax._xarray.indexes import buffer_of
 from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of
 

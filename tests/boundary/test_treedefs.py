@@ -12,7 +12,7 @@ import xarray as xr
 
 import xjax
 from tests.samples import counting, needs_datatree, run_python, series
-from xjax._pytree import frozen, recent
+from xjax._boundary import frozen, recent
 
 LABELS = {
     "floats_with_nan": lambda: [0.0, np.nan, 2.0],

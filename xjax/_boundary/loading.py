@@ -17,7 +17,7 @@ import xarray as xr
 
 from xjax._base.arrays import as_host, canonical, is_lazy, native
 from xjax._base.types import PyTree, Shaped
-from xjax._pytree.objects import is_xarray, take_objects
+from xjax._boundary.objects import is_xarray, take_objects
 from xjax._xarray.parts import data_of, disassemble
 
 

@@ -16,14 +16,14 @@ from jax.tree_util import DictKey, GetAttrKey
 
 from xjax._base.arrays import JAX_TYPES, Dynamic, holdable, is_jax, is_lazy, is_numeric
 from xjax._base.types import Dims, Labelled, PyTree
-from xjax._pytree.attrs import freeze_all, thaw
-from xjax._pytree.building import Builder, Supply
-from xjax._pytree.describe import summary
-from xjax._pytree.loading import compute_together, leaf_values
-from xjax._pytree.placeholder import Placeholder
-from xjax._pytree.record import ByName, Deferred, Record, Snapshot
-from xjax._pytree.statics import snapshot
-from xjax._pytree.variables import as_transformed, is_traced_coord
+from xjax._boundary.attrs import freeze_all, thaw
+from xjax._boundary.building import Builder, Supply
+from xjax._boundary.describe import summary
+from xjax._boundary.loading import compute_together, leaf_values
+from xjax._boundary.placeholder import Placeholder
+from xjax._boundary.record import ByName, Deferred, Record, Snapshot
+from xjax._boundary.statics import snapshot
+from xjax._boundary.variables import as_transformed, is_traced_coord
 from xjax._xarray.indexes import is_on_file
 from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of
 

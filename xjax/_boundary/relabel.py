@@ -8,9 +8,9 @@ from jax.typing import ArrayLike
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, T, as_names
-from xjax._pytree.objects import map_objects
-from xjax._pytree.placeholder import Placeholder
-from xjax._pytree.variables import carries_numbers, stored
+from xjax._boundary.objects import map_objects
+from xjax._boundary.placeholder import Placeholder
+from xjax._boundary.variables import carries_numbers, stored
 from xjax._xarray.parts import assemble_like, data_of, disassemble, new_variable
 
 
