@@ -1,16 +1,15 @@
 """The JAX arrays in xarray objects with their dims, for sharding by name on explicit mesh axes."""
 
 import functools
-import operator
 from collections.abc import Callable, Hashable
 
 import jax
-import xarray as xr
 
 from xjax._base.arrays import is_jax
 from xjax._base.types import Dims, P, PyTree, R
 from xjax._boundary.moving import to_jax
 from xjax._boundary.objects import map_objects
+from xjax._boundary.walk import map_arrays
 from xjax._kernels.framework.explicit import (
     Change,
     Layout,
@@ -20,31 +19,6 @@ from xjax._kernels.framework.explicit import (
     on_automatic_axes,
 )
 from xjax._kernels.framework.meshes import spec_of
-from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
-
-
-def map_arrays(value: PyTree, change: Change) -> PyTree:
-    """`value` with `change(array, dims)` for each JAX array. If none changes, it is not copied."""
-    if is_jax(value):
-        return change(value, by_size(value))
-    if isinstance(value, xr.Variable):
-        old = data_of(value)
-        new = change(old, value.dims) if is_jax(old) else old
-        return value if new is old else rewrapped(value, new)
-    if isinstance(value, LABELLED):
-        parts = disassemble(value)
-        variables = map_arrays(parts.variables, change)
-        is_same = variables is parts.variables
-        return value if is_same else assemble_like(value, parts._replace(variables=variables))
-    if not (type(value) in (list, dict) or isinstance(value, tuple)):
-        return value
-    old_items = value.values() if type(value) is dict else value
-    items = [map_arrays(item, change) for item in old_items]
-    if all(map(operator.is_, items, old_items)):
-        return value
-    if type(value) is dict:
-        return dict(zip(value, items, strict=True))
-    return value._make(items) if hasattr(value, "_make") else type(value)(items)
 
 
 def on_any_axes(function: Callable[P, R]) -> Callable[P, R]:

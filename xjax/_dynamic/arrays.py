@@ -16,6 +16,7 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._base.arrays import OTHER_DUCK_TYPES, Dynamic, holdable, is_jax, is_numeric
+from xjax._boundary.walk import flattened
 from xjax._dynamic.graph import feed, is_uniform, pin
 from xjax._dynamic.nodes import Function, Node, Value
 from xjax._dynamic.operations import apply, ask, holds_dynamic, node_of, on_examples, pinned
@@ -28,14 +29,6 @@ _ABOUT_LAYOUT = {
 }
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _COMPARISONS = "lt le gt ge eq ne".split()
-
-
-def _leaves(value: object) -> Iterator[object]:
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield value
 
 
 def _is_array(value: object) -> bool:
@@ -63,7 +56,7 @@ def as_array(node: Node) -> Value:
 
 def _computed(function: Function, args: Sequence[object], options: Mapping[str, object]) -> Value:
     """The result of a function that may give arrays, which stay dynamic, or anything else."""
-    if options.get("out") is not None or not all(map(_can_be_replayed, _leaves((args, options)))):
+    if options.get("out") is not None or not all(map(_can_be_replayed, flattened((args, options)))):
         return function(*pinned(args), **pinned(options))
     node = apply(function, *args, **options)
     result = node.example
@@ -79,7 +72,7 @@ def _computed(function: Function, args: Sequence[object], options: Mapping[str, 
 
 def _elementwise(function: Function, *operands: object, **options: object) -> Value:
     """The result of an operator or an index. For objects it may be any object, such as a date."""
-    if not all(map(_can_be_replayed, _leaves((operands, options)))):
+    if not all(map(_can_be_replayed, flattened((operands, options)))):
         return function(*pinned(operands), **pinned(options))
     return as_array(apply(function, *operands, **options))
 

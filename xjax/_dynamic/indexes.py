@@ -14,6 +14,7 @@ import xarray as xr
 from xarray.indexes import PandasIndex
 
 from xjax._base.arrays import Dynamic
+from xjax._boundary.walk import replace
 from xjax._dynamic.arrays import as_array
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Function, Node, Value
@@ -80,12 +81,12 @@ class _DynamicLabels(Dynamic):
         args: Sequence[object],
         options: Mapping[str, object],
     ) -> Value:
-        def as_arrays(value: object) -> Value:
-            if type(value) is list or type(value) is tuple:
-                return type(value)(map(as_arrays, value))
-            return value.get_duck_array() if isinstance(value, _DynamicLabels) else value
-
-        return function(*as_arrays(args), **{k: as_arrays(x) for k, x in options.items()})
+        args, options = replace(
+            (args, dict(options)),
+            lambda x: isinstance(x, _DynamicLabels),
+            lambda x: x.get_duck_array(),
+        )
+        return function(*args, **options)
 
     def for_jax(self) -> jax.Array | np.ndarray:
         return self.get_duck_array().for_jax()

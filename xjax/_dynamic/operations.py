@@ -1,7 +1,7 @@
 """Noting a call of a host function, some of whose arguments are dynamic, as a node of the graph."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import xarray as xr
@@ -10,10 +10,11 @@ from xarray.indexes import PandasIndex
 from xjax._base.arrays import Dynamic
 from xjax._base.types import Dims
 from xjax._boundary.frozen import freeze_array
+from xjax._boundary.walk import flattened, replace
 from xjax._dynamic.graph import pin, record
 from xjax._dynamic.keys import content_of
 from xjax._dynamic.nodes import Function, Node, Value
-from xjax._xarray.parts import data_of
+from xjax._xarray.parts import LABELLED, data_of, own_data
 
 
 def node_of(value: object) -> Node | None:
@@ -25,15 +26,15 @@ def node_of(value: object) -> Node | None:
     return value if type(value) is Node else None
 
 
+def _is_dynamic(value: object) -> bool:
+    if isinstance(value, xr.DataArray | xr.Variable):
+        return isinstance(own_data(value), Dynamic)
+    return node_of(value) is not None
+
+
 def holds_dynamic(value: object) -> bool:
     """Whether `value` is dynamic, or is a variable or a container with dynamic data."""
-    if isinstance(value, xr.Variable):
-        return isinstance(data_of(value), Dynamic)
-    if isinstance(value, xr.DataArray):
-        return isinstance(data_of(value.variable), Dynamic)
-    if isinstance(value, list | tuple | dict):
-        return any(map(holds_dynamic, value.values() if isinstance(value, dict) else value))
-    return node_of(value) is not None
+    return any(map(_is_dynamic, flattened(value)))
 
 
 class _Input(NamedTuple):
@@ -52,32 +53,35 @@ class _InVariable(NamedTuple):
 
 def _with_gaps(value: object, inputs: list[Node]) -> Value:
     """`value` with a marker for each dynamic thing, whose node is added to `inputs`."""
-    if node := node_of(value):
-        inputs.append(node)
-        return _Input(len(inputs) - 1)
-    if isinstance(value, xr.Variable) and holds_dynamic(value):
-        return _InVariable(type(value), value.dims, _with_gaps(data_of(value), inputs).position)
-    if isinstance(value, xr.DataArray) and holds_dynamic(value):
-        return _with_gaps(value.variable, inputs)
-    if type(value) is list or type(value) is tuple:
-        return type(value)(_with_gaps(item, inputs) for item in value)
-    if type(value) is dict:
-        return {key: _with_gaps(item, inputs) for key, item in value.items()}
-    # The user may edit an array after the call, and a replay must not see that.
-    return freeze_array(value).value if type(value) is np.ndarray else value
+
+    def marked(item: Value) -> Value:
+        if type(item) is np.ndarray:  # the user may edit it later, and a replay must not see that
+            return freeze_array(item).value
+        if not _is_dynamic(item):
+            return item
+        variable = item.variable if isinstance(item, xr.DataArray) else item
+        is_variable = isinstance(variable, xr.Variable)
+        inputs.append(cast(Node, node_of(data_of(variable) if is_variable else item)))
+        position = len(inputs) - 1
+        return (
+            _InVariable(type(variable), variable.dims, position)
+            if is_variable
+            else _Input(position)
+        )
+
+    return replace(value, lambda x: isinstance(x, (np.ndarray, *LABELLED)) or node_of(x), marked)
+
+
+def _is_gap(value: object) -> bool:
+    return type(value) is _Input or type(value) is _InVariable
 
 
 def _filled(pattern: Value, values: Sequence[Value]) -> Value:
-    cls = type(pattern)
-    if cls is _Input:
-        return values[pattern.position]
-    if cls is list or cls is tuple:
-        return cls([_filled(item, values) for item in pattern])
-    if cls is dict:
-        return {key: _filled(item, values) for key, item in pattern.items()}
-    if cls is _InVariable:
-        return pattern.cls(pattern.dims, values[pattern.position], fastpath=True)
-    return pattern
+    def value_at(gap: _Input | _InVariable) -> Value:
+        value = values[gap.position]
+        return value if isinstance(gap, _Input) else gap.cls(gap.dims, value, fastpath=True)
+
+    return replace(pattern, _is_gap, value_at)
 
 
 class _Operation:

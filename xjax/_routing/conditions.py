@@ -8,7 +8,8 @@ import types
 import xarray as xr
 
 from xjax._base.arrays import JAX_TYPES
-from xjax._routing.duck import Duck, holds
+from xjax._boundary.walk import contains
+from xjax._routing.duck import Duck
 from xjax._xarray.parts import data_of
 
 # Arguments that cannot hold an array, and so need no search.
@@ -29,7 +30,7 @@ def any_operand(*args: object, **options: object) -> bool:
         if type(arg) is xr.Variable:
             if is_jax_data(data_of(arg)):
                 return True
-        elif type(arg) not in _INERT and holds(arg, is_jax_data):
+        elif type(arg) not in _INERT and contains(arg, is_jax_data):
             return True
     return False
 

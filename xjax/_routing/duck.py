@@ -18,6 +18,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from xjax._base.arrays import Dynamic, fed, is_jax, is_numeric, seen_as, to_host
 from xjax._base.hook import Lent, is_lent
 from xjax._base.types import PyTree, T
+from xjax._boundary.walk import contains, replace
 from xjax._dynamic.nodes import live_scopes
 from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
@@ -27,7 +28,7 @@ from xjax._routing.numpy_api.functions import READING_HOST_NUMBERS
 from xjax._routing.numpy_api.operands import as_fill_value, weak_type
 from xjax._routing.numpy_api.ufuncs import SHOWING_DIGITS
 from xjax._routing.precision import has_more_digits, is_too_fine
-from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
+from xjax._xarray.parts import LABELLED
 
 
 def as_method(name: str) -> Callable[..., object]:
@@ -58,7 +59,7 @@ class Duck(NDArrayOperatorsMixin):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
     ) -> object:
-        if any(isinstance(each, LABELLED) for each in inputs) or holds(options, is_lent):
+        if any(isinstance(each, LABELLED) for each in inputs) or contains(options, is_lent):
             return NotImplemented
         inputs = keeping_digits(ufunc, inputs)
         if method != "__call__":
@@ -134,26 +135,6 @@ class Duck(NDArrayOperatorsMixin):
         return Duck(self.array.reshape(*shape))
 
 
-def swap(value: PyTree, wanted: Callable[[object], bool], convert: Callable[..., object]) -> PyTree:
-    """`value` with the wanted arrays converted, however deep. Inputs are never edited."""
-    if wanted(value):
-        return convert(value)
-    cls = type(value)
-    if cls is tuple or cls is list:
-        return cls([swap(item, wanted, convert) for item in value])
-    if cls is dict:
-        return {key: swap(item, wanted, convert) for key, item in value.items()}
-    if isinstance(value, xr.Variable):
-        return rewrapped(value, convert(data_of(value))) if wanted(data_of(value)) else value
-    if isinstance(value, LABELLED):
-        parts = disassemble(value)
-        if any(wanted(data_of(variable)) for variable in parts.variables.values()):
-            return assemble_like(
-                value, parts._replace(variables=swap(parts.variables, wanted, convert))
-            )
-    return value
-
-
 def is_duck(value: object) -> bool:
     """Whether `value` is a Duck."""
     return type(value) is Duck
@@ -161,12 +142,12 @@ def is_duck(value: object) -> bool:
 
 def to_ducks(value: T) -> T:
     """`value` with each JAX array in it wrapped in a Duck."""
-    return swap(value, is_jax, Duck)
+    return replace(value, is_jax, Duck)
 
 
 def from_ducks(value: T) -> T:
     """`value` with each Duck in it unwrapped."""
-    return swap(value, is_duck, operator.attrgetter("array"))
+    return replace(value, is_duck, operator.attrgetter("array"))
 
 
 def keeping_digits(function: object, arguments: T) -> T:
@@ -177,7 +158,7 @@ def keeping_digits(function: object, arguments: T) -> T:
     if not live_scopes or not (function in SHOWING_DIGITS or function in READING_HOST_NUMBERS):
         return arguments
     is_harmed = is_too_fine if isinstance(function, np.ufunc) else has_more_digits
-    return swap(
+    return replace(
         arguments,
         lambda x: isinstance(x, Dynamic) and x.dtype == np.float64,
         lambda x: x.pinned_if(is_harmed),
@@ -195,33 +176,19 @@ def _unwrapped(value: PyTree) -> object:
 
 def _for_jax(value: T) -> T:
     """The arguments of one of NumPy's functions as raw arrays, with dynamic numbers fed."""
-    return swap(value, _is_wrapped, _unwrapped)
-
-
-def holds(value: object, wanted: Callable[[object], bool]) -> bool:
-    """Whether a wanted array is in `value`: an array, an xarray object, or a container of them."""
-    if wanted(value):
-        return True
-    if isinstance(value, xr.Variable):
-        return wanted(data_of(value))
-    if isinstance(value, LABELLED):
-        return any(wanted(data_of(each)) for each in disassemble(value).variables.values())
-    if isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return any(holds(item, wanted) for item in items)
-    return False
+    return replace(value, _is_wrapped, _unwrapped)
 
 
 def with_ducks(function: Callable[..., T], /, *args: object, **options: object) -> T:
     """Call one of xarray's or NumPy's functions with Ducks in place of JAX arrays."""
     result = function(*to_ducks(args), **to_ducks(options))
     # In a nested call the result goes back to xarray's code, which still needs Ducks.
-    return to_ducks(result) if holds((args, options), is_duck) else from_ducks(result)
+    return to_ducks(result) if contains((args, options), is_duck) else from_ducks(result)
 
 
 def without_ducks(function: Callable[..., T], /, *args: object, **options: object) -> T:
     """Call a kernel or a user's function, neither of which may see a Duck."""
-    if not holds((args, options), is_duck):
+    if not contains((args, options), is_duck):
         return function(*args, **options)
     return to_ducks(function(*from_ducks(args), **from_ducks(options)))
 

@@ -22,6 +22,7 @@ from xjax._base.errors import (
     untraceable,
 )
 from xjax._base.tracing import is_tracer
+from xjax._boundary.walk import flattened
 from xjax._xarray.parts import own_data
 
 # Methods with arguments that decide a shape, and what to call those.
@@ -90,11 +91,10 @@ def subject(obj: object) -> str:
 
 
 def _is_traced(value: object) -> bool:
-    if isinstance(value, slice):
-        value = value.start, value.stop, value.step
-    if isinstance(value, list | tuple):
-        return any(map(_is_traced, value))
-    return is_tracer(own_data(value) if isinstance(value, xr.DataArray) else value)
+    items = (value.start, value.stop, value.step) if isinstance(value, slice) else value
+    return any(
+        is_tracer(own_data(x) if isinstance(x, xr.DataArray) else x) for x in flattened(items)
+    )
 
 
 def _traced_sizes(

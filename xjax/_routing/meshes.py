@@ -1,38 +1,17 @@
 """Handlers that also work on explicit mesh axes. `_kernels/framework/explicit.py` says how."""
 
-import copy
-import functools
 import operator
 
 import xarray as xr
 
-from xjax._base.types import PyTree
-from xjax._boundary.meshes import map_arrays
-from xjax._kernels.framework.explicit import Change, arrays_in, explicit_mesh, on_automatic_axes
+from xjax._boundary.walk import map_arrays
+from xjax._kernels.framework.explicit import arrays_in, explicit_mesh, on_automatic_axes
 from xjax._routing.conditions import any_operand
 from xjax._routing.neighbours import origin
 from xjax._routing.ops import flox
 from xjax._routing.patch import Function
 from xjax._xarray.helpers import held_objects
 from xjax._xarray.parts import data_of, set_data
-
-
-def walk_operands(value: PyTree, change: Change) -> PyTree:
-    """As `map_arrays`, and into what `groupby`, `rolling` and `weighted` return, and partials."""
-    if type(value) is tuple:
-        return tuple(walk_operands(item, change) for item in value)
-    if isinstance(value, functools.partial):
-        keywords = map_arrays(value.keywords, change)
-        is_same = keywords is value.keywords
-        return value if is_same else functools.partial(value.func, *value.args, **keywords)
-    if not (held := held_objects(value)):
-        return map_arrays(value, change)
-    if (changed := map_arrays(held, change)) is held:
-        return value
-    twin = copy.copy(value)
-    for name, obj in changed.items():
-        setattr(twin, name, obj)
-    return twin
 
 
 def is_users_function(value: object) -> bool:
@@ -47,7 +26,7 @@ def sharded(handler: Function) -> Function:
 
     A function of the user's is left to JAX's own rules, since it may close over sharded arrays.
     """
-    on_any_axes = on_automatic_axes(walk_operands, handler)
+    on_any_axes = on_automatic_axes(map_arrays, handler)
 
     def choose(original: Function, /, *args: object, **options: object) -> object:
         has_users = any(map(is_users_function, (*args, *options.values())))
@@ -77,8 +56,7 @@ def has_explicit_axes(*args: object, **options: object) -> bool:
     if not any_operand(held or None, *args, **options):
         return False
     return (
-        explicit_mesh([array for array, _ in arrays_in((*args, options), walk_operands)])
-        is not None
+        explicit_mesh([array for array, _ in arrays_in((*args, options), map_arrays)]) is not None
     )
 
 

@@ -5,7 +5,7 @@ xarray's own code runs, as it would without xjax, and the other library decides 
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -14,7 +14,8 @@ import xarray as xr
 from xjax._base import hook
 from xjax._base.arrays import OTHER_DUCK_TYPES, is_lazy
 from xjax._base.tracing import is_tracer
-from xjax._routing.duck import from_ducks, holds, without_ducks
+from xjax._boundary.walk import contains, flattened
+from xjax._routing.duck import from_ducks, without_ducks
 from xjax._xarray.internals import is_xarrays_own
 from xjax._xarray.parts import own_data
 
@@ -31,17 +32,12 @@ def origin(function: Callable[..., object]) -> Literal["numpy", "xarray", "other
     return "xarray" if is_xarrays_own(function) else "other"
 
 
-def _arrays_in(values: Iterable[object]) -> Iterator[object]:
-    for value in values:
-        if isinstance(value, list | tuple):
-            yield from _arrays_in(value)
-        else:
-            yield own_data(value) if isinstance(value, xr.DataArray | xr.Variable) else value
-
-
-def other_ducks(operands: Iterable[object]) -> list[object]:
+def other_ducks(operands: Sequence[object]) -> list[object]:
     """The arrays of other libraries among a call's operands. A Dataset's are met one by one."""
-    return [each for each in _arrays_in(operands) if OTHER_DUCK_TYPES[type(each)]]
+    arrays = (
+        own_data(x) if isinstance(x, xr.DataArray | xr.Variable) else x for x in flattened(operands)
+    )
+    return [each for each in arrays if OTHER_DUCK_TYPES[type(each)]]
 
 
 def leave_to_others(
@@ -54,7 +50,7 @@ def leave_to_others(
     """Run xarray's own code. Only where that cannot work are lazy arrays computed for `handler`."""
     if not all(map(is_lazy, others)):
         return without_ducks(hook.active.for_other_ducks(original), *args, **options)
-    if not holds(from_ducks((args, options)), is_tracer):
+    if not contains(from_ducks((args, options)), is_tracer):
         try:
             return without_ducks(original, *args, **options)
         except TypeError:  # JAX and dask each refuse some operations with the other

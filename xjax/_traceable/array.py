@@ -16,9 +16,10 @@ from xjax._base.hook import Lent, is_lent
 from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
 from xjax._boundary.meshes import on_any_axes
+from xjax._boundary.walk import contains, replace
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._routing.duck import Duck, holds, keeping_digits, swap
+from xjax._routing.duck import Duck, keeping_digits
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype
 from xjax._routing.numpy_api.functions import normalised
 from xjax._traceable import callers, keys
@@ -188,7 +189,7 @@ def plain(value: PyTree) -> PyTree:
             return as_of_now(item)
         return item.array if isinstance(item, Duck) else fed(item)
 
-    return swap(value, is_wrapped, unwrapped)
+    return replace(value, is_wrapped, unwrapped)
 
 
 def _distinct(result: jax.Array, operands: Sequence[object]) -> jax.Array:
@@ -283,7 +284,7 @@ def lending_to(function: Callable[..., T], viewed: Sequence[jax.Array] = ()) -> 
 
 def lend(value: T) -> T:
     """`value` with each JAX array lent. Those in xarray objects stay as they are."""
-    return swap(
+    return replace(
         value,
         lambda x: can_be_lent(x) or isinstance(x, LABELLED),
         lambda x: LentArray(x) if is_jax(x) else x,
@@ -307,7 +308,7 @@ def take_back(value: T) -> T:
         return tree if all(map(operator.is_, raw, leaves)) else jax.tree.unflatten(treedef, raw)
 
     # JAX would sort the keys of a dict, so the plain containers are not left to it.
-    return swap(value, lambda item: type(item) not in (dict, list, tuple), in_pytree)
+    return replace(value, lambda item: type(item) not in (dict, list, tuple), in_pytree)
 
 
 def _is_function(value: object) -> bool:
@@ -339,7 +340,7 @@ def call_on_lent(
     operands, options = plain((tuple(args), options))
     # These hand the user's function views of their array.
     viewed = list(filter(is_jax, operands)) if name.startswith("apply_") else []
-    operands, options = swap((operands, options), _is_function, lambda f: lending_to(f, viewed))
+    operands, options = replace((operands, options), _is_function, lambda f: lending_to(f, viewed))
     if function in WRITERS:
         _writable(name, first).write(WRITERS[function](*operands, **options))
         return None
@@ -367,7 +368,7 @@ def _call_jax(function: Function, args: tuple[object, ...], options: dict[str, o
     loan = current_loan.get()
     if name == "asarray" and type(first) is np.ndarray and loan and loan.fetches:
         raise LeftJaxError.at(loan.fetching_line)
-    return lend_result(result, operands, name if holds(args, is_lent) else "")
+    return lend_result(result, operands, name if contains(args, is_lent) else "")
 
 
 _NAMESPACE = Namespace(_call_jax)

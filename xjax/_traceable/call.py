@@ -11,7 +11,7 @@ from xjax._base.hook import is_lent
 from xjax._base.pickling import picklable
 from xjax._base.types import P, PyTree, R
 from xjax._boundary.objects import take_objects
-from xjax._routing.duck import holds, swap
+from xjax._boundary.walk import contains, replace
 from xjax._traceable.array import LentArray, can_be_lent, lend, take_back
 from xjax._traceable.hook import hooked
 from xjax._traceable.loan import (
@@ -29,12 +29,12 @@ def _as_argument(value: PyTree) -> PyTree:
     """One of the caller's arguments, such that a write to it stays inside the call."""
     if can_be_lent(value):
         return LentArray(value.copy())
-    if not holds(value, is_jax):
+    if not contains(value, is_jax):
         return value
-    return swap(
+    return replace(
         value,
         lambda item: isinstance(item, LABELLED),
-        lambda obj: obj.copy(deep=False) if holds(obj, is_jax) else obj,
+        lambda obj: obj.copy(deep=False) if contains(obj, is_jax) else obj,
     )
 
 
@@ -94,7 +94,7 @@ def traceable(f: Callable[P, R]) -> Callable[P, R]:
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         install_rows()
         # Nested, it gives lent arrays to a caller that has given it some.
-        stays_lent = current_loan.get() is not None and holds((args, kwargs), is_lent)
+        stays_lent = current_loan.get() is not None and contains((args, kwargs), is_lent)
         given: PyTree = map(_as_argument, args), {k: _as_argument(x) for k, x in kwargs.items()}
         with hooked(), lending() as loan, blaming(), check_still_on_jax() as checked:
             result = f(*given[0], **given[1])

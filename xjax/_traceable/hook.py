@@ -13,7 +13,7 @@ from xjax._base.blame import CALLBACK
 from xjax._base.context import setting
 from xjax._base.errors import LeftJaxError, UnsupportedError
 from xjax._base.types import T
-from xjax._routing.duck import holds, swap
+from xjax._boundary.walk import contains, replace
 from xjax._traceable.array import lend, lending_to
 from xjax._traceable.border import lends_to_xarray
 from xjax._traceable.labelled import ArrayFunction
@@ -35,13 +35,13 @@ class LendingHook(hook.Hook):
 
     def before_reading(self, arrays: object) -> None:
         if (loan := current_loan.get()) and loan.has_writes:
-            holds(arrays, lambda array: bool(loan.check(array)))  # type: ignore[func-returns-value]
+            contains(arrays, lambda array: bool(loan.check(array)))  # type: ignore[func-returns-value]
 
     def as_arguments(self, arguments: T) -> T:
         self.before_reading(arguments)
-        if not holds(arguments, hook.is_lent):
+        if not contains(arguments, hook.is_lent):
             return arguments
-        return swap(arguments, hook.is_lent, lambda lent: lent.array)
+        return replace(arguments, hook.is_lent, lambda lent: lent.array)
 
     def for_users(self, function: Callable[..., T]) -> Callable[..., T]:
         def called(*args: object, **options: object) -> T:

@@ -10,9 +10,9 @@ from xjax._base.arrays import checked_for_jax, fed, is_jax, is_numeric, to_devic
 from xjax._base.errors import untraceable
 from xjax._base.tracing import is_tracer
 from xjax._boundary.meshes import on_any_axes
+from xjax._boundary.walk import contains
 from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._routing.duck import holds
 
 # Each item is whatever NumPy takes along an axis: an int, a slice, None, ..., or an array.
 Key: TypeAlias = tuple[Any, ...]
@@ -24,7 +24,7 @@ def _known(item: object) -> object:
         return slice(*map(_known, (item.start, item.stop, item.step)))
     item = fed(item)
     if isinstance(item, list | tuple | range):
-        if holds(item, is_tracer):
+        if contains(item, is_tracer):
             return jnp.asarray(item)
         return np.asarray(item, None if len(item) else int)
     return to_host(item) if is_jax(item) and not is_tracer(item) else item
@@ -64,7 +64,7 @@ def selected(array: jax.Array, key: Key) -> jax.Array:
 def as_values(value: object, dtype: np.dtype) -> jax.Array:
     """`value` as it is stored in an array of this dtype."""
     value = fed(value)
-    if holds(value, is_jax):
+    if contains(value, is_jax):
         return cast(jnp.asarray(value), dtype)
     host = np.asarray(value)
     if not is_numeric(host.dtype):

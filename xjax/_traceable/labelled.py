@@ -18,7 +18,7 @@ from xjax._base.context import setting
 from xjax._base.errors import unsupported
 from xjax._base.hook import is_lent
 from xjax._base.types import PyTree
-from xjax._routing.duck import holds, swap
+from xjax._boundary.walk import contains, replace
 from xjax._traceable.array import LentArray, call_on_lent, plain
 from xjax._traceable.loan import current_loan
 from xjax._traceable.storage import WouldFetch, forbids_fetching
@@ -59,7 +59,7 @@ def _relabelled(
     result: PyTree, function: Function, args: Sequence[object], options: Mapping[str, object]
 ) -> object:
     """`result` with the labels that NumPy puts on it, which is seen by running it on stand-ins."""
-    args, options = swap((tuple(args), dict(options)), _is_on_jax, _stand_in)
+    args, options = replace((tuple(args), dict(options)), _is_on_jax, _stand_in)
     with np.errstate(all="ignore"):
         like = function(*args, **options)
 
@@ -89,14 +89,14 @@ def _array_function(
     args: Sequence[object],
     options: Mapping[str, object],
 ) -> object:
-    if not holds((args, options), _is_on_jax):
+    if not contains((args, options), _is_on_jax):
         with setting(ArrayFunction.is_hidden, True):
             return function(*args, **options)
     with setting(ArrayFunction.is_hidden, True):
         if function not in WRITERS:
             with contextlib.suppress(WouldFetch), setting(forbids_fetching, True):
                 return _NUMPY.__array_function__(function, (np.ndarray,), args, options)
-        raw_args, raw_options = swap((tuple(args), dict(options)), _is_labelled, _as_lent)
+        raw_args, raw_options = replace((tuple(args), dict(options)), _is_labelled, _as_lent)
         result = call_on_lent(function, raw_args, raw_options)
         if function.__name__ in _RELABELLING or "linalg" in function.__module__:
             return _relabelled(result, function, args, options)

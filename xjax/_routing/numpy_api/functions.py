@@ -26,6 +26,7 @@ from xjax._base.errors import (
 )
 from xjax._base.tracing import is_tracer
 from xjax._boundary.meshes import map_arrays
+from xjax._boundary.walk import flattened
 from xjax._kernels.framework.explicit import on_automatic_axes
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
@@ -36,7 +37,6 @@ from xjax._routing.numpy_api.linalg import LINALG
 from xjax._routing.numpy_api.operands import (
     ArrayFunction,
     check_signs,
-    flattened,
     is_text_or_date,
     jax_dtype,
     result_type,
@@ -170,7 +170,7 @@ def _as_array_if_int(value: object) -> object:
 
 
 def _holds_jax(value: object) -> bool:
-    return any(map(is_jax, flattened([value])))
+    return any(map(is_jax, flattened(value)))
 
 
 def _title(function: Callable[..., object]) -> str:

@@ -1,6 +1,6 @@
 """What NumPy's functions are given, in the forms and dtypes that JAX takes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import jax
@@ -22,6 +22,7 @@ from xjax._base.arrays import (
 )
 from xjax._base.errors import only_numbers, unsupported
 from xjax._base.tracing import is_tracer
+from xjax._boundary.walk import flattened
 from xjax._kernels.floats import is_half, spread
 
 if TYPE_CHECKING:
@@ -70,15 +71,6 @@ def operand(value: object) -> Operand:
 def jax_dtype(dtype: DTypeLike | None) -> np.dtype:
     """The dtype for JAX. Where xarray would use objects to hold NaN, that is a float."""
     return canonical(float if dtype is None or np.dtype(dtype) == object else dtype)
-
-
-def flattened(args: Iterable[object]) -> Iterator[object]:
-    """The items of nested lists and tuples."""
-    for arg in args:
-        if isinstance(arg, list | tuple):
-            yield from flattened(arg)
-        else:
-            yield arg
 
 
 def is_text_or_date(value: object) -> bool:

@@ -21,10 +21,11 @@ from xjax._base.blame import blaming
 from xjax._base.errors import CONCRETIZATION_ERRORS, untraceable
 from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T, Values
+from xjax._boundary.walk import contains, replace
 from xjax._kernels import floats
 from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._routing.conditions import any_operand
-from xjax._routing.duck import Duck, from_ducks, holds, swap, with_ducks, without_ducks
+from xjax._routing.duck import Duck, from_ducks, with_ducks, without_ducks
 from xjax._routing.neighbours import origin
 from xjax._routing.numpy_api import jax_dtype, operand
 from xjax._routing.ops import flox
@@ -137,7 +138,7 @@ def _vectorized(function: Function, signature: str, dtypes: Sequence[DTypeLike] 
         except CONCRETIZATION_ERRORS as error:
             # Inside `traceable` an eager `if` is taken, but a conversion is not let pass.
             converts = not isinstance(error, jax.errors.TracerBoolConversionError)
-            if holds(args, is_tracer) or (converts and hook.active.is_inside()):
+            if contains(args, is_tracer) or (converts and hook.active.is_inside()):
                 raise
             # The function needs values, and they are at hand: loop as xarray would.
             looped = np.vectorize(function, signature=signature)
@@ -185,13 +186,15 @@ def apply_ufunc(
     if isinstance(vectorize, tuple):  # a loop over named dims, which xarray writes itself
         return with_ducks(original, function, *args, vectorize=vectorize, **options)
     if vectorize and _has_slices_of_text(func, args, signature):
-        if holds(from_ducks(args), is_tracer):
+        if contains(from_ducks(args), is_tracer):
             raise untraceable(
                 "A vectorized function of text or dates",
                 "JAX holds only numbers",
                 "Use codes or hours in their place, or do this step outside jit.",
             )
-        return original(func, *swap(from_ducks(args), is_jax, to_host), vectorize=True, **options)
+        return original(
+            func, *replace(from_ducks(args), is_jax, to_host), vectorize=True, **options
+        )
     if vectorize:
         # xarray asks for float64 from its own functions, which would widen a half float.
         dtypes = None if origin(func) == "xarray" else output_dtypes

@@ -15,8 +15,9 @@ from xjax._base.context import setting
 from xjax._base.errors import CONCRETIZATION_ERRORS, XjaxError, untraceable
 from xjax._base.tracing import is_tracer
 from xjax._base.types import T
+from xjax._boundary.walk import contains
 from xjax._routing.conditions import any_operand
-from xjax._routing.duck import from_ducks, holds, to_ducks
+from xjax._routing.duck import from_ducks, to_ducks
 from xjax._routing.patch import Function
 from xjax._xarray.internals import private
 from xjax._xarray.parts import data_of
@@ -99,7 +100,7 @@ def _traced_dim_coords(mapping: Mapping[Hashable, object]) -> dict[Hashable, xr.
         has_dims = isinstance(value, tuple | xr.Variable | xr.DataArray)
         return xr.as_variable(value, None if has_dims else name)
 
-    traced = {k: as_variable(k, v) for k, v in mapping.items() if holds(v, is_tracer)}
+    traced = {k: as_variable(k, v) for k, v in mapping.items() if contains(v, is_tracer)}
     return {k: v for k, v in traced.items() if v.dims == (k,) and is_tracer(data_of(v))}
 
 

@@ -19,9 +19,9 @@ from xjax._base.errors import untraceable
 from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords, Labelled, Names, as_names
 from xjax._boundary.variables import map_variables
+from xjax._boundary.walk import contains
 from xjax._kernels import groups, segments
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._routing.duck import holds
 from xjax._routing.eager import as_one_program
 from xjax._routing.explain import subject
 from xjax._routing.neighbours import origin
@@ -47,7 +47,7 @@ _reduce_groups = as_one_program(groups.reduce_groups)
 
 def groups_jax(grouped: Grouped, /, *args: object, **options: object) -> bool:
     """Whether a grouped object holds JAX data."""
-    return holds(grouped_object(grouped), is_jax)
+    return contains(grouped_object(grouped), is_jax)
 
 
 def awaits_concat(*args: object, **options: object) -> bool:

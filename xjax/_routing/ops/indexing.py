@@ -18,11 +18,12 @@ from xjax._base.arrays import fed, is_jax, is_numeric, to_device, to_host
 from xjax._base.errors import dynamic_size, untraceable
 from xjax._base.tracing import is_eager, is_tracer
 from xjax._base.types import Dims, PyTree
+from xjax._boundary.walk import contains
 from xjax._kernels.floats import is_half, spread, with_wide_gradient
 from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.moves import take
-from xjax._routing.duck import holds, on_raw_arrays
+from xjax._routing.duck import on_raw_arrays
 from xjax._routing.eager import as_one_program
 from xjax._routing.numpy_api import operand
 from xjax._xarray.internals import private
@@ -37,7 +38,7 @@ def on_host_if_known(indexer: Indexer) -> Indexer:
     if isinstance(indexer, xr.DataArray | xr.Variable):
         data = own_data(indexer)
         return indexer.copy(deep=False, data=on_host_if_known(data)) if is_jax(data) else indexer
-    if isinstance(indexer, list) and holds(indexer, is_tracer):
+    if isinstance(indexer, list) and contains(indexer, is_tracer):
         return jnp.asarray(indexer)
     return to_host(indexer) if is_jax(indexer) and not is_tracer(indexer) else indexer
 
@@ -186,7 +187,7 @@ def get_item(
 ) -> xr.Variable:
     """`variable[key]`. A traced position out of range gives NaN."""
     holds_labels = isinstance(variable, xr.IndexVariable) or not is_numeric(variable.dtype)
-    if holds_labels and not is_jax(data_of(variable)) and not holds(key, is_tracer):
+    if holds_labels and not is_jax(data_of(variable)) and not contains(key, is_tracer):
         return original(variable, _map_key(on_host_if_known, key))
     data = to_device(data_of(variable), "a variable that is indexed by traced positions")
     key, raw_dims, dims, _, taken = _select(variable, key, writing=False)
@@ -236,7 +237,7 @@ def set_item(
     dims = selection.dims
     if not isinstance(value, xr.Variable):
         value = value.data if isinstance(value, xr.DataArray) else value
-        value = jnp.asarray(value) if holds(value, is_jax) else np.asarray(value)
+        value = jnp.asarray(value) if contains(value, is_jax) else np.asarray(value)
         if value.ndim > len(dims):
             raise ValueError(
                 f"shape mismatch: value array of shape {value.shape} could not be broadcast to "

@@ -20,12 +20,13 @@ from xjax._base.arrays import is_jax, to_device
 from xjax._base.errors import ON_THE_HOST, no_jax_form, suggestion, unsupported
 from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
+from xjax._boundary.walk import contains
 from xjax._kernels import splines
 from xjax._kernels.blends import blend, blend_sparing_hits
 from xjax._kernels.floats import float_dtype, widened
 from xjax._kernels.framework.dispatch import marked_nonlinear
 from xjax._kernels.locate import bracket, nearest
-from xjax._routing.duck import from_ducks, holds, on_raw_arrays, with_ducks
+from xjax._routing.duck import from_ducks, on_raw_arrays, with_ducks
 from xjax._routing.ops.indexing import Indexer, is_traced, on_host_if_known
 from xjax._routing.ops.selection import moved_for_picking
 from xjax._routing.ops.spline_options import as_interp1d_options, check_series
@@ -124,7 +125,7 @@ def interp_dataset(
     if coords is not None and by_keyword:
         raise ValueError("cannot specify both keyword and positional arguments to .interp")
     targets = dict(coords or by_keyword or {})
-    on_device = [dim for dim, each in targets.items() if holds(each, is_jax)]
+    on_device = [dim for dim, each in targets.items() if contains(each, is_jax)]
     targets = {dim: on_host_if_known(each) for dim, each in targets.items()}
     traced = [dim for dim, each in targets.items() if is_traced(each)]
     renamed: dict[Hashable, Hashable] = {}
@@ -179,7 +180,7 @@ def interp_dataset(
 
 def has_traced_axes(obj: object, axes: Axes, /) -> bool:
     """Whether the grid or the targets of an interpolation are traced."""
-    return holds(from_ducks(axes), is_tracer)
+    return contains(from_ducks(axes), is_tracer)
 
 
 def keep_whole(original: Function, obj: T, axes: Axes) -> tuple[T, Axes]:

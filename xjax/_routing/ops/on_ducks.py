@@ -16,10 +16,11 @@ from jax.typing import DTypeLike
 from xjax._base.arrays import is_jax, is_lazy, is_numeric, to_device, zeros
 from xjax._base.types import T
 from xjax._boundary.meshes import on_any_axes
+from xjax._boundary.walk import replace
 from xjax._kernels.floats import is_half
 from xjax._kernels.framework.stencils import with_stored_cotangent
 from xjax._routing.conditions import any_operand, is_jax_data
-from xjax._routing.duck import swap, with_ducks, without_ducks
+from xjax._routing.duck import with_ducks, without_ducks
 from xjax._routing.neighbours import other_ducks
 from xjax._xarray.parts import data_of, with_data
 
@@ -44,7 +45,7 @@ def shifting(handler: Callable[..., T]) -> Callable[..., T]:
     """The handler of an operation that stencils are written with."""
 
     def shifted(*args: object, **options: object) -> T:
-        return without_ducks(swap, handler(*args, **options), is_jax, with_stored_cotangent)
+        return without_ducks(replace, handler(*args, **options), is_jax, with_stored_cotangent)
 
     return shifted
 

@@ -11,7 +11,7 @@ from xjax._base.tracing import is_tracer
 from xjax._base.types import T
 from xjax._boundary.objects import map_objects, take_objects
 from xjax._boundary.variables import map_variables
-from xjax._routing.duck import holds
+from xjax._boundary.walk import contains
 from xjax._xarray.parts import LABELLED, Parts, data_of, own_data, with_data
 
 # Printing fetches an array only up to this many values.
@@ -63,7 +63,7 @@ def _fetched(obj: T) -> T:
 
 def exports_jax(obj: object, /, *args: object, **options: object) -> bool:
     """Whether the object to export, which may be a DataTree, holds JAX data."""
-    return holds(obj if isinstance(obj, LABELLED) else take_objects(obj)[0], is_jax)
+    return contains(obj if isinstance(obj, LABELLED) else take_objects(obj)[0], is_jax)
 
 
 def export(original: Callable[..., T], obj: object, /, *args: object, **options: object) -> T:
@@ -73,7 +73,7 @@ def export(original: Callable[..., T], obj: object, /, *args: object, **options:
 
 def start_plot(original: Callable[..., None], accessor: object, obj: object) -> None:
     """`obj.plot`. A traced object is left as it is, so that merely asking for `.plot` works."""
-    original(accessor, obj if holds(obj, is_tracer) else _fetched(obj))
+    original(accessor, obj if contains(obj, is_tracer) else _fetched(obj))
 
 
 def byte_count(original: Callable[..., int], variable: xr.Variable) -> int:

@@ -14,10 +14,10 @@ from xjax._base.arrays import is_jax, seen_as
 from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords
 from xjax._boundary.meshes import on_any_axes
+from xjax._boundary.walk import contains
 from xjax._kernels import rolling
 from xjax._kernels.exponential import moving_exp
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._routing.duck import holds
 from xjax._routing.eager import as_one_program
 from xjax._routing.numpy_api import operand
 from xjax._routing.patch import Function
@@ -168,7 +168,7 @@ def rolling_exp(
     dim, size = next(iter((window or windows).items()))
     if window_type not in _ALPHAS:
         raise ValueError(f"window_type must be one of {list(_ALPHAS)}, not {window_type!r}.")
-    if not holds(size, is_tracer):
+    if not contains(size, is_tracer):
         in_range = {
             "com": size >= 0,
             "span": size >= 1,

@@ -18,10 +18,11 @@ from xjax._base.arrays import holdable, is_jax, is_numeric, to_device
 from xjax._base.errors import dynamic_size, untraceable
 from xjax._base.tracing import is_tracer
 from xjax._boundary.variables import host_values
+from xjax._boundary.walk import contains
 from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._kernels.locate import look_up
 from xjax._routing.conditions import is_jax_data
-from xjax._routing.duck import holds, on_raw_arrays
+from xjax._routing.duck import on_raw_arrays
 from xjax._routing.explain import subject
 from xjax._routing.ops.indexing import Indexer, is_traced, mask_error, on_host_if_known
 from xjax._routing.patch import Function
@@ -81,7 +82,7 @@ def isel(
     **options: object,
 ) -> xr.Dataset:
     """`isel` with JAX indexers. The labels that traced ones pick become traced coords."""
-    on_device = [dim for dim, each in indexers.items() if holds(each, is_jax)]
+    on_device = [dim for dim, each in indexers.items() if contains(each, is_jax)]
     indexers = {dim: on_host_if_known(each) for dim, each in indexers.items()}
     traced = [dim for dim, each in indexers.items() if is_traced(each)]
     for dim in traced:
@@ -101,7 +102,7 @@ def isel(
 
 def has_traced_key(obj: object, key: object, value: object, /) -> bool:
     """Whether the key of an assignment is traced."""
-    return type(key) is not str and holds(key, is_tracer)
+    return type(key) is not str and contains(key, is_tracer)
 
 
 def has_traced_key_or_number(obj: object, key: object, value: object, /) -> bool:
@@ -153,7 +154,7 @@ def has_jax_labels(
 ) -> bool:
     """Whether a label lookup involves JAX data."""
     for label in labels.values():
-        if type(label) not in (int, float, str) and holds(label, is_jax_data):
+        if type(label) not in (int, float, str) and contains(label, is_jax_data):
             return True
     return False
 
@@ -176,7 +177,7 @@ def sel(
 ) -> xr.IndexSelResult:
     """`PandasIndex.sel`. A traced label that is not found gives NaN, where NumPy's raises."""
     ((name, label),) = labels.items()
-    is_rounded, label = holds(label, is_jax), on_host_if_known(label)
+    is_rounded, label = contains(label, is_jax), on_host_if_known(label)
     if not is_traced(label):
         if is_rounded and not isinstance(label, list | tuple | Mapping):
             # JAX's 0.1 is not the label 0.1, but it stands for it, as it does under jit.

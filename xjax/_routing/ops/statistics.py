@@ -14,6 +14,7 @@ from xjax._base.context import setting
 from xjax._base.tracing import is_eager, is_tracer
 from xjax._base.types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._boundary.variables import map_variables
+from xjax._boundary.walk import contains
 from xjax._kernels.floats import is_half, is_inexact
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear
 from xjax._kernels.framework.gradients import with_nan_gradient
@@ -22,7 +23,7 @@ from xjax._kernels.moments import correlation
 from xjax._kernels.pairs import rank
 from xjax._kernels.quotients import quotient
 from xjax._routing.conditions import is_jax_data
-from xjax._routing.duck import Duck, from_ducks, holds, is_duck, on_raw_arrays, with_ducks
+from xjax._routing.duck import Duck, from_ducks, is_duck, on_raw_arrays, with_ducks
 from xjax._routing.numpy_api.guard import home_of_last_axis, in_statistic, sums_masked_data
 from xjax._routing.ops.on_ducks import on_jax
 from xjax._routing.patch import Function
@@ -103,7 +104,7 @@ def start_weighted(
 
 def weighs_jax(weighted: Weighted, /, *args: object, **options: object) -> bool:
     """Whether the data or the weights of a weighted reduction are JAX's."""
-    return holds((weighted.obj, weighted.weights), is_jax_data)
+    return contains((weighted.obj, weighted.weights), is_jax_data)
 
 
 def showing_nan(result: xr.Variable, source: xr.Variable) -> xr.Variable:
@@ -163,7 +164,7 @@ def weighted_reduction(
             twin.obj = _cast(obj, dict.fromkeys(whole, canonical(float)))
         if options.get("skipna") is not False:
             return _after_skipping(original(twin, *args, **options), twin.obj)
-        if original.__name__ == "mean" and not holds(weights, is_tracer):
+        if original.__name__ == "mean" and not contains(weights, is_tracer):
             return _linear_mean(twin, *args, **options)
         return original(twin, *args, **options)
 

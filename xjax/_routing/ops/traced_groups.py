@@ -20,10 +20,10 @@ from xjax._base.errors import untraceable
 from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords, Names, PyTree, as_names
 from xjax._boundary.meshes import on_any_axes
+from xjax._boundary.walk import contains
 from xjax._kernels import segments
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.locate import count_below
-from xjax._routing.duck import holds
 from xjax._xarray.helpers import grouped_dim
 from xjax._xarray.parts import assemble, disassemble, new_variable, own_data
 
@@ -141,7 +141,7 @@ def _is_traced(obj: DataWithCoords, group: object) -> bool:
     if isinstance(group, xr.DataArray):
         return is_tracer(own_data(group)) and group.ndim > 0
     found = disassemble(obj).variables.get(group) if isinstance(group, str) else None
-    return found is not None and found.ndim > 0 and holds(found, is_tracer)
+    return found is not None and found.ndim > 0 and contains(found, is_tracer)
 
 
 @on_any_axes
@@ -149,7 +149,7 @@ def _bin_codes(
     values: jax.Array, bins: PyTree, right: bool, include_lowest: bool
 ) -> tuple[jax.Array, np.ndarray]:
     """As `pd.cut`, with a value that falls in each bin."""
-    if isinstance(bins, pd.IntervalIndex) or holds(bins, is_tracer) or np.ndim(bins) != 1:
+    if isinstance(bins, pd.IntervalIndex) or contains(bins, is_tracer) or np.ndim(bins) != 1:
         raise untraceable(
             "groupby_bins",
             "the groups would depend on traced values",

@@ -1,0 +1,118 @@
+"""Looking for arrays in the arguments of a call, and replacing them.
+
+These are the arguments of xarray's and NumPy's functions, which are not pytrees: a dict's keys
+need not sort, and None counts. Lists, tuples and dicts are containers, and so are their subclasses,
+such as named tuples. All the functions here agree on that, so what one finds another can replace.
+None of them edits what it is given.
+"""
+
+import copy
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+
+import xarray as xr
+
+from xjax._base.arrays import is_jax
+from xjax._base.types import PyTree
+from xjax._kernels.framework.explicit import Change, by_size
+from xjax._xarray.helpers import held_objects
+from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
+
+_CONTAINERS = list, tuple, dict
+Test = Callable[[object], object]
+
+
+def _items(container: PyTree) -> Iterable[object]:
+    return container.values() if isinstance(container, dict) else container
+
+
+def _is_unchanged(container: PyTree, items: Iterable[object]) -> bool:
+    return all(map(operator.is_, items, _items(container)))
+
+
+def _with_items(container: PyTree, items: list[object]) -> PyTree:
+    """A container of the same class. A subclass is built again only if an item has changed."""
+    cls = type(container)
+    if cls is tuple or cls is list:
+        return cls(items)
+    if cls is dict:
+        return dict(zip(container, items, strict=True))
+    if _is_unchanged(container, items):
+        return container
+    if isinstance(container, tuple):
+        return getattr(cls, "_make", cls)(items)
+    twin = copy.copy(container)
+    keys = container if isinstance(container, dict) else range(len(items))
+    for key, item in zip(keys, items, strict=True):
+        twin[key] = item
+    return twin
+
+
+def flattened(value: object) -> Iterator[object]:
+    """All that is in `value` and is no container. An xarray object is one item."""
+    if isinstance(value, _CONTAINERS):
+        for item in _items(value):
+            yield from flattened(item)
+    else:
+        yield value
+
+
+def contains(value: object, wanted: Test) -> bool:
+    """Whether `value` is wanted, or has a wanted item, or a variable with wanted data."""
+    if wanted(value):
+        return True
+    if isinstance(value, _CONTAINERS):
+        return any(contains(item, wanted) for item in _items(value))
+    if isinstance(value, xr.Variable):
+        return bool(wanted(data_of(value)))
+    if isinstance(value, LABELLED):
+        return any(wanted(data_of(each)) for each in disassemble(value).variables.values())
+    return False
+
+
+def replace(value: PyTree, wanted: Test, convert: Callable[..., object]) -> PyTree:
+    """`value` with all that `contains` would find converted."""
+    if wanted(value):
+        return convert(value)
+    if isinstance(value, _CONTAINERS):
+        return _with_items(value, [replace(item, wanted, convert) for item in _items(value)])
+    if isinstance(value, xr.Variable):
+        return rewrapped(value, convert(data_of(value))) if wanted(data_of(value)) else value
+    if isinstance(value, LABELLED):
+        parts = disassemble(value)
+        if any(wanted(data_of(variable)) for variable in parts.variables.values()):
+            variables = replace(parts.variables, wanted, convert)
+            return assemble_like(value, parts._replace(variables=variables))
+    return value
+
+
+def map_arrays(value: PyTree, change: Change) -> PyTree:
+    """`value` with `change(array, dims)` for each JAX array. If none changes, it is not copied.
+
+    This also reaches into partials, and into what `groupby`, `rolling` and `weighted` return.
+    """
+    if is_jax(value):
+        return change(value, by_size(value))
+    if isinstance(value, _CONTAINERS):
+        items = [map_arrays(item, change) for item in _items(value)]
+        return value if _is_unchanged(value, items) else _with_items(value, items)
+    if isinstance(value, xr.Variable):
+        old = data_of(value)
+        new = change(old, value.dims) if is_jax(old) else old
+        return value if new is old else rewrapped(value, new)
+    if isinstance(value, LABELLED):
+        parts = disassemble(value)
+        variables = map_arrays(parts.variables, change)
+        is_same = variables is parts.variables
+        return value if is_same else assemble_like(value, parts._replace(variables=variables))
+    if isinstance(value, functools.partial):
+        keywords = map_arrays(value.keywords, change)
+        is_same = keywords is value.keywords
+        return value if is_same else functools.partial(value.func, *value.args, **keywords)
+    if not (held := held_objects(value)) or (changed := map_arrays(held, change)) is held:
+        return value
+    twin = copy.copy(value)
+    for name, obj in changed.items():
+        setattr(twin, name, obj)
+    return twin
