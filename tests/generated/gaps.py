@@ -138,17 +138,16 @@ def check_divergence(derivatives, point, direction, rng):
     clean = map_data(lambda x: random_like(rng, x), point[0])
     diverged = map_data(lambda x: x * np.nan, clean)
     along_a = direction[0], np.zeros_like(point[1]), np.zeros(())
-    tangents = arrays_of(
-        derivatives.forward((clean, np.nan_to_num(point[1]), point[2]), along_a)[1]
-    )
-    results = arrays_of(derivatives.forward((diverged, *point[1:]), along_a)[0])
+    rest = np.nan_to_num(point[1]), point[2]  # or a NaN might be that of `b`, which fills `a`
+    tangents = arrays_of(derivatives.forward((clean, *rest), along_a)[1])
+    results = arrays_of(derivatives.forward((diverged, *rest), along_a)[0])
     cotangents = jax.tree.map(np.zeros_like, results)
     cotangents[0] = [
         np.where(np.isnan(y) & (abs(t) > 1e-9), random_like(rng, y), 0).astype(y.dtype)
         for y, t in zip(results[0], tangents[0], strict=True)
     ]
     if any(each.any() for each in cotangents[0]):
-        gradient = derivatives.backward((diverged, *point[1:]), cotangents)[0]
+        gradient = derivatives.backward((diverged, *rest), cotangents)[0]
         # A product before this step makes NaN of anything but 0.
         assert any(np.any(x != 0) for x in jax.tree.leaves(gradient)), "the gradient hides a NaN"
 

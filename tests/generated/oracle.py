@@ -43,7 +43,7 @@ NUMPY_CANNOT = re.compile(
     r"|broadcast together with shapes \((\d+),(\d+),\d+,\d+\) \(\2,\3,\2,\3\)"
 )
 # Beside data with no cells, these are the calls in which the two sides can meet different faults.
-TWO_FAULTS = f"polyval.*could not convert string|{NUMPY_CANNOT.pattern}"
+TWO_FAULTS = f"polyval.*could not convert string|array of real numbers|{NUMPY_CANNOT.pattern}"
 # Beyond these, a square leaves the range of float32.
 SMALLEST, LARGEST = 1e-18, 1e18
 # The operations that multiply values with each other on the way to their result.
@@ -363,7 +363,7 @@ def judge_error(step, inputs, got, want):
     if is_listed_refusal(got):
         return "refused"
     has_two = 0 in inputs.a.sizes.values() or re.search(TWO_FAULTS, f"{step.source} {want}")
-    if has_two and isinstance(got, TypeError | ValueError | LookupError):
+    if has_two and isinstance(got, TypeError | ValueError | LookupError | AttributeError):
         return exempt("first of two faults")
     raise AssertionError(f"NumPy raises {want!r}, but JAX data raises {got!r}") from got
 

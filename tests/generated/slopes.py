@@ -56,6 +56,12 @@ def step_of(step):
     return (1e-3, 30) if re.search("'float32'|'complex64'", step.source) else (1e-7, 1e6)
 
 
+def closest_pair(array):
+    """The least distance between two different values."""
+    values = np.unique(array[np.isfinite(array)] * 1.0)
+    return abs(np.diff(values)).min(initial=np.inf)
+
+
 def finite_differences(step, inputs, tangents, got):
     """The `Slopes` of each variable of floats, along `tangents`."""
     size, largest = step_of(step)
@@ -96,6 +102,8 @@ def finite_differences(step, inputs, tangents, got):
             slope = (left + right) / 2
             # JAX's slope of tanh is 1 less a square, so its error does not shrink with it.
             steepest = scale if "tanh" in step.source else abs(slope[smooth]).max(initial=0)
+            if "corr" in step.source:  # that of two cells has no slope, but terms that cancel do
+                steepest += scale / closest_pair(arrays[0])
             rounding = (
                 1e-3 * abs(slope) + 4 * eps * steepest + float(jnp.finfo(variable.dtype).tiny)
             )

@@ -38,10 +38,11 @@ def _longest_gap(
         raise ValueError("max_gap must be a scalar.")
     if use_coordinate and isinstance(array.indexes.get(dim), pd.DatetimeIndex | xr.CFTimeIndex):
         max_gap = private("duck_array_ops:timedelta_to_numeric")(max_gap)
-    if not isinstance(max_gap, Number | np.number | np.ndarray):
-        raise TypeError(f"Expected a number for max_gap, not a {type(max_gap).__name__}.")
-    if dim not in array.coords:
+    is_number = isinstance(max_gap, Number | np.number | np.ndarray)
+    if dim not in array.coords and (is_number or use_coordinate):
         raise NotImplementedError("max_gap not implemented for unlabeled coordinates yet.")
+    if not is_number:
+        raise TypeError(f"Expected a number for max_gap, not a {type(max_gap).__name__}.")
     return float(max_gap)  # type: ignore[arg-type]
 
 
