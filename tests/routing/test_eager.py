@@ -195,3 +195,9 @@ def test_no_data_is_kept_alive():
     del data, results
     gc.collect()
     assert [each() for each in held] == [None] * 4
+
+
+def test_a_fit_compiles_nothing_for_new_labels():
+    first, second = (xjax.to_jax(line(np.arange(8) ** 2, x=np.arange(8.0) + i)) for i in (0, 1))
+    first.polyfit("x", 1)
+    assert compiles_of(second.polyfit, "x", 1) == 0

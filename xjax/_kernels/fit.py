@@ -91,27 +91,69 @@ def fit_each(
     return Fit(scaled / scales[:, None], (abs(rest.values) ** 2).sum(0), covariance)
 
 
-def _with_gaps(design: np.ndarray, series: jax.Array, rank: int) -> tuple[jax.Array, jax.Array]:
-    """The coefficients and the residuals of series with NaN."""
-    terms, dtype = design.shape[1], series.real.dtype
-    # Each column is the weights times a power of x, over a scale.
-    weights = design[:, -1]
-    x = design[:, -min(terms, 2)] / np.where(weights == 0, 1, weights)
-    powers = weights[:, None] * np.vander(x, terms)
-    scales = jnp.asarray((powers * powers).sum(0) / (powers * design).sum(0), dtype)
+class _Basis(NamedTuple):
+    """For series with no gaps: orthonormal columns, and what turns their shares into powers."""
 
-    is_used = is_valid(series) & (weights != 0)[:, None]
-    labels, codes = np.unique(x, return_inverse=True)
-    distinct = is_used
-    if len(labels) < len(x):
-        distinct = jax.ops.segment_sum(is_used.astype(int), codes, len(labels)) > 0
+    columns: jax.Array
+    to_coefficients: jax.Array
+
+
+class _Cells(NamedTuple):
+    """For series with gaps: what `fit_each` needs, and for each cell which distinct x it has."""
+
+    x: TwoFloats
+    weights: jax.Array
+    scales: jax.Array
+    codes: np.ndarray | None
+
+    @classmethod
+    def of(cls, design: np.ndarray, dtype: np.dtype) -> "_Cells":
+        # Each column is the weights times a power of x, over a scale.
+        terms, weights = design.shape[1], design[:, -1]
+        x = design[:, -min(terms, 2)] / np.where(weights == 0, 1, weights)
+        powers = weights[:, None] * np.vander(x, terms)
+        scales = (powers * powers).sum(0) / (powers * design).sum(0)
+        labels, codes = np.unique(x, return_inverse=True)
+        repeats = codes if len(labels) < len(x) else None
+        return cls(
+            TwoFloats.of(x), jnp.asarray(weights, dtype), jnp.asarray(scales, dtype), repeats
+        )
+
+
+def _without_gaps(basis: _Basis, series: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The coefficients and the residuals."""
+    terms, rank = basis.to_coefficients.shape
+    shares = basis.columns.T @ series
+    residuals = (abs(series - basis.columns @ shares) ** 2).sum(0)
+    return basis.to_coefficients @ shares, jnp.where(
+        rank == terms < len(series), residuals, jnp.nan
+    )
+
+
+def _with_gaps(basis: _Basis, cells: _Cells, series: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The same, for series with NaN."""
+    (terms, rank), (x, weights, scales, codes) = basis.to_coefficients.shape, cells
+    distinct = is_used = is_valid(series) & (weights != 0)[:, None]
+    if codes is not None:
+        distinct = jax.ops.segment_sum(is_used.astype(int), codes, len(codes)) > 0
     ranks = jnp.minimum(distinct.sum(0), rank)
-    cell_weights = jnp.where(is_used, jnp.asarray(weights, dtype)[:, None], 0)
-    fit = fit_each(TwoFloats.of(x), cell_weights, jnp.where(is_used, series, 0), ranks, scales)
+    cell_weights = jnp.where(is_used, weights[:, None], 0)
+    fit = fit_each(x, cell_weights, jnp.where(is_used, series, 0), ranks, scales)
     count = is_valid(series).sum(0)
-    return (
-        jnp.where(count > 0, fit.coefficients * scales[:, None], jnp.nan).astype(series.dtype),
-        jnp.where((count > terms) & (ranks == terms), fit.squared_residuals, jnp.nan).astype(dtype),
+    coefficients = jnp.where(count > 0, fit.coefficients * scales[:, None], jnp.nan)
+    if rank < terms:  # the host's cut-off is NumPy's own, so it serves wherever it can
+        is_whole = is_valid(series).all(0)
+        coefficients = jnp.where(is_whole, _without_gaps(basis, series)[0], coefficients)
+    residuals = jnp.where((count > terms) & (ranks == terms), fit.squared_residuals, jnp.nan)
+    return coefficients.astype(series.dtype), residuals.astype(weights.dtype)
+
+
+@jax.jit  # so that new labels give the same branches, and an eager call compiles nothing for them
+def _skipping_gaps(basis: _Basis, cells: _Cells, series: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return lax.cond(
+        is_valid(series).all(),
+        lambda: _without_gaps(basis, series),
+        lambda: _with_gaps(basis, cells, series),
     )
 
 
@@ -138,23 +180,14 @@ def least_squares(
         missing = jnp.full((terms, *values.shape[1:]), jnp.nan, series.dtype)
         return missing, missing[0].real
 
-    def without_gaps(series: jax.Array) -> tuple[jax.Array, jax.Array]:
-        basis = jnp.asarray(left[:, kept], series.real.dtype)
-        to_coefficients = jnp.asarray(right[kept].T / singular[kept], series.real.dtype)
-        shares = basis.T @ series
-        residuals = (abs(series - basis @ shares) ** 2).sum(0)
-        return to_coefficients @ shares, jnp.where(rank == terms < samples, residuals, jnp.nan)
-
-    def with_gaps(series: jax.Array) -> tuple[jax.Array, jax.Array]:
-        coefficients, residuals = _with_gaps(design, series, rank)
-        if rank < terms:  # the host's cut-off is NumPy's own, so it serves wherever it can
-            coefficients = jnp.where(is_valid(series).all(0), without_gaps(series)[0], coefficients)
-        return coefficients, residuals
-
+    dtype = series.real.dtype
+    basis = _Basis(
+        jnp.asarray(left[:, kept], dtype), jnp.asarray(right[kept].T / singular[kept], dtype)
+    )
     coefficients, residuals = (
-        lax.cond(is_valid(series).all(), without_gaps, with_gaps, series)
+        _skipping_gaps(basis, _Cells.of(design, dtype), series)
         if skipna
-        else without_gaps(series)
+        else _without_gaps(basis, series)
     )
     coefficients = with_nan_gradient(coefficients, series)
     return coefficients.reshape(terms, *values.shape[1:]), residuals.reshape(values.shape[1:])
