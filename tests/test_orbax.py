@@ -107,6 +107,7 @@ def test_a_square_grid_is_not_transposed(tmp_path):
         (PARAMS.assign_coords(level=[200, 500, 925]), r"'level' differ.*Only in it: \[850\]"),
         (PARAMS.isel(lat=[0, 1]), "labels of 'lat' differ"),
         (PARAMS.isel(lat=[0, 1]).drop_vars("lat"), "has sizes"),
+        (PARAMS.assign(temp=PARAMS.temp.assign_attrs(units="degC")), "units of 'temp' are 'K'"),
         (PARAMS.drop_vars("sst"), "its variables are"),
         (PARAMS.assign(extra=PARAMS.sst), "its variables are"),
         (PARAMS.fillna(0).astype("int32"), "float32.* does not fit the int32"),

@@ -70,3 +70,51 @@ def test_a_template_gives_the_order_of_the_channels_and_the_rows():
 def test_other_channels_than_the_templates_are_refused(change, words):
     with pytest.raises(ValueError, match=words):
         xjax.pack(change(weather()), ("time", "lat", "lon"), like=weather())
+
+
+def globe(lat, lon):
+    """Each cell's value says where it is."""
+    values = 1000 * np.float32(lat)[:, None] + np.float32(lon) % 360
+    return xr.Dataset({"t": (("lat", "lon"), values)}, {"lat": lat, "lon": lon})
+
+
+TRAINING = globe(np.float32([60.1, 0.1, -60.1]), np.float32([0.0, 90.1, 180, 270.1]))
+
+
+@pytest.mark.parametrize(
+    "today",
+    [
+        globe(np.array([-60.1, 0.1, 60.1]), np.array([0.0, 90.1, 180, 270.1])),
+        globe(np.array([60.1, 0.1, -60.1]), np.array([-180, -89.9, 0, 90.1])),
+        globe(np.array([-60.1, 0.1, 60.1]), np.array([180, 90.1, 0, -89.9])),
+    ],
+    ids=["width", "convention", "both"],
+)
+def test_the_templates_grid_is_known_in_another_width_or_convention(today):
+    packed, unpack = xjax.pack(today, keep=("lat", "lon"), like=TRAINING)
+    np.testing.assert_allclose(packed[..., 0], TRAINING.t, atol=0.01)
+    xr.testing.assert_equal(xjax.to_numpy(unpack(packed)).reindex_like(today), today)
+
+
+@pytest.mark.parametrize(
+    ("today", "words"),
+    [
+        (globe(np.arange(-80.0, 90, 40), TRAINING.lon.values), "run the other way"),
+        (globe(TRAINING.lat.values, np.arange(-180.0, 180, 30)), "another meridian"),
+        (TRAINING.assign(t=TRAINING.t.assign_attrs(units="degC")), "units of 't'"),
+    ],
+)
+def test_a_turned_globe_or_other_units_are_refused(today, words):
+    like = TRAINING.assign(t=TRAINING.t.assign_attrs(units="K"))
+    with pytest.raises(xjax.errors.XjaxError, match=words):
+        xjax.pack(today, keep=("lat", "lon"), like=like)
+
+
+@pytest.mark.parametrize("times", [[1.7e9 + 2, 1.7e9 + 1], [7.5, 6.5], [9, 8]])
+def test_another_region_and_other_times_are_left_as_they_are(times):
+    like = TRAINING.expand_dims(time=[1.7e9, 1.7e9 + 1])
+    today = globe(np.array([50.0, 40]), np.array([-10.0, 0, 10])) * xr.DataArray(
+        [1, 2], {"time": times}
+    )
+    packed, _ = xjax.pack(today, keep=("lat", "lon", "time"), like=like)
+    np.testing.assert_array_equal(packed[..., 0], today.t)

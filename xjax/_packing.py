@@ -8,13 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from xarray.indexes import PandasIndex
 
 from xjax._base.arrays import canonical, is_float, to_device
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Names, Values, as_names
 from xjax._boundary.meshes import on_any_axes
+from xjax._boundary.units import check_all_units
 from xjax._dynamic.operations import ask
-from xjax._geo.grid import bounds_and_mappings
+from xjax._geo.grid import (
+    GRID_LATITUDE,
+    GRID_LONGITUDE,
+    LATITUDE,
+    LONGITUDE,
+    bounds_and_mappings,
+    recognised,
+)
+from xjax._geo.positions import order_of_positions
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields
 from xjax._transforms.ordering import difference
@@ -43,13 +53,18 @@ def _in_order_of(like: xr.Dataset, ds: xr.Dataset, keep: tuple[Hashable, ...]) -
                 f"{name!r} has dims {ours[name].variable.dims} in the Dataset and "
                 f"{field.variable.dims} in the template, so its channels would differ."
             )
+    names = [*theirs, *disassemble(ds).coord_names]
+    check_all_units(disassemble(ds), disassemble(like), names, ("the Dataset", "the template"))
     order = {}
     for dim in {dim for field in ours.values() for dim in field.variable.dims} & set(like.dims):
         mine, other = (
             Field(xr.Variable([dim], np.arange(x.sizes[dim])), disassemble(x)) for x in (ds, like)
         )
         if dim in keep and not ask(_have_same_labels, mine.labels(dim), other.labels(dim)):
-            continue  # batches and dates change from call to call, and make no channels
+            # Batches and dates change from call to call, and make no channels.
+            if (places := _order_on_grid(ds, like, dim)) is not None:
+                order[dim] = places
+            continue
         if other.labels(dim) is not None and mine.labels(dim) is None:
             raise XjaxError(
                 f"The template has labels along {dim!r} and the Dataset has none, so their order "
@@ -61,6 +76,18 @@ def _in_order_of(like: xr.Dataset, ds: xr.Dataset, keep: tuple[Hashable, ...]) -
 
 def _have_same_labels(index: xr.Index | None, other: xr.Index | None) -> bool:
     return index is not None and other is not None and not difference(index, other, ("", ""))
+
+
+def _order_on_grid(ds: xr.Dataset, like: xr.Dataset, dim: Hashable) -> np.ndarray | None:
+    """The order along a kept dim whose labels are not quite the template's, if they are floats."""
+    indexes = [disassemble(each).indexes.get(dim) for each in (ds, like)]
+    if not all(isinstance(each, PandasIndex) for each in indexes):
+        return None
+    is_latitude, is_longitude = (
+        any(dim in recognised(each, quantity) for each in (ds, like) for quantity in kinds)
+        for kinds in ((LATITUDE, GRID_LATITUDE), (LONGITUDE, GRID_LONGITUDE))
+    )
+    return ask(order_of_positions, *indexes, is_latitude, is_longitude)
 
 
 @on_any_axes
@@ -101,8 +128,10 @@ def pack(
         keep: The dims that stay axes. A variable that lacks one is broadcast; on the way back it
             takes the first cell along that dim.
         like: A template, such as the training data or only its coords. Labels are put in its
-            order, and variables or labels that would give other channels are refused. Along a
-            kept dim, labels that are not the template's are left as they are.
+            order, and variables or labels that would give other channels are refused. So are other
+            `units`. Along a kept dim, floats of another width and longitudes of another
+            convention count as the template's. Other labels there are left as they are, unless
+            they are latitudes or longitudes that run another way.
 
     Returns:
         The array, and a function that makes a Dataset of such an array, labelled as packed.

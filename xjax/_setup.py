@@ -15,8 +15,8 @@ from xjax._xarray.features import DATATREE
 from xjax._xarray.internals import LAYOUT, fault_of, refusal
 
 
-def _export_codec(name: str) -> Callable[[PyTree], PyTree]:
-    return lambda value: getattr(importlib.import_module("xjax._formats.export"), name)(value)
+def _export_codec(name: str) -> Callable[..., PyTree]:
+    return lambda *args: getattr(importlib.import_module("xjax._formats.export"), name)(*args)
 
 
 def _register_for_export() -> None:
@@ -30,6 +30,7 @@ def _register_for_export() -> None:
             serialized_name=f"xjax.{cls.__name__}",
             serialize_auxdata=_export_codec("labels_to_bytes"),
             deserialize_auxdata=_export_codec("labels_from_bytes"),
+            from_children=_export_codec("template_of"),
         )
 
 

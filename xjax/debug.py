@@ -49,6 +49,11 @@ def _allowed(mask: Mask, variable: xr.Variable, coords: xr.Dataset) -> Values | 
         raise TypeError("allow takes a DataArray of booleans, such as obj.isnull(), or True.")
     if not set(mask.dims) <= set(variable.dims):
         return None
+    if wrong := {dim: size for dim, size in mask.sizes.items() if size != variable.sizes[dim]}:
+        raise XjaxError(
+            f"allow has the sizes {wrong}, but the data has {dict(variable.sizes)}.\n"
+            "Make the mask on the data's own grid, or drop a dim of one cell with .squeeze()."
+        )
     mask = in_order_of(coords, mask)
     xr.align(coords, mask, join="exact", copy=False)
     sizes = {dim: size if dim in mask.dims else 1 for dim, size in variable.sizes.items()}

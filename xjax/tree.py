@@ -16,6 +16,7 @@ from xjax._boundary.compare import findings
 from xjax._boundary.merging import dataset_of
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._transforms.matching import Template
+from xjax._transforms.ordering import in_one_order
 from xjax._xarray.datatree import checked_tree, nodes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import data_arrays
@@ -166,7 +167,8 @@ def weighted_sum(tree: PyTree, weights: Mapping[Any, ArrayLike | xr.DataArray]) 
     """The sum of the numeric leaves, each times the weight under its name.
 
     Args:
-        tree: Any pytree, such as a Dataset of scores. The labels of its leaves must agree.
+        tree: Any pytree, such as a Dataset of scores. Its leaves must have the same labels, in any
+            order.
         weights: A factor for some of the names. The default is 1, and an unknown name is an error.
 
     Returns:
@@ -185,7 +187,7 @@ def weighted_sum(tree: PyTree, weights: Mapping[Any, ArrayLike | xr.DataArray]) 
             )
     if not named:
         raise XjaxError("There are no numeric variables to sum.")
-    terms = [leaf * weights[name] if name in weights else leaf for name, leaf in named]
+    terms = in_one_order(leaf * weights[name] if name in weights else leaf for name, leaf in named)
     xr.align(*(x for x in terms if isinstance(x, xr.DataArray)), join="exact", copy=False)
     return sum(terms[1:], terms[0])
 
@@ -201,7 +203,9 @@ def conform(tree: PyTree, *, like: T) -> T:
         tree: Any pytree. Its variables, dims and labels may be in any order. Along a dim where
             it or `like` has no labels, cells keep their positions.
         like: A tree with the same containers, variables, sizes and labels; any difference is an
-            error that shows it. Its values are not used, so it may come from `jax.eval_shape`.
+            error that shows it. A symbolic size matches any. Its values are not used, so it may
+            come from `jax.eval_shape`. Where both trees state `units`, those must agree, except
+            for traced values.
 
     Returns:
         A tree with the order, names, attrs and coords of `like`.

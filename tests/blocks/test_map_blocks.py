@@ -66,6 +66,11 @@ def test_several_dims_can_be_chunked_with_lazy_coords_across_them(name):
     check(MAPS[name], HOST.assign_coords(area=AREA).chunk(time=35, lat=3, lon=6))
 
 
+def test_arguments_may_have_their_labels_in_another_order():
+    a = xr.DataArray(np.float32([1, 2, 4, 8]), {"x": [10, 20, 30, 40]})
+    check(lambda a, b: a - 2 * b, a.chunk(x=2), a[[2, 0, 3, 1]].chunk(x=3))
+
+
 def test_arguments_may_be_chunked_differently_or_not_at_all():
     def f(a, b, memory, weights, window, factor, how, raw):
         return getattr((a - b * memory).coarsen(lon=window), how)() * weights * factor * raw[1]

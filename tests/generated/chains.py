@@ -196,12 +196,10 @@ class Chain:
             if expected.trips:
                 return
             errors = [said.errors, expected.errors]
-            if is_reordered := list(start.coords) != list(first.coords):
+            if list(start.coords) != list(first.coords):
                 # One trace serves both orders, and of two faults xarray meets the earlier first.
                 errors = [[name == "NoneType" for name in each] for each in errors]
             for step, *pair in zip(self.steps, got, want, strict=True):
-                if is_reordered and "[...]" in step.source and isinstance(start, xr.Dataset):
-                    break  # `...` follows the order of the dims, which is the first call's
                 with self.blaming(
                     f"dynamic, with labels {change}", step, self.inputs._replace(a=start)
                 ):

@@ -37,7 +37,7 @@ def on_path(name):
         for change in PATHS[name]:
             stack.enter_context(mock.patch.object(*change))
         if PATHS[name]:  # what was traced under other limits must not be used
-            for clear in jax.clear_caches, eager.remembered.cache_clear:
+            for clear in jax.clear_caches, eager.trace_cache.clear:
                 clear()
                 stack.callback(clear)
         yield

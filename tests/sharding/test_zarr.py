@@ -66,6 +66,7 @@ MISFITS = {
     "labels of 'lat' differ": lambda d: d.assign_coords(lat=d.lat + 1),
     "only one of .* has 'wind'": lambda d: d.drop_vars("wind"),
     "only one of .* has 'new'": lambda d: d.assign(new=d.wind),
+    "units of 'temp' are 'degC'": lambda d: d.assign(temp=d.temp.assign_attrs(units="degC")),
     "has the sizes": lambda d: d.isel(level=[0]),
     "'count' is float32": lambda d: d.assign(count=d["count"].astype("float32")),
     "has the label .* already": lambda d: d.assign_coords(time=DATA.time[1:7].values),

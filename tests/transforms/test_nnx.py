@@ -59,13 +59,36 @@ def test_shared_objects_stay_shared_and_new_state_is_kept():
     assert (int(model.calls[...]), int(model.seen[...])) == (1, 10)
 
 
-def test_plain_jit_warns_that_it_drops_updates():
-    with pytest.warns(UserWarning, match="xjax.nnx.jit"):
-        xjax.jit(lambda model, a: model(a))(Model(), dated())
+@pytest.mark.parametrize(
+    ("transform", "run"),
+    [
+        ("jit", lambda model, a: xjax.jit(lambda model, a: model(a))(model, a)),
+        ("vmap", lambda model, a: xjax.vmap(lambda m, a: a + m.noise(), "x")(model, a)),
+        (
+            "scan",
+            lambda model, a: xjax.scan(lambda m, a: (Model(), a + m.noise()), model, a, dim="x"),
+        ),
+    ],
+)
+def test_a_transform_that_would_drop_an_update_refuses(transform, run):
+    with pytest.raises(xjax.errors.XjaxError, match=f"xjax.nnx.{transform}"):
+        run(Model(), dated())
 
 
-@pytest.mark.filterwarnings("error:.*drops the update")
-def test_plain_jit_does_not_warn_if_the_model_is_returned_or_unchanged():
+@pytest.mark.skipif(not hasattr(nnx.Variable, "ref"), reason="Flax has no variables that are refs")
+@pytest.mark.parametrize("jit", [xjax.jit, xjax.nnx.jit])
+def test_the_update_of_a_ref_is_kept(jit):
+    @jit
+    def add(total, rain):
+        total[...] += rain.sum().data
+
+    total = nnx.Variable(jax.numpy.zeros(()), ref=True)
+    for want in 6, 12:
+        add(total, series())
+        assert total[...] == want
+
+
+def test_plain_jit_runs_if_the_model_is_returned_or_unchanged():
     model, _ = xjax.jit(lambda model, a: (model, model(a)))(Model(), dated())
     xjax.jit(lambda model, a: (model(a), nnx.state(model)))(model, dated())
     xjax.jit(lambda model, a: model.linear(a.data))(model, dated())

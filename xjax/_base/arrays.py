@@ -128,8 +128,23 @@ def compact(values: np.ndarray) -> np.ndarray:
     return values[(..., *(slice(None if stride else 1) for stride in values.strides))]
 
 
+def is_immutable(values: object) -> bool:
+    """Whether a host array cannot change. A read-only view can, through the array that it views."""
+    while isinstance(values, np.ndarray):
+        if values.flags.writeable:
+            return False
+        values = values.base
+    return values is None or isinstance(values, bytes)
+
+
 def as_of_now(values: np.ndarray) -> np.ndarray:
-    """A copy of a host operand. JAX reads it only after the trace, when it may have been edited."""
+    """A host array that no later write reaches, as by a loader that reuses its buffer.
+
+    JAX reads an operand only when it comes to run the step, which is after the call has returned.
+    On a CPU it may even keep the host's memory as its own.
+    """
+    if is_immutable(values):
+        return values
     if all(values.strides):
         return values.copy()
     return np.broadcast_to(compact(values).copy(), values.shape)
@@ -180,6 +195,8 @@ def to_device(values: object, what: str = "an operand") -> jax.Array:
     if is_jax(values := fed(values)):
         return values
     host = checked_for_jax(values, what)
+    if host.dtype == canonical(host.dtype):  # or the cast makes a copy
+        host = as_of_now(host)
     with jax.transfer_guard_host_to_device("allow"):
         # jnp.asarray walks every row of an empty array, however many there are.
         return jnp.asarray(host) if host.size else jax.device_put(host)

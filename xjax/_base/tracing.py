@@ -18,7 +18,8 @@ def current_trace() -> object:
     return home.get_opaque_trace_state("nnx")
 
 
-_NO_TRACE = current_trace()
+with jax.core.eval_context():  # xjax may first be imported inside a trace
+    _NO_TRACE = current_trace()
 
 
 class Recording(NamedTuple):
@@ -40,6 +41,11 @@ def _innermost_recording() -> Recording | None:
     # A jitted helper has a trace of its own, which JAX keeps for calls under any transform.
     found = recording.get()
     return found if found is not None and found.trace == current_trace() else None
+
+
+def is_transformed() -> bool:
+    """Whether a transform is running. The recording of an eager operation is none."""
+    return not is_eager() and _innermost_recording() is None
 
 
 def is_tracer(value: object) -> TypeGuard[jax.Array]:

@@ -1,1 +1,1 @@
-"""xarray objects as JAX pytrees."""
+"""Where labelled objects become arrays and labels, and are built again."""

@@ -16,7 +16,7 @@ from xjax._base.arrays import JAX_TYPES, is_numeric
 from xjax._base.types import Attrs, Dims, Labelled, PyTree, Shaped
 from xjax._boundary.attrs import thaw
 from xjax._boundary.placeholder import Placeholder, has_rank
-from xjax._boundary.record import Deferred, Record
+from xjax._boundary.record import Deferred, Links, Record
 from xjax._boundary.statics import restore
 from xjax._boundary.variables import TRACED
 from xjax._xarray.indexes import Static
@@ -35,9 +35,10 @@ class Builder:
         record: Record,
         leaf_names: Sequence[Hashable],
         dim_order: Iterable[Hashable],
+        links: Links,
         copy_attrs: Callable[[Attrs], Attrs | None],
     ) -> None:
-        self._record, self._copy_attrs = record, copy_attrs
+        self._record, self._links, self._copy_attrs = record, links, copy_attrs
         dims_by_name = dict(zip(record.names, record.all_dims, strict=True))
         self._leaf_dims = [dims_by_name[name] for name in leaf_names]
         self._traced_coords = [name for name in leaf_names if name in record.coord_names]
@@ -90,8 +91,10 @@ class Builder:
                 data.append(values)
                 _add_index(indexes, name, index)
         variables = build_variables(blueprints, data, self._copy_attrs)
+        for name, links in self._links.items():
+            variables[name].encoding = links.copy()
         for name in () if all_jax else self._traced_coords:
-            variables[name].encoding = {TRACED: True}
+            variables[name].encoding[TRACED] = True
         record = self._record
         kind, name, coord_names = record.kind, record.name, record.coord_names
         attrs = thaw(record.attrs)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 
 from xjax._base.types import PyTree
-from xjax._boundary.describe import Difference, differences
+from xjax._boundary.describe import Difference
 from xjax._boundary.labels import leaf_key
 from xjax._boundary.split_objects import SplitObject, is_split, split_objects
 from xjax._xarray.datatree import Outline
@@ -63,10 +63,7 @@ def _compare(path: str, left: PyTree, right: PyTree) -> Iterator[Finding]:
         if left.labels != right.labels and mine.keys() == theirs.keys():
             yield Finding(path, Difference("the name or the order of the nodes differs"), True)
     else:
-        yield from (
-            Finding(path, each, True)
-            for each in differences(left.labels.by_name(), right.labels.by_name())
-        )
+        yield from (Finding(path, each, True) for each in left.labels.differences(right.labels))
         mine, theirs = (
             {k: v for k, v in x.items() if k in y} for x, y in ((mine, theirs), (theirs, mine))
         )

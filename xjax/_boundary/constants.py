@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from jax import lax
 
-from xjax._base.arrays import canonical, compact, holdable
+from xjax._base.arrays import as_of_now, canonical, compact, holdable
+from xjax._base.tracing import is_eager
 from xjax._base.types import T
 from xjax._boundary.frozen import LARGE, Frozen, freeze_array
 
@@ -18,12 +19,21 @@ from xjax._boundary.frozen import LARGE, Frozen, freeze_array
 _views = weakref.WeakValueDictionary[Frozen, np.ndarray]()
 
 
+def _shared_snapshot(values: np.ndarray) -> np.ndarray:
+    frozen = freeze_array(values)
+    return _views.setdefault(frozen, frozen.value.view())
+
+
+def snapshot_of(values: np.ndarray) -> np.ndarray:
+    """A host argument of a transform, which no later write reaches. A trace has it only once."""
+    return as_of_now(values) if values.nbytes <= LARGE or is_eager() else _shared_snapshot(values)
+
+
 def entered_once(values: T) -> T | jax.Array:
     """An operand that is about to meet a traced array."""
     if not isinstance(values, np.ndarray) or values.nbytes <= LARGE or not holdable(values):
         return values
     cells = compact(values)
-    frozen = freeze_array(cells.squeeze().astype(canonical(values.dtype), copy=False))
-    view = _views.setdefault(frozen, frozen.value.view())
+    view = _shared_snapshot(cells.squeeze().astype(canonical(values.dtype), copy=False))
     kept = [axis for axis, size in enumerate(cells.shape) if size > 1]
     return lax.broadcast_in_dim(view, values.shape, kept)

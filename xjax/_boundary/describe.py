@@ -66,7 +66,7 @@ def _attrs(attrs: Attrs | None) -> str:
     return f"{{{_listed(items)}}}" if items else ""
 
 
-def summary(labels: ByName, unlike: ByName | None = None) -> str:
+def summary(labels: ByName, unlike: Difference | None = None) -> str:
     """One line for a treedef. Its checksum tells apart labels that differ in what is not shown."""
     variables = labels.variables
     titles: dict[Hashable, Hashable] = {DATA: labels.name or ""}
@@ -77,8 +77,8 @@ def summary(labels: ByName, unlike: ByName | None = None) -> str:
     ]
     coords = [f"{name}={_values(each.static)}" for name, each in variables.items() if each.is_coord]
     shown = [_listed(data), _listed(coords), _attrs(labels.attrs), f"#{_checksum(labels):08x}"]
-    if unlike is not None and (first := next(differences(labels, unlike), None)):
-        shown.append(f"unlike the other, {first.text}")
+    if unlike is not None:
+        shown.append(f"unlike the other, {unlike.text}")
     return "; ".join(filter(None, shown))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xjax._base.arrays import is_immutable
 from xjax._boundary.attrs import freeze_value
 from xjax._xarray.indexes import buffer_of
 
@@ -61,15 +62,6 @@ def _item_key(item: Any) -> object:
     return str(item) if isinstance(item, str) else freeze_value(item)
 
 
-def _is_immutable(values: object) -> bool:
-    # A read-only view can still change through the array that it views.
-    while isinstance(values, np.ndarray):
-        if values.flags.writeable:
-            return False
-        values = values.base
-    return values is None or isinstance(values, bytes)
-
-
 def _snapshot(values: np.ndarray) -> Frozen:
     if values.dtype.hasobject:
         kept = values.copy()
@@ -94,7 +86,7 @@ def freeze_array(values: np.ndarray) -> Frozen:
     frozen = _by_content.get(lookup)
     if frozen is None or (large and values is not frozen.value and not frozen.holds(values)):
         frozen = _by_content[lookup] = _snapshot(values)
-    if large and values is not frozen.value and _is_immutable(values):
+    if large and values is not frozen.value and is_immutable(values):
         _remember(values, frozen)
     return frozen
 

@@ -8,7 +8,7 @@ equal exactly when no xarray call can tell them apart, and must not change once 
 import contextvars
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
@@ -18,14 +18,15 @@ from xjax._base.arrays import JAX_TYPES, Dynamic, holdable, is_jax, is_lazy, is_
 from xjax._base.types import Dims, Labelled, PyTree
 from xjax._boundary.attrs import freeze_all, thaw
 from xjax._boundary.building import Builder, Supply
-from xjax._boundary.describe import summary
+from xjax._boundary.describe import Difference, differences, summary
+from xjax._boundary.dim_order import last_read
 from xjax._boundary.loading import compute_together, leaf_values
 from xjax._boundary.placeholder import Placeholder
-from xjax._boundary.record import ByName, Deferred, Record, Snapshot
+from xjax._boundary.record import ByName, Deferred, Links, Record, Snapshot
 from xjax._boundary.statics import snapshot
-from xjax._boundary.variables import as_transformed, is_traced_coord
+from xjax._boundary.variables import STORED, as_transformed, is_traced_coord
 from xjax._xarray.indexes import is_on_file
-from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of
+from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of, encoding_of, links_of
 
 # Is shown each static variable and its index, and may leave its values out of the labels.
 Defer = Callable[[Hashable, xr.Variable, xr.Index | None], Deferred | None]
@@ -46,15 +47,25 @@ class Labels:
         "_by_name",
         "dim_order",
         "is_dynamic",
+        "last_read",
         "leaf_names",
+        "links",
         "only_text",
         "record",
     )
 
     def __init__(
-        self, record: Record, leaf_names: Dims, only_text: bool, dim_order: Dims = ()
+        self,
+        record: Record,
+        leaf_names: Dims,
+        only_text: bool,
+        dim_order: Dims = (),
+        links: Links | None = None,
     ) -> None:
-        self.record, self.leaf_names, self.dim_order = record, leaf_names, dim_order
+        self.record, self.leaf_names = record, leaf_names
+        # Stored labels have neither of these, and match any.
+        self.dim_order, self.links = dim_order, links
+        self.last_read = last_read()
         # Whether all attrs are text, which needs no thawing.
         self.only_text = only_text
         # Whether some of them are those of a trace, and so have no values once it has ended.
@@ -73,10 +84,27 @@ class Labels:
             return True
         if not isinstance(other, Labels):
             return NotImplemented
-        if self.record != other.record and self.by_name() != other.by_name():
+        differs = self.record != other.record and self.by_name() != other.by_name()
+        is_odd = self.links != other.links or self.dim_order != other.dim_order
+        if differs or (is_odd and self.unrecorded_difference(other)):
             _last_unequal.set((weakref.ref(self), weakref.ref(other)))
             return False
         return self._odd_names() == other._odd_names()
+
+    def unrecorded_difference(self, other: "Labels") -> str | None:
+        """What makes two labels unequal though their records are equal, if anything does."""
+        if self.links is not None and other.links is not None and self.links != other.links:
+            return (
+                f"the encoding names other variables: {self.links} against {other.links} "
+                "(.drop_encoding() drops that)"
+            )
+        has_been_read = min(self.last_read, other.last_read) != last_read()
+        orders = self.dim_order, other.dim_order
+        if has_been_read and all(orders) and orders[0] != orders[1]:
+            return (
+                f"the order of the dims, which a trace has read, is {orders[0]} against {orders[1]}"
+            )
+        return None
 
     def _odd_names(self) -> set[tuple[Hashable, type]] | None:
         """The names that are not text, with their types, since the names 1 and 1.0 are equal."""
@@ -88,13 +116,21 @@ class Labels:
     def __hash__(self) -> int:
         return hash((self.record.kind, self.leaf_names))
 
-    def __reduce__(self) -> tuple[type, tuple[Record, Dims, bool, Dims]]:
-        return Labels, (self.record, self.leaf_names, self.only_text, self.dim_order)
+    def __reduce__(self) -> tuple[type, tuple[Record, Dims, bool, Dims, Links | None]]:
+        return Labels, (self.record, self.leaf_names, self.only_text, self.dim_order, self.links)
 
     def __repr__(self) -> str:
         pair = [each() for each in _last_unequal.get()]
-        others = [x.by_name() for x in pair if x is not None and x is not self]
-        return summary(self.by_name(), others[0] if len(others) == 1 and all(pair) else None)
+        others = [x for x in pair if x is not None and x is not self]
+        unlike = next(self.differences(others[0]), None) if len(others) == 1 and all(pair) else None
+        return summary(self.by_name(), unlike)
+
+    def differences(self, other: "Labels") -> Iterator[Difference]:
+        """Each thing that makes two labels unequal."""
+        if self.by_name() != other.by_name():
+            yield from differences(self.by_name(), other.by_name())
+        elif text := self.unrecorded_difference(other):
+            yield Difference(text)
 
     def build(
         self,
@@ -105,7 +141,9 @@ class Labels:
         """A new object with these labels and `leaves`. `inherited` gives more sizes to fit."""
         if self._builder is None:
             copy_attrs = dict.copy if self.only_text else thaw
-            self._builder = Builder(self.record, self.leaf_names, self.dim_order, copy_attrs)
+            self._builder = Builder(
+                self.record, self.leaf_names, self.dim_order, self.links or {}, copy_attrs
+            )
         return self._builder.build(leaves, supply, inherited or {})
 
 
@@ -167,7 +205,10 @@ def split(parts: Parts, defer: Defer | None = None) -> tuple[list[PyTree], Label
     record = Record(
         kind, own_name, attrs, coord_names, names, all_dims, all_attrs, statics, subclass
     )
-    labels = Labels(record, leaf_names, only_text, tuple(dim_order))
+    links = {name: own for name, variable in variables.items() if (own := links_of(variable))}
+    labels = Labels(record, leaf_names, only_text, tuple(dim_order), links)
+    if any(STORED in (encoding_of(variable) or ()) for variable in each):
+        labels.dim_order, labels.links = (), None
     labels.is_dynamic = is_dynamic
     return [data[name] for name in leaf_names], labels
 

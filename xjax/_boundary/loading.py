@@ -17,12 +17,13 @@ import xarray as xr
 
 from xjax._base.arrays import as_host, canonical, is_lazy, native
 from xjax._base.types import PyTree, Shaped
+from xjax._boundary.constants import snapshot_of
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._xarray.parts import data_of, disassemble
 
 
 class Reads(NamedTuple):
-    """The lazy arrays of one call, each with its values, by id."""
+    """The lazy arrays and host variables of one call, each with its values, by id."""
 
     found: dict[int, tuple[object, np.ndarray]]
     # Whether the call needs only shapes and dtypes.
@@ -92,7 +93,13 @@ def loaded(data: object) -> np.ndarray:
 
 def leaf_values(variable: xr.Variable) -> np.ndarray | jax.ShapeDtypeStruct:
     """The values of numeric data, or only their shape if they are lazy and the call allows it."""
-    reads = current_reads.get()
-    if reads is not None and reads.is_abstract and not isinstance(data_of(variable), np.ndarray):
+    reads, data = current_reads.get(), data_of(variable)
+    if reads is None or (reads.is_abstract and isinstance(data, np.ndarray)):
+        return loaded(data)
+    if reads.is_abstract:
         return jax.ShapeDtypeStruct(variable.shape, canonical(variable.dtype))
-    return loaded(data_of(variable))
+    if is_lazy(data):
+        return loaded(data)
+    if id(variable) not in reads.found:
+        reads.found[id(variable)] = variable, snapshot_of(loaded(data))
+    return reads.found[id(variable)][1]

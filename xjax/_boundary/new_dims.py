@@ -29,4 +29,5 @@ def with_dims(labels: Labels, change: DimsChange) -> Labels:
         all_attrs=[attrs[name] for name in kept],
         statics={name: static for name, static in record.statics.items() if name in kept},
     )
-    return Labels(changed, labels.leaf_names, labels.only_text)
+    links = labels.links and {name: own for name, own in labels.links.items() if name in kept}
+    return Labels(changed, labels.leaf_names, labels.only_text, links=links)

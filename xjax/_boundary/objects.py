@@ -15,14 +15,28 @@ from xjax._xarray.parts import LABELLED
 _XARRAY = (*LABELLED, *DATATREE)
 
 
+class _XarrayTypes(dict[type, bool]):
+    def __missing__(self, cls: type) -> bool:
+        self[cls] = issubclass(cls, _XARRAY)
+        return self[cls]
+
+
+_XARRAY_TYPES = _XarrayTypes()
+
+
 def is_xarray(value: object) -> bool:
     """Whether `value` is a Variable, DataArray, Dataset or DataTree."""
-    return isinstance(value, _XARRAY)
+    return _XARRAY_TYPES[type(value)]
 
 
 def _is_whole(value: object) -> bool:
     # A lent array must count as the plain one that it stands for, and not as a container of it.
     return isinstance(value, (*_XARRAY, hook.Lent))
+
+
+def outer_leaves(tree: PyTree) -> tuple[list[PyTree], jax.tree_util.PyTreeDef]:
+    """The xarray objects and other leaves of a pytree. It is quick enough for each jitted call."""
+    return jax.tree.flatten(tree, is_xarray)
 
 
 class Skeleton(NamedTuple):

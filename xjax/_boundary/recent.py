@@ -15,12 +15,13 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.arrays import JAX_TYPES, Dynamic
 from xjax._base.types import PyTree
+from xjax._boundary.dim_order import last_read
 from xjax._boundary.frozen import step_key
 from xjax._boundary.labels import Defer, Labels, split
 from xjax._boundary.record import Deferred
-from xjax._boundary.variables import EMULATION
+from xjax._boundary.variables import EMULATION, STORED
 from xjax._xarray.indexes import buffer_of
-from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of
+from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of, encoding_of, links_of
 
 _MOST_KEPT = 32
 _LARGEST_INDEX_BYTES = 1 << 14
@@ -37,13 +38,17 @@ def _key(parts: Parts, deferred: Mapping[Hashable, Deferred | None]) -> Hashable
         return None
     # The texts are in one list, so that their types are checked at once. `rest` has their places.
     texts = [own_name, *chain(*(own_attrs or {}).items())]
-    rest: list[object] = [kind, len(texts)]
+    rest: list[object] = [kind, len(texts), last_read()]
     for name, variable in variables.items():
         data, attrs, index = data_of(variable), attrs_of(variable), indexes.get(name)
         rest += name, dims_of(variable), len(texts)
         texts.append(name)
         if attrs:
             texts += *attrs, *attrs.values()
+        if encoding := encoding_of(variable):
+            if STORED in encoding:
+                return None
+            rest += links_of(variable).items()
         if index is None:
             if not JAX_TYPES[type(data)]:
                 return None

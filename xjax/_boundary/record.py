@@ -12,6 +12,9 @@ from xjax._boundary.frozen import Frozen
 from xjax._xarray.indexes import Static
 from xjax._xarray.subclasses import Subclass
 
+# For each variable that has any, the part of its encoding that names other variables.
+Links = dict[Hashable, Attrs]
+
 
 class Snapshot(NamedTuple):
     """The values and index of a static variable, as they were when it was flattened."""

@@ -11,7 +11,7 @@ from xjax._base.types import Labelled, T, as_names
 from xjax._boundary.objects import map_objects
 from xjax._boundary.placeholder import Placeholder
 from xjax._boundary.variables import carries_numbers, stored
-from xjax._xarray.parts import assemble_like, data_of, disassemble, new_variable
+from xjax._xarray.parts import assemble_like, data_of, disassemble, labelled_like
 
 
 def relabel(
@@ -65,7 +65,7 @@ def relabel(
                     f"fit the dims {all_dims} with the sizes {sizes}.\nGive one name, and as many "
                     "labels as it has cells, for each axis that was added."
                 )
-            variables[name] = new_variable(all_dims, leaf, variable.attrs)
+            variables[name] = labelled_like(variable, all_dims, leaf)
         result = assemble_like(obj, parts._replace(variables=variables, dim_order=()))
         if isinstance(result, xr.Variable):
             return result

@@ -16,6 +16,9 @@ from xjax._xarray.parts import Parts, assemble_like, attrs_of, data_of, disassem
 # In its encoding, this marks a coord that is a leaf though it now holds NumPy data, as after
 # `jax.device_get`.
 TRACED = "xjax_traced"
+# This marks the variables of a template that is built from stored labels. Those have no encoding
+# and no order of dims, so the template's treedef matches any.
+STORED = "xjax_stored"
 
 
 @dataclasses.dataclass

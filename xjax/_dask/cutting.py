@@ -18,13 +18,22 @@ from dask.array.overlap import ensure_minimum_chunksize, overlap
 
 from xjax._base.arrays import canonical, holdable, native, to_device
 from xjax._base.errors import XjaxError, suggestion
-from xjax._base.types import Dims, Labelled, PyTree
+from xjax._base.types import Attrs, Dims, Labelled, PyTree
 from xjax._boundary.describe import brief, contrast
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.placeholder import Placeholder
 from xjax._boundary.variables import carries_numbers, map_variables
 from xjax._transforms.blocks import size_along
-from xjax._xarray.parts import Parts, assemble, data_of, disassemble, new_variable, with_data
+from xjax._transforms.ordering import in_one_order
+from xjax._xarray.parts import (
+    Parts,
+    assemble,
+    data_of,
+    disassemble,
+    links_of,
+    new_variable,
+    with_data,
+)
 
 
 class Cut(NamedTuple):
@@ -164,6 +173,7 @@ class Streamed(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     attrs: dict[Hashable, object]
+    links: Attrs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,12 +192,13 @@ class Argument:
         own = {dim: window for dim, window in windows.items() if dim in self.rest.dims}
         rest = disassemble(self.rest.isel(own))
         variables = dict(rest.variables)
-        for name, (dims, shape, dtype, attrs) in self.streamed.items():
+        for name, (dims, shape, dtype, attrs, links) in self.streamed.items():
             if arrays is None:
                 cut = (windows.get(dim, slice(0, n)) for dim, n in zip(dims, shape, strict=True))
                 leaf = jax.ShapeDtypeStruct([x.stop - x.start for x in cut], canonical(dtype))
             data = Placeholder(leaf, dims) if arrays is None else native(np.asarray(next(arrays)))
             variables[name] = new_variable(dims, data, attrs)
+            variables[name].encoding = dict(links)
         ordered = {name: variables[name] for name in self.names}
         return assemble(self.frame._replace(variables=ordered, indexes=rest.indexes))
 
@@ -233,6 +244,7 @@ def cut_up(
         raise TypeError("A bare dask array has no dims to be cut along.\nWrap it in a DataArray.")
     objects = _with_labels_read([item for item in items if is_xarray(item)])
     cuts, arrays, arguments = _cuts(list(map(disassemble, objects)), halos, periods), [], []
+    objects = in_one_order(objects, cuts)
     for dim in periods.keys() - cuts.keys():
         raise XjaxError(f"No argument has the dim {dim!r} of wrap.")
     for dim in cuts:
@@ -246,7 +258,9 @@ def cut_up(
         )
         for dim in periods.keys() & set(rest.dims):
             rest = _wrapped(rest, dim, cuts[dim].halo, periods[dim])
-        streamed = {k: Streamed(v.dims, v.shape, v.dtype, v.attrs) for k, v in lazy.items()}
+        streamed = {
+            k: Streamed(v.dims, v.shape, v.dtype, v.attrs, links_of(v)) for k, v in lazy.items()
+        }
         frame = parts._replace(variables={}, coord_names=names, indexes={})
         frame = frame._replace(dim_order=tuple(parts.dim_order))
         arguments.append(Argument(frame, tuple(parts.variables), streamed, rest))

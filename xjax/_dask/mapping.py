@@ -21,7 +21,7 @@ from xjax._dask.cutting import Cutting
 from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
 from xjax._dask.results import Key, Result, result_of, unlike
 from xjax._dask.seams import Seams
-from xjax._xarray.parts import Parts, assemble, new_variable
+from xjax._xarray.parts import Parts, assemble, labelled_like, new_variable
 
 Block = tuple[int, ...]
 
@@ -192,7 +192,7 @@ def map_over(f: Callable[..., PyTree], args: Sequence[PyTree], cutting: Cutting)
     variables = {key: each.labels for key, each in expected.items()}
     for position, key in enumerate(first.computed):
         like = first.variables[key]
-        variables[key] = new_variable(like.dims, _lazy(results, plan, job, position), like.attrs)
+        variables[key] = labelled_like(like, like.dims, _lazy(results, plan, job, position))
 
     def whole(number: int, parts: Parts) -> Labelled:
         own = {

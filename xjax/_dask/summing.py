@@ -18,7 +18,7 @@ from xjax._boundary.objects import Skeleton, is_xarray, map_objects, take_object
 from xjax._boundary.variables import carries_numbers
 from xjax._dask.cutting import Cutting
 from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
-from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
+from xjax._xarray.parts import Parts, assemble, disassemble, labelled_like
 
 # For some dims, the positions of a block's labels among those of all the blocks.
 Places = Mapping[Hashable, np.ndarray]
@@ -83,7 +83,7 @@ def _total(terms: Terms, shape: Sequence[int]) -> xr.Variable:
     total = np.zeros(shape, _wide(like.dtype))
     for term, places in terms:
         total[_cells(term, places)] += term.values
-    return new_variable(like.dims, total, like.attrs)
+    return labelled_like(like, like.dims, total)
 
 
 def _agreed(terms: Terms, shape: Sequence[int]) -> xr.Variable | None:
@@ -93,7 +93,7 @@ def _agreed(terms: Terms, shape: Sequence[int]) -> xr.Variable | None:
         values = np.empty(shape, np.result_type(*(term.values for term, _ in terms)))
         for term, places in terms:
             values[_cells(term, places)] = term.values
-        whole = new_variable(whole.dims, values, whole.attrs)
+        whole = labelled_like(whole, whole.dims, values)
     agree = all(whole.isel(places, missing_dims="ignore").equals(term) for term, places in terms)
     return whole if agree else None
 

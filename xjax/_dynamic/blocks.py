@@ -21,7 +21,7 @@ from xjax._dynamic.indexes import as_dynamic, computed, coord_data
 from xjax._dynamic.keys import pandas_inside
 from xjax._dynamic.nodes import BlockScope, Node, Value, ancestry
 from xjax._dynamic.operations import apply, holds_dynamic, node_of
-from xjax._xarray.parts import attrs_of, data_of
+from xjax._xarray.parts import attrs_of, data_of, links_of
 
 
 class Label(NamedTuple):
@@ -34,12 +34,15 @@ class Label(NamedTuple):
     def indexed(cls, name: Hashable, index: PandasIndex, like: xr.Variable) -> "Label":
         """The coord of an index, with the attrs of `like`."""
         data = coord_data(index, name)
-        return cls(xr.IndexVariable((index.dim,), data, attrs_of(like), fastpath=True), index)
+        return cls(
+            xr.IndexVariable((index.dim,), data, attrs_of(like), links_of(like), fastpath=True),
+            index,
+        )
 
     @classmethod
     def plain(cls, dims: Dims, data: object, like: xr.Variable) -> "Label":
         """A variable with no index, with the attrs of `like`."""
-        return cls(xr.Variable(dims, data, attrs_of(like), fastpath=True), None)
+        return cls(xr.Variable(dims, data, attrs_of(like), links_of(like), fastpath=True), None)
 
 
 def always_equal(left: xr.Variable, right: xr.Variable) -> bool:

@@ -1,10 +1,14 @@
 """The labels of a treedef as bytes, for `jax.export`."""
 
 import json
+from collections.abc import Sequence
 
 from xjax._base.errors import FormatError
+from xjax._base.types import PyTree
 from xjax._boundary.labels import Labels, split
-from xjax._boundary.register import TreeLabels
+from xjax._boundary.objects import take_objects
+from xjax._boundary.register import TreeLabels, unflatten_tree
+from xjax._boundary.variables import STORED
 from xjax._formats.document import VERSION, check_version, parts_of, to_document
 from xjax._formats.json_format import with_arrays, with_lists
 from xjax._formats.reading import Budget
@@ -17,7 +21,9 @@ def _document(labels: Labels) -> dict[str, object]:
 
 
 def _labels(document: object, budget: Budget) -> Labels:
-    return split(parts_of(document, budget, as_template=True))[1]
+    labels = split(parts_of(document, budget, as_template=True))[1]
+    labels.dim_order, labels.links = (), None  # which the format does not have
+    return labels
 
 
 class _WithIndexFrequenciesOnly(Labels):
@@ -64,3 +70,14 @@ def labels_from_bytes(data: bytes) -> Labels | TreeLabels:
         return all_labels[0]
     name, paths = tree["outline"]
     return TreeLabels(Outline(name, tuple(map(tuple, paths))), all_labels)
+
+
+def template_of(static: Labels | TreeLabels, children: Sequence[PyTree]) -> PyTree:
+    """The object from which JAX takes a stored treedef, with the mark of stored labels."""
+    template = (
+        static.build(children) if isinstance(static, Labels) else unflatten_tree(static, children)
+    )
+    for obj in take_objects(template)[0]:
+        for variable in disassemble(obj).variables.values():
+            variable.encoding[STORED] = True
+    return template

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import checked_for_jax, fed, is_jax, is_numeric, to_host
+from xjax._base.arrays import as_of_now, checked_for_jax, fed, is_jax, is_numeric, to_host
 from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.describe import contrast
+from xjax._boundary.units import check_all_units, check_units
 from xjax._dynamic.graph import holds_throughout
 from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
 from xjax._geo.grid import describes_grid
@@ -86,6 +87,15 @@ def check_names(
         )
 
 
+def check_same_units(name: Hashable, field: Field, other: Field, roles: tuple[str, str]) -> None:
+    """Raise if two fields, or the coords that label them, state different units."""
+    owners = f"the {roles[0]}", f"the {roles[1]}"
+    check_units(other.owner.title(name), field.variable, other.variable, owners)
+    dims = set(field.variable.dims)
+    coords = [key for key, coord in field.owner.coords() if dims.issuperset(coord.dims)]
+    check_all_units(field.owner, other.owner, coords, owners)
+
+
 def aligned(field: Field, references: list[Field], roles: tuple[str, str]) -> xr.Variable:
     """The variable with its labels in the order of the first reference that has each dim."""
     variable = field.variable
@@ -121,7 +131,7 @@ def _permutation(
 def raw_array(variable: xr.Variable, dims: Dims) -> PyTree:
     """The variable's array with an axis for each of `dims`, of size 1 where it lacks one."""
     data = fed((variable if variable.dims == dims else variable.set_dims(dims)).data)
-    return data if is_jax(data) else checked_for_jax(data)
+    return data if is_jax(data) else as_of_now(checked_for_jax(data))
 
 
 def _dims_of(name: Hashable, prediction: Field, target: Field, member_dim: Hashable | None) -> Dims:
@@ -165,6 +175,7 @@ def pair(
     pairs, lead = {}, () if member_dim is None else (member_dim,)
     for name, predicted in predictions.items():
         observed = targets[name]
+        check_same_units(name, predicted, observed, ("prediction", "target"))
         sides, dims = [observed, predicted], _dims_of(name, predicted, observed, member_dim)
         ours = raw_array(aligned(predicted, [observed], ("prediction", "target")), (*lead, *dims))
         references = [observed.variable]
@@ -174,6 +185,7 @@ def pair(
                     f"The climatology has the dims {extra}, which the target lacks.\nSelect it at "
                     "the target's times first, as in climatology.sel(month=target.time.dt.month)."
                 )
+            check_same_units(name, normals[name], observed, ("climatology", "target"))
             references.append(aligned(normals[name], sides, ("climatology", "target")))
         title = observed.owner.name if name is DATA else name
         pairs[name] = Pair(title, dims, sides, ours, [raw_array(x, dims) for x in references])

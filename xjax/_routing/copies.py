@@ -22,7 +22,7 @@ from xjax._xarray.helpers import is_helper
 from xjax._xarray.indexes import is_pandas_wrapper
 
 # To compare a larger array would take as long as to trace the call again.
-MOST_BYTES, _MOST_OBJECTS = 2**19, 2**10
+_MOST_BYTES, _MOST_OBJECTS = 2**19, 2**10
 _PACKAGES = frozenset({"numpy", "pandas", "cftime", "datetime"})
 _CLASSES = frozenset(
     {xr.Variable, xr.IndexVariable, xr.DataArray, xr.Dataset, xr.Coordinates}
@@ -37,7 +37,7 @@ def _is_copied(value: object) -> bool:
         return True
     if isinstance(value, np.ndarray):
         is_small = (
-            value.size <= _MOST_OBJECTS if value.dtype.hasobject else value.nbytes <= MOST_BYTES
+            value.size <= _MOST_OBJECTS if value.dtype.hasobject else value.nbytes <= _MOST_BYTES
         )
         return cls is np.ndarray and is_small
     if callable(value):
@@ -88,6 +88,11 @@ class Copy(NamedTuple):
         writer = _Writer(file)
         writer.dump(value)
         return cls(file.getvalue(), writer.left_out)
+
+    def with_own_arrays(self) -> "Copy":
+        """The same, with copies of the large arrays, which the user may then edit."""
+        arrays = [x.copy("K") if isinstance(x, np.ndarray) else x for x in self.left_out]
+        return self._replace(left_out=arrays)
 
     def restored(self, is_wanted: Callable[[object], bool], others: Sequence[object]) -> PyTree:
         """A new value, with `others` in place of the wanted ones of the objects left out."""

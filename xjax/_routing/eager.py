@@ -11,7 +11,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -19,21 +19,22 @@ import xarray as xr
 
 from xjax._base import hook
 from xjax._base.arrays import is_jax
+from xjax._base.cache import SizedCache
 from xjax._base.tracing import is_eager
 from xjax._base.types import P, PyTree, R
 from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
 from xjax._kernels.framework.programs import Program
-from xjax._routing.copies import MOST_BYTES, Copy
+from xjax._routing.copies import Copy
 from xjax._routing.duck import is_duck
 from xjax._routing.meshes import is_users_function, sharded
 from xjax._routing.numpy_api.guard import home_of_last_axis, in_statistic, sums_masked_data
+from xjax._routing.origins import is_library_code
 from xjax._routing.patch import Function
 from xjax._xarray.helpers import held_objects
 from xjax._xarray.indexes import is_on_file
 from xjax._xarray.internals import private
 from xjax._xarray.parts import data_of, disassemble
 
-_MOST_REMEMBERED = 256
 # Marks where the result of a traced call has one of its program's arrays.
 _COMPUTED = object()
 
@@ -41,6 +42,16 @@ _COMPUTED = object()
 class _Traced(NamedTuple):
     program: Program
     result: Copy
+
+    @property
+    def nbytes(self) -> int:
+        arrays = (x for x in self.result.left_out if isinstance(x, np.ndarray))
+        return self.program.nbytes + len(self.result.content) + sum(x.nbytes for x in arrays)
+
+
+# Each trace, or False for a call that must run step by step. With the few labels that the other
+# caches hold, this keeps xjax within 64 MiB.
+trace_cache = SizedCache[_Traced | Literal[False]](most_entries=256, most_bytes=48 * 2**20)
 
 
 def _needs_single_steps(argument: object) -> bool:
@@ -54,7 +65,7 @@ def _needs_single_steps(argument: object) -> bool:
         return len(on_jax) > 1 or any(name in parts.coord_names for name in on_jax)
     if objects := held_objects(argument):
         return any(map(_needs_single_steps, objects.values()))
-    # These two could not be used a second time, if the trace failed.
+    # A function of the user's and an iterator could not be used again, if the trace failed.
     return is_users_function(argument) or isinstance(argument, Iterator)
 
 
@@ -68,11 +79,15 @@ def _identity(left_out: object) -> Hashable:
     """All that a trace can see of an object that a copy leaves out, or None if that is unknown."""
     if is_jax(left_out):
         return left_out.aval
-    if inspect.isfunction(left_out):  # a closure may hold data, which must not be kept alive
-        return weakref.ref(left_out)
-    is_code = inspect.isroutine(left_out) or isinstance(left_out, type | np.ufunc)
+    if isinstance(left_out, type):
+        return left_out
+    if inspect.isroutine(left_out) or isinstance(left_out, np.ufunc):
+        if not is_library_code(left_out):
+            return None
+        # A closure may hold data, which must not be kept alive.
+        return weakref.ref(left_out) if inspect.isfunction(left_out) else left_out
     is_marker = left_out is private("dtypes:NA") or left_out is private("dataarray:_THIS_ARRAY")
-    return left_out if is_code or is_marker else None
+    return left_out if is_marker else None
 
 
 def _settings() -> Hashable:
@@ -86,12 +101,6 @@ def _settings() -> Hashable:
         sums_masked_data.get(),
         home_of_last_axis.get(),
     )
-
-
-@functools.lru_cache(_MOST_REMEMBERED)
-def remembered(key: Hashable) -> list[_Traced | None]:
-    """A list that has the trace of a call, once one has been tried."""
-    return []
 
 
 def _traced(function: Function, call: Copy, arrays: Sequence[jax.Array]) -> _Traced | None:
@@ -122,13 +131,16 @@ def as_one_program(function: Callable[P, R]) -> Callable[P, R]:
         # Anything but host data might keep a tracer, as a dask array would in its graph.
         if not all(type(x) is np.ndarray or is_on_file(x) for x in unknown):
             return function(*args, **options)
-        tried = [] if unknown else remembered((function, given.content, known, _settings()))
-        traced = tried[0] if tried else _traced(function, given, arrays)
-        if traced is None or traced.program.nbytes <= 4 * MOST_BYTES:
-            tried[:] = [traced]
+        key = None if unknown else (function, given.content, known, _settings())
+        traced = trace_cache.get(key)
         if traced is None:
+            traced = _traced(function, given, arrays) or False
+            if key is not None:
+                trace_cache.put(key, traced, len(given.content) + (traced and traced.nbytes))
+        if not traced:
             return function(*args, **options)
-        return cast(R, traced.result.restored(lambda x: x is _COMPUTED, traced.program(arrays)))
+        result = traced.result if key is None else traced.result.with_own_arrays()
+        return cast(R, result.restored(lambda x: x is _COMPUTED, traced.program(arrays)))
 
     return call
 

@@ -7,8 +7,8 @@ import xarray as xr
 from xjax._boundary.walk import map_arrays
 from xjax._kernels.framework.explicit import arrays_in, explicit_mesh, on_automatic_axes
 from xjax._routing.conditions import any_operand
-from xjax._routing.neighbours import origin
 from xjax._routing.ops import flox
+from xjax._routing.origins import origin
 from xjax._routing.patch import Function
 from xjax._xarray.helpers import held_objects
 from xjax._xarray.parts import data_of, set_data

@@ -4,11 +4,8 @@ Such an array means more than its numbers: it has units, or is sparse, or is not
 xarray's own code runs, as it would without xjax, and the other library decides what happens.
 """
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
 
-import numpy as np
 import xarray as xr
 
 from xjax._base import hook
@@ -16,20 +13,8 @@ from xjax._base.arrays import OTHER_DUCK_TYPES, is_lazy
 from xjax._base.tracing import is_tracer
 from xjax._boundary.walk import contains, flattened
 from xjax._routing.duck import from_ducks, without_ducks
-from xjax._xarray.internals import is_xarrays_own
+from xjax._routing.origins import origin
 from xjax._xarray.parts import own_data
-
-
-def origin(function: Callable[..., object]) -> Literal["numpy", "xarray", "other"]:
-    """Whose a function is. Ufuncs, their methods and Python's operators count as NumPy's."""
-    if isinstance(function, functools.partial):
-        return origin(function.func)
-    package = str(getattr(function, "__module__", "")).partition(".")[0]
-    if package in ("numpy", "_operator") or isinstance(
-        getattr(function, "__self__", function), np.ufunc
-    ):
-        return "numpy"
-    return "xarray" if is_xarrays_own(function) else "other"
 
 
 def other_ducks(operands: Sequence[object]) -> list[object]:

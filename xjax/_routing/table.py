@@ -18,6 +18,7 @@ from xjax._routing.ops import (
     arithmetic,
     array_functions,
     coords,
+    dim_order,
     extremes,
     gaps,
     groupby,
@@ -172,6 +173,10 @@ ROWS: list[Row] = [
     Replace("Dataset.diff", fused(on_ducks.shifting(operator.call))),
     Replace(("Dataset.stack", "Dataset.unstack", "Variable.stack", "Variable.unstack"), as_it_is, has_explicit_axes),
     Replace(("Dataset.differentiate", "Dataset.sel", "groupby:GroupBy._binary_op"), as_it_is, has_explicit_axes),
+
+    # What reads the order of a Dataset's dims.
+    Replace(("alignment:_get_broadcast_dims_map_common_coords", "Dataset.to_stacked_array"), dim_order.reading, dim_order.has_dims_to_order, needed_by=("broadcast", *_both("broadcast_like"))),
+    Replace("Dataset.stack", dim_order.reading, dim_order.stacks_the_rest),
 
     # Results that leave xarray.
     Replace(_EXPORTS, output.export, output.exports_jax),

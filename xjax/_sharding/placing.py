@@ -42,7 +42,7 @@ def _from_slabs(
         # Devices that hold replicas of a slab share one read of it.
         if repr(key) not in slabs:
             slab = checked_for_jax(slab_at(key), what)
-            slabs[repr(key)] = slab.astype(canonical(slab.dtype), copy=False)
+            slabs[repr(key)] = slab.astype(canonical(slab.dtype))  # a copy, which JAX may keep
         return slabs[repr(key)]
 
     with jax.ensure_compile_time_eval():

@@ -23,6 +23,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
 from xjax._base.arrays import is_jax, seen_as, to_host
 from xjax._base.errors import XjaxError, suggestion, untraceable
 from xjax._base.tracing import is_tracer
+from xjax._boundary.units import check_all_units
 from xjax._boundary.variables import carries_numbers
 from xjax._sharding.agreement import check_summaries, summary
 from xjax._sharding.messages import exchange, team_of, together
@@ -182,6 +183,7 @@ def _check_fits(dataset: xr.Dataset, stored: xr.Dataset, dim: Hashable) -> None:
         *(parts.variables.keys() - stored.variables.keys()),
     ]:
         raise mismatch(f"only one of the store and the object has {name!r}")
+    check_all_units(parts, disassemble(stored), parts.variables, ("the object", "the store"))
     for name, variable in parts.variables.items():
         old = stored.variables[name]
         if set(old.dims) != set(variable.dims) or any(

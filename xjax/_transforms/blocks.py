@@ -15,6 +15,7 @@ import xarray as xr
 from xjax._base.arrays import as_host, fed, holdable, is_jax, is_lazy, native
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, PyTree, Values
+from xjax._boundary.constants import snapshot_of
 from xjax._boundary.describe import contrast
 from xjax._boundary.loading import loaded, read_together
 from xjax._boundary.objects import is_xarray, take_objects
@@ -22,7 +23,8 @@ from xjax._boundary.variables import as_transformed, carries_numbers
 from xjax._dynamic.blocks import BlockLabels, Label, always_equal
 from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import BlockScope, depth
-from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
+from xjax._transforms.ordering import in_one_order
+from xjax._xarray.parts import Parts, assemble, disassemble, labelled_like
 
 
 class Piece(NamedTuple):
@@ -40,7 +42,7 @@ def numbers_of(parts: Parts, name: Hashable) -> Values | None:
     if is_jax(data := fed(variable.data)):
         return data
     values = loaded(data) if is_lazy(data) else native(as_host(data, parts.title(name)))
-    return values if holdable(values) else None
+    return snapshot_of(values) if holdable(values) else None
 
 
 def size_along(tree: PyTree, dim: Hashable, operation: str) -> int | None:
@@ -95,7 +97,8 @@ class Blocks:
         self._refusals: list[Exception] = []
         self.labels = BlockLabels({}, squeeze=squeeze)
         self._kept = read_together(tree)
-        self.items, self._skeleton = take_objects(tree)
+        items, self._skeleton = take_objects(tree)
+        self.items = in_one_order(items, counts)
         for i, item in enumerate(self.items):
             if is_xarray(item):
                 self.items[i] = self._cut(i, as_transformed(disassemble(item)))
@@ -214,7 +217,7 @@ class Blocks:
                 items[i] = array
             else:
                 kept = tuple(d for d in dims if not (self.squeeze and d in self.counts))
-                items[i].variables[name] = new_variable(kept, array, items[i].variables[name].attrs)
+                items[i].variables[name] = labelled_like(items[i].variables[name], kept, array)
         if self.has_labels:
             # New scopes, since JAX may trace the function twice.
             scopes = {

@@ -64,7 +64,8 @@ class Given:
         def arrays_of(result: PyTree, blank: PyTree) -> Arrays:
             if dims is not None and isinstance(result, np.ndarray | np.generic | float):
                 result = xr.DataArray(result, dims=dims)
-            found = Template(blank, *_ROLES).match(result, {})
+            template = Template(blank, *_ROLES)
+            found = template.match(template.ordered(result), {})
             for key, shape in shapes.items():
                 if np.shape(found[key]) != shape.shape:
                     raise XjaxError(

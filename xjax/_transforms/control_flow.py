@@ -22,6 +22,7 @@ from xjax._transforms.carry import changed, labels_of, relabelled
 from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
 from xjax._transforms.loop import COUNT, Framework, Loop
 from xjax._transforms.matching import Template, only_labels
+from xjax._transforms.nnx_updates import call_keeping_updates
 from xjax._transforms.places import keeping_places
 from xjax._xarray.parts import assemble, disassemble
 
@@ -61,6 +62,9 @@ def _agreed(one: PyTree, other: PyTree) -> PyTree:
         if name in theirs.variables:
             variables[name] = variable.copy(deep=False)
             variables[name].attrs = _common_attrs(variable.attrs, theirs.variables[name].attrs)
+            variables[name].encoding = _common_attrs(
+                variable.encoding, theirs.variables[name].encoding
+            )
     name, attrs = (
         mine.name if mine.name == theirs.name else None,
         _common_attrs(mine.attrs, theirs.attrs),
@@ -77,7 +81,7 @@ def cond(
         pred: A scalar, labelled or not.
         true_fun: What to run if it holds.
         false_fun: What to run if not. Its result must have the same variables, sizes and labels,
-            but its attrs and the order of its variables and dims may differ.
+            but its attrs and the order of its variables, dims and labels may differ.
         *operands: The arguments of both.
 
     Returns:
@@ -92,6 +96,8 @@ def cond(
     pred, given = _predicate(pred, "The predicate of cond"), Template(operands, "", "")
     # The labels of each branch. The one that JAX traces first lays out the arrays for both.
     results: dict[str, PyTree] = {}
+    # The same, before the second is put in the order of the first.
+    as_given: dict[str, PyTree] = {}
     specs: dict[str, tuple[object, ...]] = {}
 
     def layout() -> Template:
@@ -103,7 +109,9 @@ def cond(
         @keeping_places
         def raw(arrays: Raw) -> Raw:
             with blaming():
-                result = fun(*given.build(arrays))
+                result = call_keeping_updates("cond", fun, given.build(arrays), {})
+            as_given[name] = only_labels(result)
+            result = layout().ordered(result) if results else result
             results[name] = only_labels(result)
             template = layout()
             shapes = template.arrays
@@ -115,10 +123,11 @@ def cond(
 
     branches = branch("true_fun", true_fun), branch("false_fun", false_fun)
     arrays = lax.cond(pred, *branches, given.on_device("operands"))
-    if not is_tracer(pred):
-        return layout().build(arrays, results["true_fun" if pred else "false_fun"])
-    chosen = Template(layout().build(arrays, results["true_fun"]), "", "")
-    return chosen.map_pairs(_agreed, results["false_fun"])
+    name = "true_fun" if is_tracer(pred) or pred else "false_fun"
+    chosen = layout().build(arrays, results[name])
+    if is_tracer(pred):
+        chosen = Template(chosen, "", "").map_pairs(_agreed, results["false_fun"])
+    return Template(as_given[name], "", "").ordered(chosen)
 
 
 def while_loop(
@@ -128,8 +137,9 @@ def while_loop(
 
     Args:
         cond_fun: Gives a scalar, labelled or not, that says whether to go on.
-        body_fun: Gives the next state. It may change attrs and the order of variables and dims,
-            but not labels. Each step sees the attrs of `init_val`.
+        body_fun: Gives the next state. It may change attrs and the order of variables, dims and
+            labels, but not the labels themselves. Each step sees the attrs and the order of
+            `init_val`.
         init_val: The first state.
 
     Returns:
@@ -149,7 +159,7 @@ def while_loop(
     def step(carry: tuple[Raw, jax.Array]) -> tuple[Raw, jax.Array]:
         nonlocal stepped
         with blaming():
-            state = body_fun(template.build(carry[0]))
+            state = template.ordered(body_fun(template.build(carry[0])))
         stepped = only_labels(state)
         return template.next_carry(state, carry[0]), jnp.array(True)
 
@@ -162,7 +172,7 @@ def while_loop(
 
     def next_step(changes: Changes) -> tuple[PyTree, bool]:
         state = relabelled(template.build(last), changes)
-        after = body_fun(state)
+        after = template.ordered(body_fun(state))
         moved = changed(labels_of(result), labels_of(after))
         return (cond_fun(state), after), not changes.keys().isdisjoint(moved)
 

@@ -12,7 +12,6 @@ from xjax._base.blame import blaming
 from xjax._base.types import PyTree
 from xjax._boundary.objects import is_xarray
 from xjax._transforms.matching import Template
-from xjax._transforms.ordering import in_order_of
 from xjax._transforms.places import keeping_places
 
 Raw = dict[str, PyTree]
@@ -30,6 +29,13 @@ def data_of_tree(template: Template) -> Raw:
 def holding(template: Template, data: Raw) -> PyTree:
     """The template's tree with other data."""
     return template.build(template.arrays | data)
+
+
+def as_gradient(template: Template, data: Raw) -> PyTree:
+    """The template's tree with zeros for its traced coords, so that no optimiser moves them."""
+    return template.build(
+        {key: jnp.zeros_like(template.arrays[key]) for key in template.coords} | data
+    )
 
 
 def of_some_arguments(
@@ -68,10 +74,10 @@ def _directions(given: PyTree, like: PyTree, what: str, other: str) -> Raw:
     """The arrays of the tangents or cotangents of `like`, laid out as its own are."""
     template = Template(like, what, other)
 
-    def arranged(model: PyTree, item: PyTree) -> PyTree:
+    def as_labelled(model: PyTree, item: PyTree) -> PyTree:
         if isinstance(model, xr.DataArray) and not (model.ndim or is_xarray(item) or np.ndim(item)):
             return xr.DataArray(item)
-        return in_order_of(model, item) if is_xarray(model) and is_xarray(item) else item
+        return item
 
     def fitted(key: str, direction: PyTree, primal: PyTree) -> PyTree:
         dtype = jnp.result_type(primal)
@@ -83,7 +89,9 @@ def _directions(given: PyTree, like: PyTree, what: str, other: str) -> Raw:
         )
         return array.astype(dtype) if loses_nothing else array
 
-    matched = template.match(template.map_pairs(arranged, given), template.arrays)
+    matched = template.match(
+        template.ordered(template.map_pairs(as_labelled, given)), template.arrays
+    )
     return {key: fitted(key, matched[key], x) for key, x in data_of_tree(template).items()}
 
 
@@ -128,7 +136,7 @@ def _pull_back(
     for key, array in data_of_tree(Template(result, "", "")).items():
         if not jnp.issubdtype(jnp.result_type(array), jnp.inexact):  # nothing flows through these
             directions[key] = np.zeros(np.shape(array), jax.dtypes.float0)
-    return holding(Template(primals, "", ""), *pull(directions))
+    return as_gradient(Template(primals, "", ""), *pull(directions))
 
 
 def vjp(fun: Callable[..., PyTree], *primals: PyTree, has_aux: bool = False) -> tuple[PyTree, ...]:

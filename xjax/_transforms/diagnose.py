@@ -6,11 +6,10 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 import jax
 
 from xjax._base.arrays import is_jax, is_numeric
-from xjax._base.errors import MismatchWarning, RecompileWarning, XjaxWarning, suggestion, warn
-from xjax._base.types import PyTree, T
+from xjax._base.errors import MismatchWarning, RecompileWarning, suggestion, warn
+from xjax._base.types import PyTree
 from xjax._boundary.compare import findings
 from xjax._boundary.objects import is_xarray, take_objects
-from xjax._transforms.nnx_nodes import variables_in
 from xjax._transforms.signature import Arguments
 from xjax._xarray.parts import disassemble
 
@@ -80,24 +79,6 @@ class Diagnosis:
                     f"dynamic={name!r} names no dim or coord of the arguments of {self._name}. "
                     + suggestion(name, sorted(x for x in known if isinstance(x, str))),
                 )
-
-    def watch_updates(
-        self, function: Callable[..., T], args: Sequence[PyTree], kwargs: Mapping[str, PyTree]
-    ) -> T:
-        """Call the function, and warn if it updates a variable of NNX's that it does not return."""
-        if "flax.nnx" not in sys.modules:
-            return function(*args, **kwargs)
-        variables = variables_in((args, kwargs))
-        before = jax.tree.leaves(variables)
-        result = function(*args, **kwargs)
-        updates = set(map(id, jax.tree.leaves(variables))).difference(map(id, before))
-        if updates and updates.difference(map(id, jax.tree.leaves(result))):
-            warn(
-                XjaxWarning,
-                f"{self._name} updates an NNX object in place, and xjax.jit drops the update.\n"
-                "Use xjax.nnx.jit, or return the object.",
-            )
-        return result
 
     def note_read(self, name: Hashable, reader: str | None) -> None:
         """Warn once if a line that reads dynamic labels keeps causing new traces."""

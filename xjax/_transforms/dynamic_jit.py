@@ -31,7 +31,7 @@ from xjax._dynamic.keys import content_of
 from xjax._dynamic.nodes import CallScope, Value, depth
 from xjax._dynamic.program import Program
 from xjax._transforms.diagnose import Diagnosis
-from xjax._transforms.signature import Arguments, JitOptions, signature_of
+from xjax._transforms.signature import Arguments, DimOrders, JitOptions, signature_of
 
 # Calls the user's function, with a sequence and a mapping of arguments.
 Caller = Callable[[Sequence[PyTree], Mapping[str, PyTree]], PyTree]
@@ -45,16 +45,21 @@ class Call(NamedTuple):
     sources: Sources
     args: Sequence[PyTree]
     kwargs: Mapping[str, PyTree]
+    dim_orders: DimOrders
 
     @classmethod
     def of(
-        cls, dynamic: frozenset[Hashable], args: Sequence[PyTree], kwargs: Mapping[str, PyTree]
+        cls,
+        dynamic: frozenset[Hashable],
+        args: Sequence[PyTree],
+        kwargs: Mapping[str, PyTree],
+        dim_orders: DimOrders = (),
     ) -> Self:
         """Split the arguments of a call."""
         sources = Sources(dynamic)
         args = [split_objects(arg, sources.defer) for arg in args]
         named = {name: split_objects(kwargs[name], sources.defer) for name in sorted(kwargs)}
-        return cls(sources, args, named)
+        return cls(sources, args, named, dim_orders)
 
     def pass_to(self, function: Callable[..., PyTree], feeds: Sequence[Value]) -> PyTree:
         """Call a jitted function, or one of its stages."""
@@ -111,7 +116,7 @@ class DynamicFunction:
 
     def signature(self, call: Call) -> Hashable:
         """All about a call that its trace depends on, but the values of its dynamic labels."""
-        return signature_of(self._static, call.args, call.kwargs)
+        return call.dim_orders, signature_of(self._static, call.args, call.kwargs)
 
     def run(self, method: str, call: Call) -> Outcome:
         """Call a method of the jitted function that suits the call's labels."""

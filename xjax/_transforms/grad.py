@@ -1,7 +1,6 @@
 """Gradients of functions that take and return xarray objects."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -10,13 +9,12 @@ import xarray as xr
 
 from xjax._base.blame import blaming
 from xjax._base.pickling import picklable
-from xjax._base.types import Labelled, P, PyTree, R
-from xjax._boundary.objects import is_xarray, map_objects, take_objects
-from xjax._boundary.variables import carries_numbers
+from xjax._base.types import P, PyTree, R
+from xjax._boundary.objects import is_xarray
 from xjax._kernels.framework.meshes import sharded_as
-from xjax._transforms.derivatives import of_some_arguments
+from xjax._transforms.derivatives import as_gradient, data_of_tree, holding, of_some_arguments
+from xjax._transforms.matching import Template
 from xjax._transforms.places import keeping_places
-from xjax._xarray.parts import assemble, disassemble
 
 
 def _scalar(value: PyTree) -> PyTree:
@@ -35,28 +33,19 @@ def _scalar(value: PyTree) -> PyTree:
     return value
 
 
-def _without_traced_coords(tree: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
-    """`tree` less its traced coords, which are labels and get no gradient; and the way back."""
-    all_parts = [disassemble(item) for item in take_objects(tree)[0] if is_xarray(item)]
-    if not any(carries_numbers(parts, name) for parts in all_parts for name in parts.coord_names):
-        return tree, lambda same: same
+class _Argument:
+    """One argument to differentiate. Traced coords are labels, and are kept from JAX."""
 
-    def drop(obj: Labelled) -> Labelled:
-        parts = disassemble(obj)
-        traced = {name for name in parts.coord_names if carries_numbers(parts, name)}
-        return assemble(parts.having({k: v for k, v in parts.variables.items() if k not in traced}))
+    def __init__(self, tree: PyTree) -> None:
+        self._template = Template(tree, "", "")
+        self.bare = data_of_tree(self._template) if self._template.coords else tree
 
-    def put_back(bare: PyTree) -> PyTree:
-        originals = iter(all_parts)
+    def whole(self, bare: PyTree) -> PyTree:
+        return holding(self._template, bare) if self._template.coords else bare
 
-        def attach(obj: Labelled) -> Labelled:
-            parts = next(originals)
-            variables = {k: v.copy(deep=False) for k, v in parts.variables.items()}
-            return assemble(parts._replace(variables=variables | disassemble(obj).variables))
-
-        return map_objects(attach, bare)
-
-    return map_objects(drop, tree), put_back
+    def gradient(self, bare: PyTree) -> PyTree:
+        bare = jax.tree.map(sharded_as, bare, self.bare)
+        return as_gradient(self._template, bare) if self._template.coords else bare
 
 
 def value_and_grad(
@@ -77,7 +66,7 @@ def value_and_grad(
 
     Returns:
         A function that gives the value and the gradient. The gradient of an xarray object has the
-        object's labels, traced coords included.
+        object's labels, with zeros for any traced coords.
 
     Examples:
         >>> field = xr.DataArray([1.0, 2.0], coords={"x": [10, 20]})
@@ -89,20 +78,20 @@ def value_and_grad(
     @functools.wraps(fun)
     def evaluate(*args: P.args, **kwargs: P.kwargs) -> tuple[PyTree, PyTree]:
         of_chosen, chosen = of_some_arguments(fun, argnums, args, kwargs)
-        bare, restorers = zip(*map(_without_traced_coords, chosen), strict=True)
+        arguments = list(map(_Argument, chosen))
 
         @keeping_places
         def scalar_fun(*bare: PyTree) -> tuple[PyTree, PyTree]:
             with blaming():
-                result = of_chosen(*map(operator.call, restorers, bare))
+                result = of_chosen(*map(_Argument.whole, arguments, bare))
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError("With has_aux=True, the function must return a pair (loss, aux).")
             return _scalar(result[0] if has_aux else result), result
 
-        differentiate = jax.grad(scalar_fun, tuple(range(len(bare))), True, holomorphic, allow_int)
-        gradients, result = differentiate(*bare)
-        gradients = jax.tree.map(sharded_as, gradients, bare)
-        gradients = tuple(map(operator.call, restorers, gradients))
+        numbers = tuple(range(len(arguments)))
+        differentiate = jax.grad(scalar_fun, numbers, True, holomorphic, allow_int)
+        gradients, result = differentiate(*(each.bare for each in arguments))
+        gradients = tuple(map(_Argument.gradient, arguments, gradients))
         is_single = not isinstance(argnums, Sequence)
         return tuple(result) if has_aux else result, gradients[0] if is_single else gradients
 
@@ -127,7 +116,7 @@ def grad(
 
     Returns:
         A function that gives the gradient. The gradient of an xarray object has the
-        object's labels, traced coords included.
+        object's labels, with zeros for any traced coords.
 
     Examples:
         >>> field = xr.DataArray([1.0, 2.0], coords={"x": [10, 20]})

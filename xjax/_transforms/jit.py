@@ -22,7 +22,8 @@ from xjax._dynamic.nodes import depth
 from xjax._dynamic.program import Replayed
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.dynamic_jit import Call, DynamicFunction, Outcome
-from xjax._transforms.signature import Arguments, JitOptions
+from xjax._transforms.nnx_updates import call_keeping_updates
+from xjax._transforms.signature import Arguments, DimOrders, Given, JitOptions, taken_in
 
 Q = ParamSpec("Q")
 
@@ -30,42 +31,52 @@ Q = ParamSpec("Q")
 class Jitted(Transformed[P, R]):
     """A function compiled by `xjax.jit`."""
 
-    __slots__ = ("_diagnosis", "_dynamic", "_names", "_plain")
+    __slots__ = ("_by_dim_orders", "_diagnosis", "_dynamic", "_names", "_options", "_static")
 
     def __init__(self, fun: Callable[P, R], dynamic: Names, options: JitOptions) -> None:
         names = as_names(dynamic)
         super().__init__(fun, functools.partial(Jitted, fun, names, options))
-        self._names = frozenset(names)
-        self._diagnosis = Diagnosis(fun, Arguments(fun, options, "static"))
+        self._names, self._options = frozenset(names), options
+        self._static = Arguments(fun, options, "static")
+        self._diagnosis = Diagnosis(fun, self._static)
         self._dynamic = DynamicFunction(fun, self._call_users_function, options, self._diagnosis)
+        # A treedef leaves out the order of a Dataset's dims, so each order has a cache of its own.
+        self._by_dim_orders: dict[DimOrders, jax.stages.Wrapped] = {}
+        self._plain(())  # JAX checks the options now
 
-        @functools.wraps(fun)
+    def _plain(self, orders: DimOrders) -> jax.stages.Wrapped:
+        """The function under `jax.jit`, for calls with no dynamic labels."""
+        if (jitted := self._by_dim_orders.get(orders)) is not None:
+            return jitted
+
+        @functools.wraps(self._function)
         def watched(*args: PyTree, **kwargs: PyTree) -> R:
             if not depth.get():  # or the labels that differ are those of an outer trace
                 self._diagnosis.note_trace(args, kwargs)
             return self._call_users_function(args, kwargs)
 
-        self._plain = jax.jit(watched, **options)
+        return self._by_dim_orders.setdefault(orders, jax.jit(watched, **self._options))
 
     def _call_users_function(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> R:
         self._diagnosis.check_dynamic(self._names, (args, kwargs))
         # It may flatten lazy objects of its own, and need their values.
         with setting(current_reads, None), blaming():
-            return self._diagnosis.watch_updates(self._function, args, kwargs)
+            return call_keeping_updates("jit", self._function, args, kwargs)
 
-    def _split(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> Call | None:
+    def _split(self, given: Given) -> Call | None:
         """The call without its dynamic labels, if it has any and no outer trace sees to them."""
         if not self._names or depth.get():
             return None
-        call = Call.of(self._names, args, kwargs)
+        call = Call.of(self._names, *given)
         return call if call.sources.values else None
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         token = current_reads.set(Reads({}, False, (args, kwargs)))  # `setting` would be slower
         try:
-            if call := self._split(args, kwargs):
+            given = taken_in(self._static, args, kwargs)
+            if call := self._split(given):
                 return self._dynamic.run("__call__", call).labelled()
-            return self._plain(*args, **kwargs)
+            return self._plain(given.dim_orders)(*given.args, **given.kwargs)
         except TypeError:
             self._diagnosis.check_arrays(args, kwargs)
             raise
@@ -83,10 +94,11 @@ class Jitted(Transformed[P, R]):
 
     def _staged(self, method: str, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> PyTree:
         with setting(current_reads, Reads({}, is_abstract=True)):
-            if call := self._split(args, kwargs):
+            given = taken_in(self._static, args, kwargs)
+            if call := self._split(given):
                 outcome = self._dynamic.run(method, call)
                 return _Stage(outcome.returned, self._names, outcome, call.sources.layouts)
-            return getattr(self._plain, method)(*args, **kwargs)
+            return getattr(self._plain(given.dim_orders), method)(*args, **kwargs)
 
     def trace(self, *args: PyTree, **kwargs: PyTree) -> "jax.stages.Traced | _Stage":
         """As `jax.jit(f).trace`."""
@@ -99,13 +111,15 @@ class Jitted(Transformed[P, R]):
     def eval_shape(self, *args: PyTree, **kwargs: PyTree) -> R:
         """As `jax.jit(f).eval_shape`. Lazy data is not read."""
         with setting(current_reads, Reads({}, is_abstract=True)):
-            if call := self._split(args, kwargs):
+            given = taken_in(self._static, args, kwargs)
+            if call := self._split(given):
                 return self._dynamic.run("eval_shape", call).labelled()
-            return self._plain.eval_shape(*args, **kwargs)
+            return self._plain(given.dim_orders).eval_shape(*args, **kwargs)  # type: ignore[attr-defined]
 
     def clear_cache(self) -> None:
         """Forget all traces and compiled programs."""
-        self._plain.clear_cache()  # type: ignore[attr-defined]
+        for jitted in list(self._by_dim_orders.values()):
+            jitted.clear_cache()  # type: ignore[attr-defined]
         self._dynamic.clear()
 
 

@@ -12,7 +12,7 @@ from xjax._boundary.objects import Skeleton, is_xarray, take_objects
 from xjax._boundary.variables import as_transformed
 from xjax._dynamic.blocks import Label, always_equal
 from xjax._transforms.blocks import Blocks, Piece, numbers_of
-from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
+from xjax._xarray.parts import Parts, assemble, disassemble, labelled_like
 
 
 class _Result(NamedTuple):
@@ -24,7 +24,7 @@ class _Result(NamedTuple):
 
 def _blank(variable: xr.Variable) -> xr.Variable:
     """A variable with no values, which can outlive a trace without leaking its tracers."""
-    return new_variable(variable.dims, zeros(variable.shape), variable.attrs)
+    return labelled_like(variable, variable.dims, zeros(variable.shape))
 
 
 class Results:
@@ -87,7 +87,7 @@ class Results:
         made |= result.traced & parts.coord_names - self._blocks.own_coords
         for name, variable in parts.variables.items():
             if name in result.traced:
-                variables[name] = new_variable(lead + variable.dims, next(arrays), variable.attrs)
+                variables[name] = labelled_like(variable, lead + variable.dims, next(arrays))
             elif not self._blocks.labels.varies(variable):
                 variables[name] = variable.copy(deep=False)
             elif whole := self._blocks.labels.join(name, Label(variable, parts.indexes.get(name))):

@@ -32,6 +32,7 @@ from xjax._transforms.carry import (
 from xjax._transforms.joining import Results
 from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
 from xjax._transforms.matching import Template, only_labels
+from xjax._transforms.nnx_updates import call_keeping_updates
 from xjax._transforms.places import Place, at, current_places
 
 # The dim of a loop that has none of the user's.
@@ -131,7 +132,7 @@ class Loop:
         given = {**as_labels(moving, self._first), **(changes or {})}
         carry = relabelled(self._template.build(arrays), given)
         with blaming():
-            result = self._f(carry, x)
+            result = call_keeping_updates("scan", self._f, (carry, x), {})
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(
                 f"The function given to {self._operation} must return a pair (carry, y)."

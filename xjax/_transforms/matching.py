@@ -14,17 +14,27 @@ import xarray as xr
 
 from xjax._base.arrays import fed, is_jax, to_device, zeros
 from xjax._base.errors import UnsupportedError, XjaxError
+from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.describe import contrast
 from xjax._boundary.labels import leaf_key
-from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.objects import is_xarray, map_objects, take_objects
 from xjax._boundary.placeholder import Placeholder
+from xjax._boundary.units import check_all_units
 from xjax._boundary.variables import TRACED, as_transformed, carries_numbers, map_variables, stored
 from xjax._dynamic.operations import ask
 from xjax._kernels.framework.explicit import with_spec
 from xjax._kernels.framework.meshes import spec_of
 from xjax._transforms.ordering import difference, in_order_of
-from xjax._xarray.parts import DATA, Parts, assemble, data_of, disassemble, new_variable
+from xjax._xarray.parts import (
+    DATA,
+    Parts,
+    assemble,
+    data_of,
+    disassemble,
+    labelled_like,
+    new_variable,
+)
 
 
 def _dtype_of(leaf: PyTree) -> np.dtype:
@@ -33,6 +43,13 @@ def _dtype_of(leaf: PyTree) -> np.dtype:
 
 def _transposed(variable: xr.Variable, dims: Dims) -> xr.Variable:
     return variable if variable.dims == dims else variable.transpose(*dims)
+
+
+def _has_sizes_of(like: xr.Variable, found: xr.Variable) -> bool:
+    """A symbolic size of `jax.export` matches any."""
+    return set(found.dims) == set(like.dims) and all(
+        not isinstance(size, int) or found.sizes[dim] == size for dim, size in like.sizes.items()
+    )
 
 
 def _is_hollow(leaf: PyTree) -> bool:
@@ -133,7 +150,7 @@ class Template:
             for key, name in self._slots(path, item):
                 if name in parts.variables:
                     like = parts.variables[name]
-                    variable = new_variable(item.variables[name].dims, arrays[key], like.attrs)
+                    variable = labelled_like(like, item.variables[name].dims, arrays[key])
                     variables[name] = _transposed(variable, like.dims)
                     if name in parts.coord_names and not is_jax(arrays[key]):
                         variables[name].encoding[TRACED] = True
@@ -177,7 +194,7 @@ class Template:
             self._check_labels(path, item, parts)
             for key, name in self._slots(path, item):
                 like, found = item.variables[name], parts.variables.get(name)
-                if found is not None and dict(found.sizes) != dict(like.sizes):
+                if found is not None and not _has_sizes_of(like, found):
                     sizes = f"{dict(found.sizes)}, not {dict(like.sizes)}"
                     fix = "\nIf it only lacks a dim, add that with .broadcast_like."
                     fix = fix if found.sizes.items() < like.sizes.items() else ""
@@ -193,20 +210,32 @@ class Template:
         self._check_dtypes({key: current[key] for key in matched}, matched)
         return {key: with_spec(array, spec_of(current[key])) for key, array in matched.items()}
 
-    def conformed(self, tree: PyTree) -> PyTree:
-        """The template holding the arrays of `tree`, whose labels may be in another order."""
+    def ordered(self, tree: PyTree) -> PyTree:
+        """`tree`, sorted along each dim where it has the template's labels in another order."""
 
         def in_order(own: PyTree, other: PyTree) -> PyTree:
-            if not (is_xarray(own) and is_xarray(other)):
-                return other
-            return in_order_of(own, map_variables(other, _with_stand_in))
+            return in_order_of(own, other) if is_xarray(own) and is_xarray(other) else other
 
-        arrays = self.match(self.map_pairs(in_order, tree), self.coords)
+        return self.map_pairs(in_order, tree)
+
+    def conformed(self, tree: PyTree) -> PyTree:
+        """The template holding the arrays of `tree`, which has come from elsewhere."""
+        solid = map_objects(lambda each: map_variables(each, _with_stand_in), tree)
+        arrays = self.match(self.ordered(solid), self.coords)
+        self._check_units(tree)
         for key, leaf in Template(tree, "", "").arrays.items():
             if key in arrays and _is_hollow(leaf):
                 sizes = dict(enumerate(arrays[key].shape))
                 arrays[key] = Placeholder(leaf, tuple(sizes), sizes)  # type: ignore[arg-type]
         return self.build(arrays)
+
+    def _check_units(self, tree: PyTree) -> None:
+        """Traced values are exempt, since arithmetic leaves stale attrs on them."""
+        pairs = zip(self._skeleton.paths, self._items, self._pair(tree), strict=True)
+        for path, like, other in (each for each in pairs if isinstance(each[1], Parts)):
+            parts = disassemble(other)
+            names = [name for name, each in parts.variables.items() if not is_tracer(data_of(each))]
+            check_all_units(parts, like, names, (self._what + path, self._other + path))
 
     def _check_dtypes(self, before: dict[str, PyTree], after: dict[str, PyTree]) -> None:
         """Refuse a step that changes the dtype of what a loop carries."""

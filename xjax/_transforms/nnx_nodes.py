@@ -76,7 +76,20 @@ def merge_nodes(tree: PyTree, tag: Hashable = None, is_inside: bool | None = Non
     those that its outer split was given, updated.
     """
     with flax_nnx().merge_context(tag, is_inside) as context:
-        return _mapped(lambda x: context.merge(x.graphdef, x.state), tree, _is_split)
+        return _mapped(
+            lambda x: context.merge(x.graphdef, _with_bare_refs(x.state)), tree, _is_split
+        )
+
+
+def _with_bare_refs(state: PyTree) -> PyTree:
+    """Flax copies the ref of a variable that it merges, so updates would go to the copy."""
+    variable = flax_nnx().Variable
+
+    def bare(each: PyTree) -> PyTree:
+        refs = [x for x in jax.tree.leaves(each) if isinstance(x, getattr(jax, "Ref", ()))]
+        return refs[0] if len(refs) == 1 else each
+
+    return jax.tree.map(bare, state, is_leaf=lambda x: isinstance(x, variable) or is_xarray(x))
 
 
 def _is_split(value: object) -> bool:

@@ -1,15 +1,17 @@
 """Putting the labels of one object in the order of another's.
 
-The order is worked out on the host. If the labels are dynamic, a trace depends only on that order.
+Wherever xjax pairs two objects, the same labels in another order are put in order, and other labels
+are refused. The order is worked out on the host. If the labels are dynamic, a trace depends only on
+that order.
 """
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable, Iterable, Mapping
 
 import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._base.types import Labelled, LabelledT
+from xjax._base.types import Labelled, LabelledT, T
 from xjax._boundary.describe import brief, contrast
 from xjax._dynamic.operations import ask
 from xjax._xarray.parts import disassemble
@@ -36,9 +38,8 @@ def difference(index: xr.Index, reference: xr.Index, roles: tuple[str, str]) -> 
     return f"{contrast(mine, theirs)}.{only}"
 
 
-def in_order_of(model: Labelled, obj: LabelledT) -> LabelledT:
-    """`obj`, sorted along each dim where it has the labels of `model` in another order."""
-    wanted, orders = disassemble(model).indexes, dict[Hashable, np.ndarray]()
+def _sorted_by(wanted: Mapping[Hashable, xr.Index], obj: LabelledT) -> LabelledT:
+    orders: dict[Hashable, np.ndarray] = {}
     for name, index in disassemble(obj).indexes.items():
         other = wanted.get(name)
         if not isinstance(index, PandasIndex) or type(other) is not type(index) or other is index:
@@ -46,3 +47,22 @@ def in_order_of(model: Labelled, obj: LabelledT) -> LabelledT:
         if index.dim not in orders and (order := ask(permutation, index, other)) is not None:
             orders[index.dim] = order
     return obj.isel(orders) if orders else obj  # type: ignore[return-value]
+
+
+def in_order_of(model: Labelled, obj: LabelledT) -> LabelledT:
+    """`obj`, sorted along each dim where it has the labels of `model` in another order."""
+    return _sorted_by(disassemble(model).indexes, obj)
+
+
+def in_one_order(items: Iterable[T], dims: Container[Hashable] | None = None) -> list[T]:
+    """`items`, with each xarray object in the order of the first that has labels along a dim."""
+    wanted: dict[Hashable, xr.Index] = {}
+    ordered = []
+    for item in items:
+        if isinstance(item, xr.DataArray | xr.Dataset):
+            item = _sorted_by(wanted, item)
+            for name, index in disassemble(item).indexes.items():
+                if dims is None or getattr(index, "dim", None) in dims:
+                    wanted.setdefault(name, index)
+        ordered.append(item)
+    return ordered

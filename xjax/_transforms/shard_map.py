@@ -17,6 +17,7 @@ from xjax._kernels.framework.explicit import with_spec
 from xjax._kernels.framework.meshes import is_explicit, jax_shard_map
 from xjax._transforms.blocks import Blocks, size_along
 from xjax._transforms.joining import Results
+from xjax._transforms.nnx_updates import call_keeping_updates
 from xjax._transforms.places import Place, at, current_places
 
 Partition = Mapping[Hashable, str | tuple[str, ...] | None]
@@ -104,7 +105,7 @@ def shard_map(
                 lists: list[list[PyTree]] = [[] for _ in subsets]
                 layout.clear()
                 with at(*places):
-                    result = f(*inside["args"], **inside["kwargs"])
+                    result = call_keeping_updates("shard_map", f, inside["args"], inside["kwargs"])
                 for array, dims in results.take(result):
                     cut = tuple(dim for dim in counts if dim in (dims or ()))
                     axes = [(dims or ()).index(dim) for dim in cut]

@@ -2,13 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import jax
 import numpy as np
+import xarray as xr
 
 from xjax._base.arrays import JAX_TYPES, canonical, is_numeric
-from xjax._base.types import PyTree, as_names
+from xjax._base.types import Dims, PyTree, as_names
+from xjax._boundary.constants import snapshot_of
+from xjax._boundary.objects import is_xarray, outer_leaves
 
 
 class JitOptions(TypedDict, total=False):
@@ -66,6 +69,38 @@ class Arguments:
     def after_one_more(self) -> tuple[int, ...]:
         """Their numbers, once another argument has been put in front."""
         return tuple(number + (number >= 0) for number in self.numbers)
+
+
+# The dims of each Dataset among a call's arguments.
+DimOrders = tuple[Dims, ...]
+
+
+class Given(NamedTuple):
+    """The arguments of a call, and what JAX does not see of them."""
+
+    args: Sequence[PyTree]
+    kwargs: Mapping[str, PyTree]
+    dim_orders: DimOrders
+
+
+def taken_in(static: Arguments, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> Given:
+    """A call, with snapshots of its plain host arrays. xarray's are taken as they are flattened."""
+    orders: list[Dims] = []
+
+    def own(argument: PyTree) -> PyTree:
+        if JAX_TYPES[type(argument)]:
+            return argument
+        items, treedef = ([argument], None) if is_xarray(argument) else outer_leaves(argument)
+        kinds = set(map(type, items))
+        if any(issubclass(kind, xr.Dataset) for kind in kinds if not JAX_TYPES[kind]):
+            orders.extend(tuple(x.sizes) for x in items if isinstance(x, xr.Dataset))
+        if treedef is None or np.ndarray not in kinds:
+            return argument
+        return treedef.unflatten(snapshot_of(x) if type(x) is np.ndarray else x for x in items)
+
+    args = [x if static.has(i, len(args)) else own(x) for i, x in enumerate(args)]
+    kwargs = {name: x if name in static.names else own(x) for name, x in kwargs.items()}
+    return Given(args, kwargs, tuple(orders))
 
 
 def signature_of(

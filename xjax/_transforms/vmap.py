@@ -13,6 +13,7 @@ from xjax._kernels.framework.explicit import mapped_axes
 from xjax._kernels.framework.meshes import cut_alike, spec_of
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.joining import Results
+from xjax._transforms.nnx_updates import call_keeping_updates
 from xjax._transforms.places import Place, at, current_places
 
 # `jax.vmap`, or another framework's version of it.
@@ -40,7 +41,7 @@ def _over(
             def one_slice(*arrays: jax.Array) -> list[PyTree]:
                 inside = blocks.inside(arrays)
                 with blaming(), at(*places):
-                    result = f(*inside["args"], **inside["kwargs"])
+                    result = call_keeping_updates("vmap", f, inside["args"], inside["kwargs"])
                 return [piece.array for piece in results.take(result)]
 
             axes = tuple((piece.dims or ()).index(dim) for piece in blocks.pieces)

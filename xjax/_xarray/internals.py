@@ -14,7 +14,6 @@ import importlib
 import inspect
 import re
 import types
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -24,6 +23,7 @@ from xjax._base.errors import unsupported
 
 # Where each module has lived, newest first.
 _MODULES = {
+    "alignment": ("structure.alignment", "core.alignment"),
     "apply_ufunc": ("computation.apply_ufunc", "core.computation"),
     "computation": ("computation.computation", "core.computation"),
     "concat": ("structure.concat", "core.concat"),
@@ -74,6 +74,7 @@ PRIVATE: dict[str, str | None] = {
     "Variable._unravel_argminmax": "self argminmax dim axis keep_attrs skipna",
     "Variable._unstack_once": "self index dim fill_value sparse full_product?",
     "accessor_dt:CombinedDatetimelikeAccessor.__new__": "cls obj",
+    "alignment:_get_broadcast_dims_map_common_coords": "args exclude",
     "apply_ufunc:_UFuncSignature": None,
     "apply_ufunc:apply_variable_ufunc": "func args signature exclude_dims dask output_dtypes vectorize keep_attrs dask_gufunc_kwargs",
     "common:_contains_cftime_datetimes": "array",
@@ -237,6 +238,6 @@ def require(*targets: str) -> None:
         private(target)
 
 
-def is_xarrays_own(function: Callable[..., object]) -> bool:
-    """Whether a function is one of those that xarray computes with."""
-    return bool(_OWN_CODE.match(str(getattr(function, "__module__", ""))))
+def is_computing_module(name: str) -> bool:
+    """Whether a module has functions that xarray computes with."""
+    return bool(_OWN_CODE.match(name))

@@ -36,6 +36,23 @@ attrs_of: Callable[[xr.Variable], Attrs | None] = operator.attrgetter("_attrs")
 encoding_of: Callable[[xr.Variable], Attrs | None] = operator.attrgetter("_encoding")
 
 
+# The attrs by which CF names other variables. `decode_coords="all"` moves them to `encoding`.
+LINKS = frozenset(
+    "bounds climatology grid_mapping cell_measures formula_terms geometry node_coordinates "
+    "node_count part_node_count interior_ring".split()
+)
+
+
+def links_of(variable: xr.Variable) -> Attrs:
+    """The part of a variable's encoding that names other variables."""
+    encoding = encoding_of(variable)
+    if not encoding or LINKS.isdisjoint(encoding):
+        return {}
+    return {
+        key: value for key, value in encoding.items() if key in LINKS and isinstance(value, str)
+    }
+
+
 class Parts(NamedTuple):
     """An xarray object taken apart. The containers may be the object's own: do not edit them."""
 
@@ -170,6 +187,13 @@ def new_variable(dims: Dims, data: object, attrs: Attrs | None = None) -> xr.Var
     return build_variables([Blueprint(DATA, xr.Variable, dims, attrs or None, 0)], [data], dict)[
         DATA
     ]
+
+
+def labelled_like(like: xr.Variable, dims: Dims, data: object) -> xr.Variable:
+    """A Variable that holds exactly `data`, with those labels of `like` that cross a transform."""
+    variable = new_variable(dims, data, attrs_of(like))
+    variable._encoding = links_of(like) or None
+    return variable
 
 
 def with_data(variable: xr.Variable, data: object, dims: Dims | None = None) -> xr.Variable:

@@ -281,9 +281,9 @@ def call_ufunc(
         return run_on_host(ufunc, inputs, options or {})  # type: ignore[return-value]
     function = _jax_form(ufunc)
     dtype, casting = _checked_options(ufunc, options) if options else (None, "same_kind")
-    values = [x if is_jax(x) or is_python_number(x) else native(np.asarray(x)) for x in inputs]
-    if any(map(is_tracer, values)):
-        values = [as_of_now(x) if isinstance(x, np.ndarray) else x for x in values]
+    values = [
+        x if is_jax(x) or is_python_number(x) else as_of_now(native(np.asarray(x))) for x in inputs
+    ]
     # The user's own arithmetic comes this way, so jax_debug_nans stays as it is.
     with numpy_rules(allow_nan=in_statistic.get()):
         if ufunc in _COMPARISONS and _needs_exact_comparison(*values):

@@ -26,10 +26,10 @@ from xjax._kernels import floats
 from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import Duck, from_ducks, with_ducks, without_ducks
-from xjax._routing.neighbours import origin
 from xjax._routing.numpy_api import jax_dtype, operand
 from xjax._routing.ops import flox
 from xjax._routing.ops.statistics import showing_nan
+from xjax._routing.origins import origin
 from xjax._routing.patch import SUBSTITUTES, Function
 from xjax._xarray.helpers import CoreDims
 

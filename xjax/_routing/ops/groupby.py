@@ -24,7 +24,7 @@ from xjax._kernels import groups, segments
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.eager import as_one_program
 from xjax._routing.explain import subject
-from xjax._routing.neighbours import origin
+from xjax._routing.origins import origin
 from xjax._routing.patch import Function
 from xjax._xarray.helpers import (
     Grouped,
@@ -196,6 +196,8 @@ def reduce(
         options = {k: v for k, v in options.items() if k not in ("method", "engine")}
     rest = {k: v for k, v in options.items() if k not in ("shortcut", "axis", "keepdims")}
     for_kernel = {k: v for k, v in rest.items() if k not in ("keep_attrs", "numeric_only")}
+    if source == "numpy" and func is not getattr(np, name, None):  # such as `np.ma.mean`
+        source = "other"
     if source == "numpy":
         name, for_kernel["skipna"] = name.removeprefix("nan"), name.startswith("nan")
     if rest.get("keep_attrs") is None:
