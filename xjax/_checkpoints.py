@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from xjax._base.arrays import is_jax, is_numeric, seen_as, zeros
+from xjax._base.arrays import is_jax, is_numeric, numpy_dtype_for, zeros
 from xjax._base.context import setting
 from xjax._base.errors import FormatError, XjaxError
 from xjax._base.types import PyTree
@@ -131,7 +131,9 @@ def _check_fits(path: Path, stored: PyTree, wanted: PyTree, *, by_shape: bool) -
     if not (is_numeric(dtype) and is_numeric(getattr(stored, "dtype", None))):
         return
     fits = not by_shape or tuple(stored.shape) == np.shape(wanted)
-    if not (fits and np.can_cast(seen_as(stored.dtype), seen_as(dtype), "same_kind")):
+    if not (
+        fits and np.can_cast(numpy_dtype_for(stored.dtype), numpy_dtype_for(dtype), "same_kind")
+    ):
         raise XjaxError(
             f"The checkpoint{_shown(path)} is {stored.dtype}{list(stored.shape)}, which does not "
             f"fit the {dtype}{list(np.shape(wanted))} of like.\nCorrect like, or restore with none."

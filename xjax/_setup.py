@@ -8,7 +8,7 @@ from xjax._base.errors import XjaxWarning, warn
 from xjax._base.types import PyTree
 from xjax._boundary.register import object_classes, parcel_makers, register_xarray
 from xjax._dynamic.nodes import preparations
-from xjax._dynamic.shipping import Parcel
+from xjax._dynamic.shipping import CallbackPayload
 from xjax._routing.patch import install, installer
 from xjax._routing.table import DYNAMIC_ROWS, ROWS
 from xjax._xarray.features import DATATREE
@@ -46,7 +46,7 @@ def _route() -> None:
 
 # Registering comes first: if another library has got there, xarray is left untouched.
 register_xarray()
-parcel_makers.append(Parcel.of)
+parcel_makers.append(CallbackPayload.of)
 _register_for_export()
 _route()
 

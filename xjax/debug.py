@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import fed, is_numeric
+from xjax._base.arrays import as_jax_operand, is_numeric
 from xjax._base.errors import XjaxError, suggestion, users_line
 from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T, Values
@@ -16,7 +16,7 @@ from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.variables import map_variables
 from xjax._checks.alarms import on_the_way_back
 from xjax._checks.finite import Context, FiniteCheck, Subject
-from xjax._dynamic.shipping import Parcel
+from xjax._dynamic.shipping import CallbackPayload
 from xjax._transforms.ordering import in_order_of
 from xjax._transforms.places import current_places
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, with_data
@@ -33,7 +33,7 @@ def _can_be_nan(value: object) -> bool:
 
 
 def _values(data: PyTree) -> Values:
-    return data if isinstance(data := fed(data), jax.Array) else np.asarray(data)
+    return data if isinstance(data := as_jax_operand(data), jax.Array) else np.asarray(data)
 
 
 def _coords_of(parts: Parts) -> xr.Dataset:
@@ -117,8 +117,8 @@ def check_finite(tree: T, *, allow: Mask | Mapping[Hashable, Mask] = False) -> T
     places = current_places()
     context = Context(
         allowed,
-        {i: Parcel.of(each) for i, each in coords.items()},
-        [(place.position(), Parcel.of(place.labels)) for place in places],
+        {i: CallbackPayload.of(each) for i, each in coords.items()},
+        [(place.position(), CallbackPayload.of(place.labels)) for place in places],
     )
     leaves, treedef = jax.tree.flatten(context)
     leaves = [jax.lax.stop_gradient(x) if is_tracer(x) else x for x in leaves]

@@ -13,7 +13,7 @@ from xjax._base.arrays import is_float, is_jax, is_numeric
 from xjax._base.types import Labelled, PyTree, Values
 from xjax._boundary.moving import to_jax, to_numpy
 from xjax._boundary.objects import is_xarray, map_objects, take_objects
-from xjax._boundary.variables import carries_numbers, map_variables
+from xjax._boundary.variables import is_leaf_variable, map_variables
 from xjax._xarray.parts import Parts, disassemble, with_data
 
 __all__ = ["assert_traceable"]
@@ -107,7 +107,7 @@ def _compare(got: PyTree, want: PyTree, rtol: float, atol: float | None) -> None
 
 def _has_left_jax(result: PyTree) -> bool:
     parts = [disassemble(item) for item in take_objects(result)[0] if is_xarray(item)]
-    held = [v.data for each in parts for k, v in each.data_vars() if carries_numbers(each, k)]
+    held = [v.data for each in parts for k, v in each.data_vars() if is_leaf_variable(each, k)]
     return bool(held) and not any(map(is_jax, held))
 
 

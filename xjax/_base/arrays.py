@@ -60,7 +60,7 @@ class Dynamic:
         raise NotImplementedError
 
 
-def fed(value: T) -> T | jax.Array | np.ndarray:
+def as_jax_operand(value: T) -> T | jax.Array | np.ndarray:
     """`value`, in the form that JAX can take if it is dynamic or lent."""
     if isinstance(value, Lent):
         return value.array
@@ -107,7 +107,7 @@ def is_float(dtype: object) -> bool:
     return is_numeric(dtype) and bool(jnp.issubdtype(dtype, jnp.floating))  # type: ignore[arg-type]
 
 
-def seen_as(dtype: T) -> T | np.dtype:
+def numpy_dtype_for(dtype: T) -> T | np.dtype:
     """float32 for bfloat16 and its kin, which NumPy does not count as floats; else `dtype`."""
     is_extra = isinstance(dtype, np.dtype) and dtype.kind == "V" and is_float(dtype)
     return np.dtype(np.float32) if is_extra else dtype
@@ -168,7 +168,7 @@ def overflows(values: np.ndarray) -> bool:
     return bool(limits.bits < 64 and (values.min() < limits.min or values.max() > limits.max))
 
 
-def holdable(values: np.ndarray) -> bool:
+def fits_jax(values: np.ndarray) -> bool:
     """Whether JAX can hold this host array without corrupting it."""
     return is_numeric(values.dtype) and not overflows(values)
 
@@ -192,7 +192,7 @@ def checked_for_jax(values: object, what: str = "an operand") -> np.ndarray:
 
 def to_device(values: object, what: str = "an operand") -> jax.Array:
     """`values` as a JAX array, by an explicit transfer. Integers that do not fit are refused."""
-    if is_jax(values := fed(values)):
+    if is_jax(values := as_jax_operand(values)):
         return values
     host = checked_for_jax(values, what)
     if host.dtype == canonical(host.dtype):  # or the cast makes a copy

@@ -23,7 +23,7 @@ from xjax._xarray.indexes import Static
 from xjax._xarray.parts import Blueprint, Parts, assemble, build_variables
 
 # Gives the values of a deferred variable, from its name and dims.
-Supply = Callable[[Hashable, Dims, Deferred], Static]
+LabelResolver = Callable[[Hashable, Dims, Deferred], Static]
 Sizes = dict[Hashable, int]
 
 
@@ -67,7 +67,10 @@ class Builder:
             self._blueprints.append(Blueprint(name, cls, dims, attrs, positions.get(name, -1)))
 
     def build(
-        self, leaves: Sequence[PyTree], supply: Supply | None, inherited: Mapping[Hashable, int]
+        self,
+        leaves: Sequence[PyTree],
+        supply: LabelResolver | None,
+        inherited: Mapping[Hashable, int],
     ) -> Labelled:
         """A new object that holds `leaves`. `inherited` gives more sizes that they must fit."""
         try:

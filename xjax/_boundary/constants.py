@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from xjax._base.arrays import as_of_now, canonical, compact, holdable
+from xjax._base.arrays import as_of_now, canonical, compact, fits_jax
 from xjax._base.tracing import is_eager
 from xjax._base.types import T
 from xjax._boundary.frozen import LARGE, Frozen, freeze_array
@@ -29,9 +29,9 @@ def snapshot_of(values: np.ndarray) -> np.ndarray:
     return as_of_now(values) if values.nbytes <= LARGE or is_eager() else _shared_snapshot(values)
 
 
-def entered_once(values: T) -> T | jax.Array:
+def deduplicated_constant(values: T) -> T | jax.Array:
     """An operand that is about to meet a traced array."""
-    if not isinstance(values, np.ndarray) or values.nbytes <= LARGE or not holdable(values):
+    if not isinstance(values, np.ndarray) or values.nbytes <= LARGE or not fits_jax(values):
         return values
     cells = compact(values)
     view = _shared_snapshot(cells.squeeze().astype(canonical(values.dtype), copy=False))

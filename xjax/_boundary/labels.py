@@ -14,10 +14,10 @@ import numpy as np
 import xarray as xr
 from jax.tree_util import DictKey, GetAttrKey
 
-from xjax._base.arrays import JAX_TYPES, Dynamic, holdable, is_jax, is_lazy, is_numeric
+from xjax._base.arrays import JAX_TYPES, Dynamic, fits_jax, is_jax, is_lazy, is_numeric
 from xjax._base.types import Dims, Labelled, PyTree
 from xjax._boundary.attrs import freeze_all, thaw
-from xjax._boundary.building import Builder, Supply
+from xjax._boundary.building import Builder, LabelResolver
 from xjax._boundary.describe import Difference, differences, summary
 from xjax._boundary.dim_order import last_read
 from xjax._boundary.loading import compute_together, leaf_values
@@ -135,7 +135,7 @@ class Labels:
     def build(
         self,
         leaves: Sequence[PyTree],
-        supply: Supply | None = None,
+        supply: LabelResolver | None = None,
         inherited: Mapping[Hashable, int] | None = None,
     ) -> Labelled:
         """A new object with these labels and `leaves`. `inherited` gives more sizes to fit."""
@@ -159,7 +159,7 @@ def _host_leaf(variable: xr.Variable) -> PyTree:
     if isinstance(data, np.ndarray) or is_on_file(data) or is_lazy(data):
         values = leaf_values(variable)
         # JAX would wrap large integers round. As static values they stay right.
-        return values if not isinstance(values, np.ndarray) or holdable(values) else _STATIC
+        return values if not isinstance(values, np.ndarray) or fits_jax(values) else _STATIC
     return data
 
 

@@ -14,7 +14,7 @@ from xjax._base.arrays import (
     is_float,
     is_jax,
     is_numeric,
-    seen_as,
+    numpy_dtype_for,
     to_device,
     to_host,
 )
@@ -24,7 +24,7 @@ from xjax._base.types import Labelled, PyTree, T, Values
 from xjax._boundary.frozen import LARGE, freeze_array
 from xjax._boundary.loading import read_together
 from xjax._boundary.objects import is_xarray, map_objects
-from xjax._boundary.variables import TRACED, carries_numbers, host_values, map_variables, stored
+from xjax._boundary.variables import TRACED, host_values, is_leaf_variable, map_variables, raw_leaf
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import Parts, data_of, disassemble, with_data
 
@@ -68,8 +68,8 @@ def to_jax(obj: T, dtype: DTypeLike | None = None) -> T:
             [data_of(variable)]
         ):
             return with_data(variable, to_jax(data_of(variable), dtype))  # a pytree, such as unxt's
-        if carries_numbers(parts, name):
-            is_at_hand = is_jax(stored(variable)) or isinstance(stored(variable), Dynamic)
+        if is_leaf_variable(parts, name):
+            is_at_hand = is_jax(raw_leaf(variable)) or isinstance(raw_leaf(variable), Dynamic)
             values = variable.data if is_at_hand else host_values(variable)
             return with_data(
                 variable, move(values, parts.title(name), name not in parts.coord_names)
@@ -116,11 +116,11 @@ def to_numpy(obj: T) -> T:
 
     def change(parts: Parts, name: Hashable) -> xr.Variable | None:
         variable = parts.variables[name]
-        if not carries_numbers(parts, name):
+        if not is_leaf_variable(parts, name):
             return None
         values = _fetch(data_of(variable))
         if isinstance(values, np.ndarray):
-            values = values.astype(seen_as(values.dtype), copy=False)
+            values = values.astype(numpy_dtype_for(values.dtype), copy=False)
         moved = with_data(variable, values)
         moved.encoding.pop(TRACED, None)
         return moved
@@ -128,7 +128,7 @@ def to_numpy(obj: T) -> T:
     def move(each: Labelled) -> Labelled:
         parts, moved = disassemble(each), map_variables(each, change)
         for name, variable in parts.coords():
-            if variable.dims == (name,) and carries_numbers(parts, name):
+            if variable.dims == (name,) and is_leaf_variable(parts, name):
                 assert not isinstance(moved, xr.Variable)
                 moved = moved.set_xindex([name])
         return moved
@@ -151,7 +151,7 @@ def unwrap(obj: PyTree) -> PyTree:
     """
 
     def raw(variable: xr.Variable) -> PyTree:
-        held = stored(variable)
+        held = raw_leaf(variable)
         return variable.data if held is data_of(variable) else held
 
     def one(each: PyTree) -> PyTree:

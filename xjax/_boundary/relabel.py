@@ -10,7 +10,7 @@ from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, T, as_names
 from xjax._boundary.objects import map_objects
 from xjax._boundary.placeholder import Placeholder
-from xjax._boundary.variables import carries_numbers, stored
+from xjax._boundary.variables import is_leaf_variable, raw_leaf
 from xjax._xarray.parts import assemble_like, data_of, disassemble, labelled_like
 
 
@@ -41,7 +41,7 @@ def relabel(
     def one(obj: Labelled) -> Labelled:
         parts, variables = disassemble(obj), {}
         is_leaf = {
-            name: isinstance(data_of(variable), Placeholder) or carries_numbers(parts, name)
+            name: isinstance(data_of(variable), Placeholder) or is_leaf_variable(parts, name)
             for name, variable in parts.variables.items()
         }
         if len(set(names)) < len(names) or not set(names).isdisjoint((*obj.dims, *parts.variables)):
@@ -57,7 +57,7 @@ def relabel(
             if not is_leaf[name]:
                 variables[name] = variable.copy(deep=False)
                 continue
-            leaf, all_dims = stored(variable), (*names, *variable.dims)
+            leaf, all_dims = raw_leaf(variable), (*names, *variable.dims)
             own = list(zip(all_dims, np.shape(leaf), strict=False))
             if np.ndim(leaf) != len(all_dims) or any(sizes.setdefault(d, n) != n for d, n in own):
                 raise XjaxError(

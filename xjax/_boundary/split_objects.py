@@ -11,7 +11,7 @@ from jax.tree_util import DictKey, GetAttrKey
 
 from xjax._base import hook
 from xjax._base.types import PyTree
-from xjax._boundary.building import Supply
+from xjax._boundary.building import LabelResolver
 from xjax._boundary.labels import Defer, Labels, leaf_key
 from xjax._boundary.objects import is_xarray
 from xjax._boundary.recent import split_again
@@ -76,7 +76,7 @@ def split_objects(tree: PyTree, defer: Defer | None = None) -> PyTree:
     return jax.tree.unflatten(treedef, [_split_one(defer, item) for item in items])
 
 
-def rebuild_objects(tree: PyTree, supply: Supply) -> PyTree:
+def rebuild_objects(tree: PyTree, supply: LabelResolver) -> PyTree:
     """`tree` with each split object made whole."""
     if type(tree) is SplitObject:
         if isinstance(tree.labels, Outline):

@@ -47,7 +47,7 @@ def _name_order(name: Hashable) -> tuple[int, float | str]:
     return (0, name) if isinstance(name, int | float) else (1, str(name))
 
 
-def stored(variable: xr.Variable) -> PyTree:
+def raw_leaf(variable: xr.Variable) -> PyTree:
     """What `variable` holds, without loading it. A placeholder gives its leaf."""
     data = data_of(variable)
     hook.active.before_reading(data)
@@ -65,7 +65,7 @@ def is_traced_coord(variable: xr.Variable) -> bool:
     )
 
 
-def carries_numbers(parts: Parts, name: Hashable) -> bool:
+def is_leaf_variable(parts: Parts, name: Hashable) -> bool:
     """Whether a variable is numeric data or a traced coord. This does not load it."""
     variable = parts.variables[name]
     if name in parts.indexes or (name in parts.coord_names and not is_traced_coord(variable)):

@@ -16,7 +16,7 @@ from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Values
 from xjax._boundary.describe import label_text
 from xjax._checks.alarms import Arrays, Slice, raise_if
-from xjax._dynamic.shipping import Parcel
+from xjax._dynamic.shipping import CallbackPayload
 from xjax._kernels.framework.modes import numpy_rules
 
 
@@ -35,9 +35,9 @@ class Context(NamedTuple):
     # For each array, the cells that need not be finite.
     allowed: Sequence[Values | None]
     # A Dataset of the coords of each object.
-    coords: Mapping[int, Parcel]
+    coords: Mapping[int, CallbackPayload]
     # The position of each enclosing step or slice, and the labels of its dim.
-    places: Sequence[tuple[jax.Array, Parcel]]
+    places: Sequence[tuple[jax.Array, CallbackPayload]]
 
 
 def _is_bad(values: Values, allowed: Values | None) -> Values:

@@ -16,13 +16,13 @@ import numpy as np
 import xarray as xr
 from dask.array.overlap import ensure_minimum_chunksize, overlap
 
-from xjax._base.arrays import canonical, holdable, native, to_device
+from xjax._base.arrays import canonical, fits_jax, native, to_device
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Attrs, Dims, Labelled, PyTree
 from xjax._boundary.describe import brief, contrast
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.placeholder import Placeholder
-from xjax._boundary.variables import carries_numbers, map_variables
+from xjax._boundary.variables import is_leaf_variable, map_variables
 from xjax._transforms.blocks import size_along
 from xjax._transforms.ordering import in_one_order
 from xjax._xarray.parts import (
@@ -36,7 +36,7 @@ from xjax._xarray.parts import (
 )
 
 
-class Cut(NamedTuple):
+class Chunking(NamedTuple):
     """How one dim is cut into blocks, each of which also gets `halo` cells on either side."""
 
     # Where each block starts, and then the size of the dim.
@@ -71,7 +71,7 @@ def _is_chunked(variable: xr.Variable) -> bool:
 
 
 def _is_streamed(parts: Parts, name: Hashable) -> bool:
-    is_data = name not in parts.coord_names and carries_numbers(parts, name)
+    is_data = name not in parts.coord_names and is_leaf_variable(parts, name)
     return is_data and _is_chunked(parts.variables[name])
 
 
@@ -103,7 +103,7 @@ def _check_halos(halos: Mapping[Hashable, int], known: Mapping[Hashable, int]) -
 
 def _cuts(
     all_parts: Sequence[Parts], halos: Mapping[Hashable, int], wrapped: Mapping[Hashable, object]
-) -> dict[Hashable, Cut]:
+) -> dict[Hashable, Chunking]:
     """Each dim is cut as in the variable that has the most chunks along it."""
     chunks: dict[Hashable, tuple[int, ...]] = {}
     for parts in all_parts:
@@ -127,7 +127,7 @@ def _cuts(
             sizes = size // 2, size - size // 2
         sizes = ensure_minimum_chunksize(min(halo, size), sizes) if halo else sizes
         if len(sizes) > 1 or wraps:
-            cuts[dim] = Cut((0, *itertools.accumulate(sizes)), halo, wraps)
+            cuts[dim] = Chunking((0, *itertools.accumulate(sizes)), halo, wraps)
     return cuts
 
 
@@ -207,9 +207,9 @@ class Argument:
 
         def moved(parts: Parts, name: Hashable) -> xr.Variable | None:
             variable = parts.variables[name]
-            if carries_numbers(parts, name) and set(cut_dims).isdisjoint(variable.dims):
+            if is_leaf_variable(parts, name) and set(cut_dims).isdisjoint(variable.dims):
                 values = variable.data
-                if isinstance(values, np.ndarray) and holdable(values):
+                if isinstance(values, np.ndarray) and fits_jax(values):
                     return with_data(variable, to_device(values))
             return None
 
@@ -219,14 +219,14 @@ class Argument:
 class Cutting(NamedTuple):
     """A call's arguments, ready to be cut."""
 
-    cuts: dict[Hashable, Cut]
+    cuts: dict[Hashable, Chunking]
     # An `Argument` for each xarray object, and the other leaves as they are.
     items: list[PyTree]
     # The dims and the dask array of each streamed variable, whose chunks are the blocks' windows.
     arrays: list[tuple[Dims, dask.array.Array]]
 
 
-def _in_windows(variable: xr.Variable, cuts: Mapping[Hashable, Cut]) -> dask.array.Array:
+def _in_windows(variable: xr.Variable, cuts: Mapping[Hashable, Chunking]) -> dask.array.Array:
     own = {axis: cuts[dim] for axis, dim in enumerate(variable.dims) if dim in cuts}
     sizes = {axis: tuple(np.diff(cut.edges).tolist()) for axis, cut in own.items()}
     array = variable.data.rechunk(dict.fromkeys(range(variable.ndim), -1) | sizes)

@@ -44,7 +44,7 @@ def _for_jit(item: PyTree) -> PyTree:
     return item if is_data else _Constant(item, type(item))
 
 
-class Program:
+class BlockFunction:
     """A function that is compiled for blocks. A worker keeps one copy, however often it arrives."""
 
     def __init__(self, f: Callable[..., PyTree], dims: Dims, token: str | None = None) -> None:
@@ -57,15 +57,15 @@ class Program:
         on_block.__name__ = self.name = getattr(f, "__name__", "f")
         self.function, self.jitted = on_block, Jitted(on_block, dims, {})
 
-    def __reduce__(self) -> tuple[Callable[..., "Program"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., "BlockFunction"], tuple[object, ...]]:
         return _arrived, self._recipe
 
 
-_by_token: collections.OrderedDict[str, Program] = collections.OrderedDict()
+_by_token: collections.OrderedDict[str, BlockFunction] = collections.OrderedDict()
 
 
-def _arrived(f: Callable[..., PyTree], dims: Dims, token: str) -> Program:
-    program = _by_token.setdefault(token, Program(f, dims, token))
+def _arrived(f: Callable[..., PyTree], dims: Dims, token: str) -> BlockFunction:
+    program = _by_token.setdefault(token, BlockFunction(f, dims, token))
     if len(_by_token) > _MOST_KEPT:
         _by_token.popitem(last=False)
     return program
@@ -73,7 +73,7 @@ def _arrived(f: Callable[..., PyTree], dims: Dims, token: str) -> Program:
 
 # Only a function that the user has jitted is kept from call to call. With any other, they would not
 # expect what it closes over to be read once and for all.
-_kept_program = functools.lru_cache(_MOST_KEPT)(Program)
+_kept_program = functools.lru_cache(_MOST_KEPT)(BlockFunction)
 
 
 class Job:
@@ -81,7 +81,9 @@ class Job:
 
     def __init__(self, f: Callable[..., PyTree], args: Sequence[PyTree], cutting: Cutting) -> None:
         self.cuts = cutting.cuts
-        self.program = (_kept_program if isinstance(f, Jitted) else Program)(f, tuple(self.cuts))
+        self.program = (_kept_program if isinstance(f, Jitted) else BlockFunction)(
+            f, tuple(self.cuts)
+        )
         self.skeleton = _Constant(take_objects(args)[1], Skeleton)
         self.items = list(map(_for_jit, cutting.items))
         self._on_device: list[PyTree] | None = None

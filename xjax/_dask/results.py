@@ -7,12 +7,12 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, seen_as, to_host, zeros
+from xjax._base.arrays import is_jax, numpy_dtype_for, to_host, zeros
 from xjax._base.errors import XjaxError
 from xjax._base.types import PyTree
 from xjax._boundary.describe import contrast
 from xjax._boundary.objects import Skeleton, is_xarray, take_objects
-from xjax._boundary.variables import stored
+from xjax._boundary.variables import raw_leaf
 from xjax._dask.cutting import Region
 from xjax._dask.job import Job
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
@@ -69,9 +69,9 @@ def result_of(job: Job, region: Region, arrays: Sequence[np.ndarray] | None) -> 
         parts = disassemble(item)
         variables = dict(parts.variables)
         for name, variable in parts.variables.items():
-            data = stored(variable)
+            data = raw_leaf(variable)
             if is_jax(data) or isinstance(data, jax.ShapeDtypeStruct):
-                dtype = seen_as(data.dtype)
+                dtype = numpy_dtype_for(data.dtype)
                 values = zeros(data.shape, dtype) if arrays is None else to_host(data)
                 variables[name] = new_variable(
                     variable.dims, values.astype(dtype, copy=False), variable.attrs

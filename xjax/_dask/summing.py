@@ -10,12 +10,12 @@ import dask.array
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, seen_as, to_host
+from xjax._base.arrays import is_jax, numpy_dtype_for, to_host
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree
 from xjax._boundary.moving import to_numpy
 from xjax._boundary.objects import Skeleton, is_xarray, map_objects, take_objects
-from xjax._boundary.variables import carries_numbers
+from xjax._boundary.variables import is_leaf_variable
 from xjax._dask.cutting import Cutting
 from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
 from xjax._xarray.parts import Parts, assemble, disassemble, labelled_like
@@ -62,7 +62,7 @@ def _cells(variable: xr.Variable, places: Places) -> tuple[np.ndarray | slice | 
 
 
 def _wide(dtype: np.dtype) -> np.dtype:
-    return np.dtype(_WIDEST[seen_as(dtype).kind])
+    return np.dtype(_WIDEST[numpy_dtype_for(dtype).kind])
 
 
 def _joined_shape(terms: Terms, union: Parts, title: str) -> list[int]:
@@ -110,7 +110,7 @@ def _added_objects(objects: Sequence[Labelled], path: str) -> Labelled:
         elif all(name in each for each, _ in placed):
             terms = [(each[name].transpose(*like.dims), places) for each, places in placed]
             title, is_data = f"{first.title(name)} in result{path}", name not in first.coord_names
-            join = _total if is_data and carries_numbers(first, name) else _agreed
+            join = _total if is_data and is_leaf_variable(first, name) else _agreed
             if (joined := join(terms, _joined_shape(terms, union, title))) is not None:
                 variables[name] = joined
             elif is_data:

@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import OTHER_DUCK_TYPES, Dynamic, holdable, is_jax, is_numeric
+from xjax._base.arrays import OTHER_DUCK_TYPES, Dynamic, fits_jax, is_jax, is_numeric
 from xjax._boundary.walk import flattened
 from xjax._dynamic.graph import feed, is_uniform, pin
 from xjax._dynamic.nodes import Function, Node, Value
@@ -119,7 +119,7 @@ class DynamicArray(Dynamic):
         return self.array if is_wrapped else self
 
     def for_jax(self) -> jax.Array | np.ndarray:
-        if is_numeric(self.dtype) and all(holdable(np.asarray(x)) for x in self.node.values):
+        if is_numeric(self.dtype) and all(fits_jax(np.asarray(x)) for x in self.node.values):
             return feed(self.node)
         return pin(self.node)
 

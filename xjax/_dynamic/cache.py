@@ -11,13 +11,13 @@ from typing import Generic, NamedTuple
 
 from xjax._base.types import T
 from xjax._dynamic.nodes import Value
-from xjax._dynamic.program import Divergence, Program, Replayed
+from xjax._dynamic.program import Divergence, LabelReplay, Replayed
 
 
 class Variant(Generic[T]):
     """A jitted function, the program of its trace, and where to go for other answers."""
 
-    def __init__(self, function: T, program: Program) -> None:
+    def __init__(self, function: T, program: LabelReplay) -> None:
         self.function, self.program = function, program
         self.branches: dict[Divergence, Variant[T]] = {}
 

@@ -15,7 +15,7 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, PyTree
-from xjax._boundary.building import Supply
+from xjax._boundary.building import LabelResolver
 from xjax._boundary.frozen import freeze_array
 from xjax._boundary.loading import loaded
 from xjax._boundary.objects import is_xarray
@@ -80,7 +80,7 @@ class Sources:
         self.layouts.append(ticket.layout)
         return Deferred(data.shape, index is not None, ticket)
 
-    def supply(self, scope: CallScope, *, all_pinned: bool) -> Supply:
+    def supply(self, scope: CallScope, *, all_pinned: bool) -> LabelResolver:
         """Supplies the arguments of a trace with dynamic labels, or else with plain ones."""
         if not all_pinned:
             require("variable:as_compatible_data", "duck_array_ops:isnull")
@@ -130,7 +130,7 @@ class Outputs:
         return split_objects(tree, self._defer)
 
 
-def supply_outputs(outputs: Sequence[Value]) -> Supply:
+def supply_outputs(outputs: Sequence[Value]) -> LabelResolver:
     """Supplies the deferred labels of what has left a trace, from the values of its outputs."""
 
     def supply(name: Hashable, dims: Dims, deferred: Deferred) -> Static:

@@ -13,7 +13,7 @@ from xjax._base.arrays import checked_for_jax
 from xjax._base.errors import LeakError, XjaxError, users_line
 from xjax._dynamic.keys import content_of, layout_of
 from xjax._dynamic.nodes import BlockScope, Function, Node, Recipe, Value
-from xjax._kernels.framework.explicit import adopted
+from xjax._kernels.framework.explicit import to_auto_axes
 
 
 def record(function: Function, inputs: Sequence[Node], gathers: BlockScope | None = None) -> Node:
@@ -109,7 +109,7 @@ def pin(node: Node, *, is_read: bool = True) -> Value:
     return node.example
 
 
-def holds_throughout(node: Node) -> bool:
+def true_in_all_slices(node: Node) -> bool:
     """Whether a condition holds in all the blocks. The trace depends on the answer."""
     for scope in reversed(node.blocks):
         node = record(all, [node], gathers=scope)
@@ -131,7 +131,7 @@ def feed(node: Node) -> jax.Array:
         # Without its input the trace will be made again, and this stands in for it till then.
         fits = given is not None and given.shape == table.value.shape
         array = given if fits else jax.lax.optimization_barrier(jnp.asarray(table.value))
-    array = adopted(jnp.asarray(table.value if array is None else array))
+    array = to_auto_axes(jnp.asarray(table.value if array is None else array))
     for scope in node.blocks:
-        array = jax.lax.dynamic_index_in_dim(array, adopted(scope.index), keepdims=False)
+        array = jax.lax.dynamic_index_in_dim(array, to_auto_axes(scope.index), keepdims=False)
     return array

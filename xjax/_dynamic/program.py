@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xjax._dynamic.keys import content_of, layout_of
 from xjax._dynamic.nodes import CallScope, Node, Recipe, Value, ancestry
 
-Judge = Callable[[Value], object]
+GuardKey = Callable[[Value], object]
 
 
 class Replayed(NamedTuple):
@@ -29,12 +29,12 @@ class _Step(NamedTuple):
 
     recipe: Recipe | None
     inputs: tuple[int, ...]
-    judge: Judge
+    judge: GuardKey
     answer: object
 
 
 @functools.cache
-def _in_each_block(judge: Judge) -> Judge:
+def _in_each_block(judge: GuardKey) -> GuardKey:
     return lambda table: tuple(map(judge, table.values()))
 
 
@@ -42,7 +42,7 @@ def _ignored(value: Value) -> None:
     """The judge of a source that is not pinned: its layout is in the key of JAX's own cache."""
 
 
-class Program:
+class LabelReplay:
     """The part of a graph that a trace depends on. It keeps none of that call's values."""
 
     def __init__(self, scope: CallScope, outputs: Sequence[Node]) -> None:
@@ -61,7 +61,7 @@ class Program:
 
     @staticmethod
     def _step(node: Node, scope: CallScope, places: dict[Node, int]) -> _Step:
-        judge: Judge = layout_of if node.recipe else _ignored
+        judge: GuardKey = layout_of if node.recipe else _ignored
         judge = content_of if node in scope.pinned else judge
         judge = _in_each_block(judge) if node.blocks else judge
         return _Step(node.recipe, tuple(places[x] for x in node.inputs), judge, judge(node.value))
@@ -83,10 +83,10 @@ class Program:
         """The label behind a step, and the line that read it, if any did."""
         return self._readers[step]
 
-    def is_same(self, other: "Program") -> bool:
+    def is_same(self, other: "LabelReplay") -> bool:
         """Whether two programs do the same on all labels."""
 
-        def key(program: Program) -> tuple[object, ...]:
+        def key(program: LabelReplay) -> tuple[object, ...]:
             constants = content_of(program._constants)
             return program._steps, program._feeds, program._outputs, constants
 

@@ -26,7 +26,7 @@ def _packed(values: Sequence[Value], size: int) -> np.ndarray:
     return np.frombuffer(data + bytes(size - len(data)), np.uint8)
 
 
-def ship(nodes: Sequence[Node]) -> jax.Array | None:
+def serialize_labels(nodes: Sequence[Node]) -> jax.Array | None:
     """The values of some nodes, as traced bytes."""
     if not nodes:
         return None
@@ -35,24 +35,24 @@ def ship(nodes: Sequence[Node]) -> jax.Array | None:
 
 
 def receive(shipped: jax.Array | None) -> list[Value]:
-    """The values that `ship` was given."""
+    """The values that `serialize_labels` was given."""
     return [] if shipped is None else pickle.loads(np.asarray(shipped).tobytes())
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Parcel:
+class CallbackPayload:
     """A pytree that may have dynamic labels, as arrays that can outlive its trace."""
 
     split: PyTree
     shipped: jax.Array | None
 
     @classmethod
-    def of(cls, tree: PyTree) -> "Parcel":
+    def of(cls, tree: PyTree) -> "CallbackPayload":
         """Pack a tree, during its trace."""
         labels = Outputs()
         split = labels.split(tree)
-        return cls(split, ship(labels.nodes))
+        return cls(split, serialize_labels(labels.nodes))
 
     def opened(self) -> PyTree:
         """The tree, on the host, with the labels of this run."""

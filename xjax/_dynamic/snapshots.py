@@ -8,7 +8,7 @@ import xarray as xr
 from xjax._base.arrays import Dynamic
 from xjax._base.types import Dims
 from xjax._boundary.record import Snapshot
-from xjax._dynamic.graph import holds_throughout
+from xjax._dynamic.graph import true_in_all_slices
 from xjax._dynamic.keys import content_of, layout_of
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.operations import apply, node_of
@@ -44,7 +44,7 @@ class _Held:
         can_compare &= mine.call is theirs.call or None in (mine.call, theirs.call)
         if not can_compare or layout_of(mine.example) != layout_of(theirs.example):
             return False
-        return holds_throughout(apply(_are_same, mine, theirs))
+        return true_in_all_slices(apply(_are_same, mine, theirs))
 
     def __hash__(self) -> int:
         return hash(self.static.data.shape)

@@ -10,7 +10,7 @@ from xjax._base.arrays import canonical, is_jax, is_numeric, native, to_device, 
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Labelled, Shaped, Values
 from xjax._boundary.placeholder import Placeholder
-from xjax._boundary.variables import TRACED, carries_numbers
+from xjax._boundary.variables import TRACED, is_leaf_variable
 from xjax._formats.frequencies import frequency_text, with_frequency
 from xjax._formats.reading import Budget, Tree, expect, fault, located, named
 from xjax._formats.values import decode, encode, encode_array, is_plain
@@ -74,7 +74,7 @@ def _role_and_values(
         )
     role = "data"
     if name in parts.coord_names:
-        role = "traced" if carries_numbers(parts, name) else "coord"
+        role = "traced" if is_leaf_variable(parts, name) else "coord"
     if isinstance(variable.data, Placeholder):
         return role, None
     if not isinstance(variable.dtype, np.dtype) and not is_jax(variable.data):

@@ -20,7 +20,7 @@ from xjax._kernels.framework.stencils import with_stored_cotangent
 from xjax._kernels.framework.strong_zeros import with_strong_zeros
 from xjax._kernels.moves import concatenate
 from xjax._kernels.quotients import quotient
-from xjax._kernels.sliding import stored
+from xjax._kernels.sliding import materialize
 
 
 @linear_in_the_data
@@ -53,7 +53,7 @@ class _Slopes(Kernel):
     @np.errstate(divide="ignore", invalid="ignore")
     def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
         (axis,), x = axes, np.frombuffer(self.packed_positions)
-        pulls = stored(directions[0])
+        pulls = materialize(directions[0])
         # A slope takes in three cells in a row, so it shows the weight of just one tooth of a comb.
         combs = np.arange(len(x)) % 3 == np.arange(3)[:, None]
         weights = np.gradient(combs * 1.0, x, axis=1, edge_order=self.edge_order)  # type: ignore[call-overload]

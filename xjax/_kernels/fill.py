@@ -19,7 +19,7 @@ from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.gradients import with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel
 from xjax._kernels.running import Running
-from xjax._kernels.sliding import stored
+from xjax._kernels.sliding import materialize
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,13 +131,13 @@ class _Gaps(Kernel):
         tables = (each[first_series] for each in rest)
         grid = _Grid(*(list(itertools.islice(tables, count)) for count in self.counts))
         ends = [jnp.moveaxis(each, axis, 0) for each in rest[sum(self.counts) :]]
-        rows = stored(jnp.moveaxis(values, axis, 0))
-        return [jnp.moveaxis(stored(self._along_first(rows, grid, ends)), 0, axis)]
+        rows = materialize(jnp.moveaxis(values, axis, 0))
+        return [jnp.moveaxis(materialize(self._along_first(rows, grid, ends)), 0, axis)]
 
     def _along_first(self, values: jax.Array, grid: _Grid, ends: Arrays) -> jax.Array:
         size, valid = len(values), is_valid(values)
         own = np.arange(size, dtype=np.int32).reshape(-1, *[1] * (values.ndim - 1))
-        known = stored(jnp.where(valid, widened(values), 0))
+        known = materialize(jnp.where(valid, widened(values), 0))
         before, after = _nearest_valid(valid, 0)
         leading, trailing = before < 0, after >= size
         low, high = before, after
@@ -149,7 +149,7 @@ class _Gaps(Kernel):
         from_low = sum(part[own] - _look_up(part, low) for part in parts)
         to_high = sum(_look_up(part, high) - part[own] for part in parts)
         span = jnp.where(from_low + to_high == 0, 1, from_low + to_high)
-        done, left, at_low, at_high = stored(
+        done, left, at_low, at_high = materialize(
             (from_low / span, to_high / span, _pick(known, low), _pick(known, high))
         )
         if self.method == "nearest":

@@ -72,7 +72,7 @@ def _merge_neighbours(shape: tuple[int, ...], axes: Axes) -> tuple[list[int], li
     return [size for _, size in runs], [i for i, (is_reduced, _) in enumerate(runs) if is_reduced]
 
 
-def fused(operation: Operation, arrays: Arrays, axes: Sequence[int]) -> Arrays:
+def xla_reduce(operation: Operation, arrays: Arrays, axes: Sequence[int]) -> Arrays:
     """Reductions that XLA compiles itself. The axes stay."""
 
     def merge(left: Arrays, right: Arrays) -> Arrays:
@@ -103,7 +103,7 @@ class Fold(Kernel):
         if length <= most:
             sizes = itertools.accumulate((shape[each] for each in axes), lambda a, b: a * b)
             short = axes[: sum(size <= most for size in sizes)]
-            merged = fused(self.operation, arrays, short)
+            merged = xla_reduce(self.operation, arrays, short)
             rest = axes[len(short) :]
             return self._by_slabs(lax.optimization_barrier(merged), rest) if rest else merged
         counts = _MORE_SLAB_COUNTS if arrays[0].size > _HUGE and length > 300 else _SLAB_COUNTS
@@ -111,7 +111,7 @@ class Fold(Kernel):
         end = length - length % count
         cut = (*shape[:axis], count, end // count, *shape[axis + 1 :])
         slabs = [lax.slice_in_dim(x, 0, end, axis=axis).reshape(cut) for x in arrays]
-        merged = lax.optimization_barrier(fused(self.operation, slabs, [axis]))
+        merged = lax.optimization_barrier(xla_reduce(self.operation, slabs, [axis]))
         results = self.portable([each.squeeze(axis) for each in merged], axes)
         if end == length:
             return results

@@ -16,7 +16,7 @@ from jax import lax
 from xjax._base.types import PyTree
 from xjax._kernels import folds, reductions, segments
 from xjax._kernels.floats import is_half, is_inexact, is_valid, widened
-from xjax._kernels.framework.cuts import Cut, Cuts, Exchange
+from xjax._kernels.framework.cuts import Cuts, Exchange, ShardedAxis
 from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
 from xjax._kernels.framework.meshes import may_be_cut
@@ -168,7 +168,7 @@ class _Grouped(Whole):
             return self._by_parts(values.shape, axes, cuts)
         return None
 
-    def _by_fetching(self, size: int, cut: Cut) -> Form | None:
+    def _by_fetching(self, size: int, cut: ShardedAxis) -> Form | None:
         groups, own = self.reduction.groups, cut.cells(len(self.reduction.groups))
         table, is_member = _table(groups, max(map(len, groups)))
         exchange = Exchange.plan(cut, cut.cells(size), table[own].reshape(cut.count, -1))

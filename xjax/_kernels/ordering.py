@@ -94,8 +94,8 @@ class _Select(Ordering):
         def reduce(operation: folds.Operation, cells: jax.Array) -> jax.Array:
             if not is_in_rows:
                 return folds.Fold(operation).on_cpu([cells], (inner % keys.ndim,))[0]
-            slabs = folds.fused(operation, [cells.reshape(_SLABS, -1, *cells.shape[1:])], [0])
-            return folds.fused(operation, lax.optimization_barrier(slabs), [1])[0][0]
+            slabs = folds.xla_reduce(operation, [cells.reshape(_SLABS, -1, *cells.shape[1:])], [0])
+            return folds.xla_reduce(operation, lax.optimization_barrier(slabs), [1])[0][0]
 
         def count(condition: jax.Array) -> jax.Array:
             return reduce(folds.SUM, condition.astype(jnp.int32))

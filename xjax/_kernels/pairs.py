@@ -21,7 +21,7 @@ from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.ordering import Ordering, sort, sort_keys
-from xjax._kernels.sliding import stored
+from xjax._kernels.sliding import materialize
 
 OfPair = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -65,7 +65,7 @@ def _by_search(ordered: jax.Array, keys: jax.Array, axis: int) -> jax.Array:
     for reach in (2**bit for bit in range((length - 1).bit_length())):
         ahead = np.minimum(np.arange(length) + reach, length - 1)
         keys_ahead, ends_ahead = (jnp.take(x, ahead, axis, mode="clip") for x in (ordered, ends))
-        ends = stored(jnp.where(keys_ahead == ordered, ends_ahead, ends))
+        ends = materialize(jnp.where(keys_ahead == ordered, ends_ahead, ends))
     return less + at(ends, less)
 
 
@@ -92,8 +92,8 @@ class _Rank(Ordering):
             return self._finish(values, _looped(_half_steps, sort_keys(values), axis))
         if not networks.has_lanes(values, axis):
             return self.portable(arrays, axes)
-        keys = stored(networks.in_rows(sort_keys(values), axis))
-        half_steps = stored(_by_search(networks.sorted_rows(keys), keys, 0))
+        keys = materialize(networks.in_rows(sort_keys(values), axis))
+        half_steps = materialize(_by_search(networks.sorted_rows(keys), keys, 0))
         return self._finish(values, networks.from_rows(half_steps, values, axis))
 
     def results(self, operands: Shapes, axes: Axes) -> Shapes:

@@ -26,7 +26,7 @@ from xjax._kernels.moves import take
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
 from xjax._kernels.running import Running, in_64_bits
-from xjax._kernels.sliding import Merge, Reach, State, padded, slide, stored, stream
+from xjax._kernels.sliding import Merge, Reach, State, materialize, padded, slide, stream
 
 Pick = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -62,7 +62,7 @@ def _sum_at_extreme(pick: Pick) -> Merge:
 
     def merge(parts: Sequence[State]) -> State:
         keys, *fields = zip(*parts, strict=True)
-        extreme = stored(functools.reduce(pick, keys))
+        extreme = materialize(functools.reduce(pick, keys))
         return extreme, *(
             _total(jnp.where(key == extreme, x, 0) for key, x in zip(keys, field, strict=True))
             for field in fields
@@ -84,7 +84,7 @@ def _of_heaviest(weights: Arrays, values: Arrays) -> jax.Array:
             jnp.where(weight > most, weight, most),
             jnp.where(weight > most, value, chosen),
         )
-    return stored(chosen)
+    return materialize(chosen)
 
 
 def _merge_moments(parts: Sequence[State]) -> State:
@@ -96,7 +96,7 @@ def _merge_moments(parts: Sequence[State]) -> State:
         jnp.where(n > 0, (own_base - base) + own_offset, 0)
         for n, own_base, own_offset in zip(counts, bases, offsets, strict=True)
     ]
-    offset = stored(_total(map(jnp.multiply, counts, means)) / jnp.maximum(count, 1))
+    offset = materialize(_total(map(jnp.multiply, counts, means)) / jnp.maximum(count, 1))
     between = [n * _abs_squared(mean - offset) for n, mean in zip(counts, means, strict=True)]
     return count, base, offset, _total([*squares, *between])
 
@@ -291,14 +291,14 @@ class _Variance(_Moving):
         excess = total - count * base
         about_base = (squares - base * total) - base * excess
         about_mean = about_base - excess * excess * share
-        spread = stored(jnp.where(about_mean < 0, 0, about_mean).astype(values.dtype))
+        spread = materialize(jnp.where(about_mean < 0, 0, about_mean).astype(values.dtype))
         return [self.finish(count, spread)]
 
     def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
         """Each window pulls a cell by twice its departure from that window's mean."""
         (values,), reaches = arrays, self.reaches(arrays[0], axes)
-        count, base, offset, squares = stored(self.states(values, reaches))
-        pull = stored(self.unfinished(count, squares, *directions))
+        count, base, offset, squares = materialize(self.states(values, reaches))
+        pull = materialize(self.unfinished(count, squares, *directions))
         pull, base, offset = (jnp.where(jnp.isfinite(squares), x, 0) for x in (pull, base, offset))
         back = [each.mirrored() for each in reaches]
         windows = tuple(padded(x, 0, back) for x in (pull, abs(pull), base, pull * offset))

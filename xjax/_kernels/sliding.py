@@ -43,7 +43,7 @@ def _barrier_has_a_gradient() -> bool:
     return True
 
 
-def stored(arrays: Stored) -> Stored:
+def materialize(arrays: Stored) -> Stored:
     """Keeps XLA from computing `arrays` again for each of their many uses."""
     return lax.optimization_barrier(arrays) if _barrier_has_a_gradient() else arrays
 
@@ -53,7 +53,7 @@ def padded(values: jax.Array, fill: float, reaches: Sequence[Reach]) -> jax.Arra
     widths = [(0, 0, 0)] * values.ndim
     for axis, behind, ahead in reaches:
         widths[axis] = (behind, ahead, 0)
-    return stored(lax.pad(values, jnp.array(fill, values.dtype), widths))
+    return materialize(lax.pad(values, jnp.array(fill, values.dtype), widths))
 
 
 def _merged(merge: Merge, cells: State, axis: int, size: int) -> State:
@@ -66,7 +66,7 @@ def _merged(merge: Merge, cells: State, axis: int, size: int) -> State:
         return merge([shifted(cells, start) for start in range(size)])
     count = min(_PART_COUNTS, key=lambda each: size % each)
     span = size // count
-    parts = stored(_merged(merge, cells, axis, span))
+    parts = materialize(_merged(merge, cells, axis, span))
     whole_parts = [shifted(parts, i * span) for i in range(count)]
     return merge(whole_parts + [shifted(cells, start) for start in range(count * span, size)])
 
@@ -74,7 +74,7 @@ def _merged(merge: Merge, cells: State, axis: int, size: int) -> State:
 def slide(merge: Merge, cells: State, reaches: Sequence[Reach]) -> State:
     """The state of each window, from that of each cell of padded data."""
     for i, (axis, behind, ahead) in enumerate(reaches):
-        cells = _merged(merge, stored(cells) if i else cells, axis, behind + 1 + ahead)
+        cells = _merged(merge, materialize(cells) if i else cells, axis, behind + 1 + ahead)
     return cells
 
 

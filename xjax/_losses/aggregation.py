@@ -14,7 +14,7 @@ from xjax._base.arrays import canonical
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Names, PyTree, as_names
-from xjax._boundary.constants import entered_once
+from xjax._boundary.constants import deduplicated_constant
 from xjax._boundary.merging import dataset_of
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
@@ -179,7 +179,7 @@ def aggregate(
                 else ours
             )
             evaluate = functools.partial(_evaluate, score(label))
-        factors = [entered_once(x) if is_tracer(ours) else x for x in weighing.factors]
+        factors = [deduplicated_constant(x) if is_tracer(ours) else x for x in weighing.factors]
         value, has_data = evaluate(axes, skipna, ours, references, factors, parameters)
         dtype = jnp.result_type(canonical(ours.dtype), canonical(references[0].dtype), 1.0)
         kept = (*(dim for dim in dims if dim in keep), *weighing.added_dims)

@@ -7,13 +7,20 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_of_now, checked_for_jax, fed, is_jax, is_numeric, to_host
+from xjax._base.arrays import (
+    as_jax_operand,
+    as_of_now,
+    checked_for_jax,
+    is_jax,
+    is_numeric,
+    to_host,
+)
 from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.describe import contrast
 from xjax._boundary.units import check_all_units, check_units
-from xjax._dynamic.graph import holds_throughout
+from xjax._dynamic.graph import true_in_all_slices
 from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
 from xjax._geo.grid import describes_grid
 from xjax._kernels.framework.modes import numpy_rules
@@ -130,7 +137,7 @@ def _permutation(
 
 def raw_array(variable: xr.Variable, dims: Dims) -> PyTree:
     """The variable's array with an axis for each of `dims`, of size 1 where it lacks one."""
-    data = fed((variable if variable.dims == dims else variable.set_dims(dims)).data)
+    data = as_jax_operand((variable if variable.dims == dims else variable.set_dims(dims)).data)
     return data if is_jax(data) else as_of_now(checked_for_jax(data))
 
 
@@ -224,7 +231,7 @@ def unindexed_differences(prediction: Field, target: Field) -> Iterator[str]:
             continue
         mine = aligned(Field(mine, prediction.owner), [target], ("prediction", "target"))
         pair = mine.transpose(*theirs.dims), theirs
-        if not (holds_throughout(apply(_agree, *pair)) if holds_dynamic(pair) else _agree(*pair)):
+        if not (true_in_all_slices(apply(_agree, *pair)) if holds_dynamic(pair) else _agree(*pair)):
             yield f"{name!r} is {on_examples(_contrasted, pair, {})}"
 
 

@@ -15,7 +15,7 @@ import xarray as xr
 from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._base.arrays import Dynamic, fed, is_jax, is_numeric, seen_as, to_host
+from xjax._base.arrays import Dynamic, as_jax_operand, is_jax, is_numeric, numpy_dtype_for, to_host
 from xjax._base.hook import Lent, is_lent
 from xjax._base.types import PyTree, T
 from xjax._boundary.walk import contains, replace
@@ -47,7 +47,7 @@ class Duck(NDArrayOperatorsMixin):
     shape = property(lambda self: self.array.shape)
     ndim = property(lambda self: self.array.ndim)
     size = property(lambda self: self.array.size)
-    dtype = property(lambda self: seen_as(self.array.dtype))
+    dtype = property(lambda self: numpy_dtype_for(self.array.dtype))
     real = property(lambda self: Duck(self.array.real))
     imag = property(lambda self: Duck(self.array.imag))
     T = property(lambda self: Duck(self.array.T))
@@ -77,7 +77,7 @@ class Duck(NDArrayOperatorsMixin):
             arrays = from_ducks(args)
             args = tuple(as_fill_value(x, arrays) if isinstance(x, Dynamic) else x for x in args)  # type: ignore[arg-type]
         given = _for_jax(keeping_digits(function, (args, options)))
-        return seen_as(to_ducks(call_function(function, *given)))
+        return numpy_dtype_for(to_ducks(call_function(function, *given)))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(to_host(self.array), dtype)
@@ -171,7 +171,7 @@ def _is_wrapped(value: object) -> bool:
 
 def _unwrapped(value: PyTree) -> object:
     held = value.data if isinstance(value, xr.DataArray | xr.Variable) else value
-    return held.array if type(held) is Duck else fed(held)
+    return held.array if type(held) is Duck else as_jax_operand(held)
 
 
 def _for_jax(value: T) -> T:

@@ -23,7 +23,7 @@ from xjax._base.cache import SizedCache
 from xjax._base.tracing import is_eager
 from xjax._base.types import P, PyTree, R
 from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
-from xjax._kernels.framework.programs import Program
+from xjax._kernels.framework.programs import EagerJaxpr
 from xjax._routing.copies import Copy
 from xjax._routing.duck import is_duck
 from xjax._routing.meshes import is_users_function, sharded
@@ -40,7 +40,7 @@ _COMPUTED = object()
 
 
 class _Traced(NamedTuple):
-    program: Program
+    program: EagerJaxpr
     result: Copy
 
     @property
@@ -114,7 +114,7 @@ def _traced(function: Function, call: Copy, arrays: Sequence[jax.Array]) -> _Tra
         return list(filter(is_jax, left_out))
 
     try:
-        return _Traced(Program(run, arrays), results[0])
+        return _Traced(EagerJaxpr(run, arrays), results[0])
     except Exception:
         return None
 
@@ -145,7 +145,7 @@ def as_one_program(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def fused(handler: Function) -> Function:
+def compiled_eagerly(handler: Function) -> Function:
     """A handler of several steps, which is one program eagerly and works on any mesh."""
     return sharded(as_one_program(handler))
 

@@ -60,4 +60,4 @@ def has_explicit_axes(*args: object, **options: object) -> bool:
     )
 
 
-as_it_is = sharded(operator.call)
+original_on_auto_axes = sharded(operator.call)

@@ -23,7 +23,7 @@ from xjax._dynamic.nodes import live_scopes
 from xjax._routing.conditions import any_operand
 from xjax._routing.neighbours import leave_to_others, other_ducks
 from xjax._xarray.features import is_at_least
-from xjax._xarray.internals import Place, fault_of, locate, refusal
+from xjax._xarray.internals import PatchSite, fault_of, locate, refusal
 
 Function = Callable[..., object]
 Condition = Callable[..., bool]
@@ -57,7 +57,7 @@ class Row:
         """What to put in place of xarray's function."""
         raise NotImplementedError
 
-    def put(self, place: Place) -> None:
+    def put(self, place: PatchSite) -> None:
         """Put the row on one target."""
         owner, name, _ = place
         found = inspect.getattr_static(owner, name)
@@ -193,7 +193,7 @@ class Substitute(Row):
     function that is defined inside another.
     """
 
-    def put(self, place: Place) -> None:
+    def put(self, place: PatchSite) -> None:
         code = place.value.__code__ if isinstance(place.value, types.FunctionType) else place.value
         SUBSTITUTES[code] = self.handler
 
@@ -204,7 +204,7 @@ class Provide(Row):
 
     name: str
 
-    def put(self, place: Place) -> None:
+    def put(self, place: PatchSite) -> None:
         setattr(place.value, self.name, self.handler)
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import canonical, holdable, is_float, is_jax, to_host
+from xjax._base.arrays import canonical, fits_jax, is_float, is_jax, to_host
 from xjax._base.errors import unsupported
 from xjax._base.tracing import is_tracer
 from xjax._kernels.locate import blurs
@@ -42,7 +42,7 @@ def survives_on_jax(labels: np.ndarray, *, is_index: bool = True) -> bool:
 
     An index must keep all its labels apart. Another coord may have some that nearly coincide.
     """
-    if not holdable(labels):
+    if not fits_jax(labels):
         return False
     dtype = canonical(labels.dtype)
     with np.errstate(over="ignore"):

@@ -11,8 +11,13 @@ from xjax._routing.conditions import always, either_operand, later_operand, own_
 from xjax._routing.duck import with_ducks
 from xjax._routing.dynamic import dates, labels, lookups, postponed
 from xjax._routing.dynamic.labels import any_dynamic
-from xjax._routing.eager import as_one_program, fused, map_as_programs, maps_a_weighted_reduction
-from xjax._routing.meshes import as_it_is, has_explicit_axes, sharded, sharded_in_place
+from xjax._routing.eager import (
+    as_one_program,
+    compiled_eagerly,
+    map_as_programs,
+    maps_a_weighted_reduction,
+)
+from xjax._routing.meshes import has_explicit_axes, original_on_auto_axes, sharded, sharded_in_place
 from xjax._routing.ops import (
     apply,
     arithmetic,
@@ -75,7 +80,7 @@ _BAD_KEY = (IndexError, TypeError, ValueError, KeyError, AttributeError)
 # xarray's rolling module imports numba if it is there, so these wait until they are needed.
 ROLLING_ROWS: list[Row] = [
     Replace("rolling:DataArrayRolling._array_reduce", sharded(rolling.reduce), rolling.rolls_jax, needed_by=_WINDOWS, named=names.rolling),
-    Replace("rolling:DataArrayRolling._counts", fused(rolling.counts), rolling.rolls_jax, needed_by=_WINDOWS, named="rolling.count"),
+    Replace("rolling:DataArrayRolling._counts", compiled_eagerly(rolling.counts), rolling.rolls_jax, needed_by=_WINDOWS, named="rolling.count"),
 ]
 
 _with_rolling_rows = installing(ROLLING_ROWS)
@@ -91,27 +96,27 @@ ROWS: list[Row] = [
     Replace("DataTree.__pow__", arithmetic.not_implemented, arithmetic.exponent_is_marker, since="2024.10"),
 
     # Array functions that xarray applies: its own, NumPy's and the user's.
-    Replace("Variable.reduce", fused(apply.reduce), own_array, needed_by=_both("reduce"), named=names.reduction),
-    Replace("Variable.coarsen", fused(apply.coarsen), own_array, needed_by=_both("coarsen"), named=names.coarsen),
-    Replace("apply_ufunc:apply_variable_ufunc", fused(apply.apply_ufunc), apply.ufunc_operands, needed_by=("apply_ufunc", "where", *_all("__array_ufunc__", "where", "fillna", "astype", "clip", "isnull", "notnull"), *_both("isin"))),
+    Replace("Variable.reduce", compiled_eagerly(apply.reduce), own_array, needed_by=_both("reduce"), named=names.reduction),
+    Replace("Variable.coarsen", compiled_eagerly(apply.coarsen), own_array, needed_by=_both("coarsen"), named=names.coarsen),
+    Replace("apply_ufunc:apply_variable_ufunc", compiled_eagerly(apply.apply_ufunc), apply.ufunc_operands, needed_by=("apply_ufunc", "where", *_all("__array_ufunc__", "where", "fillna", "astype", "clip", "isnull", "notnull"), *_both("isin"))),
     Replace("ufuncs:get_array_namespace", apply.numpy_for_jax, always, needed_by=("ufuncs:_unary_ufunc.__call__", "ufuncs:_binary_ufunc.__call__"), since="2024.11", local=True),
     Substitute("duck_array_ops:astype", apply.cast, needed_by=_all("astype")),
     Substitute("weighted:Weighted._weighted_quantile._weighted_quantile_1d", weighted_quantile, needed_by=_both("weighted")),
 
     # xarray's own code, on Ducks.
     Replace("Variable.concat", on_ducks.concat, always, needed_by=("concat",), named=names.own),
-    Replace("Variable.quantile", fused(statistics.quantile), own_array, needed_by=_both("quantile"), since="2025.1", named=names.own),
-    Replace("Variable._unravel_argminmax", fused(with_ducks), own_array, needed_by=_all("argmin", "argmax")),
-    Replace("Variable.shift", fused(on_ducks.shifting(variable_with_ducks)), needed_by=_both("shift"), named=names.own),
-    Replace("Variable.pad", fused(variable_with_ducks), needed_by=_both("pad"), named=names.own),
-    Replace("Variable.rolling_window", fused(variable_with_ducks), needed_by=_WINDOWS, named="rolling.construct"),
-    Replace("Variable._getitem_with_mask", fused(variable_with_ducks), needed_by=("align", *_both("reindex", "reindex_like")), named="reindex"),
+    Replace("Variable.quantile", compiled_eagerly(statistics.quantile), own_array, needed_by=_both("quantile"), since="2025.1", named=names.own),
+    Replace("Variable._unravel_argminmax", compiled_eagerly(with_ducks), own_array, needed_by=_all("argmin", "argmax")),
+    Replace("Variable.shift", compiled_eagerly(on_ducks.shifting(variable_with_ducks)), needed_by=_both("shift"), named=names.own),
+    Replace("Variable.pad", compiled_eagerly(variable_with_ducks), needed_by=_both("pad"), named=names.own),
+    Replace("Variable.rolling_window", compiled_eagerly(variable_with_ducks), needed_by=_WINDOWS, named="rolling.construct"),
+    Replace("Variable._getitem_with_mask", compiled_eagerly(variable_with_ducks), needed_by=("align", *_both("reindex", "reindex_like")), named="reindex"),
     Replace("variable:_as_shared_dtype", on_ducks.as_shared_dtype, needed_by=("concat",), since="2026.12"),
     Replace("common:_full_like_variable", sharded(on_ducks.full_like), needed_by=("full_like", "ones_like", "zeros_like")),
     Replace("Variable.set_dims", with_ducks, on_ducks.holds_halves_or_keys),
     Retry("Variable.nbytes", output.byte_count, own_array, (NotImplementedError,)),  # for the random keys of JAX 0.4, not 0.6
     Replace("Dataset.to_dataarray", sharded(with_ducks)),
-    Replace("Dataset._integrate_one", fused(with_ducks), needed_by=_both("integrate", "cumulative_integrate"), named="integrate"),
+    Replace("Dataset._integrate_one", compiled_eagerly(with_ducks), needed_by=_both("integrate", "cumulative_integrate"), named="integrate"),
     Replace("Dataset.quantile", sharded(with_ducks), statistics.may_hide_numbers),
     Replace("Dataset.reduce", sharded(with_ducks), statistics.may_hide_numbers),
 
@@ -144,35 +149,35 @@ ROWS: list[Row] = [
     Replace("duck_array_ops:least_squares", array_functions.least_squares, needed_by=_both("polyfit")),
     Replace(("DataArray.clip", "Variable.clip"), array_functions.clip, array_functions.called_by_numpy),
     Replace(("DataArray.searchsorted", "Variable.searchsorted"), sharded(array_functions.searchsorted)),
-    Replace("Dataset.polyfit", fused(array_functions.polyfit), named=names.own),
-    Replace("computation:polyval", fused(precision.polyval), needed_by=("polyval",), named=names.own),
+    Replace("Dataset.polyfit", compiled_eagerly(array_functions.polyfit), named=names.own),
+    Replace("computation:polyval", compiled_eagerly(precision.polyval), needed_by=("polyval",), named=names.own),
     Replace(("DataArray.interp", "DataArray.interp_like"), sharded(with_ducks), interp.has_extra_float),
     Replace("Dataset.interp", sharded(interp.interp_dataset)),
     Replace("missing:interp", as_one_program(interp.interp), needed_by=_both("interp"), named=names.own),
     Replace("missing:_localize", interp.keep_whole, interp.has_traced_axes, needed_by=_both("interp")),
-    Replace("missing:interp_na", fused(gaps.interpolate_na), needed_by=_both("interpolate_na"), named="interpolate_na"),
-    Replace("Variable.rank", fused(statistics.rank_variable), own_array, named=names.own),
+    Replace("missing:interp_na", compiled_eagerly(gaps.interpolate_na), needed_by=_both("interpolate_na"), named="interpolate_na"),
+    Replace("Variable.rank", compiled_eagerly(statistics.rank_variable), own_array, named=names.own),
     Replace("Dataset.rank", statistics.rank_dataset, named=names.own),
     Replace("computation:_calc_idxminmax", sharded(extremes.label_of_extreme), needed_by=_both("idxmin", "idxmax"), named="idxminmax"),
-    Replace("computation:_cov_corr", fused(statistics.covariance), needed_by=("cov", "corr"), named="cov_corr"),
+    Replace("computation:_cov_corr", compiled_eagerly(statistics.covariance), needed_by=("cov", "corr"), named="cov_corr"),
     Replace("weighted:Weighted.__init__", statistics.start_weighted, needed_by=_both("weighted")),
-    Replace(_WEIGHTED, fused(statistics.weighted_reduction), statistics.weighs_jax, needed_by=_both("weighted"), named=names.weighted),
+    Replace(_WEIGHTED, compiled_eagerly(statistics.weighted_reduction), statistics.weighs_jax, needed_by=_both("weighted"), named=names.weighted),
     Replace("Dataset.map", map_as_programs, maps_a_weighted_reduction),
     Replace(_both("groupby_bins"), traced_groups.groupby_bins, traced_groups.has_traced_bins),
     Replace(_both("groupby"), traced_groups.groupby, traced_groups.has_fixed_groups),
     Replace("groupby:_resolve_group", groupby.resolve_group, needed_by=_GROUPS),
     Replace("groupby:concat", groupby.concat, groupby.awaits_concat, needed_by=_GROUPS, local=True),
-    Replace(("groupby:DataArrayGroupByBase.reduce", "groupby:DatasetGroupByBase.reduce"), fused(groupby.reduce), groupby.groups_jax, needed_by=_GROUPS, named=names.grouped),
-    Replace("groupby:GroupBy.quantile", fused(groupby.quantile), groupby.groups_jax, needed_by=_GROUPS, named=names.grouped),
+    Replace(("groupby:DataArrayGroupByBase.reduce", "groupby:DatasetGroupByBase.reduce"), compiled_eagerly(groupby.reduce), groupby.groups_jax, needed_by=_GROUPS, named=names.grouped),
+    Replace("groupby:GroupBy.quantile", compiled_eagerly(groupby.quantile), groupby.groups_jax, needed_by=_GROUPS, named=names.grouped),
     Replace(_both("rolling"), _with_rolling_rows),
     Replace(_both("cumulative"), _with_rolling_rows, since="2024.1"),
     Replace(_both("rolling_exp"), rolling.rolling_exp),
 
     # xarray's own code, as one program or on explicit mesh axes.
-    Replace("Variable.roll", fused(on_ducks.shifting(operator.call)), own_array),
-    Replace("Dataset.diff", fused(on_ducks.shifting(operator.call))),
-    Replace(("Dataset.stack", "Dataset.unstack", "Variable.stack", "Variable.unstack"), as_it_is, has_explicit_axes),
-    Replace(("Dataset.differentiate", "Dataset.sel", "groupby:GroupBy._binary_op"), as_it_is, has_explicit_axes),
+    Replace("Variable.roll", compiled_eagerly(on_ducks.shifting(operator.call)), own_array),
+    Replace("Dataset.diff", compiled_eagerly(on_ducks.shifting(operator.call))),
+    Replace(("Dataset.stack", "Dataset.unstack", "Variable.stack", "Variable.unstack"), original_on_auto_axes, has_explicit_axes),
+    Replace(("Dataset.differentiate", "Dataset.sel", "groupby:GroupBy._binary_op"), original_on_auto_axes, has_explicit_axes),
 
     # What reads the order of a Dataset's dims.
     Replace(("alignment:_get_broadcast_dims_map_common_coords", "Dataset.to_stacked_array"), dim_order.reading, dim_order.has_dims_to_order, needed_by=("broadcast", *_both("broadcast_like"))),

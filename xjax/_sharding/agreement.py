@@ -8,12 +8,12 @@ from collections.abc import Collection, Hashable, Mapping
 
 import numpy as np
 
-from xjax._base.arrays import seen_as
+from xjax._base.arrays import numpy_dtype_for
 from xjax._base.errors import XjaxError
 from xjax._base.types import PyTree
 from xjax._boundary.describe import brief
 from xjax._boundary.objects import is_xarray, take_objects
-from xjax._boundary.variables import carries_numbers, host_values
+from xjax._boundary.variables import host_values, is_leaf_variable
 from xjax._sharding.messages import Team, offer
 from xjax._xarray.parts import DATA, disassemble
 
@@ -26,7 +26,7 @@ _WIDEST = {"i": "i8", "u": "i8", "f": "f8", "M": "M8[ns]", "m": "m8[ns]", "b": "
 
 
 def _summary_of(values: np.ndarray) -> str:
-    wide = _WIDEST.get(seen_as(values.dtype).kind)
+    wide = _WIDEST.get(numpy_dtype_for(values.dtype).kind)
     raw = values.astype(wide).tobytes() if wide else repr(values.tolist()).encode()
     return f"{brief(values.ravel())} (checksum {zlib.crc32(raw):08x})"
 
@@ -44,7 +44,7 @@ def summary(
         parts = disassemble(item)
         for name, variable in parts.variables.items():
             title = f"{'the data' if name is DATA else repr(name)} of obj{path}"
-            is_compared = with_data or not carries_numbers(parts, name)
+            is_compared = with_data or not is_leaf_variable(parts, name)
             if is_compared and set(apart_from).isdisjoint(variable.dims):
                 values[title] = f"{_summary_of(host_values(variable))} along {variable.dims}"
             else:

@@ -14,7 +14,7 @@ from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree, as_names
 from xjax._boundary.labels import Labels, split
 from xjax._boundary.objects import is_xarray, take_objects
-from xjax._boundary.variables import carries_numbers
+from xjax._boundary.variables import is_leaf_variable
 from xjax._formats.export import labels_from_bytes, labels_to_bytes
 from xjax._sharding.agreement import check_summaries, summary
 from xjax._sharding.messages import Device, exchange, team_of, together
@@ -95,7 +95,7 @@ def _along(obj: Labelled, dims: Mapping[Hashable, int]) -> xr.Dataset:
     variables = {
         name: variable
         for name, variable in parts.variables.items()
-        if not (carries_numbers(parts, name) or dims.keys().isdisjoint(variable.dims))
+        if not (is_leaf_variable(parts, name) or dims.keys().isdisjoint(variable.dims))
     }
     if not all(isinstance(name, str) for name in variables):
         raise XjaxError(

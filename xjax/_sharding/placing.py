@@ -15,13 +15,13 @@ from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Labelled, PyTree, T
 from xjax._boundary.moving import read_only_if_large
 from xjax._boundary.objects import is_xarray, map_objects, take_objects
-from xjax._boundary.variables import carries_numbers, map_variables, stored
+from xjax._boundary.variables import is_leaf_variable, map_variables, raw_leaf
 from xjax._kernels.framework.explicit import Layout
 from xjax._kernels.framework.meshes import is_explicit
 from xjax._sharding.agreement import check_same_labels
 from xjax._sharding.joining import JOINING, Shares, joined_labels
 from xjax._sharding.messages import team_of, together
-from xjax._transforms.shard_map import Partition, block_counts, check_even, usable
+from xjax._transforms.shard_map import Partition, auto_mesh_unless_set, block_counts, check_even
 from xjax._xarray.parts import Parts, assemble_like, disassemble, with_data
 
 Key = tuple[slice, ...]
@@ -52,13 +52,13 @@ def _from_slabs(
 def _on_host(values: PyTree) -> PyTree:
     """An array or a Variable that can be sliced with no help from the mesh's devices."""
     if isinstance(values, xr.Variable):
-        return with_data(values, to_host(values.data)) if is_jax(stored(values)) else values
+        return with_data(values, to_host(values.data)) if is_jax(raw_leaf(values)) else values
     return to_host(values) if is_jax(values) else values
 
 
 def _place(values: PyTree, sharding: NamedSharding, what: str) -> jax.Array:
     """Shard an array, or a Variable that may be lazy."""
-    held = stored(values) if isinstance(values, xr.Variable) else values
+    held = raw_leaf(values) if isinstance(values, xr.Variable) else values
     if is_tracer(held):
         if is_explicit(sharding.mesh):
             # Inside jit, JAX 0.8's device_put leaves the sharding as it is. JAX 0.6 has no reshard.
@@ -86,7 +86,7 @@ def _is_own(values: PyTree) -> bool:
 
 def _data_in(tree: PyTree) -> Iterator[PyTree]:
     for parts in map(disassemble, filter(is_xarray, take_objects(tree)[0])):
-        yield from (stored(v) for k, v in parts.variables.items() if carries_numbers(parts, k))
+        yield from (raw_leaf(v) for k, v in parts.variables.items() if is_leaf_variable(parts, k))
 
 
 def _sharding(dims: Dims, mesh: Mesh, partition: Partition) -> NamedSharding:
@@ -106,7 +106,7 @@ def _of_the_whole(tree: T, mesh: Mesh, partition: Partition) -> T:
         check_even(tree, counts)
 
     def change(parts: Parts, name: Hashable) -> xr.Variable | None:
-        if not carries_numbers(parts, name):
+        if not is_leaf_variable(parts, name):
             return read_only_if_large(parts, name)
         variable, what = parts.variables[name], parts.title(name)
         sharding = _sharding(variable.dims, mesh, partition)
@@ -134,7 +134,7 @@ def _of_parts(tree: T, mesh: Mesh, partition: Partition) -> T:
 
     def whole(parts: Parts, name: Hashable) -> xr.Variable:
         variable = parts.variables[name]
-        if not carries_numbers(parts, name):
+        if not is_leaf_variable(parts, name):
             kept = read_only_if_large(parts, name)
             return variable.copy(deep=False) if kept is None else kept
         dims, sizes, part = variable.dims, variable.shape, _on_host(variable)
@@ -184,7 +184,7 @@ def shard(
         >>> tuple(shard(field, mesh, {"batch": "data"}).data.sharding.spec)
         ('data',)
     """
-    mesh = usable(mesh)
+    mesh = auto_mesh_unless_set(mesh)
     team = team_of(mesh.devices.flat) if isinstance(mesh, Mesh) else ()
     if len(team) > 1 and jax.process_index() in team:
         if local:

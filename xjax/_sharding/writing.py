@@ -20,11 +20,11 @@ from zarr.abc.store import Store
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
 
-from xjax._base.arrays import is_jax, seen_as, to_host
+from xjax._base.arrays import is_jax, numpy_dtype_for, to_host
 from xjax._base.errors import XjaxError, suggestion, untraceable
 from xjax._base.tracing import is_tracer
 from xjax._boundary.units import check_all_units
-from xjax._boundary.variables import carries_numbers
+from xjax._boundary.variables import is_leaf_variable
 from xjax._sharding.agreement import check_summaries, summary
 from xjax._sharding.messages import exchange, team_of, together
 from xjax._transforms.ordering import in_order_of
@@ -71,7 +71,9 @@ class _Target(NamedTuple):
     def encoded(self, values: object) -> np.ndarray:
         """Some of the values as the store keeps them, or an error if it cannot."""
         host = to_host(values)
-        given = xr.Variable(self.variable.dims, host.astype(seen_as(host.dtype), copy=False))
+        given = xr.Variable(
+            self.variable.dims, host.astype(numpy_dtype_for(host.dtype), copy=False)
+        )
         given.encoding = dict(self.encoding)
         encoded = private("conventions:encode_cf_variable")(given)
         # xarray turns to a finer unit if dates need it, which would misread the earlier ones.
@@ -126,7 +128,7 @@ def _sample(variable: xr.Variable) -> xr.Variable:
     """One cell, with the encoding of the whole."""
     first = (slice(1),) * variable.ndim
     if is_jax(data_of(variable)):
-        cell = np.zeros([min(size, 1) for size in variable.shape], seen_as(variable.dtype))
+        cell = np.zeros([min(size, 1) for size in variable.shape], numpy_dtype_for(variable.dtype))
     else:
         cell = variable[first].values
     sample = new_variable(variable.dims, cell, variable.attrs)
@@ -193,11 +195,11 @@ def _check_fits(dataset: xr.Dataset, stored: xr.Dataset, dim: Hashable) -> None:
                 f"{name!r} has the sizes {dict(variable.sizes)}, and there {dict(old.sizes)}"
             )
         if name in along:
-            if carries_numbers(parts, name) and not np.can_cast(
-                seen_as(variable.dtype), old.dtype, "same_kind"
+            if is_leaf_variable(parts, name) and not np.can_cast(
+                numpy_dtype_for(variable.dtype), old.dtype, "same_kind"
             ):
                 raise mismatch(f"{name!r} is {variable.dtype}, and there {old.dtype}")
-        elif not (carries_numbers(parts, name) or old.equals(variable.transpose(*old.dims))):
+        elif not (is_leaf_variable(parts, name) or old.equals(variable.transpose(*old.dims))):
             raise mismatch(f"the labels of {name!r} differ from the stored ones")
     if dim in stored.indexes and stored.indexes[dim].is_unique:
         for label in stored.indexes[dim].intersection(dataset.indexes[dim])[:1]:

@@ -10,7 +10,15 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import Dynamic, as_of_now, fed, is_jax, is_numeric, seen_as, to_device
+from xjax._base.arrays import (
+    Dynamic,
+    as_jax_operand,
+    as_of_now,
+    is_jax,
+    is_numeric,
+    numpy_dtype_for,
+    to_device,
+)
 from xjax._base.errors import ON_THE_HOST, LeftJaxError, unsupported
 from xjax._base.hook import Lent, is_lent
 from xjax._base.tracing import is_tracer
@@ -187,7 +195,7 @@ def plain(value: PyTree) -> PyTree:
             raise unsupported("A masked array", "JAX holds only numbers", "Use x.filled(np.nan).")
         if isinstance(item, np.ndarray):
             return as_of_now(item)
-        return item.array if isinstance(item, Duck) else fed(item)
+        return item.array if isinstance(item, Duck) else as_jax_operand(item)
 
     return replace(value, is_wrapped, unwrapped)
 
@@ -203,7 +211,7 @@ def lend_result(result: PyTree, operands: PyTree = (), name: str = "") -> PyTree
 
     def lent(item: object) -> object:
         if not can_be_lent(item):
-            return seen_as(item)
+            return numpy_dtype_for(item)
         assert is_jax(item)
         values = _distinct(item, sources)
         if name in PERHAPS_VIEWS or (name == "einsum" and len(sources) == 1):

@@ -6,7 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import checked_for_jax, fed, is_jax, is_numeric, to_device, to_host
+from xjax._base.arrays import (
+    as_jax_operand,
+    checked_for_jax,
+    is_jax,
+    is_numeric,
+    to_device,
+    to_host,
+)
 from xjax._base.errors import untraceable
 from xjax._base.tracing import is_tracer
 from xjax._boundary.meshes import on_any_axes
@@ -22,7 +29,7 @@ def _known(item: object) -> object:
     """One item of a key, on the host unless it is traced."""
     if isinstance(item, slice):
         return slice(*map(_known, (item.start, item.stop, item.step)))
-    item = fed(item)
+    item = as_jax_operand(item)
     if isinstance(item, list | tuple | range):
         if contains(item, is_tracer):
             return jnp.asarray(item)
@@ -63,7 +70,7 @@ def selected(array: jax.Array, key: Key) -> jax.Array:
 
 def as_values(value: object, dtype: np.dtype) -> jax.Array:
     """`value` as it is stored in an array of this dtype."""
-    value = fed(value)
+    value = as_jax_operand(value)
     if contains(value, is_jax):
         return cast(jnp.asarray(value), dtype)
     host = np.asarray(value)

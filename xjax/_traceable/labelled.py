@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, seen_as
+from xjax._base.arrays import is_jax, numpy_dtype_for
 from xjax._base.context import setting
 from xjax._base.errors import unsupported
 from xjax._base.hook import is_lent
@@ -49,7 +49,7 @@ def _is_on_jax(value: object) -> bool:
 
 def _stand_in(value: PyTree) -> object:
     """A NumPy twin that no function should fail on: ones, or an identity matrix."""
-    shape, dtype = value.shape, seen_as(value.dtype)
+    shape, dtype = value.shape, numpy_dtype_for(value.dtype)
     cell = np.eye(*shape[-2:], dtype=dtype) if len(shape) > 1 else np.zeros((), dtype)
     values = np.broadcast_to(cell, shape)
     return value.copy(deep=False, data=values) if _is_labelled(value) else values

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._base.arrays import seen_as
+from xjax._base.arrays import numpy_dtype_for
 from xjax._base.errors import dynamic_size
 from xjax._base.hook import Lent
 from xjax._kernels.floats import is_inexact
@@ -47,7 +47,7 @@ class MaskedCells(NDArrayOperatorsMixin):
     ) -> None:
         self.values, self.mask, self.name, self._lend = values, mask, name, lend
 
-    dtype = property(lambda self: seen_as(self.values.dtype))
+    dtype = property(lambda self: numpy_dtype_for(self.values.dtype))
 
     def _cells_of(self, operand: object) -> object:
         if isinstance(operand, MaskedCells) and operand.name == self.name:
@@ -180,7 +180,7 @@ def name_of(value: object) -> Hashable:
 
 def check_cast(ufunc: np.ufunc, result: jax.Array, out: jax.Array) -> None:
     """Raise as NumPy does where the result of a ufunc does not fit the array it is written to."""
-    if not np.can_cast(seen_as(result.dtype), seen_as(out.dtype), "same_kind"):
+    if not np.can_cast(numpy_dtype_for(result.dtype), numpy_dtype_for(out.dtype), "same_kind"):
         raise TypeError(
             f"Cannot cast the result of {ufunc.__name__} from {result.dtype} to {out.dtype} in "
             "place. Assign the result instead, or cast first with .astype(float)."

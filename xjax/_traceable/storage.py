@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import seen_as, to_host
+from xjax._base.arrays import numpy_dtype_for, to_host
 from xjax._base.hook import Lent
 from xjax._base.tracing import is_tracer
 from xjax._boundary.meshes import on_any_axes
@@ -64,7 +64,7 @@ class Storage(Lent):
     shape = property(lambda self: self._held.shape)
     ndim = property(lambda self: self._held.ndim)
     size = property(lambda self: self._held.size)
-    dtype = property(lambda self: seen_as(self._held.dtype))
+    dtype = property(lambda self: numpy_dtype_for(self._held.dtype))
 
     @property
     def array(self) -> jax.Array:
@@ -119,4 +119,4 @@ def before_fetching(array: jax.Array) -> None:
 
 def on_host(array: jax.Array) -> np.ndarray:
     """The values as NumPy-backed xarray would hold them. For a tracer JAX raises."""
-    return to_host(array).astype(seen_as(array.dtype), copy=False)
+    return to_host(array).astype(numpy_dtype_for(array.dtype), copy=False)

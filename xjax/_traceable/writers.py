@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import seen_as, to_device
+from xjax._base.arrays import numpy_dtype_for, to_device
 from xjax._base.errors import no_jax_form
 from xjax._routing.numpy_api import call_ufunc, operand
 from xjax._traceable.keys import as_values, assigned, checked_key
@@ -17,8 +17,8 @@ def _copyto(
     dst: jax.Array, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True
 ) -> jax.Array:
     source = operand(src)
-    like = np.zeros((), seen_as(source.dtype)) if hasattr(source, "dtype") else source
-    np.copyto(np.zeros((), seen_as(dst.dtype)), like, casting)  # type: ignore[arg-type]  # NumPy checks the cast
+    like = np.zeros((), numpy_dtype_for(source.dtype)) if hasattr(source, "dtype") else source
+    np.copyto(np.zeros((), numpy_dtype_for(dst.dtype)), like, casting)  # type: ignore[arg-type]  # NumPy checks the cast
     return jnp.where(jnp.broadcast_to(to_device(where), dst.shape), assigned(dst, (), src), dst)
 
 

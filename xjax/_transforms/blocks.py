@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_host, fed, holdable, is_jax, is_lazy, native
+from xjax._base.arrays import as_host, as_jax_operand, fits_jax, is_jax, is_lazy, native
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, PyTree, Values
 from xjax._boundary.constants import snapshot_of
 from xjax._boundary.describe import contrast
 from xjax._boundary.loading import loaded, read_together
 from xjax._boundary.objects import is_xarray, take_objects
-from xjax._boundary.variables import as_transformed, carries_numbers
+from xjax._boundary.variables import as_transformed, is_leaf_variable
 from xjax._dynamic.blocks import BlockLabels, Label, always_equal
 from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import BlockScope, depth
@@ -37,12 +37,12 @@ class Piece(NamedTuple):
 def numbers_of(parts: Parts, name: Hashable) -> Values | None:
     """The raw array of a variable that can go through JAX, else None."""
     variable = parts.variables[name]
-    if not carries_numbers(parts, name):
+    if not is_leaf_variable(parts, name):
         return None
-    if is_jax(data := fed(variable.data)):
+    if is_jax(data := as_jax_operand(variable.data)):
         return data
     values = loaded(data) if is_lazy(data) else native(as_host(data, parts.title(name)))
-    return snapshot_of(values) if holdable(values) else None
+    return snapshot_of(values) if fits_jax(values) else None
 
 
 def size_along(tree: PyTree, dim: Hashable, operation: str) -> int | None:
@@ -162,7 +162,7 @@ class Blocks:
         for name, variable in parts.variables.items():
             variables[name], index = variable.copy(deep=False), parts.indexes.get(name)
             if self.counts.keys().isdisjoint(variable.dims):
-                if carries_numbers(parts, name) and name in parts.coord_names:
+                if is_leaf_variable(parts, name) and name in parts.coord_names:
                     self.whole[id(variable.data)] = variable.data
                 continue
             array, is_absent = numbers_of(parts, name), 0 in self.counts.values()

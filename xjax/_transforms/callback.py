@@ -6,18 +6,18 @@ from typing import NoReturn, overload
 import jax
 import numpy as np
 
-from xjax._base.arrays import seen_as, to_device
+from xjax._base.arrays import numpy_dtype_for, to_device
 from xjax._base.errors import UnsupportedError
 from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
 from xjax._boundary.moving import to_numpy
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.split_objects import rebuild_objects
-from xjax._boundary.variables import carries_numbers
+from xjax._boundary.variables import is_leaf_variable
 from xjax._dynamic.calls import Outputs, supply_outputs
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Node, Value
-from xjax._dynamic.shipping import receive, ship
+from xjax._dynamic.shipping import receive, serialize_labels
 from xjax._transforms.callback_results import (
     Arrays,
     Given,
@@ -31,9 +31,9 @@ from xjax._xarray.parts import disassemble
 
 
 def _for_numpy(leaf: object) -> object:
-    if not isinstance(leaf, jax.Array | np.ndarray) or seen_as(leaf.dtype) == leaf.dtype:
+    if not isinstance(leaf, jax.Array | np.ndarray) or numpy_dtype_for(leaf.dtype) == leaf.dtype:
         return leaf
-    return np.asarray(leaf, seen_as(leaf.dtype))
+    return np.asarray(leaf, numpy_dtype_for(leaf.dtype))
 
 
 class _HostArguments:
@@ -51,7 +51,7 @@ class _HostArguments:
 
 def _traced_coords(tree: PyTree) -> set[Hashable]:
     all_parts = [disassemble(item) for item in take_objects(tree)[0] if is_xarray(item)]
-    return {name for x in all_parts for name in x.coord_names if carries_numbers(x, name)}
+    return {name for x in all_parts for name in x.coord_names if is_leaf_variable(x, name)}
 
 
 def _rehearsed(
@@ -116,7 +116,7 @@ def callback(f: Callable[..., object], *args: PyTree, like: PyTree = None) -> Py
         return map_numbers(to_device, result)
     # The host function outlives the trace, so it must hold no tracers and no dynamic labels.
     blank, shapes, arrays_of = labels.split(expected.blank), expected.shapes, expected.checker()
-    shipped = ship(labels.nodes)
+    shipped = serialize_labels(labels.nodes)
 
     def on_host(arrays: dict[int, jax.Array], shipped: jax.Array | None) -> Arrays:
         values = receive(shipped)

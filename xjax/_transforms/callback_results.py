@@ -19,7 +19,7 @@ from xjax._base.arrays import (
     canonical,
     checked_for_jax,
     is_numeric,
-    seen_as,
+    numpy_dtype_for,
 )
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree, Shaped
@@ -160,7 +160,7 @@ class Rehearsed:
 def _stand_ins(like: Shaped, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """Values that most functions take; then ones for flags, matrices, and increasing series."""
     shape, size = like.shape, math.prod(like.shape)
-    is_inexact = seen_as(like.dtype).kind in "fc"
+    is_inexact = numpy_dtype_for(like.dtype).kind in "fc"
     yield rng.uniform(0.1, 0.9, shape) if is_inexact else np.full(shape, like.dtype == bool)
     yield np.ones(shape)
     yield np.broadcast_to(np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 1, shape)

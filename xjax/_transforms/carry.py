@@ -8,7 +8,7 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.types import PyTree
 from xjax._boundary.objects import is_xarray, take_objects
-from xjax._boundary.variables import carries_numbers
+from xjax._boundary.variables import is_leaf_variable
 from xjax._dynamic.blocks import Label, always_equal, in_each_block
 from xjax._dynamic.indexes import as_dynamic
 from xjax._dynamic.nodes import Node, Value
@@ -29,7 +29,7 @@ def labels_of(tree: PyTree) -> dict[Key, Label]:
         (path, name): Label(variable, parts.indexes.get(name))
         for path, parts in objects
         for name, variable in parts.variables.items()
-        if not carries_numbers(parts, name)
+        if not is_leaf_variable(parts, name)
     }
 
 

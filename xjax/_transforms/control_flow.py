@@ -10,7 +10,7 @@ import xarray as xr
 from jax import lax
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import fed
+from xjax._base.arrays import as_jax_operand
 from xjax._base.blame import blaming
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Attrs, Carry, PyTree, T
@@ -19,7 +19,7 @@ from xjax._boundary.objects import is_xarray
 from xjax._kernels.framework.explicit import with_spec
 from xjax._kernels.framework.meshes import spec_of
 from xjax._transforms.carry import changed, labels_of, relabelled
-from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
+from xjax._transforms.later_steps import Changes, StepFingerprint, check_later_steps, index_changes
 from xjax._transforms.loop import COUNT, Framework, Loop
 from xjax._transforms.matching import Template, only_labels
 from xjax._transforms.nnx_updates import call_keeping_updates
@@ -32,9 +32,9 @@ Raw = dict[str, PyTree]
 
 def _scalar(value: Scalar, what: str, fix: str = "") -> ArrayLike:
     if not is_xarray(value):
-        return fed(cast(ArrayLike, value))
+        return as_jax_operand(cast(ArrayLike, value))
     if isinstance(value, xr.DataArray | xr.Variable) and not value.ndim:
-        return fed(value.data)
+        return as_jax_operand(value.data)
     found = f"has dims {value.dims}" if hasattr(value, "ndim") else f"is a {type(value).__name__}"  # type: ignore[union-attr]
     raise TypeError(f"{what} must be a scalar, but it {found}.{fix}")
 
@@ -177,7 +177,7 @@ def while_loop(
         return (cond_fun(state), after), not changes.keys().isdisjoint(moved)
 
     changes = index_changes(labels_of(init_val), labels_of(result))
-    check_later_steps("while_loop", changes, lambda x: Behaviour.of(lambda: next_step(x)))
+    check_later_steps("while_loop", changes, lambda x: StepFingerprint.of(lambda: next_step(x)))
     return result
 
 

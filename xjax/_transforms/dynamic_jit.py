@@ -29,7 +29,7 @@ from xjax._dynamic.cache import Hit, Miss, Variant, find
 from xjax._dynamic.calls import Outputs, Sources, supply_outputs
 from xjax._dynamic.keys import content_of
 from xjax._dynamic.nodes import CallScope, Value, depth
-from xjax._dynamic.program import Program
+from xjax._dynamic.program import LabelReplay
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.signature import Arguments, DimOrders, JitOptions, signature_of
 
@@ -71,7 +71,7 @@ class Outcome(NamedTuple):
     """What one of JAX's methods returned, and the program and outputs that go with it."""
 
     returned: PyTree
-    program: Program
+    program: LabelReplay
     outputs: Sequence[Value]
 
     def labelled(self) -> PyTree:
@@ -85,7 +85,7 @@ class _Attempt:
 
     sources: Sources
     feeds: Sequence[Value] = ()
-    program: Program | None = None
+    program: LabelReplay | None = None
     outputs: Sequence[Value] = ()
     # The error that dynamic labels led to, if this attempt is to use plain ones.
     failure: str | None = None
@@ -248,7 +248,7 @@ class DynamicFunction:
             else:
                 attempt.feeds = feeds
             raise _TraceAgain
-        program = Program(scope, outputs.nodes)
+        program = LabelReplay(scope, outputs.nodes)
         if attempt.program is not None and not attempt.program.is_same(program):
             raise _TraceAgain
         attempt.program, attempt.outputs = program, [node.value for node in outputs.nodes]

@@ -18,7 +18,7 @@ from xjax._base.types import P, PyTree
 from xjax._boundary.labels import leaf_key
 from xjax._boundary.merging import dataset_of
 from xjax._boundary.objects import is_xarray, take_objects
-from xjax._boundary.variables import carries_numbers
+from xjax._boundary.variables import is_leaf_variable
 from xjax._transforms.derivatives import data_of_tree, of_some_arguments, on_raw_data
 from xjax._transforms.matching import Template
 from xjax._xarray.datatree import Outline
@@ -71,7 +71,7 @@ def _for_each_array(tree: PyTree, root: str, f: Callable[[str, PyTree], PyTree])
         if not isinstance(item, xr.Dataset):
             return f(path + (str(leaf_key(DATA)) if is_xarray(item) else ""), item)
         parts, arrays = disassemble(item), data_arrays(item)
-        numeric = (name for name in arrays if carries_numbers(parts, name))
+        numeric = (name for name in arrays if is_leaf_variable(parts, name))
         results = {name: f(path + str(leaf_key(name)), arrays[name]) for name in numeric}
         are_arrays = all(isinstance(each, xr.DataArray) for each in results.values())
         dataset = dataset_of(results) if are_arrays else None

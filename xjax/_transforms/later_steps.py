@@ -23,7 +23,7 @@ from xjax._transforms.carry import Key
 Changes = Mapping[Key, Label | None]
 
 
-class Behaviour(NamedTuple):
+class StepFingerprint(NamedTuple):
     """What a step computes, and whether it leaves the labels of its carry as they should be."""
 
     program: str
@@ -31,7 +31,7 @@ class Behaviour(NamedTuple):
     moves_labels: bool
 
     @classmethod
-    def of(cls, step: Callable[[], tuple[PyTree, bool]]) -> "Behaviour":
+    def of(cls, step: Callable[[], tuple[PyTree, bool]]) -> "StepFingerprint":
         """Trace a function that gives its arrays, and whether it has moved the labels."""
         moves: list[bool] = []
 
@@ -54,7 +54,7 @@ def index_changes(first: Mapping[Key, Label], later: Mapping[Key, Label]) -> Cha
 
 
 def check_later_steps(
-    operation: str, changes: Changes, behaviour: Callable[[Changes], Behaviour]
+    operation: str, changes: Changes, behaviour: Callable[[Changes], StepFingerprint]
 ) -> None:
     """Refuse if a step does something else once its carry has these changes."""
     if changes and behaviour({}) != behaviour(changes):

@@ -30,10 +30,10 @@ from xjax._transforms.carry import (
     relabelled,
 )
 from xjax._transforms.joining import Results
-from xjax._transforms.later_steps import Behaviour, Changes, check_later_steps, index_changes
+from xjax._transforms.later_steps import Changes, StepFingerprint, check_later_steps, index_changes
 from xjax._transforms.matching import Template, only_labels
 from xjax._transforms.nnx_updates import call_keeping_updates
-from xjax._transforms.places import Place, at, current_places
+from xjax._transforms.places import LoopPosition, current_places, in_loops
 
 # The dim of a loop that has none of the user's.
 COUNT = "__count__"
@@ -193,7 +193,9 @@ class Loop:
             x = blocks.inside(slices)
             before, after = (self._by_position(each, blocks) for each in (history, history[1:]))
             dim, along = None if self._dim == COUNT else self._dim, blocks.labels_along(self._dim)
-            with at(*outer, Place("step", dim, lambda: arrays[_POSITION], self._length, along)):
+            with in_loops(
+                *outer, LoopPosition("step", dim, lambda: arrays[_POSITION], self._length, along)
+            ):
                 carry, y, more = self._step(arrays, x, before)
             if more:
                 self._moving += more
@@ -231,7 +233,7 @@ class Loop:
 
     def _behaviour(
         self, keep_coords: bool, history: History, last: Mapping[Key, Label], changes: Changes
-    ) -> Behaviour:
+    ) -> StepFingerprint:
         """What a step does if its carry has these changes. `last` has the labels to expect."""
 
         def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> tuple[PyTree, bool]:
@@ -240,7 +242,7 @@ class Loop:
             return (carry, y), not changes.keys().isdisjoint(changed(last, labels_of(carry)))
 
         with self._blocks(keep_coords) as blocks:
-            return self._rehearse(blocks, lambda *given: Behaviour.of(lambda: step(*given)))
+            return self._rehearse(blocks, lambda *given: StepFingerprint.of(lambda: step(*given)))
 
     def _by_position(self, history: History, blocks: Blocks) -> Mapping[Key, Node]:
         if not history:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import fed, is_jax, to_device, zeros
+from xjax._base.arrays import as_jax_operand, is_jax, to_device, zeros
 from xjax._base.errors import UnsupportedError, XjaxError
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, PyTree
@@ -21,7 +21,13 @@ from xjax._boundary.labels import leaf_key
 from xjax._boundary.objects import is_xarray, map_objects, take_objects
 from xjax._boundary.placeholder import Placeholder
 from xjax._boundary.units import check_all_units
-from xjax._boundary.variables import TRACED, as_transformed, carries_numbers, map_variables, stored
+from xjax._boundary.variables import (
+    TRACED,
+    as_transformed,
+    is_leaf_variable,
+    map_variables,
+    raw_leaf,
+)
 from xjax._dynamic.operations import ask
 from xjax._kernels.framework.explicit import with_spec
 from xjax._kernels.framework.meshes import spec_of
@@ -60,7 +66,7 @@ def _is_hollow(leaf: PyTree) -> bool:
 def _with_stand_in(parts: Parts, name: Hashable) -> xr.Variable | None:
     """For a hollow variable, one that can be put in order."""
     variable = parts.variables[name]
-    is_hollow = isinstance(data_of(variable), Placeholder) and _is_hollow(stored(variable))
+    is_hollow = isinstance(data_of(variable), Placeholder) and _is_hollow(raw_leaf(variable))
     return new_variable(variable.dims, zeros(variable.shape)) if is_hollow else None
 
 
@@ -88,7 +94,7 @@ class Template:
         ]
         # Keyed by path, so that JAX's own errors name the variable.
         self.arrays: dict[str, PyTree] = {
-            key: item if name is None else stored(item.variables[name])
+            key: item if name is None else raw_leaf(item.variables[name])
             for key, item, name in places
         }
         # The data of the traced coords, by those keys.
@@ -116,7 +122,7 @@ class Template:
         items, skeleton = take_objects(self.build(blanks))
         for i, item in enumerate(self._items):
             if isinstance(item, Parts) and item.coord_names:
-                traced = [name for name in item.coord_names if carries_numbers(item, name)]
+                traced = [name for name in item.coord_names if is_leaf_variable(item, name)]
                 items[i] = items[i].drop_vars(traced)
         return skeleton.rebuild(items)
 
@@ -133,7 +139,7 @@ class Template:
             yield path, None
             return
         for name in item.variables:
-            if carries_numbers(item, name):
+            if is_leaf_variable(item, name):
                 yield path + str(leaf_key(name)), name
 
     def build(self, arrays: dict[str, PyTree], labels_from: PyTree = None) -> PyTree:
@@ -145,7 +151,7 @@ class Template:
                 built.append(arrays[path])
                 continue
             parts = item if other is None else as_transformed(disassemble(other))
-            static = (k for k in parts.variables if not carries_numbers(parts, k))
+            static = (k for k in parts.variables if not is_leaf_variable(parts, k))
             variables = {k: parts.variables[k].copy(deep=False) for k in static}
             for key, name in self._slots(path, item):
                 if name in parts.variables:
@@ -200,7 +206,9 @@ class Template:
                     fix = fix if found.sizes.items() < like.sizes.items() else ""
                     raise self._mismatch(path, f"{item.title(name)} has sizes {sizes}.{fix}")
                 arrays[key] = (
-                    current[key] if found is None else fed(_transposed(found, like.dims).data)
+                    current[key]
+                    if found is None
+                    else as_jax_operand(_transposed(found, like.dims).data)
                 )
         return arrays
 
@@ -257,9 +265,9 @@ class Template:
             raise self._mismatch(path, f"its variables are {list(theirs)}, not {list(mine)}.")
         for name, variable in like.variables.items():
             found = parts.variables.get(name)
-            if found is None or carries_numbers(like, name):
+            if found is None or is_leaf_variable(like, name):
                 continue
-            if carries_numbers(parts, name):
+            if is_leaf_variable(parts, name):
                 raise self._mismatch(
                     path, f"{name!r} has become traced. Give it JAX data in {self._other}."
                 )

@@ -18,7 +18,7 @@ from xjax._base.tracing import current_trace
 from xjax._base.types import P, R
 
 
-class Place(NamedTuple):
+class LoopPosition(NamedTuple):
     """One part of a dim."""
 
     kind: Literal["step", "slice", "block"]
@@ -30,16 +30,18 @@ class Place(NamedTuple):
     labels: xr.Variable | None = None
 
 
-_places = contextvars.ContextVar[tuple[object, tuple[Place, ...]]]("places", default=(None, ()))
+_places = contextvars.ContextVar[tuple[object, tuple[LoopPosition, ...]]](
+    "places", default=(None, ())
+)
 
 
-def current_places() -> tuple[Place, ...]:
+def current_places() -> tuple[LoopPosition, ...]:
     """The places that this code is in, from the outermost."""
     trace, places = _places.get()
     return places if places and trace == current_trace() else ()
 
 
-def at(*places: Place) -> contextlib.AbstractContextManager[None]:
+def in_loops(*places: LoopPosition) -> contextlib.AbstractContextManager[None]:
     """Set the places, for the current trace."""
     return setting(_places, (current_trace(), places))
 
@@ -49,7 +51,7 @@ def keeping_places(f: Callable[P, R]) -> Callable[P, R]:
     places = current_places()
 
     def placed(*args: P.args, **kwargs: P.kwargs) -> R:
-        with at(*places):
+        with in_loops(*places):
             return f(*args, **kwargs)
 
     return placed if places else f

@@ -18,7 +18,7 @@ from xjax._kernels.framework.meshes import is_explicit, jax_shard_map
 from xjax._transforms.blocks import Blocks, size_along
 from xjax._transforms.joining import Results
 from xjax._transforms.nnx_updates import call_keeping_updates
-from xjax._transforms.places import Place, at, current_places
+from xjax._transforms.places import LoopPosition, current_places, in_loops
 
 Partition = Mapping[Hashable, str | tuple[str, ...] | None]
 
@@ -44,7 +44,7 @@ def check_even(tree: PyTree, counts: Mapping[Hashable, int]) -> None:
                 )
 
 
-def usable(mesh: Mesh) -> Mesh:
+def auto_mesh_unless_set(mesh: Mesh) -> Mesh:
     """The mesh with automatic axes, unless the user has set an explicit one as the context.
 
     JAX needs that context for most of what it does on explicit axes.
@@ -97,14 +97,14 @@ def shard_map(
             results, places = Results(blocks), list(current_places())
             for dim, count in counts.items():
                 position = functools.partial(jax.lax.axis_index, partition[dim])
-                places.append(Place("block", dim, position, count))
+                places.append(LoopPosition("block", dim, position, count))
 
             def one_block(*arrays: jax.Array) -> list[list[PyTree]]:
                 nonlocal was_traced
                 inside = blocks.inside(arrays)
                 lists: list[list[PyTree]] = [[] for _ in subsets]
                 layout.clear()
-                with at(*places):
+                with in_loops(*places):
                     result = call_keeping_updates("shard_map", f, inside["args"], inside["kwargs"])
                 for array, dims in results.take(result):
                     cut = tuple(dim for dim in counts if dim in (dims or ()))
@@ -122,7 +122,7 @@ def shard_map(
             mapped = jax_shard_map(
                 one_block,
                 check,
-                mesh=usable(mesh),
+                mesh=auto_mesh_unless_set(mesh),
                 in_specs=tuple(spec(piece.dims) for piece in blocks.pieces),
                 out_specs=list(map(spec, subsets)),
             )

@@ -14,7 +14,7 @@ from xjax._kernels.framework.meshes import cut_alike, spec_of
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.joining import Results
 from xjax._transforms.nnx_updates import call_keeping_updates
-from xjax._transforms.places import Place, at, current_places
+from xjax._transforms.places import LoopPosition, current_places, in_loops
 
 # `jax.vmap`, or another framework's version of it.
 Batching = Callable[..., Callable[..., PyTree]]
@@ -35,12 +35,12 @@ def _over(
             results, position = Results(blocks), functools.partial(jax.lax.axis_index, dim)
             places = (
                 *current_places(),
-                Place("slice", dim, position, size, blocks.labels_along(dim)),
+                LoopPosition("slice", dim, position, size, blocks.labels_along(dim)),
             )
 
             def one_slice(*arrays: jax.Array) -> list[PyTree]:
                 inside = blocks.inside(arrays)
-                with blaming(), at(*places):
+                with blaming(), in_loops(*places):
                     result = call_keeping_updates("vmap", f, inside["args"], inside["kwargs"])
                 return [piece.array for piece in results.take(result)]
 

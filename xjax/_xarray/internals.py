@@ -155,7 +155,7 @@ PANDAS_BUFFERS = {pd.Index: "_data", pd.DatetimeIndex: "_data._ndarray", pd.Time
 FLOX_REDUCTION = ("flox.xarray", "xarray_reduce.<locals>.wrapper")
 
 
-class Place(NamedTuple):
+class PatchSite(NamedTuple):
     """The module, class or function that has a name, and what it has under it."""
 
     owner: object
@@ -173,7 +173,7 @@ def _member(owner: object, name: str) -> object:
     raise AttributeError(name)
 
 
-def locate(target: str) -> Place | None:
+def locate(target: str) -> PatchSite | None:
     """Where a target is in the installed xarray, if it has it."""
     module, _, path = target.rpartition(":")
     *outer, name = path.split(".")
@@ -183,7 +183,7 @@ def locate(target: str) -> Place | None:
             owner: object = importlib.import_module(home)
             for each in outer:
                 owner = _member(owner, each)
-            return Place(owner, name, _member(owner, name))
+            return PatchSite(owner, name, _member(owner, name))
         except (ImportError, AttributeError):
             continue
     return None

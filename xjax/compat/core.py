@@ -10,7 +10,7 @@ from xarray import Variable, apply_ufunc
 
 from xjax._base.arrays import is_jax
 from xjax._boundary.placeholder import Placeholder as NonArrayLeafWrapper
-from xjax._boundary.variables import EMULATION, carries_numbers
+from xjax._boundary.variables import EMULATION, is_leaf_variable
 from xjax._xarray.parts import assemble, disassemble
 
 __all__ = [
@@ -108,7 +108,7 @@ def assign_jax_coords(x: Any, jax_coords: Coords = None, **jax_coords_kwargs: An
 def get_jax_coords(x: Any) -> dict[Hashable, Variable]:
     """The coords of `x` that are leaves."""
     parts = disassemble(x)
-    return {name: variable for name, variable in parts.coords() if carries_numbers(parts, name)}
+    return {name: variable for name, variable in parts.coords() if is_leaf_variable(parts, name)}
 
 
 def wrap(value: Any) -> Any:

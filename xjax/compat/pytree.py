@@ -11,7 +11,7 @@ from xjax._boundary.labels import split
 from xjax._boundary.new_dims import DimsChange, dims_change
 from xjax._boundary.objects import map_objects
 from xjax._boundary.placeholder import Placeholder as NonArrayLeafWrapper
-from xjax._boundary.variables import carries_numbers
+from xjax._boundary.variables import is_leaf_variable
 from xjax._xarray.parts import assemble, disassemble
 from xjax.compat.core import (
     jax_data,
@@ -51,7 +51,9 @@ def dims_change_on_unflatten(dims_change_fn: DimsChange) -> Iterator[None]:
 def _map_variables(func: Callable[[xr.Variable], xr.Variable], obj: Labelled) -> Labelled:
     parts = disassemble(obj)
     mapped = {
-        k: func(v.copy(deep=False)) for k, v in parts.variables.items() if carries_numbers(parts, k)
+        k: func(v.copy(deep=False))
+        for k, v in parts.variables.items()
+        if is_leaf_variable(parts, k)
     }
     gone = {dim for name in mapped for dim in parts.variables[name].dims}
     gone.difference_update(*(variable.dims for variable in mapped.values()))

@@ -29,7 +29,7 @@ def picked(values: jax.Array, positions: jax.Array, axis: int, fill: ArrayLike) 
 
 
 @dataclasses.dataclass(frozen=True)
-class Cut:
+class ShardedAxis:
     """One axis of a kernel's operands and results, cut into blocks."""
 
     # The sizes of all the axes of the mesh, and those that this axis is cut over, major first.
@@ -74,7 +74,7 @@ class Cut:
 
 
 # For each of a kernel's axes that is cut, how.
-Cuts = Mapping[int, Cut]
+Cuts = Mapping[int, ShardedAxis]
 
 
 class _Round(NamedTuple):
@@ -95,13 +95,13 @@ def _first_holders(held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Exchange:
     """Brings each block the cells that it wants, and sends no others."""
 
-    cut: Cut
+    cut: ShardedAxis
     rounds: list[_Round]
     # For each block, where its wanted cells are among its own and those of each round; or -1.
     places: np.ndarray
 
     @classmethod
-    def plan(cls, cut: Cut, held: np.ndarray, wanted: np.ndarray) -> "Exchange | None":
+    def plan(cls, cut: ShardedAxis, held: np.ndarray, wanted: np.ndarray) -> "Exchange | None":
         """From a row of positions for each block. None if moving the cut would be cheaper."""
         holder, place = _first_holders(held)
         parcels = {}
@@ -149,7 +149,7 @@ class Exchange:
 
 
 def collected(
-    cut: Cut, held: np.ndarray, wanted: np.ndarray, block: jax.Array, axis: int
+    cut: ShardedAxis, held: np.ndarray, wanted: np.ndarray, block: jax.Array, axis: int
 ) -> jax.Array:
     """The same few cells on every device. Each is a sum, to which only one block adds."""
     holder, place = _first_holders(held)

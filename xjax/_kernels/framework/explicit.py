@@ -126,7 +126,7 @@ def _whole_on(mesh: AbstractMesh, array: jax.Array) -> jax.Array:
     return jax.sharding.reshard(array, NamedSharding(mesh, PartitionSpec()))
 
 
-def adopted(array: T) -> T | jax.Array:
+def to_auto_axes(array: T) -> T | jax.Array:
     """An array from outside the operation that is running, with a type that fits inside it."""
     if not (HAS_TYPED_MESHES and is_jax(array) and mesh_of(array).explicit_axes):
         return array
@@ -149,7 +149,7 @@ def on_automatic_axes(walk: Walk, function: Callable[P, R]) -> Callable[P, R]:
             return _whole_on(mesh, array) if is_tracer(array) and mesh_of(array).empty else array
 
         def taken_in(array: jax.Array, _: Dims) -> jax.Array:
-            inside = adopted(array)
+            inside = to_auto_axes(array)
             originals[id(inside)] = array, inside
             return inside
 

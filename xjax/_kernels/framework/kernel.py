@@ -15,7 +15,7 @@ import jax
 from jax import lax
 
 from xjax._kernels.floats import is_half, widened
-from xjax._kernels.framework.cuts import Cut, Cuts
+from xjax._kernels.framework.cuts import Cuts, ShardedAxis
 from xjax._kernels.framework.strong_zeros import with_strong_zeros
 
 Axes = tuple[int, ...]
@@ -175,7 +175,7 @@ class Cotangent(_Derivative):
         if form is None:
             return None
 
-        def copies(like: jax.ShapeDtypeStruct) -> list[Cut]:
+        def copies(like: jax.ShapeDtypeStruct) -> list[ShardedAxis]:
             return [cut for axis, cut in cuts.items() if like.shape[axis] not in cut.sizes]
 
         def shared(arrays: Arrays, axes: Axes) -> Arrays:

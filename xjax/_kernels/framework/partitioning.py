@@ -19,7 +19,7 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xjax._kernels.framework.cuts import Cut
+from xjax._kernels.framework.cuts import ShardedAxis
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes, run_form
 from xjax._kernels.framework.meshes import HAS_TYPED_MESHES, with_x64, without_mesh
 from xjax._kernels.framework.modes import numpy_rules
@@ -158,7 +158,9 @@ class Partitioned:
         for axis in (axis for axis in self.axes if spec[axis]):
             least = min(blocks[leader][axis].max() + 1, arrays[leader].shape[axis])
             sizes = (x.shape[axis] for x, at in zip(arrays, blocks, strict=True) if at[axis].any())
-            cuts[axis] = Cut(mesh.shape, spec[axis], frozenset(n for n in sizes if n >= least))
+            cuts[axis] = ShardedAxis(
+                mesh.shape, spec[axis], frozenset(n for n in sizes if n >= least)
+            )
         form = self.kernel.spanning(operands, self.axes, cuts) if cuts else self.local
         if form is None:
             form, cuts, spec = self.local, {}, _moved(spec, arrays[leader].shape, self.axes, mesh)

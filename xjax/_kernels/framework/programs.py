@@ -44,7 +44,7 @@ def _eager_operation(
     return read(results)
 
 
-class Program:
+class EagerJaxpr:
     """A function of arrays as the steps that it took when it was traced. A call repeats them."""
 
     def __init__(

@@ -16,12 +16,12 @@ from xjax._base.arrays import is_jax
 from xjax._base.context import setting
 from xjax._base.types import DataWithCoords
 from xjax._dynamic.blocks import Label
-from xjax._dynamic.graph import feed, holds_throughout, pin
+from xjax._dynamic.graph import feed, pin, true_in_all_slices
 from xjax._dynamic.indexes import computed
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, node_of
 from xjax._kernels.segments import Members
-from xjax._routing.dynamic.lookups import holding
+from xjax._routing.dynamic.lookups import with_values
 from xjax._routing.ops.groupby import traced_members
 from xjax._routing.patch import Function
 from xjax._xarray.parts import assemble, data_of, disassemble
@@ -84,13 +84,13 @@ def reduced(
     if not (is_on_jax and node and not node.blocks and isinstance(labels.dtype, np.dtype)):
         return None
     codes = apply(_codes, node)
-    if not holds_throughout(apply(_has_no_gaps, codes)):
+    if not true_in_all_slices(apply(_has_no_gaps, codes)):
         return None
     cells_for_each = max(variable.size for variable in grouped) // labels.size
     count, width = pin(apply(_layout, codes, cells_for_each), is_read=False)
     table = feed(apply(_members, codes, width))
     numbers = np.minimum(np.arange(labels.size), count - 1).reshape(labels.shape)
-    stand_in = holding(labels.drop_vars([name], errors="ignore"), numbers).rename(name)
+    stand_in = with_values(labels.drop_vars([name], errors="ignore"), numbers).rename(name)
     groups = groupby(obj.drop_vars([name], errors="ignore"), stand_in.assign_attrs(labels.attrs))
     members = Members(table[:, :-1], table[:, -1])
     with setting(traced_members, given := [members]):

@@ -17,7 +17,7 @@ from xjax._base.arrays import Dynamic
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, T
 from xjax._dynamic.arrays import DynamicArray, with_sizes_pinned
-from xjax._dynamic.graph import holds_throughout, is_uniform, pin
+from xjax._dynamic.graph import is_uniform, pin, true_in_all_slices
 from xjax._dynamic.indexes import as_dynamic, computed, coord_data
 from xjax._dynamic.keys import layout_of
 from xjax._dynamic.nodes import Value
@@ -243,7 +243,7 @@ def equals(
     if is_uniform(node):
         return pin(node, is_read=not (mine and theirs))
     if is_merging():
-        return holds_throughout(node)
+        return true_in_all_slices(node)
     # Not a refusal of the scope's, since a merge catches it and asks again.
     raise XjaxError(node.blocks[-1].explain(node.name))
 

@@ -14,7 +14,7 @@ from xarray.indexes import PandasIndex
 from xjax._base.arrays import OTHER_DUCK_TYPES, Dynamic, is_lazy
 from xjax._base.types import DataWithCoords, Dims
 from xjax._dynamic.arrays import as_array, with_sizes_pinned
-from xjax._dynamic.graph import holds_throughout, pin
+from xjax._dynamic.graph import pin, true_in_all_slices
 from xjax._dynamic.indexes import computed
 from xjax._dynamic.keys import pandas_inside
 from xjax._dynamic.nodes import Value
@@ -32,7 +32,7 @@ def _raw(indexer: Indexer) -> Indexer:
     return indexer.data if isinstance(indexer, xr.DataArray | xr.Variable) else indexer
 
 
-def holding(like: Indexer, data: object) -> Indexer:
+def with_values(like: Indexer, data: object) -> Indexer:
     """`data` with the dims and coords of `like`, if that has any."""
     if not isinstance(like, xr.DataArray | xr.Variable):
         return data
@@ -55,8 +55,8 @@ def _for_jax(indexer: Indexer, size: int) -> Indexer:
     positions = _raw(indexer)
     if not isinstance(positions, Dynamic):
         return indexer
-    fits = positions.dtype.kind in "iu" and holds_throughout(apply(_in_range, positions, size))
-    return holding(indexer, positions.for_jax() if fits else pinned(positions))
+    fits = positions.dtype.kind in "iu" and true_in_all_slices(apply(_in_range, positions, size))
+    return with_values(indexer, positions.for_jax() if fits else pinned(positions))
 
 
 def _taken(values: np.ndarray, axis: int, positions: np.ndarray) -> np.ndarray:
@@ -75,7 +75,7 @@ def get_item(original: Callable[..., xr.Variable], variable: xr.Variable, key: I
         key = tuple(key.get(dim, slice(None)) for dim in variable.dims)
     expanded = private("indexing:expanded_indexer")(key, variable.ndim)
     key = [getattr(x, "variable", x) for x in expanded]
-    key = [holding(x, with_sizes_pinned(_raw(x))) if holds_dynamic(x) else x for x in key]
+    key = [with_values(x, with_sizes_pinned(_raw(x))) if holds_dynamic(x) else x for x in key]
     if any_operand(variable, key) or not holds_dynamic(key):
         return original(variable, tuple(map(_for_jax, key, variable.shape)))
 
@@ -132,10 +132,12 @@ def sel(
     # A repeated label gives a slice or a mask, and so decides the shape.
     are_positions = all(type(x) is np.ndarray and x.dtype.kind == "i" for x in found.values)
     if isinstance(wanted, Dynamic) and are_positions:
-        return xr.IndexSelResult({index.dim: holding(label, as_array(found))})
+        return xr.IndexSelResult({index.dim: with_values(label, as_array(found))})
     positions = pin(found)
     is_one = not isinstance(positions, slice) and not positions.ndim
-    return xr.IndexSelResult({index.dim: holding(label, int(positions) if is_one else positions)})
+    return xr.IndexSelResult(
+        {index.dim: with_values(label, int(positions) if is_one else positions)}
+    )
 
 
 def has_dynamic_indexers(obj: DataWithCoords, /, *args: object, **options: object) -> bool:
@@ -198,5 +200,5 @@ def sortby(
     variables = variables(dataset) if callable(variables) else variables
     listed = variables if isinstance(variables, list) else [variables]
     keys = [each if isinstance(each, xr.DataArray) else dataset[each] for each in listed]
-    ranked = [holding(x, ask(_ranks, x.data)) if holds_dynamic(x) else x for x in keys]
+    ranked = [with_values(x, ask(_ranks, x.data)) if holds_dynamic(x) else x for x in keys]
     return original(dataset, ranked, *args, **options)

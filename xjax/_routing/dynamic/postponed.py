@@ -15,12 +15,12 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.types import DataWithCoords
 from xjax._dynamic.arrays import as_array
-from xjax._dynamic.graph import holds_throughout
+from xjax._dynamic.graph import true_in_all_slices
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, holds_dynamic, node_of
 from xjax._kernels.segments import REDUCTIONS
 from xjax._routing.dynamic import groups
-from xjax._routing.dynamic.lookups import holding
+from xjax._routing.dynamic.lookups import with_values
 from xjax._routing.patch import Function
 from xjax._xarray.parts import disassemble
 
@@ -107,7 +107,7 @@ class _DynamicGroups(_Postponed):
         self._obj, self._labels, self._name = obj, labels, labels.name or "group"
         self._groupby = groupby
         cells = np.arange(labels.size).reshape(labels.shape)
-        one_each = holding(labels.drop_vars([self._name], errors="ignore"), cells).rename(
+        one_each = with_values(labels.drop_vars([self._name], errors="ignore"), cells).rename(
             self._name
         )
         self._by_cell = groupby(obj.drop_vars([self._name], errors="ignore"), one_each)
@@ -130,7 +130,7 @@ class _DynamicGroups(_Postponed):
         if type(index) is not PandasIndex or index.dim != self._name:
             return None
         positions = apply(_group_positions, index, self._labels.data)
-        return as_array(positions) if holds_throughout(apply(_all_found, positions)) else None
+        return as_array(positions) if true_in_all_slices(apply(_all_found, positions)) else None
 
     def combine(self, other: Value, method: str) -> Value:
         """One of the operators."""

@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from xjax._base.arrays import canonical, is_jax, is_numeric, to_host
 from xjax._base.errors import ON_THE_HOST, unsupported, untraceable
 from xjax._base.tracing import is_tracer
-from xjax._boundary.constants import entered_once
+from xjax._boundary.constants import deduplicated_constant
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_inexact, no_gradient_where, spread
 from xjax._kernels.framework.gradients import with_nan_gradient
@@ -38,7 +38,7 @@ def _where(condition: Operand, *choices: Operand) -> jax.Array | tuple[jax.Array
     arrays = [operand(condition), *spread_together(arrays, np.shape(condition))]
     if not any(map(is_tracer, arrays)):
         return jnp.where(*arrays)
-    result = typing.cast(jax.Array, jnp.where(*map(entered_once, arrays)))
+    result = typing.cast(jax.Array, jnp.where(*map(deduplicated_constant, arrays)))
     for kept, fill in itertools.permutations(arrays[1:], 2):
         if is_tracer(kept) and not is_jax(fill) and not np.ndim(fill) and fill != fill:
             # A gap that is masked is still a gap.

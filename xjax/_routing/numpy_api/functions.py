@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import as_of_now, checked_for_jax, is_jax, seen_as, to_host
+from xjax._base.arrays import as_of_now, checked_for_jax, is_jax, numpy_dtype_for, to_host
 from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
     ON_THE_HOST,
@@ -237,7 +237,7 @@ def _numpy_accepts(
         if not is_jax(value):
             return value
         values = np.zeros(value.shape, value.dtype) if is_tracer(value) else to_host(value)
-        return values.astype(seen_as(values.dtype))
+        return values.astype(numpy_dtype_for(values.dtype))
 
     try:
         function(*jax.tree.map(stand_in, args), **jax.tree.map(stand_in, options))

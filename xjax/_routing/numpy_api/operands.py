@@ -10,11 +10,11 @@ from jax.typing import DTypeLike
 
 from xjax._base.arrays import (
     Dynamic,
+    as_jax_operand,
     as_of_now,
     canonical,
     checked_for_jax,
     compact,
-    fed,
     is_jax,
     is_numeric,
     overflows,
@@ -64,7 +64,7 @@ def is_plain_factor(value: Operand) -> bool:
 
 def operand(value: object) -> Operand:
     """`value` in a form that jax.numpy accepts. Python numbers stay weakly typed."""
-    value = fed(value)
+    value = as_jax_operand(value)
     return value if is_jax(value) or is_python_number(value) else as_of_now(checked_for_jax(value))
 
 
@@ -113,7 +113,12 @@ def check_signs(operation: str, values: Iterable[object]) -> None:
 def as_fill_value(value: Operand, others: Iterable[object]) -> Operand:
     """A 0-d host number as a Python one, where it must not widen the arrays that it fills."""
     narrow = _NUMPY_1 or any(is_jax(each) and is_half(each.dtype) for each in others)
-    if narrow and isinstance(value, Dynamic) and not value.shape and is_jax(number := fed(value)):
+    if (
+        narrow
+        and isinstance(value, Dynamic)
+        and not value.shape
+        and is_jax(number := as_jax_operand(value))
+    ):
         # An array that is like a Python number is weakly typed too.
         return jax.lax.full_like(jnp.asarray(_PYTHON_TYPES[number.dtype.kind](0)), number)
     return value.item() if narrow and isinstance(value, np.ndarray) and not value.ndim else value

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 from xjax._base.arrays import to_host
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
-from xjax._boundary.constants import entered_once
+from xjax._boundary.constants import deduplicated_constant
 from xjax._kernels import masked, quantiles, reductions
 from xjax._kernels.floats import cast, is_half, is_inexact, widened
 from xjax._kernels.framework.gradients import guarded
@@ -74,7 +74,7 @@ def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object)
         return einsum(*operands, dtype=jnp.float32).astype(common)
     is_traced = any(is_tracer(each) and is_inexact(each) for each in arrays)
     needs_guard = is_traced and sum(not is_plain_factor(each) for each in arrays) > 1
-    arrays = list(map(entered_once, arrays)) if any(map(is_tracer, arrays)) else arrays
+    arrays = list(map(deduplicated_constant, arrays)) if any(map(is_tracer, arrays)) else arrays
     factors = [cast(jnp.asarray(array), common) for array in arrays]
     return (guarded(_contracted) if needs_guard else _contracted)(operands[0], factors)
 

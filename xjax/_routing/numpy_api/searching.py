@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import is_jax, seen_as, to_host
+from xjax._base.arrays import is_jax, numpy_dtype_for, to_host
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._kernels.floats import cast, is_half, widened
@@ -58,7 +58,9 @@ def searchsorted(
 
 
 def _digitize(x: Operand, bins: Values, right: bool = False) -> jax.Array:
-    np.digitize(np.zeros((), seen_as(_as_array(x).dtype)), [] if is_tracer(bins) else to_host(bins))
+    np.digitize(
+        np.zeros((), numpy_dtype_for(_as_array(x).dtype)), [] if is_tracer(bins) else to_host(bins)
+    )
     side = "left" if right else "right"
     rising = searchsorted(bins, x, side)
     if len(bins) < 2 or (not is_tracer(bins) and to_host(bins[0] <= bins[-1])):
@@ -85,7 +87,7 @@ def _isin(
 ) -> jax.Array:
     cells, wanted = _as_array(element), _as_array(test_elements).ravel()
     # A number that the dtype of the JAX data cannot hold equals none of it.
-    dtype = seen_as((cells if is_jax(cells) else wanted).dtype)
+    dtype = numpy_dtype_for((cells if is_jax(cells) else wanted).dtype)
     cells, may_match = (cells, np.ones((), bool)) if is_jax(cells) else _in_dtype(cells, dtype)
     wanted, is_kept = _in_dtype(wanted, dtype)
     if not is_jax(wanted):
@@ -106,7 +108,7 @@ def _edges(values: Values, bins: Bins, range: Range, *, of_several: bool = False
     if any(map(is_tracer, jax.tree.leaves([bins, range, values if needs_values else None]))):
         return jnp.histogram_bin_edges(values, bins, range)
     known = to_host(values) if needs_values else np.zeros(0, values.dtype)
-    known = known.astype(seen_as(known.dtype)).ravel()
+    known = known.astype(numpy_dtype_for(known.dtype)).ravel()
     bins, range = jax.device_get((bins, range))
     if of_several:
         return np.histogramdd([known], [bins], [range])[1][0]  # type: ignore[type-var, list-item]

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._base.arrays import canonical, seen_as, to_device, to_host
+from xjax._base.arrays import canonical, numpy_dtype_for, to_device, to_host
 from xjax._base.errors import ON_THE_HOST, no_jax_form, unsupported
 from xjax._base.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules
@@ -31,7 +31,7 @@ _RUNNING: dict[np.ufunc, Callable[..., object]] = {np.add: np.cumsum, np.multipl
 
 def _in_loop_dtype(ufunc: np.ufunc, array: jax.Array, dtype: DTypeLike | None) -> jax.Array:
     """`array` in the dtype that NumPy would accumulate in."""
-    shown = seen_as(array.dtype)
+    shown = numpy_dtype_for(array.dtype)
     wanted = ufunc.accumulate(np.ones(1, shown), dtype=dtype).dtype
     return array if wanted == shown else array.astype(canonical(wanted))
 

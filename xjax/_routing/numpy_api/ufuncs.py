@@ -19,12 +19,12 @@ from xjax._base.arrays import (
     checked_for_jax,
     is_jax,
     native,
-    seen_as,
+    numpy_dtype_for,
     to_host,
 )
 from xjax._base.errors import no_jax_form, unsupported
 from xjax._base.tracing import is_tracer
-from xjax._boundary.constants import entered_once
+from xjax._boundary.constants import deduplicated_constant
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_half, is_inexact, larger, smaller
 from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient
@@ -291,7 +291,7 @@ def call_ufunc(
         is_fine = ufunc in SHOWING_DIGITS and any(map(is_too_fine, values))
         if is_fine and dtype is None and not any(map(np.iscomplexobj, values)):
             return _beside_fine_labels(ufunc, *values)
-        loop = _loop(ufunc, tuple(map(_dtype_for_numpy, values)), seen_as(dtype), casting)
+        loop = _loop(ufunc, tuple(map(_dtype_for_numpy, values)), numpy_dtype_for(dtype), casting)
         return _run_loop(ufunc, function, values, loop, dtype)
 
 
@@ -353,7 +353,7 @@ def _run_loop(
     elif any(each.kind in "fc" for each in outputs) and _needs_guard(ufunc, operands):
         function = functools.partial(_with_guard, function)
     if any(map(is_tracer, operands)):
-        operands = list(map(entered_once, operands))
+        operands = list(map(deduplicated_constant, operands))
     if is_half(working) and not ufunc.signature:
         operands = spread_together(operands)  # type: ignore[assignment]
     result = function(*operands)

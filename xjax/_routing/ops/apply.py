@@ -16,7 +16,7 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._base import hook
-from xjax._base.arrays import holdable, is_jax, is_numeric, to_device, to_host
+from xjax._base.arrays import fits_jax, is_jax, is_numeric, to_device, to_host
 from xjax._base.blame import blaming
 from xjax._base.errors import CONCRETIZATION_ERRORS, untraceable
 from xjax._base.tracing import is_tracer
@@ -40,7 +40,7 @@ def _call_users(function: Function, /, *args: object, **options: object) -> obje
 
     def kept_on_jax(value: object) -> object:
         is_host = isinstance(value, np.ndarray | np.generic | int | float)
-        return to_device(value) if is_host and holdable(np.asarray(value)) else value
+        return to_device(value) if is_host and fits_jax(np.asarray(value)) else value
 
     return tuple(map(kept_on_jax, result)) if isinstance(result, tuple) else kept_on_jax(result)
 

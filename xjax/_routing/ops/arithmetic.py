@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, seen_as
+from xjax._base.arrays import is_jax, numpy_dtype_for
 from xjax._base.types import Labelled, LabelledT, Shaped, T
 from xjax._boundary.objects import is_xarray
 from xjax._routing.duck import from_ducks, is_duck, to_ducks, with_ducks
@@ -82,7 +82,7 @@ def inplace_op(
         if not is_jax(result):
             return result
         dtype = jax_dtype(from_ducks(left).dtype)
-        if not np.can_cast(seen_as(result.dtype), seen_as(dtype), "same_kind"):
+        if not np.can_cast(numpy_dtype_for(result.dtype), numpy_dtype_for(dtype), "same_kind"):
             raise TypeError(
                 f"Cannot cast the result of {plain.__name__} from {result.dtype} to {dtype} in "
                 "place. Write `a = a + b`, or cast first with a.astype(float)."

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._base.arrays import fed, is_jax, is_numeric, to_device
+from xjax._base.arrays import as_jax_operand, is_jax, is_numeric, to_device
 from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._kernels import calculus, fill, fit, reductions
@@ -26,7 +26,7 @@ from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
 @on_raw_arrays
 def einsum(original: Function, *args: object, **options: object) -> jax.Array:
     """`dot`, and the sums of `weighted`."""
-    return reducing.einsum(*map(fed, args), **options)  # type: ignore[arg-type]
+    return reducing.einsum(*map(as_jax_operand, args), **options)  # type: ignore[arg-type]
 
 
 @on_raw_arrays

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from xjax._base import hook
-from xjax._base.arrays import canonical, holdable, seen_as, to_device, to_host
+from xjax._base.arrays import canonical, fits_jax, numpy_dtype_for, to_device, to_host
 from xjax._base.errors import ON_THE_HOST, unsupported
 from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, Values
@@ -99,8 +99,10 @@ def _by_kernel(
     labels, split = list(map(to_host, by)), array.ndim - len(options["core_dims"][0])
     leading, core = array.shape[:split], array.shape[split:]
     # On one series of ones flox checks the call, and shows the dtype and what an empty group holds.
-    blank = original(np.ones(core, seen_as(array.dtype)), *labels, **options)
-    blank = np.asarray(blank, array.dtype if blank.dtype == seen_as(array.dtype) else blank.dtype)
+    blank = original(np.ones(core, numpy_dtype_for(array.dtype)), *labels, **options)
+    blank = np.asarray(
+        blank, array.dtype if blank.dtype == numpy_dtype_for(array.dtype) else blank.dtype
+    )
     dtype, groups = canonical(blank.dtype), _group_of_each_cell(core, labels, options)
     order = np.argsort(groups, kind="stable")[np.count_nonzero(groups < 0) :]
     filled, starts = np.unique(groups[order], return_index=True)
@@ -134,4 +136,4 @@ def reduce(
             ON_THE_HOST,
         )
     result = original(*map(to_host, (array, *by)), **options)
-    return to_device(result) if holdable(result) else result
+    return to_device(result) if fits_jax(result) else result

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import fed, is_jax, is_numeric, to_device, to_host
+from xjax._base.arrays import as_jax_operand, is_jax, is_numeric, to_device, to_host
 from xjax._base.errors import dynamic_size, untraceable
 from xjax._base.tracing import is_eager, is_tracer
 from xjax._base.types import Dims, PyTree
@@ -251,7 +251,7 @@ def set_item(
                 "their number would depend on traced values",
                 "Use xr.where(mask, value, obj), with a value as long as the whole dim.",
             )
-    values = fed(value.set_dims(dims).data)
+    values = as_jax_operand(value.set_dims(dims).data)
     values = values if is_jax(values) or data.dtype.kind in "iu" else np.asarray(values, data.dtype)
     values = _reordered(jnp.asarray(operand(values)), dims, selection.raw_dims)
     if is_half(data.dtype):

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, seen_as, to_host
+from xjax._base.arrays import is_jax, numpy_dtype_for, to_host
 from xjax._base.tracing import is_tracer
 from xjax._base.types import T
 from xjax._boundary.objects import map_objects, take_objects
@@ -50,7 +50,7 @@ def inline_repr(original: Callable[..., str], variable: xr.Variable, max_width: 
 def _on_host(variable: xr.Variable) -> xr.Variable:
     # File formats, pandas and Matplotlib have no bfloat16.
     values = to_host(data_of(variable)) if not is_tracer(data_of(variable)) else variable.values
-    return with_data(variable, values.astype(seen_as(values.dtype)))
+    return with_data(variable, values.astype(numpy_dtype_for(values.dtype)))
 
 
 def _fetched(obj: T) -> T:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_jax, seen_as
+from xjax._base.arrays import is_jax, numpy_dtype_for
 from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords
 from xjax._boundary.meshes import on_any_axes
@@ -61,7 +61,7 @@ def reduce(
     if not has_kernel or keeps_nan or not roller.obj.size:
         options |= {"bottleneck_move_func": None, "numbagg_move_func": None}
         dtype, gives_positions = roller.obj.dtype, name.startswith("arg")
-        if dtype == seen_as(dtype) and not (dtype.kind == "b" and gives_positions):
+        if dtype == numpy_dtype_for(dtype) and not (dtype.kind == "b" and gives_positions):
             return original(roller, **options)
         # xarray finds no infinity to pad bfloat16 with, and older versions none for booleans.
         twin = copy.copy(roller)

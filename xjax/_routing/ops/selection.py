@@ -14,7 +14,7 @@ import xarray as xr
 from jax.typing import ArrayLike
 from xarray.indexes import PandasIndex
 
-from xjax._base.arrays import holdable, is_jax, is_numeric, to_device
+from xjax._base.arrays import fits_jax, is_jax, is_numeric, to_device
 from xjax._base.errors import dynamic_size, untraceable
 from xjax._base.tracing import is_tracer
 from xjax._boundary.variables import host_values
@@ -63,7 +63,7 @@ def moved_for_picking(
         may = name not in parts.coord_names and any(dim in on_device for dim in variable.dims)
         if is_jax_data(data_of(variable)) or not (must or may):
             continue
-        is_number = is_numeric(variable.dtype) and holdable(values := host_values(variable))
+        is_number = is_numeric(variable.dtype) and fits_jax(values := host_values(variable))
         is_label = name in parts.coord_names
         if is_number and (not is_label or survives_on_jax(values, is_index=name in parts.indexes)):
             variables[name] = with_data(variable, to_device(values))
@@ -187,7 +187,7 @@ def sel(
     if label.dtype == bool:
         return xr.IndexSelResult({index.dim: label})
     known = np.asarray(index.index)
-    if not holdable(known):
+    if not fits_jax(known):
         raise untraceable(
             f"sel({name}=...)",
             f"the label is traced, and JAX cannot hold the {known.dtype} labels of {name!r}",
