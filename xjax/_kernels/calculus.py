@@ -54,7 +54,8 @@ class _Slopes(Kernel):
     def cotangents(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
         (axis,), x = axes, np.frombuffer(self.packed_positions)
         pulls = materialize(directions[0])
-        # A slope takes in three cells in a row, so it shows the weight of just one tooth of a comb.
+        # Each row of `combs` has a 1 in every third cell. A slope takes in three cells in a row, so
+        # it meets exactly one of those, and its value is the weight that it gives that cell.
         combs = np.arange(len(x)) % 3 == np.arange(3)[:, None]
         weights = np.gradient(combs * 1.0, x, axis=1, edge_order=self.edge_order)  # type: ignore[call-overload]
 

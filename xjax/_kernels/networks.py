@@ -36,8 +36,9 @@ def from_rows(rows: jax.Array, like: jax.Array, axis: int) -> jax.Array:
 
 @functools.cache
 def _partners(length: int) -> np.ndarray:
-    """For each stage, the row that each row is compared with. The stages come in twos of twos.
+    """For each stage, the row that each row is compared with.
 
+    The stages are grouped by four, as (loop step, 2, 2), and padded with ones that move nothing.
     The earlier row of a pair always gets the lesser key. So the rows that a power of two would add,
     with the greatest keys, would never move, and can be left out.
     """

@@ -104,7 +104,8 @@ def stream(
         return lax.dynamic_update_index_in_dim(array, row, jnp.clip(at, 0, length - 1), 0)
 
     # The end of the previous block is stored in the row whose window needs it, and the result
-    # then overwrites it. A write past the last row lands on it, and the next write mends that.
+    # then overwrites it. `put` clips a position past the end to the last row. That does no harm,
+    # since the positions count down, and the last row's own value is written after those.
     def backward(i: jax.Array, carry: tuple[State, State]) -> tuple[State, State]:
         t = length - 1 - i
         end = only_if(t % size != size - 1, carry[0])

@@ -27,7 +27,7 @@ from xjax._kernels.framework.programs import EagerJaxpr
 from xjax._routing.copies import Copy
 from xjax._routing.duck import is_duck
 from xjax._routing.meshes import is_users_function, sharded
-from xjax._routing.numpy_api.guard import home_of_last_axis, in_statistic, sums_masked_data
+from xjax._routing.numpy_api.guard import statistic
 from xjax._routing.origins import is_library_code
 from xjax._routing.patch import Function
 from xjax._xarray.helpers import held_objects
@@ -97,9 +97,7 @@ def _settings() -> Hashable:
         jax.config.jax_enable_x64,
         jax.config.jax_default_matmul_precision,
         HAS_TYPED_MESHES and jax.sharding.get_abstract_mesh(),
-        in_statistic.get(),
-        sums_masked_data.get(),
-        home_of_last_axis.get(),
+        statistic.get(),
     )
 
 

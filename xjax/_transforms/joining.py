@@ -82,7 +82,8 @@ class Results:
     ) -> Labelled:
         parts, lead = result.parts, tuple(self._blocks.counts) if self._blocks.squeeze else ()
         variables, indexes = {}, dict[Hashable, xr.Index | None](parts.indexes)
-        # What the function has made of the arguments' own coords stands. The rest gives way.
+        # A coord that the function has computed from the arguments' coords is kept. Any other is
+        # replaced below by the arguments' coord of the same name.
         made = {k for k, v in parts.coords() if self._blocks.labels.is_from_arguments(v)}
         made |= result.traced & parts.coord_names - self._blocks.own_coords
         for name, variable in parts.variables.items():

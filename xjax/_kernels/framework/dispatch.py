@@ -132,7 +132,8 @@ def _lower(
 ) -> Sequence[ir.Value]:
     module = context.module_context
     is_alone = _is_on_one_device(context)
-    # An export passes each function its platform and symbolic sizes, whose width x64 would change.
+    # An export passes each function its platform and symbolic sizes as integers. The CPU form turns
+    # on x64, under which JAX would declare those with another width than the caller gives them.
     is_cpu &= len(module.platforms) == 1 and not module.shape_poly_state.dim_vars
     # A form's own arrays are on no mesh, and its loops would not take operands that are.
     typed = cast(Sequence[jax.core.ShapedArray], context.avals_in)

@@ -170,7 +170,11 @@ class Cotangent(_Derivative):
         return [operands[i] for i in self.positions]
 
     def spanning(self, operands: Shapes, axes: Axes, cuts: Cuts) -> Form | None:
-        """What each device has whole is one array, not one for each, so its copies share."""
+        """The form for sharded operands.
+
+        A replicated array counts once, though each device has a copy. So a replicated cotangent is
+        divided among the devices on the way in.
+        """
         form = super().spanning(operands, axes, cuts)
         if form is None:
             return None

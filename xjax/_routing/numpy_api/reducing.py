@@ -17,7 +17,7 @@ from xjax._kernels.floats import cast, is_half, is_inexact, widened
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
-from xjax._routing.numpy_api.guard import home_of_last_axis, sums_masked_data
+from xjax._routing.numpy_api.guard import statistic
 from xjax._routing.numpy_api.operands import (
     ArrayFunction,
     check_signs,
@@ -51,7 +51,7 @@ def _average(
 
 
 def _contracted(subscripts: str, factors: Sequence[jax.Array]) -> jax.Array:
-    total = masked.weighted_total(subscripts, *factors, is_masked=sums_masked_data.get())
+    total = masked.weighted_total(subscripts, *factors, is_masked=statistic.get().sums_masked_data)
     return jnp.einsum(subscripts, *factors) if total is None else total
 
 
@@ -122,7 +122,7 @@ def _quantile(scale: int) -> ArrayFunction:
         keepdims: bool = False,
     ) -> jax.Array:
         options = {"method": method, "keepdims": keepdims}
-        if (home := home_of_last_axis.get()) is not None:
+        if (home := statistic.get().quantile_axis) is not None:
             a, axis = jnp.moveaxis(a, -1, home), home
         if is_tracer(q):
             namesake = jnp.nanquantile if skipna else jnp.quantile

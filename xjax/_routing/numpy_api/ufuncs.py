@@ -31,7 +31,7 @@ from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradi
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
 from xjax._kernels.two_floats import TwoFloats
-from xjax._routing.numpy_api.guard import in_statistic
+from xjax._routing.numpy_api.guard import statistic
 from xjax._routing.numpy_api.operands import (
     Operand,
     check_signs,
@@ -285,7 +285,7 @@ def call_ufunc(
         x if is_jax(x) or is_python_number(x) else as_of_now(native(np.asarray(x))) for x in inputs
     ]
     # The user's own arithmetic comes this way, so jax_debug_nans stays as it is.
-    with numpy_rules(allow_nan=in_statistic.get()):
+    with numpy_rules(allow_nan=statistic.get().is_running):
         if ufunc in _COMPARISONS and _needs_exact_comparison(*values):
             return integers.compare(function, *values)  # type: ignore[arg-type]
         is_fine = ufunc in SHOWING_DIGITS and any(map(is_too_fine, values))
@@ -348,7 +348,7 @@ def _run_loop(
         _as_integer(value, each) if each.kind in "biu" else _as_float(value, working)
         for value, each in zip(values, inputs, strict=True)
     ]
-    if in_statistic.get() and ufunc in _IN_STATISTICS:
+    if statistic.get().is_running and ufunc in _IN_STATISTICS:
         function = _IN_STATISTICS[ufunc]
     elif any(each.kind in "fc" for each in outputs) and _needs_guard(ufunc, operands):
         function = functools.partial(_with_guard, function)

@@ -10,7 +10,6 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._base.arrays import canonical, is_float, is_jax, to_device, to_host
-from xjax._base.context import setting
 from xjax._base.tracing import is_eager, is_tracer
 from xjax._base.types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._boundary.variables import map_variables
@@ -24,7 +23,7 @@ from xjax._kernels.pairs import rank
 from xjax._kernels.quotients import quotient
 from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import Duck, from_ducks, is_duck, on_raw_arrays, with_ducks
-from xjax._routing.numpy_api.guard import home_of_last_axis, in_statistic, sums_masked_data
+from xjax._routing.numpy_api.guard import in_statistic
 from xjax._routing.ops.on_ducks import on_jax
 from xjax._routing.patch import Function
 from xjax._xarray.features import reductions_keep_attrs
@@ -60,7 +59,7 @@ def _in_float32(function: Callable[..., LabelledT], *objects: Labelled) -> Label
     wide = [
         _cast(x, dict.fromkeys(half, jnp.float32)) for x, half in zip(objects, halves, strict=True)
     ]
-    with setting(in_statistic, True):
+    with in_statistic(is_running=True):
         result = function(*wide)
     traced = [dtype for other in objects[1:] for dtype in _jax_dtypes(other).values()]
     return _cast(
@@ -171,7 +170,7 @@ def weighted_reduction(
     obj = weighted.obj
     if original.__name__ in ("var", "std", "sum_of_squares"):
         obj = _centred(obj, args[0] if args else options.get("dim"))
-    with setting(sums_masked_data, options.get("skipna") is not False):
+    with in_statistic(sums_masked_data=options.get("skipna") is not False):
         return _in_float32(reduce, obj, weighted.weights)
 
 
@@ -229,7 +228,7 @@ def quantile(
     """`Variable.quantile`, without the transposed copy that xarray would make of the data."""
     dims = list(dim) if isinstance(dim, list | tuple) else [dim]
     is_one = len(dims) == 1 and dims[0] in variable.dims
-    with setting(home_of_last_axis, variable.dims.index(dims[0]) if is_one else None):
+    with in_statistic(quantile_axis=variable.dims.index(dims[0]) if is_one else None):
         return with_ducks(original, variable, q, dim, *args, **options)
 
 
