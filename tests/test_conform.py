@@ -18,7 +18,9 @@ SHUFFLES = {
     "variables": lambda d: d[sorted(d)],
     "dims": lambda d: d.transpose("lon", "lat", ...),
     "labels": lambda d: d.isel(lat=[2, 0, 3, 1], time=slice(None, None, -1)),
-    "attrs": lambda d: d.assign_attrs(title="other").assign(wind=d.wind.assign_attrs(units="kt")),
+    "attrs": lambda d: d.assign_attrs(title="other").assign(
+        wind=d.wind.assign_attrs(units="m s**-1", note="new")
+    ),
     "coords": lambda d: d.drop_vars(["zone", "level"]).assign_coords(run=1),
 }
 TRANSFORMS = {

@@ -265,7 +265,11 @@ def test_an_error_in_a_block_names_its_labels():
 @pytest.mark.parametrize(
     ("args", "options", "words"),
     [
-        ((LAZY, HOST[::-1]), {}, "labels of the chunked dim 'time' differ"),
+        (
+            (LAZY, HOST.assign_coords(time=HOST.time + np.timedelta64(1, "D"))),
+            {},
+            "labels of the chunked dim 'time' differ",
+        ),
         ((LAZY, HOST[:9].drop_vars("time")), {}, "size"),
         ((LAZY.data,), {}, "bare dask array"),
         ((LAZY,), {"overlap": {"tine": 1}}, "Did you mean 'time'"),

@@ -38,6 +38,7 @@ NEEDED_BY = {
     "Variable._unary_op": "a.to_dataset().round()",
     "Variable._unravel_argminmax": "a.argmax('x')",
     "Variable._unstack_once": "xjax.traceable(abs)(a)",
+    "alignment:_get_broadcast_dims_map_common_coords": "xr.broadcast(a.to_dataset())",
     "apply_ufunc:apply_variable_ufunc": "np.sqrt(a)",
     "common:_full_like_variable": "xr.zeros_like(a)",
     "computation:_calc_idxminmax": "a.idxmax('x')",

@@ -58,7 +58,9 @@ def test_traced_coords_and_dynamic_labels_come_back():
 def test_a_result_with_other_labels_is_refused():
     with pytest.raises(Exception, match="labels of 'x' differ"):
         jax.block_until_ready(
-            jax.jit(lambda a: xjax.callback(lambda x: x[::-1], a, like=a))(series())
+            jax.jit(lambda a: xjax.callback(lambda x: x.assign_coords(x=x.x + 1), a, like=a))(
+                series()
+            )
         )
 
 

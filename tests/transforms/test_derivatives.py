@@ -51,7 +51,7 @@ def test_a_cotangent_is_matched_in_any_order_and_its_function_can_leave_jit():
 def test_a_number_is_the_cotangent_of_a_scalar_and_traced_coords_stand_still():
     at = xjax.to_jax(state().v).assign_coords(height=("x", jnp.array([1.0, 2.0, 3.0])))
     (got,) = xjax.vjp(lambda a: (a * a.height).sum(), at)[1](2)
-    np.testing.assert_allclose([got, got.height], [[2, 4, 6], [1, 2, 3]])
+    np.testing.assert_allclose([got, got.height], [[2, 4, 6], [0, 0, 0]])
     assert xjax.jvp(lambda a: (a * a.height).sum(), [at], [at * 0 + 1])[1] == 6
 
 

@@ -16,10 +16,11 @@ def test_the_gradient_of_a_dataset_has_its_labels():
     assert_same(gradient, ds.copy(data={"v": [2.0, 8, 18], "u": [1.0, 4, 9], "id": list("abc")}))
 
 
-def test_traced_coords_stay_labels():
+def test_traced_coords_get_zeros():
     array = series().assign_coords(depth=series() * 10, step=series(dtype="int32"))
     gradient = xjax.grad(lambda a: (a * a.depth).sum())(array)
-    assert_same(gradient, array.copy(data=[10.0, 20, 30]))
+    zeros = {name: 0 * array[name].variable for name in ("depth", "step")}
+    assert_same(gradient, array.copy(data=[10.0, 20, 30]).assign_coords(zeros))
 
 
 def test_argnums_aux_and_keywords_are_as_in_jax():

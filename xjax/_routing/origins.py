@@ -36,8 +36,9 @@ def _home(function: object) -> str:
     if not isinstance(function, types.FunctionType):
         return type(function).__module__ if hasattr(function, "__wrapped__") else claimed
     written = str(function.__globals__.get("__name__"))
-    is_patched = _package(written) == "xjax" and _package(claimed) == "xarray"
-    return claimed if is_patched else written
+    # xjax's rows and xarray's own decorators leave a function of xarray's what it was.
+    is_decorated = _package(written) in ("xjax", "xarray") and _package(claimed) == "xarray"
+    return claimed if is_decorated else written
 
 
 def origin(function: object) -> Literal["numpy", "xarray", "other"]:
