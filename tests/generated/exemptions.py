@@ -9,25 +9,25 @@ import collections
 # The most steps in a thousand. The comment gives the reason.
 SHARES = {
     # The manual lists these.
-    "beyond NumPy": 1000,  # JAX data has an answer for empty or boolean data that NumPy trips over
-    "unchecked": 1000,  # a trace cannot raise NumPy's error about the values
-    "spoiled in NumPy": 1000,  # it drops an imaginary part, or spreads an infinity to other series
-    "wrapped integers": 1000,  # a sum passes 32 bits before a gap makes it a float
-    "crossed bounds": 1000,  # of clip, beside integers
-    "one label": 5,  # SciPy's interp gives NaN along a dim of one cell
-    "range of float32": 1000,  # a square overflows or vanishes
-    "rounded integers": 1000,  # those above 2**24 have become floats
-    "rounded coefficients": 1000,  # in polyval
+    "beyond NumPy": 15,  # JAX data has an answer for empty or boolean data that NumPy trips over
+    "unchecked": 2,  # a trace cannot raise NumPy's error about the values
+    "spoiled in NumPy": 4,  # it drops an imaginary part, or spreads an infinity to other series
+    "wrapped integers": 2,  # a sum passes 32 bits before a gap makes it a float
+    "crossed bounds": 2,  # of clip, beside integers
+    "one label": 3,  # SciPy's interp gives NaN along a dim of one cell
+    "range of float32": 2,  # a square overflows or vanishes
+    "rounded integers": 2,  # those above 2**24 have become floats
+    "rounded coefficients": 2,  # in polyval
     # NumPy's own answer is no yardstick in these.
-    "padded booleans": 1000,  # they become objects, of which xarray's variance is wrong
-    "empty percentile": 1000,  # NumPy gives the mean, whatever the method
-    "cast out of range": 1000,  # round(-1) at the end of an integer's range
-    "rounded as a whole": 1000,  # a fit, a weighted quantile or a derivative, and not cell by cell
-    "first of two faults": 1000,  # both sides raise, but they meet different faults first
+    "padded booleans": 2,  # they become objects, of which xarray's variance is wrong
+    "empty percentile": 3,  # NumPy gives the mean, whatever the method
+    "cast out of range": 2,  # round(-1) at the end of an integer's range
+    "rounded as a whole": 2,  # a fit, a weighted quantile or a derivative, and not cell by cell
+    "first of two faults": 12,  # both sides raise, but they meet different faults first
     # There is no derivative to compare with.
-    "tie": 1000,  # of a quantile, or the origin for an angle
-    "too large for a step": 1000,  # integers beside which a finite difference is lost
-    "infinite slope": 1000,  # such as that of a root at 0, which a later step would have to cancel
+    "tie": 2,  # of a quantile, or the origin for an angle
+    "too large for a step": 2,  # integers beside which a finite difference is lost
+    "infinite slope": 2,  # such as that of a root at 0, which a later step would have to cancel
 }
 STEPS = "steps"
 

@@ -14,6 +14,7 @@ from tests.generated.oracle import (
     Inputs,
     in_64_bits,
     is_inexact,
+    listed_difference,
     map_data,
     on_host,
     on_numpy,
@@ -82,7 +83,12 @@ def check_forward(chain, derivatives, point, direction):
     ):
         if got is not None and has_numpys_values(step, inputs, got):
             with chain.blaming("gaps", step, inputs):
-                judge_tangent(step, inputs, given, got, tangent)
+                try:
+                    judge_tangent(step, inputs, given, got, tangent)
+                except AssertionError:
+                    if listed_difference(step.source, inputs, False) != "spoiled in NumPy":
+                        raise
+                    exempt("spoiled in NumPy")
         if went_on:
             inputs, given = inputs._replace(a=got), tangent
 

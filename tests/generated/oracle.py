@@ -43,7 +43,9 @@ NUMPY_CANNOT = re.compile(
     r"|broadcast together with shapes \((\d+),(\d+),\d+,\d+\) \(\2,\3,\2,\3\)"
 )
 # Beside data with no cells, these are the calls in which the two sides can meet different faults.
-TWO_FAULTS = f"polyval.*could not convert string|array of real numbers|{NUMPY_CANNOT.pattern}"
+TWO_FAULTS = (
+    f"polyval.*could not convert string|array of real numbers|to unpack|{NUMPY_CANNOT.pattern}"
+)
 # Beyond these, a square leaves the range of float32.
 SMALLEST, LARGEST = 1e-18, 1e18
 # The operations that multiply values with each other on the way to their result.

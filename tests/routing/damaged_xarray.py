@@ -72,6 +72,7 @@ NEEDED_BY = {
     "missing:interp": "a.interp(x=0.5)",
     "missing:interp_na": "a.interpolate_na('x')",
     "rolling:DataArrayRolling._array_reduce": "a.rolling(x=2).mean()",
+    "rolling:DataArrayRolling.reduce": "a.rolling(x=2).reduce(np.sum)",
     "rolling:DataArrayRolling._counts": "a.rolling(x=2).count()",
     "ufuncs:get_array_namespace": "xr.ufuncs.sqrt(a)",
     "variable:_as_shared_dtype": "xr.concat([a, a], 'x')",

@@ -264,3 +264,11 @@ def test_the_gradient_of_a_fill_compiles_for_float16_on_a_mesh():
     pulls = xr.DataArray(jnp.array([1, 1, 0, 1, 1, 1], "float16"), dims="x")
     (gradient,) = jax.jit(lambda a, pulls: jax.vjp(filled, a)[1](pulls))(values, pulls)
     np.testing.assert_array_equal(gradient, [2, 0, 0, 1, 2, 0])
+
+
+def test_a_window_with_too_few_values_does_not_hide_a_nan():
+    def loss(k, a):
+        return (k * a).rolling(time=2, min_periods=1).reduce(np.nansum).mean(skipna=False)
+
+    assert np.isnan(xjax.jit(xjax.grad(loss))(np.nan, WHOLE))
+    assert_true_gradient(lambda k, a: (k * a).rolling(time=2).reduce(np.nansum).mean(), GAPPY)

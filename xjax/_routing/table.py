@@ -80,6 +80,7 @@ _BAD_KEY = (IndexError, TypeError, ValueError, KeyError, AttributeError)
 # xarray's rolling module imports numba if it is there, so these wait until they are needed.
 ROLLING_ROWS: list[Row] = [
     Replace("rolling:DataArrayRolling._array_reduce", sharded(rolling.reduce), rolling.rolls_jax, needed_by=_WINDOWS, named=names.rolling),
+    Replace("rolling:DataArrayRolling.reduce", sharded(rolling.reduce_by_function), rolling.rolls_jax, needed_by=_WINDOWS),
     Replace("rolling:DataArrayRolling._counts", compiled_eagerly(rolling.counts), rolling.rolls_jax, needed_by=_WINDOWS, named="rolling.count"),
 ]
 

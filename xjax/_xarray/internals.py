@@ -133,6 +133,7 @@ PRIVATE: dict[str, str | None] = {
     "plot:DataArrayPlotAccessor.__init__": "self darray",
     "plot:DatasetPlotAccessor.__init__": "self dataset",
     "rolling:DataArrayRolling._array_reduce": "self array_agg_func bottleneck_move_func numbagg_move_func rolling_agg_func keep_attrs fillna kwargs",
+    "rolling:DataArrayRolling.reduce": "self func keep_attrs sliding_window_view_kwargs? kwargs",
     "rolling:DataArrayRolling._counts": "self keep_attrs",
     "ufuncs:get_array_namespace": "args",
     "variable:_as_shared_dtype": "variables",

@@ -20,6 +20,7 @@ from xjax._kernels.exponential import moving_exp
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.eager import as_one_program
 from xjax._routing.numpy_api import operand
+from xjax._routing.ops.statistics import showing_nan
 from xjax._routing.patch import Function
 from xjax._xarray.helpers import Rolling
 from xjax._xarray.parts import disassemble, own_data
@@ -44,6 +45,16 @@ def _like(array: xr.DataArray, data: jax.Array, keep_attrs: bool) -> xr.DataArra
     result = array.copy(deep=False, data=data)
     result.attrs, result.encoding = result.attrs if keep_attrs else {}, {}
     return result
+
+
+def reduce_by_function(
+    original: Callable[..., xr.DataArray], roller: Rolling, /, *args: object, **options: object
+) -> xr.DataArray:
+    """`rolling.reduce`. xarray itself puts NaN where a window has too few values."""
+    result = original(roller, *args, **options)
+    if not is_jax(own_data(result)):
+        return result
+    return result.copy(deep=False, data=showing_nan(result.variable, roller.obj.variable).data)
 
 
 @numpy_rules()
