@@ -12,6 +12,7 @@ from xjax._base.arrays import JAX_TYPES, canonical, is_numeric
 from xjax._base.types import Dims, PyTree, as_names
 from xjax._boundary.constants import snapshot_of
 from xjax._boundary.objects import is_xarray, outer_leaves
+from xjax._xarray.parts import dim_order_of
 
 
 class JitOptions(TypedDict, total=False):
@@ -83,23 +84,33 @@ class Given(NamedTuple):
     dim_orders: DimOrders
 
 
+def _own(argument: PyTree, orders: list[Dims]) -> PyTree:
+    """An argument with snapshots of its plain host arrays. Its Datasets add to `orders`."""
+    if JAX_TYPES[type(argument)]:
+        return argument
+    if is_xarray(argument):
+        if isinstance(argument, xr.Dataset):
+            orders.append(dim_order_of(argument))
+        return argument
+    items, treedef = outer_leaves(argument)
+    others = [x for x in items if not JAX_TYPES[type(x)]]
+    orders += [dim_order_of(x) for x in others if isinstance(x, xr.Dataset)]
+    if np.ndarray not in map(type, others):
+        return argument
+    return treedef.unflatten(snapshot_of(x) if type(x) is np.ndarray else x for x in items)
+
+
 def taken_in(static: Arguments, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> Given:
     """A call, with snapshots of its plain host arrays. xarray's are taken as they are flattened."""
     orders: list[Dims] = []
-
-    def own(argument: PyTree) -> PyTree:
-        if JAX_TYPES[type(argument)]:
-            return argument
-        items, treedef = ([argument], None) if is_xarray(argument) else outer_leaves(argument)
-        kinds = set(map(type, items))
-        if any(issubclass(kind, xr.Dataset) for kind in kinds if not JAX_TYPES[kind]):
-            orders.extend(tuple(x.sizes) for x in items if isinstance(x, xr.Dataset))
-        if treedef is None or np.ndarray not in kinds:
-            return argument
-        return treedef.unflatten(snapshot_of(x) if type(x) is np.ndarray else x for x in items)
-
-    args = [x if static.has(i, len(args)) else own(x) for i, x in enumerate(args)]
-    kwargs = {name: x if name in static.names else own(x) for name, x in kwargs.items()}
+    count, has_static = len(args), static.numbers
+    args = [
+        x if has_static and static.has(i, count) else _own(x, orders) for i, x in enumerate(args)
+    ]
+    if kwargs:
+        kwargs = {
+            name: x if name in static.names else _own(x, orders) for name, x in kwargs.items()
+        }
     return Given(args, kwargs, tuple(orders))
 
 

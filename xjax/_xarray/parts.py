@@ -151,6 +151,11 @@ def data_arrays(dataset: xr.Dataset) -> dict[Hashable, xr.DataArray]:
     return {name: alone(name, variable) for name, variable in parts.data_vars()}
 
 
+def dim_order_of(dataset: xr.Dataset) -> Dims:
+    """A Dataset's dims in its own order. It is quicker than `sizes`."""
+    return tuple(dataset._dims)
+
+
 def own_data(obj: xr.DataArray | xr.Variable) -> Shaped:
     """What a DataArray or Variable holds, without loading it."""
     return data_of(obj._variable if isinstance(obj, xr.DataArray) else obj)
