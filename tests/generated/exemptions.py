@@ -41,11 +41,14 @@ def exempt(name):
     return f"exempt: {name}"
 
 
-def overused(counts):
-    """The exemptions that are over their share by more than chance explains."""
-    expected = {name: share * counts[STEPS] / 1000 for name, share in SHARES.items()}
+def overused(counts, repeats=1):
+    """The exemptions that are over their share by more than chance explains.
+
+    If each step is judged `repeats` times, those verdicts are one draw and not several.
+    """
+    expected = {name: share * counts[STEPS] / repeats / 1000 for name, share in SHARES.items()}
     return {
         name: f"{counts[name]} of {counts[STEPS]} steps, for a share of {SHARES[name]} in 1000"
         for name, most in expected.items()
-        if counts[name] > most + 3 * most**0.5 + 2
+        if counts[name] / repeats > most + 3 * most**0.5 + 2
     }

@@ -33,7 +33,7 @@ def test_a_chain_gives_numpys_answer_eagerly_and_under_each_transform(batch):
 
     before = exemptions.applied.copy()
     run()
-    assert not exemptions.overused(exemptions.applied - before)
+    assert not exemptions.overused(exemptions.applied - before, repeats=len(MODES))
 
 
 def first_that_runs(template, **fixed):
