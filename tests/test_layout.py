@@ -14,6 +14,8 @@ SOURCES = sorted(ROOT.rglob("*.py"))
 # A part may import itself and the layers before its own.
 LAYERS = [
     ["_base"],
+    ["_jax"],
+    ["_mesh"],
     ["_kernels", "_xarray"],
     ["_boundary"],
     ["_dynamic"],

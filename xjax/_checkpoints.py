@@ -11,7 +11,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from xjax._base.arrays import is_jax, is_numeric, numpy_dtype_for, zeros
 from xjax._base.context import setting
 from xjax._base.errors import FormatError, XjaxError
 from xjax._base.types import PyTree
@@ -21,6 +20,7 @@ from xjax._boundary.objects import is_xarray
 from xjax._boundary.register import TreeLabels, unflatten_tree
 from xjax._formats.export import labels_from_bytes, labels_to_bytes
 from xjax._formats.reading import expect, located
+from xjax._jax.arrays import is_jax, is_numeric, numpy_dtype_for, zeros
 from xjax._transforms.matching import Template
 
 VERSION = 1

@@ -10,11 +10,10 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._base.arrays import canonical, is_float, to_device
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Names, Values, as_names
-from xjax._boundary.meshes import on_any_axes
 from xjax._boundary.units import check_all_units
+from xjax._boundary.walk import on_any_axes
 from xjax._dynamic.operations import ask
 from xjax._geo.grid import (
     GRID_LATITUDE,
@@ -25,6 +24,7 @@ from xjax._geo.grid import (
     recognised,
 )
 from xjax._geo.positions import order_of_positions
+from xjax._jax.arrays import canonical, is_float, to_device
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields
 from xjax._transforms.ordering import difference

@@ -18,7 +18,7 @@ from jax.typing import ArrayLike
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Names
-from xjax._boundary.meshes import on_any_axes
+from xjax._boundary.walk import on_any_axes
 from xjax._kernels.framework.gradients import safe_sqrt
 from xjax._kernels.framework.modes import users_rules
 from xjax._losses import ensembles

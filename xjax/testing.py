@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_float, is_jax, is_numeric
 from xjax._base.types import Labelled, PyTree, Values
 from xjax._boundary.moving import to_jax, to_numpy
 from xjax._boundary.objects import is_xarray, map_objects, take_objects
 from xjax._boundary.variables import is_leaf_variable, map_variables
+from xjax._jax.arrays import is_float, is_jax, is_numeric
 from xjax._xarray.parts import Parts, disassemble, with_data
 
 __all__ = ["assert_traceable"]

@@ -9,12 +9,12 @@ import jax
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_numeric
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import PyTree, T
 from xjax._boundary.compare import findings
 from xjax._boundary.merging import dataset_of
 from xjax._boundary.objects import is_xarray, take_objects
+from xjax._jax.arrays import is_numeric
 from xjax._transforms.matching import Template
 from xjax._transforms.ordering import in_one_order
 from xjax._xarray.datatree import checked_tree, nodes

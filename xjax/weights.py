@@ -6,9 +6,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_host, canonical, is_jax, to_host
 from xjax._base.errors import XjaxError
-from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, Values
 from xjax._geo.areas import method_for
 from xjax._geo.edges import check_rows, row_areas
@@ -21,6 +19,8 @@ from xjax._geo.grid import (
     recognised,
     warn_if_in_radians,
 )
+from xjax._jax.arrays import as_host, canonical, is_jax, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules
 
 __all__ = ["area", "latitude", "level"]

@@ -28,7 +28,7 @@ from tests.generated.oracle import (
 )
 from tests.generated.slopes import judge_gradient, judge_tangent
 from xjax._base.context import setting
-from xjax._kernels.framework.meshes import HAS_TYPED_MESHES, with_x64
+from xjax._jax.releases import HAS_TYPED_MESHES, with_x64
 
 TRANSFORMS = ("jit", "vmap", "jvp", "grad", "gaps", "dynamic", "traceable", "sharded")
 MODES = ("eager", *TRANSFORMS)

@@ -27,7 +27,7 @@ from tests.generated.oracle import (
     resolution,
     variables_of,
 )
-from xjax._base.arrays import is_float
+from xjax._jax.arrays import is_float
 
 
 class Slopes(NamedTuple):

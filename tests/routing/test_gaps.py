@@ -12,7 +12,7 @@ import xarray as xr
 from jax.experimental import checkify
 
 import xjax
-from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
+from xjax._jax.releases import HAS_TYPED_MESHES
 
 RNG = np.random.default_rng(0)
 COORDS = {"time": np.arange(6.0), "lat": [-60.0, 0.0, 30.0, 60.0]}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh
 
-from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
+from xjax._jax.releases import HAS_TYPED_MESHES
 
 needs_typed_meshes = pytest.mark.skipif(not HAS_TYPED_MESHES, reason="needs JAX 0.8")
 

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 import xjax
 from tests.transforms.worker import run_two_processes
-from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
+from xjax._jax.releases import HAS_TYPED_MESHES
 from xjax._sharding import agreement
 
 pytestmark = pytest.mark.thorough

@@ -13,10 +13,10 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax
 from xjax._base.errors import UnsupportedError
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Attrs
+from xjax._jax.arrays import is_jax
+from xjax._jax.tracing import is_tracer
 
 # Text, or a type and the contents.
 FrozenValue = str | tuple[type, object]

@@ -12,13 +12,13 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasMultiIndex
 
-from xjax._base.arrays import JAX_TYPES, is_numeric
 from xjax._base.types import Attrs, Dims, Labelled, PyTree, Shaped
 from xjax._boundary.attrs import thaw
 from xjax._boundary.placeholder import Placeholder, has_rank
 from xjax._boundary.record import Deferred, Links, Record
 from xjax._boundary.statics import restore
 from xjax._boundary.variables import TRACED
+from xjax._jax.arrays import JAX_TYPES, is_numeric
 from xjax._xarray.indexes import Static
 from xjax._xarray.parts import Blueprint, Parts, assemble, build_variables
 

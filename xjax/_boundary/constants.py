@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jax import lax
 
-from xjax._base.arrays import as_of_now, canonical, compact, fits_jax
-from xjax._base.tracing import is_eager
 from xjax._base.types import T
 from xjax._boundary.frozen import LARGE, Frozen, freeze_array
+from xjax._jax.arrays import as_of_now, canonical, compact, fits_jax
+from xjax._jax.tracing import is_eager
 
 # An entry keeps its snapshot known for as long as a trace or a program holds the view.
 _views = weakref.WeakValueDictionary[Frozen, np.ndarray]()

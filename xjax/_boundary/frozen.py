@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from xjax._base.arrays import is_immutable
 from xjax._boundary.attrs import freeze_value
+from xjax._jax.arrays import is_immutable
 from xjax._xarray.indexes import buffer_of
 
 # Above this many bytes, an array is looked up by a sample and never hashed whole.

@@ -14,7 +14,6 @@ import numpy as np
 import xarray as xr
 from jax.tree_util import DictKey, GetAttrKey
 
-from xjax._base.arrays import JAX_TYPES, Dynamic, fits_jax, is_jax, is_lazy, is_numeric
 from xjax._base.types import Dims, Labelled, PyTree
 from xjax._boundary.attrs import freeze_all, thaw
 from xjax._boundary.building import Builder, LabelResolver
@@ -25,6 +24,7 @@ from xjax._boundary.placeholder import Placeholder
 from xjax._boundary.record import ByName, Deferred, Links, Record, Snapshot
 from xjax._boundary.statics import snapshot
 from xjax._boundary.variables import STORED, as_transformed, is_traced_coord
+from xjax._jax.arrays import JAX_TYPES, Dynamic, fits_jax, is_jax, is_lazy, is_numeric
 from xjax._xarray.indexes import is_on_file
 from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of, encoding_of, links_of
 

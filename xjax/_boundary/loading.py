@@ -15,10 +15,10 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_host, canonical, is_lazy, native
 from xjax._base.types import PyTree, Shaped
 from xjax._boundary.constants import snapshot_of
 from xjax._boundary.objects import is_xarray, take_objects
+from xjax._jax.arrays import as_host, canonical, is_lazy, native
 from xjax._xarray.parts import data_of, disassemble
 
 

@@ -1,29 +1,22 @@
 """The JAX arrays in xarray objects with their dims, for sharding by name on explicit mesh axes."""
 
-import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 import jax
 
-from xjax._base.arrays import is_jax
-from xjax._base.types import Dims, P, PyTree, R
+from xjax._base.types import Dims, PyTree
 from xjax._boundary.moving import to_jax
 from xjax._boundary.objects import map_objects
 from xjax._boundary.walk import map_arrays
-from xjax._kernels.framework.explicit import (
+from xjax._jax.arrays import is_jax
+from xjax._mesh.explicit import (
     Change,
     Layout,
     arrays_in,
     by_size,
     explicit_mesh,
-    on_automatic_axes,
 )
-from xjax._kernels.framework.meshes import spec_of
-
-
-def on_any_axes(function: Callable[P, R]) -> Callable[P, R]:
-    """Decorate a function of xarray objects, so that it also works on explicit mesh axes."""
-    return functools.wraps(function)(on_automatic_axes(map_arrays, function))
+from xjax._mesh.specs import spec_of
 
 
 def ready_to_scan(init: PyTree, xs: PyTree, dim: Hashable) -> tuple[PyTree, PyTree]:

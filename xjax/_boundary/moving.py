@@ -7,7 +7,13 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import (
+from xjax._base.errors import UnsupportedError
+from xjax._base.types import Labelled, PyTree, T, Values
+from xjax._boundary.frozen import LARGE, freeze_array
+from xjax._boundary.loading import read_together
+from xjax._boundary.objects import is_xarray, map_objects
+from xjax._boundary.variables import TRACED, host_values, is_leaf_variable, map_variables, raw_leaf
+from xjax._jax.arrays import (
     OTHER_DUCK_TYPES,
     Dynamic,
     canonical,
@@ -18,13 +24,7 @@ from xjax._base.arrays import (
     to_device,
     to_host,
 )
-from xjax._base.errors import UnsupportedError
-from xjax._base.tracing import is_tracer
-from xjax._base.types import Labelled, PyTree, T, Values
-from xjax._boundary.frozen import LARGE, freeze_array
-from xjax._boundary.loading import read_together
-from xjax._boundary.objects import is_xarray, map_objects
-from xjax._boundary.variables import TRACED, host_values, is_leaf_variable, map_variables, raw_leaf
+from xjax._jax.tracing import is_tracer
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import Parts, data_of, disassemble, with_data
 

@@ -13,13 +13,13 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._base.arrays import JAX_TYPES, Dynamic
 from xjax._base.types import PyTree
 from xjax._boundary.dim_order import last_read
 from xjax._boundary.frozen import step_key
 from xjax._boundary.labels import Defer, Labels, split
 from xjax._boundary.record import Deferred
 from xjax._boundary.variables import EMULATION, STORED
+from xjax._jax.arrays import JAX_TYPES, Dynamic
 from xjax._xarray.indexes import buffer_of
 from xjax._xarray.parts import DATA, Parts, attrs_of, data_of, dims_of, encoding_of, links_of
 

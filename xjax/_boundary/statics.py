@@ -12,12 +12,12 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
-from xjax._base.arrays import Dynamic
 from xjax._base.types import Dims, Shaped, T
 from xjax._boundary.attrs import freeze_value
 from xjax._boundary.frozen import Frozen, freeze_array, freeze_index
 from xjax._boundary.loading import loaded
 from xjax._boundary.record import Snapshot
+from xjax._jax.arrays import Dynamic
 from xjax._xarray.indexes import (
     LabelDtype,
     Static,

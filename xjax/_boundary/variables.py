@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 
 from xjax._base import hook
-from xjax._base.arrays import as_host, is_jax, is_lazy, is_numeric
 from xjax._base.types import LabelledT, PyTree
 from xjax._boundary.loading import loaded
 from xjax._boundary.placeholder import Placeholder
+from xjax._jax.arrays import as_host, is_jax, is_lazy, is_numeric
 from xjax._xarray.parts import Parts, assemble_like, attrs_of, data_of, disassemble, encoding_of
 
 # In its encoding, this marks a coord that is a leaf though it now holds NumPy data, as after

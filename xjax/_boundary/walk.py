@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 import xarray as xr
 
-from xjax._base.arrays import is_jax
-from xjax._base.types import PyTree
-from xjax._kernels.framework.explicit import Change, by_size
+from xjax._base.types import P, PyTree, R
+from xjax._jax.arrays import is_jax
+from xjax._mesh.explicit import Change, by_size, on_automatic_axes
 from xjax._xarray.helpers import held_objects
 from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
 
@@ -116,3 +116,8 @@ def map_arrays(value: PyTree, change: Change) -> PyTree:
     for name, obj in changed.items():
         setattr(twin, name, obj)
     return twin
+
+
+def on_any_axes(function: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a function of xarray objects, so that it also works on explicit mesh axes."""
+    return functools.wraps(function)(on_automatic_axes(map_arrays, function))

@@ -18,10 +18,11 @@ from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 from jax.typing import ArrayLike
 
-from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree
-from xjax._kernels.framework.meshes import cut_alike, declare_local, on_each_device
+from xjax._jax.releases import declare_local
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._mesh.specs import cut_alike, on_each_device
 
 Arrays = Sequence[jax.Array]
 Axes = Sequence[int | None]

@@ -12,11 +12,11 @@ import numpy as np
 import xarray as xr
 
 from xjax._base.errors import NotFiniteError
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Values
 from xjax._boundary.describe import label_text
 from xjax._checks.alarms import Arrays, Slice, raise_if
 from xjax._dynamic.shipping import CallbackPayload
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules
 
 

@@ -16,13 +16,13 @@ import numpy as np
 import xarray as xr
 from dask.array.overlap import ensure_minimum_chunksize, overlap
 
-from xjax._base.arrays import canonical, fits_jax, native, to_device
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Attrs, Dims, Labelled, PyTree
 from xjax._boundary.describe import brief, contrast
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.placeholder import Placeholder
 from xjax._boundary.variables import is_leaf_variable, map_variables
+from xjax._jax.arrays import canonical, fits_jax, native, to_device
 from xjax._transforms.blocks import size_along
 from xjax._transforms.ordering import in_one_order
 from xjax._xarray.parts import (

@@ -17,11 +17,11 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArrayBlockwiseDep
 
-from xjax._base.arrays import is_jax, is_numeric
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.describe import label_text
 from xjax._boundary.objects import Skeleton, take_objects
 from xjax._dask.cutting import Argument, Cutting, Region
+from xjax._jax.arrays import is_jax, is_numeric
 from xjax._transforms.jit import Jitted
 
 Lazy: TypeAlias = dask.array.Array | Delayed

@@ -13,7 +13,6 @@ import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
 
-from xjax._base.arrays import zeros
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, Labelled, PyTree
 from xjax._dask import seams
@@ -21,6 +20,7 @@ from xjax._dask.cutting import Cutting
 from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
 from xjax._dask.results import Key, Result, result_of, unlike
 from xjax._dask.seams import Seams
+from xjax._jax.arrays import zeros
 from xjax._xarray.parts import Parts, assemble, labelled_like, new_variable
 
 Block = tuple[int, ...]

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, numpy_dtype_for, to_host, zeros
 from xjax._base.errors import XjaxError
 from xjax._base.types import PyTree
 from xjax._boundary.describe import contrast
@@ -15,6 +14,7 @@ from xjax._boundary.objects import Skeleton, is_xarray, take_objects
 from xjax._boundary.variables import raw_leaf
 from xjax._dask.cutting import Region
 from xjax._dask.job import Job
+from xjax._jax.arrays import is_jax, numpy_dtype_for, to_host, zeros
 from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
 
 # The number of an object in the result, and the name of one of its variables.

@@ -17,7 +17,6 @@ import numpy as np
 import xarray as xr
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from xjax._base.arrays import is_float
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.labels import split
@@ -25,6 +24,7 @@ from xjax._boundary.objects import is_xarray, take_objects
 from xjax._dask.cutting import Region
 from xjax._dask.job import Job
 from xjax._dask.results import Key, Result, result_of, unlike
+from xjax._jax.arrays import is_float
 from xjax._xarray.parts import disassemble
 
 Arrays = Sequence[np.ndarray]

@@ -10,7 +10,6 @@ import dask.array
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, numpy_dtype_for, to_host
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree
 from xjax._boundary.moving import to_numpy
@@ -18,6 +17,7 @@ from xjax._boundary.objects import Skeleton, is_xarray, map_objects, take_object
 from xjax._boundary.variables import is_leaf_variable
 from xjax._dask.cutting import Cutting
 from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
+from xjax._jax.arrays import is_jax, numpy_dtype_for, to_host
 from xjax._xarray.parts import Parts, assemble, disassemble, labelled_like
 
 # For some dims, the positions of a block's labels among those of all the blocks.

@@ -15,12 +15,12 @@ import pandas as pd
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import OTHER_DUCK_TYPES, Dynamic, fits_jax, is_jax, is_numeric
 from xjax._boundary.walk import flattened
 from xjax._dynamic.graph import feed, is_uniform, pin
 from xjax._dynamic.nodes import Function, Node, Value
 from xjax._dynamic.operations import apply, ask, holds_dynamic, node_of, on_examples, pinned
 from xjax._dynamic.snapshots import snapshot_of
+from xjax._jax.arrays import OTHER_DUCK_TYPES, Dynamic, fits_jax, is_jax, is_numeric
 from xjax._xarray.parts import LABELLED
 
 _ABOUT_LAYOUT = {

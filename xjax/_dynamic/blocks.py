@@ -15,10 +15,10 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims
+from xjax._boundary.keys import pandas_inside
 from xjax._boundary.variables import host_values
 from xjax._dynamic.graph import record
 from xjax._dynamic.indexes import as_dynamic, computed, coord_data
-from xjax._dynamic.keys import pandas_inside
 from xjax._dynamic.nodes import BlockScope, Node, Value, ancestry
 from xjax._dynamic.operations import apply, holds_dynamic, node_of
 from xjax._xarray.parts import attrs_of, data_of, links_of

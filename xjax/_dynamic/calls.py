@@ -17,12 +17,12 @@ from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.building import LabelResolver
 from xjax._boundary.frozen import freeze_array
+from xjax._boundary.keys import layout_of, pandas_inside
 from xjax._boundary.loading import loaded
 from xjax._boundary.objects import is_xarray
 from xjax._boundary.record import Deferred
 from xjax._boundary.split_objects import split_objects
 from xjax._dynamic.indexes import as_dynamic, coord_data
-from xjax._dynamic.keys import layout_of, pandas_inside
 from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import CallScope, Node, Value
 from xjax._dynamic.operations import node_of

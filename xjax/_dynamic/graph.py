@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import checked_for_jax
 from xjax._base.errors import LeakError, XjaxError, users_line
-from xjax._dynamic.keys import content_of, layout_of
+from xjax._boundary.keys import content_of, layout_of
 from xjax._dynamic.nodes import BlockScope, Function, Node, Recipe, Value
-from xjax._kernels.framework.explicit import to_auto_axes
+from xjax._jax.arrays import checked_for_jax
+from xjax._mesh.explicit import to_auto_axes
 
 
 def record(function: Function, inputs: Sequence[Node], gathers: BlockScope | None = None) -> Node:

@@ -13,13 +13,13 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._base.arrays import Dynamic
 from xjax._boundary.walk import replace
 from xjax._dynamic.arrays import as_array
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Function, Node, Value
 from xjax._dynamic.operations import apply, node_of
 from xjax._dynamic.snapshots import snapshot_of
+from xjax._jax.arrays import Dynamic
 from xjax._xarray.indexes import blank_index, is_pandas_wrapper, labels_of
 from xjax._xarray.internals import INDEX_LAYOUT, require
 

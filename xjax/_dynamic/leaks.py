@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 
 import jax
 
-from xjax._base.arrays import Dynamic
 from xjax._base.types import PyTree
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.operations import node_of
+from xjax._jax.arrays import Dynamic
 from xjax._xarray.parts import attrs_of, data_of, disassemble
 
 

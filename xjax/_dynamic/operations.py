@@ -7,13 +7,13 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._base.arrays import Dynamic
 from xjax._base.types import Dims
 from xjax._boundary.frozen import freeze_array
+from xjax._boundary.keys import content_of
 from xjax._boundary.walk import flattened, replace
 from xjax._dynamic.graph import pin, record
-from xjax._dynamic.keys import content_of
 from xjax._dynamic.nodes import Function, Node, Value
+from xjax._jax.arrays import Dynamic
 from xjax._xarray.parts import LABELLED, data_of, own_data
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from xjax._dynamic.keys import content_of, layout_of
+from xjax._boundary.keys import content_of, layout_of
 from xjax._dynamic.nodes import CallScope, Node, Recipe, Value, ancestry
 
 GuardKey = Callable[[Value], object]

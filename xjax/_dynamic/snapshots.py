@@ -5,13 +5,13 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import Dynamic
 from xjax._base.types import Dims
+from xjax._boundary.keys import content_of, layout_of
 from xjax._boundary.record import Snapshot
 from xjax._dynamic.graph import true_in_all_slices
-from xjax._dynamic.keys import content_of, layout_of
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.operations import apply, node_of
+from xjax._jax.arrays import Dynamic
 from xjax._xarray.indexes import Static
 
 

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xjax._base.arrays import canonical, is_jax, is_numeric, native, to_device, to_host
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Labelled, Shaped, Values
 from xjax._boundary.placeholder import Placeholder
 from xjax._boundary.variables import TRACED, is_leaf_variable
 from xjax._formats.frequencies import frequency_text, with_frequency
 from xjax._formats.reading import Budget, Tree, expect, fault, located, named
 from xjax._formats.values import decode, encode, encode_array, is_plain
+from xjax._jax.arrays import canonical, is_jax, is_numeric, native, to_device, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._xarray.indexes import LabelDtype, level_of, unwrapped, with_index, with_multiindex
 from xjax._xarray.parts import DATA, Parts, assemble, new_variable
 

@@ -9,7 +9,6 @@ from types import ModuleType
 
 import numpy as np
 
-from xjax._base.arrays import canonical, is_jax, to_device
 from xjax._base.errors import import_extra
 from xjax._base.types import Labelled, Values
 from xjax._formats.document import (
@@ -24,6 +23,7 @@ from xjax._formats.lists import NON_FINITE, from_lists, infer_array, narrowed, t
 from xjax._formats.reading import Budget, Tree, fault, inside, located, named
 from xjax._formats.values import is_plain
 from xjax._formats.xarray_dict import from_xarray_dict
+from xjax._jax.arrays import canonical, is_jax, to_device
 from xjax._xarray.parts import LABELLED, disassemble
 
 

@@ -7,7 +7,6 @@ from itertools import chain
 
 import numpy as np
 
-from xjax._base.arrays import is_float
 from xjax._formats.reading import (
     Budget,
     Tree,
@@ -18,6 +17,7 @@ from xjax._formats.reading import (
     located,
     parse_dtype,
 )
+from xjax._jax.arrays import is_float
 
 NON_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
 _OFFSET = r"([Zz]|(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(:?(?P<minutes>[0-5]\d))?)"

@@ -5,7 +5,6 @@ import math
 import jax
 import numpy as np
 
-from xjax._base.arrays import native
 from xjax._base.types import Labelled, Values
 from xjax._formats.document import (
     VERSION,
@@ -17,6 +16,7 @@ from xjax._formats.document import (
 from xjax._formats.json_format import plain_array
 from xjax._formats.reading import Budget, Tree, dtype_name, fault, located, named, parse_dtype
 from xjax._formats.schema import object_class, protobuf
+from xjax._jax.arrays import native
 from xjax._xarray.parts import LABELLED, disassemble
 
 _SCALAR_FIELDS = {bool: "flag", int: "integer", float: "number", str: "text"}

@@ -13,9 +13,9 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from xjax._base.arrays import is_jax, is_numeric, native, to_host
 from xjax._formats.lists import NON_FINITE
 from xjax._formats.reading import Budget, Tree, expect, fault, located
+from xjax._jax.arrays import is_jax, is_numeric, native, to_host
 
 # A zone's name or a fixed offset. pandas would take "dateutil/..." as the path of a file.
 _ZONE = re.compile(r"(?!dateutil)[A-Za-z][\w+\-]*(/[\w+\-]+){0,2}|UTC[+-]\d\d:\d\d", re.ASCII)

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax
 from xjax._formats.document import on_jax_if_exact
 from xjax._formats.lists import infer_array
 from xjax._formats.reading import Budget, Tree, expect, fault, inside, located
+from xjax._jax.arrays import is_jax
 
 
 def _variable(

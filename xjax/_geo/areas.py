@@ -30,7 +30,7 @@ from xjax._geo.grid import (
     units_of,
     warn_if_in_radians,
 )
-from xjax._geo.meshes import mesh_of
+from xjax._geo.unstructured import mesh_of
 from xjax._xarray.parts import disassemble
 
 _AREA_UNITS = re.compile(

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from xjax._base.errors import XjaxError
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._jax.tracing import is_tracer
 
 
 def _module_for(*arrays: Values) -> ModuleType:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, is_numeric, to_host
 from xjax._base.errors import XjaxError, XjaxWarning, suggestion, warn
-from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords
+from xjax._jax.arrays import is_jax, is_numeric, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import is_half
 from xjax._xarray.parts import Parts, disassemble
 

@@ -10,7 +10,11 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import (
+from xjax._base.errors import XjaxError, suggestion
+from xjax._base.types import Values
+from xjax._boundary.walk import on_any_axes
+from xjax._dynamic.operations import ask
+from xjax._jax.arrays import (
     Dynamic,
     as_host,
     checked_for_jax,
@@ -19,11 +23,7 @@ from xjax._base.arrays import (
     is_numeric,
     to_device,
 )
-from xjax._base.errors import XjaxError, suggestion
-from xjax._base.tracing import is_tracer
-from xjax._base.types import Values
-from xjax._boundary.meshes import on_any_axes
-from xjax._dynamic.operations import ask
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.crossings import at_first_crossing
 from xjax._kernels.two_floats import TwoFloats
 from xjax._routing.ops.indexing import on_host_if_known

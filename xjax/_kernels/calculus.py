@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.blends import linear_in_the_data
 from xjax._kernels.floats import float_dtype, widened
 from xjax._kernels.framework.dispatch import is_large, run
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel
-from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.stencils import with_stored_cotangent
 from xjax._kernels.framework.strong_zeros import with_strong_zeros
 from xjax._kernels.moves import concatenate
 from xjax._kernels.quotients import quotient
 from xjax._kernels.sliding import materialize
+from xjax._mesh.specs import may_be_cut
 
 
 @linear_in_the_data

@@ -15,11 +15,11 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from xjax._kernels.floats import is_valid, widened
-from xjax._kernels.framework.cuts import Cuts
 from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
 from xjax._kernels.running import Running, in_64_bits
+from xjax._mesh.shards import Cuts
 
 
 class _Mean(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._base.tracing import is_tracer
 from xjax._base.types import T
+from xjax._jax.tracing import is_tracer
 
 
 class HasDtype(Protocol):

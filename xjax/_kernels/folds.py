@@ -19,10 +19,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels.floats import widened
-from xjax._kernels.framework.cuts import Cuts
 from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._mesh.shards import Cuts
 
 # The longest reduction that LLVM unrolls. To cut up so short a last axis would spoil its vectors.
 _LONGEST_UNROLLED = 32

@@ -16,12 +16,12 @@ from jax import lax
 from xjax._base.types import PyTree
 from xjax._kernels import folds, reductions, segments
 from xjax._kernels.floats import is_half, is_inexact, is_valid, widened
-from xjax._kernels.framework.cuts import Cuts, Exchange, ShardedAxis
 from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
-from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.quotients import quotient
+from xjax._mesh.shards import Cuts, Exchange, ShardedAxis
+from xjax._mesh.specs import may_be_cut
 
 _BY_PARTS = frozenset("all any count max mean min std sum var".split())
 

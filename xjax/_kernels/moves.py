@@ -15,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from xjax._base.types import Values
-from xjax._kernels.framework.cuts import Cuts, Exchange, collected
 from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes, resized
-from xjax._kernels.framework.meshes import may_be_cut
+from xjax._mesh.shards import Cuts, Exchange, collected
+from xjax._mesh.specs import may_be_cut
 
 
 @dataclasses.dataclass(frozen=True)

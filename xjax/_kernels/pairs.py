@@ -17,11 +17,11 @@ from xjax._kernels import networks, reductions
 from xjax._kernels.floats import is_valid
 from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.kernel import Arrays, Axes, Shapes, resized
-from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.ordering import Ordering, sort, sort_keys
 from xjax._kernels.sliding import materialize
+from xjax._mesh.specs import may_be_cut
 
 OfPair = Callable[[jax.Array, jax.Array], jax.Array]
 

@@ -14,9 +14,9 @@ from xjax._kernels.floats import float_dtype, is_inexact, is_valid, widened
 from xjax._kernels.framework.dispatch import is_large
 from xjax._kernels.framework.gradients import guarded, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, resized
-from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.reductions import Axis, as_axes, merge_axes, total
+from xjax._mesh.specs import may_be_cut
 
 Offset = Callable[[jax.Array, np.ndarray], jax.Array]
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from xjax._base.tracing import is_tracer, raise_if_any
+from xjax._jax.tracing import is_tracer, raise_if_any
 from xjax._kernels import folds, masked, moments
 from xjax._kernels.floats import (
     float_dtype,
@@ -26,9 +26,9 @@ from xjax._kernels.floats import (
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear, run
 from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, resized
-from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.running import RunningProduct, RunningTotal
+from xjax._mesh.specs import may_be_cut
 
 Axis = int | Sequence[int] | None
 Reduction = Callable[..., jax.Array]

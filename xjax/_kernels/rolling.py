@@ -17,16 +17,16 @@ import numpy as np
 from jax import lax
 
 from xjax._kernels.floats import float_dtype, is_valid, larger, smaller, widened
-from xjax._kernels.framework.cuts import Cuts, Exchange
 from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes
-from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.moves import take
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
 from xjax._kernels.running import Running, in_64_bits
 from xjax._kernels.sliding import Merge, Reach, State, materialize, padded, slide, stream
+from xjax._mesh.shards import Cuts, Exchange
+from xjax._mesh.specs import may_be_cut
 
 Pick = Callable[[jax.Array, jax.Array], jax.Array]
 

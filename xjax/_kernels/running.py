@@ -11,10 +11,10 @@ import numpy as np
 from jax import lax
 
 from xjax._kernels.floats import is_inexact
-from xjax._kernels.framework.cuts import Cuts
 from xjax._kernels.framework.dispatch import run
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes
 from xjax._kernels.framework.tiles import blank
+from xjax._mesh.shards import Cuts
 
 State = TypeVar("State")
 

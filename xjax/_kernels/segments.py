@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.tracing import is_tracer
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import quantiles, reductions
 from xjax._kernels.floats import float_dtype, is_inexact, is_valid
 from xjax._kernels.framework.dispatch import is_large, run

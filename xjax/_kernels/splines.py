@@ -17,9 +17,9 @@ from jax import lax
 from xjax._base.types import Values
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.kernel import Arrays, Axes
-from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.whole import Whole, run_whole
+from xjax._mesh.specs import may_be_cut
 
 # The fewest points that each method can fit.
 FEWEST_POINTS = {"quadratic": 3, "cubic": 4, "pchip": 2, "akima": 2, "makima": 2}

@@ -10,22 +10,22 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import canonical
 from xjax._base.errors import XjaxError, suggestion
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Names, PyTree, as_names
 from xjax._boundary.constants import deduplicated_constant
 from xjax._boundary.merging import dataset_of
+from xjax._jax.arrays import canonical
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.aggregate import weighted_means
 from xjax._kernels.floats import widened
-from xjax._kernels.framework.explicit import with_spec
 from xjax._kernels.framework.gradients import guarded
-from xjax._kernels.framework.meshes import spec_of
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.pairs import member_count
 from xjax._kernels.quotients import quotient
 from xjax._losses.pairing import Field, Paired
 from xjax._losses.weighting import Weights, weigh
+from xjax._mesh.explicit import with_spec
+from xjax._mesh.specs import spec_of
 from xjax._xarray.parts import DATA, Parts, assemble, new_variable
 
 # The keys are names. `Mapping[Hashable, ...]` would not accept a dict with text keys.

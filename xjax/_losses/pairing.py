@@ -7,7 +7,14 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import (
+from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
+from xjax._base.types import Dims, PyTree
+from xjax._boundary.describe import contrast
+from xjax._boundary.units import check_all_units, check_units
+from xjax._dynamic.graph import true_in_all_slices
+from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
+from xjax._geo.grid import describes_grid
+from xjax._jax.arrays import (
     as_jax_operand,
     as_of_now,
     checked_for_jax,
@@ -15,14 +22,7 @@ from xjax._base.arrays import (
     is_numeric,
     to_host,
 )
-from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
-from xjax._base.tracing import is_tracer
-from xjax._base.types import Dims, PyTree
-from xjax._boundary.describe import contrast
-from xjax._boundary.units import check_all_units, check_units
-from xjax._dynamic.graph import true_in_all_slices
-from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
-from xjax._geo.grid import describes_grid
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._transforms.ordering import difference, permutation
 from xjax._xarray.parts import DATA, Parts, data_of, disassemble

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax
 from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
 from xjax._base.types import Dims
+from xjax._jax.arrays import is_jax
 from xjax._losses.pairing import Field, Pair, aligned, fields, raw_array
 from xjax._xarray.parts import DATA
 

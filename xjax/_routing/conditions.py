@@ -7,8 +7,8 @@ import types
 
 import xarray as xr
 
-from xjax._base.arrays import JAX_TYPES
 from xjax._boundary.walk import contains
+from xjax._jax.arrays import JAX_TYPES
 from xjax._routing.duck import Duck
 from xjax._xarray.parts import data_of
 

@@ -15,11 +15,11 @@ import xarray as xr
 from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._base.arrays import Dynamic, as_jax_operand, is_jax, is_numeric, numpy_dtype_for, to_host
 from xjax._base.hook import Lent, is_lent
 from xjax._base.types import PyTree, T
 from xjax._boundary.walk import contains, replace
 from xjax._dynamic.nodes import live_scopes
+from xjax._jax.arrays import Dynamic, as_jax_operand, is_jax, is_numeric, numpy_dtype_for, to_host
 from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.moves import indexed

@@ -18,18 +18,18 @@ import numpy as np
 import xarray as xr
 
 from xjax._base import hook
-from xjax._base.arrays import is_jax
 from xjax._base.cache import SizedCache
-from xjax._base.tracing import is_eager
 from xjax._base.types import P, PyTree, R
-from xjax._kernels.framework.meshes import HAS_TYPED_MESHES
+from xjax._jax.arrays import is_jax
+from xjax._jax.releases import HAS_TYPED_MESHES
+from xjax._jax.tracing import is_eager
 from xjax._kernels.framework.programs import EagerJaxpr
 from xjax._routing.copies import Copy
 from xjax._routing.duck import is_duck
-from xjax._routing.meshes import is_users_function, sharded
 from xjax._routing.numpy_api.guard import statistic
 from xjax._routing.origins import is_library_code
 from xjax._routing.patch import Function
+from xjax._routing.sharded import is_users_function, sharded
 from xjax._xarray.helpers import held_objects
 from xjax._xarray.indexes import is_on_file
 from xjax._xarray.internals import private

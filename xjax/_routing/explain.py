@@ -21,8 +21,8 @@ from xjax._base.errors import (
     unsupported,
     untraceable,
 )
-from xjax._base.tracing import is_tracer
 from xjax._boundary.walk import flattened
+from xjax._jax.tracing import is_tracer
 from xjax._xarray.parts import own_data
 
 # Methods with arguments that decide a shape, and what to call those.

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 import xarray as xr
 
 from xjax._base import hook
-from xjax._base.arrays import OTHER_DUCK_TYPES, is_lazy
-from xjax._base.tracing import is_tracer
 from xjax._boundary.walk import contains, flattened
+from xjax._jax.arrays import OTHER_DUCK_TYPES, is_lazy
+from xjax._jax.tracing import is_tracer
 from xjax._routing.duck import from_ducks, without_ducks
 from xjax._routing.origins import origin
 from xjax._xarray.parts import own_data

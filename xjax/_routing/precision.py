@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import canonical, fits_jax, is_float, is_jax, to_host
 from xjax._base.errors import unsupported
-from xjax._base.tracing import is_tracer
+from xjax._jax.arrays import canonical, fits_jax, is_float, is_jax, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.locate import blurs
 from xjax._xarray.parts import data_of, disassemble
 

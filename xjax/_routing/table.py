@@ -17,7 +17,6 @@ from xjax._routing.eager import (
     map_as_programs,
     maps_a_weighted_reduction,
 )
-from xjax._routing.meshes import has_explicit_axes, original_on_auto_axes, sharded, sharded_in_place
 from xjax._routing.ops import (
     apply,
     arithmetic,
@@ -38,6 +37,12 @@ from xjax._routing.ops import (
 )
 from xjax._routing.ops.on_ducks import variable_with_ducks
 from xjax._routing.patch import Explain, Provide, Replace, Retry, Row, Substitute, Watch, installing
+from xjax._routing.sharded import (
+    has_explicit_axes,
+    original_on_auto_axes,
+    sharded,
+    sharded_in_place,
+)
 
 
 def _both(*methods: str) -> tuple[str, ...]:

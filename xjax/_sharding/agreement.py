@@ -8,13 +8,13 @@ from collections.abc import Collection, Hashable, Mapping
 
 import numpy as np
 
-from xjax._base.arrays import numpy_dtype_for
 from xjax._base.errors import XjaxError
 from xjax._base.types import PyTree
 from xjax._boundary.describe import brief
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.variables import host_values, is_leaf_variable
-from xjax._sharding.messages import Team, offer
+from xjax._jax.arrays import numpy_dtype_for
+from xjax._mesh.messages import Team, offer
 from xjax._xarray.parts import DATA, disassemble
 
 # For each variable, some words that differ if its labels or its sizes do.

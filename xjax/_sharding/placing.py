@@ -9,18 +9,18 @@ import numpy as np
 import xarray as xr
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xjax._base.arrays import canonical, checked_for_jax, is_jax, is_numeric, to_device, to_host
 from xjax._base.errors import XjaxError
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, Labelled, PyTree, T
 from xjax._boundary.moving import read_only_if_large
 from xjax._boundary.objects import is_xarray, map_objects, take_objects
 from xjax._boundary.variables import is_leaf_variable, map_variables, raw_leaf
-from xjax._kernels.framework.explicit import Layout
-from xjax._kernels.framework.meshes import is_explicit
+from xjax._jax.arrays import canonical, checked_for_jax, is_jax, is_numeric, to_device, to_host
+from xjax._jax.tracing import is_tracer
+from xjax._mesh.explicit import Layout
+from xjax._mesh.messages import team_of, together
+from xjax._mesh.specs import is_explicit
 from xjax._sharding.agreement import check_same_labels
 from xjax._sharding.joining import JOINING, Shares, joined_labels
-from xjax._sharding.messages import team_of, together
 from xjax._transforms.shard_map import Partition, auto_mesh_unless_set, block_counts, check_even
 from xjax._xarray.parts import Parts, assemble_like, disassemble, with_data
 

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import is_jax
 from xjax._base.errors import import_extra
 from xjax._formats import json_format
 from xjax._formats.document import VERSION
 from xjax._formats.lists import NON_FINITE, infer_array
 from xjax._formats.reading import MOST_AXES, Budget
+from xjax._jax.arrays import is_jax
 from xjax._specs.spec import Spec
 from xjax._xarray.parts import LABELLED
 

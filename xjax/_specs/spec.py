@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import canonical, is_jax, is_numeric, to_device
 from xjax._base.errors import SpecError, suggestion
 from xjax._base.types import Values
+from xjax._jax.arrays import canonical, is_jax, is_numeric, to_device
 
 # The size of each name so far, and what gave it that size.
 Sizes = dict[Hashable, tuple[int, str]]

@@ -10,7 +10,11 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import (
+from xjax._base.errors import ON_THE_HOST, LeftJaxError, unsupported
+from xjax._base.hook import Lent, is_lent
+from xjax._base.types import PyTree, T
+from xjax._boundary.walk import contains, on_any_axes, replace
+from xjax._jax.arrays import (
     Dynamic,
     as_jax_operand,
     as_of_now,
@@ -19,12 +23,7 @@ from xjax._base.arrays import (
     numpy_dtype_for,
     to_device,
 )
-from xjax._base.errors import ON_THE_HOST, LeftJaxError, unsupported
-from xjax._base.hook import Lent, is_lent
-from xjax._base.tracing import is_tracer
-from xjax._base.types import PyTree, T
-from xjax._boundary.meshes import on_any_axes
-from xjax._boundary.walk import contains, replace
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import Duck, keeping_digits

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import OTHER_DUCK_TYPES, is_jax
 from xjax._base.hook import Lent, is_lent
 from xjax._base.types import PyTree, T
+from xjax._jax.arrays import OTHER_DUCK_TYPES, is_jax
 from xjax._traceable import callers
 from xjax._traceable.array import LentArray, can_be_lent
 from xjax._traceable.loan import check_current, current_loan

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 
 from xjax._base import hook
-from xjax._base.arrays import Dynamic, is_jax
 from xjax._base.blame import blaming
 from xjax._base.errors import untraceable
 from xjax._base.hook import is_lent
@@ -12,6 +11,7 @@ from xjax._base.pickling import picklable
 from xjax._base.types import P, PyTree, R
 from xjax._boundary.objects import take_objects
 from xjax._boundary.walk import contains, replace
+from xjax._jax.arrays import Dynamic, is_jax
 from xjax._traceable.array import LentArray, can_be_lent, lend, take_back
 from xjax._traceable.hook import hooked
 from xjax._traceable.loan import (

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 import xarray as xr
 
 from xjax._base import hook
-from xjax._base.arrays import is_jax
 from xjax._base.blame import CALLBACK
 from xjax._base.context import setting
 from xjax._base.errors import LeftJaxError, UnsupportedError
 from xjax._base.types import T
 from xjax._boundary.walk import contains, replace
+from xjax._jax.arrays import is_jax
 from xjax._traceable.array import lend, lending_to
 from xjax._traceable.border import lends_to_xarray
 from xjax._traceable.labelled import ArrayFunction

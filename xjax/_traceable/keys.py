@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import (
+from xjax._base.errors import untraceable
+from xjax._boundary.walk import contains, on_any_axes
+from xjax._jax.arrays import (
     as_jax_operand,
     checked_for_jax,
     is_jax,
@@ -14,10 +16,7 @@ from xjax._base.arrays import (
     to_device,
     to_host,
 )
-from xjax._base.errors import untraceable
-from xjax._base.tracing import is_tracer
-from xjax._boundary.meshes import on_any_axes
-from xjax._boundary.walk import contains
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
 

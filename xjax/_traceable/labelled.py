@@ -13,12 +13,12 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, numpy_dtype_for
 from xjax._base.context import setting
 from xjax._base.errors import unsupported
 from xjax._base.hook import is_lent
 from xjax._base.types import PyTree
 from xjax._boundary.walk import contains, replace
+from xjax._jax.arrays import is_jax, numpy_dtype_for
 from xjax._traceable.array import LentArray, call_on_lent, plain
 from xjax._traceable.loan import current_loan
 from xjax._traceable.storage import WouldFetch, forbids_fetching

@@ -17,7 +17,6 @@ import jax
 import numpy as np
 
 from xjax._base import hook
-from xjax._base.arrays import is_float
 from xjax._base.context import setting
 from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
@@ -27,6 +26,7 @@ from xjax._base.errors import (
     users_line,
 )
 from xjax._base.types import T
+from xjax._jax.arrays import is_float
 from xjax._traceable import callers
 
 # How the text of a lent array begins if it is traced.

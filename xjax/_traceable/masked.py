@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._base.arrays import numpy_dtype_for
 from xjax._base.errors import dynamic_size
 from xjax._base.hook import Lent
+from xjax._jax.arrays import numpy_dtype_for
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.numpy_api import call_function, call_ufunc

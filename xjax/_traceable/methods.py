@@ -8,8 +8,8 @@ from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from xjax._base.errors import no_jax_form
-from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree
+from xjax._jax.tracing import is_tracer
 from xjax._routing.duck import as_method
 from xjax._traceable.loan import TRACED_TEXT, current_loan, noting_failures
 from xjax._traceable.storage import Storage, before_fetching, on_host

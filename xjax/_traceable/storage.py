@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import numpy_dtype_for, to_host
 from xjax._base.hook import Lent
-from xjax._base.tracing import is_tracer
-from xjax._boundary.meshes import on_any_axes
+from xjax._boundary.walk import on_any_axes
+from xjax._jax.arrays import numpy_dtype_for, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._traceable.loan import current_loan
 from xjax._xarray.parts import data_of, set_data
 

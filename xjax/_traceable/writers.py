@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import numpy_dtype_for, to_device
 from xjax._base.errors import no_jax_form
+from xjax._jax.arrays import numpy_dtype_for, to_device
 from xjax._routing.numpy_api import call_ufunc, operand
 from xjax._traceable.keys import as_values, assigned, checked_key
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_host, as_jax_operand, fits_jax, is_jax, is_lazy, native
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, PyTree, Values
 from xjax._boundary.constants import snapshot_of
@@ -23,6 +22,7 @@ from xjax._boundary.variables import as_transformed, is_leaf_variable
 from xjax._dynamic.blocks import BlockLabels, Label, always_equal
 from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import BlockScope, depth
+from xjax._jax.arrays import as_host, as_jax_operand, fits_jax, is_jax, is_lazy, native
 from xjax._transforms.ordering import in_one_order
 from xjax._xarray.parts import Parts, assemble, disassemble, labelled_like
 

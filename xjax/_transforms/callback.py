@@ -6,9 +6,7 @@ from typing import NoReturn, overload
 import jax
 import numpy as np
 
-from xjax._base.arrays import numpy_dtype_for, to_device
 from xjax._base.errors import UnsupportedError
-from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
 from xjax._boundary.moving import to_numpy
 from xjax._boundary.objects import is_xarray, take_objects
@@ -18,6 +16,8 @@ from xjax._dynamic.calls import Outputs, supply_outputs
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.shipping import receive, serialize_labels
+from xjax._jax.arrays import numpy_dtype_for, to_device
+from xjax._jax.tracing import is_tracer
 from xjax._transforms.callback_results import (
     Arrays,
     Given,

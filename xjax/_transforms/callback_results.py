@@ -13,7 +13,12 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import (
+from xjax._base.errors import XjaxError
+from xjax._base.types import Labelled, PyTree, Shaped
+from xjax._boundary.compare import findings
+from xjax._boundary.objects import is_xarray, map_objects, take_objects
+from xjax._boundary.variables import TRACED
+from xjax._jax.arrays import (
     OTHER_DUCK_TYPES,
     as_host,
     canonical,
@@ -21,11 +26,6 @@ from xjax._base.arrays import (
     is_numeric,
     numpy_dtype_for,
 )
-from xjax._base.errors import XjaxError
-from xjax._base.types import Labelled, PyTree, Shaped
-from xjax._boundary.compare import findings
-from xjax._boundary.objects import is_xarray, map_objects, take_objects
-from xjax._boundary.variables import TRACED
 from xjax._transforms.matching import Template
 from xjax._xarray.parts import assemble, attrs_of, data_of, disassemble, with_data
 

@@ -10,14 +10,14 @@ import xarray as xr
 from jax import lax
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import as_jax_operand
 from xjax._base.blame import blaming
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Attrs, Carry, PyTree, T
 from xjax._boundary.attrs import freeze_value
 from xjax._boundary.objects import is_xarray
-from xjax._kernels.framework.explicit import with_spec
-from xjax._kernels.framework.meshes import spec_of
+from xjax._jax.arrays import as_jax_operand
+from xjax._jax.tracing import is_tracer
+from xjax._mesh.explicit import with_spec
+from xjax._mesh.specs import spec_of
 from xjax._transforms.carry import changed, labels_of, relabelled
 from xjax._transforms.later_steps import Changes, StepFingerprint, check_later_steps, index_changes
 from xjax._transforms.loop import COUNT, Framework, Loop

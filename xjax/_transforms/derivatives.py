@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import to_device
 from xjax._base.blame import blaming
 from xjax._base.types import PyTree
 from xjax._boundary.objects import is_xarray
+from xjax._jax.arrays import to_device
 from xjax._transforms.matching import Template
 from xjax._transforms.places import keeping_places
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 import jax
 
-from xjax._base.arrays import is_jax, is_numeric
 from xjax._base.errors import MismatchWarning, RecompileWarning, suggestion, warn
 from xjax._base.types import PyTree
 from xjax._boundary.compare import findings
 from xjax._boundary.objects import is_xarray, take_objects
+from xjax._jax.arrays import is_jax, is_numeric
 from xjax._transforms.signature import Arguments
 from xjax._xarray.parts import disassemble
 

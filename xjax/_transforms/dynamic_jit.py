@@ -24,10 +24,10 @@ import xarray as xr
 from xjax._base.context import setting
 from xjax._base.errors import MISMATCH_ERRORS, LeakError
 from xjax._base.types import PyTree
+from xjax._boundary.keys import content_of
 from xjax._boundary.split_objects import as_prefix, rebuild_objects, split_objects
 from xjax._dynamic.cache import Hit, Miss, Variant, find
 from xjax._dynamic.calls import Outputs, Sources, supply_outputs
-from xjax._dynamic.keys import content_of
 from xjax._dynamic.nodes import CallScope, Value, depth
 from xjax._dynamic.program import LabelReplay
 from xjax._transforms.diagnose import Diagnosis

@@ -11,7 +11,7 @@ from xjax._base.blame import blaming
 from xjax._base.pickling import picklable
 from xjax._base.types import P, PyTree, R
 from xjax._boundary.objects import is_xarray
-from xjax._kernels.framework.meshes import sharded_as
+from xjax._mesh.specs import sharded_as
 from xjax._transforms.derivatives import as_gradient, data_of_tree, holding, of_some_arguments
 from xjax._transforms.matching import Template
 from xjax._transforms.places import keeping_places

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import xarray as xr
 
-from xjax._base.arrays import zeros
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree, Values
 from xjax._boundary.objects import Skeleton, is_xarray, take_objects
 from xjax._boundary.variables import as_transformed
 from xjax._dynamic.blocks import Label, always_equal
+from xjax._jax.arrays import zeros
 from xjax._transforms.blocks import Blocks, Piece, numbers_of
 from xjax._xarray.parts import Parts, assemble, disassemble, labelled_like
 

@@ -14,9 +14,9 @@ import jax
 import numpy as np
 
 from xjax._base.errors import XjaxError
-from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree
 from xjax._dynamic.blocks import Label
+from xjax._jax.tracing import is_tracer
 from xjax._transforms.carry import Key
 
 # The labels to put in a carry, and with None to take out.

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import xarray as xr
 
-from xjax._base.arrays import is_numeric, to_device
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, PyTree, as_names
 from xjax._boundary.merging import dataset_of
 from xjax._boundary.objects import is_xarray
+from xjax._jax.arrays import is_numeric, to_device
 from xjax._xarray.parts import DATA, LABELLED, assemble, data_arrays, disassemble, new_variable
 
 # The arguments of a call, by position and by keyword.

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import to_device
 from xjax._base.blame import blaming
 from xjax._base.errors import MISMATCH_ERRORS, XjaxError
 from xjax._base.types import Carry, PyTree, T, Y
@@ -18,6 +17,7 @@ from xjax._boundary.objects import is_xarray
 from xjax._dynamic.blocks import Label, always_equal
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.recurrence import unrolled
+from xjax._jax.arrays import to_device
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.carry import (
     Key,

@@ -12,9 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_jax_operand, is_jax, to_device, zeros
 from xjax._base.errors import UnsupportedError, XjaxError
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.describe import contrast
 from xjax._boundary.labels import leaf_key
@@ -29,8 +27,10 @@ from xjax._boundary.variables import (
     raw_leaf,
 )
 from xjax._dynamic.operations import ask
-from xjax._kernels.framework.explicit import with_spec
-from xjax._kernels.framework.meshes import spec_of
+from xjax._jax.arrays import as_jax_operand, is_jax, to_device, zeros
+from xjax._jax.tracing import is_tracer
+from xjax._mesh.explicit import with_spec
+from xjax._mesh.specs import spec_of
 from xjax._transforms.ordering import difference, in_order_of
 from xjax._xarray.parts import (
     DATA,

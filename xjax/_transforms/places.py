@@ -14,8 +14,8 @@ import jax
 import xarray as xr
 
 from xjax._base.context import setting
-from xjax._base.tracing import current_trace
 from xjax._base.types import P, R
+from xjax._jax.tracing import current_trace
 
 
 class LoopPosition(NamedTuple):

@@ -13,8 +13,9 @@ from xjax._base.errors import XjaxError, suggestion
 from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, P, PyTree, R, as_names
 from xjax._boundary.objects import is_xarray, take_objects
-from xjax._kernels.framework.explicit import with_spec
-from xjax._kernels.framework.meshes import is_explicit, jax_shard_map
+from xjax._jax.releases import jax_shard_map
+from xjax._mesh.explicit import with_spec
+from xjax._mesh.specs import is_explicit
 from xjax._transforms.blocks import Blocks, size_along
 from xjax._transforms.joining import Results
 from xjax._transforms.nnx_updates import call_keeping_updates

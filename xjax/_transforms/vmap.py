@@ -9,8 +9,8 @@ from xjax._base.blame import blaming
 from xjax._base.context import setting
 from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, P, PyTree, R, as_names
-from xjax._kernels.framework.explicit import mapped_axes
-from xjax._kernels.framework.meshes import cut_alike, spec_of
+from xjax._mesh.explicit import mapped_axes
+from xjax._mesh.specs import cut_alike, spec_of
 from xjax._transforms.blocks import Blocks, missing_dim, size_along
 from xjax._transforms.joining import Results
 from xjax._transforms.nnx_updates import call_keeping_updates

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 from xarray import Variable, apply_ufunc
 
-from xjax._base.arrays import is_jax
 from xjax._boundary.placeholder import Placeholder as NonArrayLeafWrapper
 from xjax._boundary.variables import EMULATION, is_leaf_variable
+from xjax._jax.arrays import is_jax
 from xjax._xarray.parts import assemble, disassemble
 
 __all__ = [

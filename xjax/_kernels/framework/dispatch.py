@@ -23,8 +23,8 @@ from jax.experimental import jet
 from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir
 
-from xjax._base.tracing import is_tracer
-from xjax._kernels.framework.explicit import explicit_mesh, on_automatic_axes, raw_walk
+from xjax._jax.releases import HAS_TYPED_MESHES, declare_local, varying_alike, with_x64
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.kernel import (
     Arrays,
     Axes,
@@ -34,18 +34,11 @@ from xjax._kernels.framework.kernel import (
     Tangent,
     run_form,
 )
-from xjax._kernels.framework.meshes import (
-    HAS_TYPED_MESHES,
-    declare_local,
-    has_fixed_shape,
-    mesh_of,
-    varying_alike,
-    with_x64,
-    without_mesh,
-)
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.partitioning import Partitioned, knowing_devices
 from xjax._kernels.framework.tiles import in_tiles
+from xjax._mesh.explicit import explicit_mesh, on_automatic_axes, raw_walk
+from xjax._mesh.specs import has_fixed_shape, mesh_of, without_mesh
 
 # A megabyte of float32. Scratch arrays of less than that stay in a CPU's cache.
 LARGE = 2**18

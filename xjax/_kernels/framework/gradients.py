@@ -23,10 +23,10 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import jaxpr_as_fun
 
-from xjax._base.tracing import is_tracer
 from xjax._base.types import P, R
+from xjax._jax.releases import takes_symbolic_zeros
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import is_inexact, no_gradient_where, widened
-from xjax._kernels.framework.meshes import takes_symbolic_zeros
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.strong_zeros import with_strong_zeros
 

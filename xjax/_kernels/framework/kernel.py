@@ -15,8 +15,8 @@ import jax
 from jax import lax
 
 from xjax._kernels.floats import is_half, widened
-from xjax._kernels.framework.cuts import Cuts, ShardedAxis
 from xjax._kernels.framework.strong_zeros import with_strong_zeros
+from xjax._mesh.shards import Cuts, ShardedAxis
 
 Axes = tuple[int, ...]
 Arrays = Sequence[jax.Array]

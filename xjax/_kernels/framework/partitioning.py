@@ -19,10 +19,11 @@ from jax.experimental.custom_partitioning import custom_partitioning
 from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xjax._kernels.framework.cuts import ShardedAxis
+from xjax._jax.releases import HAS_TYPED_MESHES, with_x64
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes, run_form
-from xjax._kernels.framework.meshes import HAS_TYPED_MESHES, with_x64, without_mesh
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._mesh.shards import ShardedAxis
+from xjax._mesh.specs import without_mesh
 
 Devices = tuple[jax.Device, ...]
 # For each axis of an array, the axes of the mesh that it is cut over.

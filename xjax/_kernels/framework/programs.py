@@ -16,7 +16,7 @@ from jax.extend.core import ClosedJaxpr, Literal, Primitive, Var
 from jax.typing import ArrayLike
 
 from xjax._base.context import setting
-from xjax._base.tracing import Recording, current_trace, recording
+from xjax._jax.tracing import Recording, current_trace, recording
 from xjax._kernels.framework.modes import numpy_rules
 
 # Where a value is. Those that the steps make count up from 0, and the inputs down from -1.

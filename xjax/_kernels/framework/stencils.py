@@ -13,9 +13,9 @@ from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from xjax._base.arrays import is_float
-from xjax._base.tracing import is_tracer
-from xjax._kernels.framework.meshes import declare_local
+from xjax._jax.arrays import is_float
+from xjax._jax.releases import declare_local
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules
 
 # It gives its operand as it is.

@@ -20,7 +20,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fu
 from jax.interpreters import ad, batching, mlir
 
 from xjax._base.types import R
-from xjax._kernels.framework.meshes import declare_local
+from xjax._jax.releases import declare_local
 from xjax._kernels.framework.modes import numpy_rules
 
 _Option = TypeVar("_Option")

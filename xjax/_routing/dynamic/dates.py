@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xjax._boundary.keys import content_of, pandas_inside
 from xjax._dynamic.indexes import computed
-from xjax._dynamic.keys import content_of, pandas_inside
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import ask, node_of, on_examples
 from xjax._routing.patch import Function

@@ -12,7 +12,6 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._base.arrays import is_jax
 from xjax._base.context import setting
 from xjax._base.types import DataWithCoords
 from xjax._dynamic.blocks import Label
@@ -20,6 +19,7 @@ from xjax._dynamic.graph import feed, pin, true_in_all_slices
 from xjax._dynamic.indexes import computed
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, node_of
+from xjax._jax.arrays import is_jax
 from xjax._kernels.segments import Members
 from xjax._routing.dynamic.lookups import with_values
 from xjax._routing.ops.groupby import traced_members

@@ -13,15 +13,15 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
-from xjax._base.arrays import Dynamic
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, T
+from xjax._boundary.keys import layout_of
 from xjax._dynamic.arrays import DynamicArray, with_sizes_pinned
 from xjax._dynamic.graph import is_uniform, pin, true_in_all_slices
 from xjax._dynamic.indexes import as_dynamic, computed, coord_data
-from xjax._dynamic.keys import layout_of
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, holds_dynamic, node_of, on_examples, pinned
+from xjax._jax.arrays import Dynamic
 from xjax._routing.conditions import any_operand
 from xjax._routing.neighbours import origin
 from xjax._routing.ops.coords import is_merging

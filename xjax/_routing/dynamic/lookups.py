@@ -11,14 +11,14 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._base.arrays import OTHER_DUCK_TYPES, Dynamic, is_lazy
 from xjax._base.types import DataWithCoords, Dims
+from xjax._boundary.keys import pandas_inside
 from xjax._dynamic.arrays import as_array, with_sizes_pinned
 from xjax._dynamic.graph import pin, true_in_all_slices
 from xjax._dynamic.indexes import computed
-from xjax._dynamic.keys import pandas_inside
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, ask, holds_dynamic, node_of, on_examples, pinned
+from xjax._jax.arrays import OTHER_DUCK_TYPES, Dynamic, is_lazy
 from xjax._routing.conditions import any_operand
 from xjax._routing.ops.indexing import Indexer
 from xjax._routing.ops.selection import with_default_indexes

@@ -9,10 +9,10 @@ import numpy as np
 from jax.extend.core import Jaxpr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import to_host
 from xjax._base.errors import CONCRETIZATION_ERRORS, dynamic_size
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._jax.arrays import to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import cast, is_inexact, no_gradient_where
 from xjax._kernels.framework.modes import users_rules
 from xjax._routing.numpy_api.operands import ArrayFunction

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import to_host
-from xjax._base.tracing import is_tracer
+from xjax._jax.arrays import to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import moves
 from xjax._kernels.floats import is_inexact, with_wide_gradient
-from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.reductions import Axis
 from xjax._kernels.rolling import window_view
+from xjax._mesh.specs import may_be_cut
 from xjax._routing.numpy_api.operands import ArrayFunction, Operand
 from xjax._routing.numpy_api.padding import pad
 

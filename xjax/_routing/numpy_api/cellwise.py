@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import canonical, is_jax, is_numeric, to_host
 from xjax._base.errors import ON_THE_HOST, unsupported, untraceable
-from xjax._base.tracing import is_tracer
 from xjax._boundary.constants import deduplicated_constant
+from xjax._jax.arrays import canonical, is_jax, is_numeric, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_inexact, no_gradient_where, spread
 from xjax._kernels.framework.gradients import with_nan_gradient

@@ -15,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import as_of_now, checked_for_jax, is_jax, numpy_dtype_for, to_host
 from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
     ON_THE_HOST,
@@ -24,12 +23,13 @@ from xjax._base.errors import (
     no_jax_form,
     unsupported,
 )
-from xjax._base.tracing import is_tracer
 from xjax._boundary.meshes import map_arrays
 from xjax._boundary.walk import flattened
-from xjax._kernels.framework.explicit import on_automatic_axes
+from xjax._jax.arrays import as_of_now, checked_for_jax, is_jax, numpy_dtype_for, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._mesh.explicit import on_automatic_axes
 from xjax._routing.numpy_api.applying import APPLYING
 from xjax._routing.numpy_api.arranging import ARRANGING
 from xjax._routing.numpy_api.cellwise import CELLWISE

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_jax, to_host
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._jax.arrays import is_jax, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.fit import cut_off
 from xjax._kernels.floats import widened
 from xjax._kernels.singular import pseudo_inverse, singular_values

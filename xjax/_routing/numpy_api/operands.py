@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import (
+from xjax._base.errors import only_numbers, unsupported
+from xjax._boundary.walk import flattened
+from xjax._jax.arrays import (
     Dynamic,
     as_jax_operand,
     as_of_now,
@@ -20,9 +22,7 @@ from xjax._base.arrays import (
     overflows,
     to_host,
 )
-from xjax._base.errors import only_numbers, unsupported
-from xjax._base.tracing import is_tracer
-from xjax._boundary.walk import flattened
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import is_half, spread
 
 if TYPE_CHECKING:

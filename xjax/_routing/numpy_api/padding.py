@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import is_jax
+from xjax._jax.arrays import is_jax
 from xjax._kernels import reductions
 from xjax._kernels.floats import is_half, is_inexact, widened
 from xjax._kernels.framework.gradients import with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes
-from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.whole import Whole, run_whole
 from xjax._kernels.moves import take
 from xjax._kernels.quotients import quotient
+from xjax._mesh.specs import may_be_cut
 from xjax._routing.numpy_api.operands import Operand
 
 

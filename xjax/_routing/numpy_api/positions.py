@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_jax, to_host
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._jax.arrays import is_jax, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import calculus, reductions
 from xjax._kernels.blends import blend_sparing_hits
 from xjax._kernels.fit import cut_off, fit_each, least_squares

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._base.arrays import to_host
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
 from xjax._boundary.constants import deduplicated_constant
+from xjax._jax.arrays import to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import masked, quantiles, reductions
 from xjax._kernels.floats import cast, is_half, is_inexact, widened
 from xjax._kernels.framework.gradients import guarded

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import is_jax, numpy_dtype_for, to_host
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._jax.arrays import is_jax, numpy_dtype_for, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import cast, is_half, widened
 from xjax._kernels.locate import count_below, rounded_toward
 from xjax._kernels.quotients import quotient

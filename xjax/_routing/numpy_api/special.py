@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from xjax._base.arrays import to_host
 from xjax._base.errors import ON_THE_HOST, unsupported
-from xjax._base.tracing import is_tracer
+from xjax._jax.arrays import to_host
+from xjax._jax.tracing import is_tracer
 from xjax._routing.numpy_api.operands import ArrayFunction
 
 # Those of scipy.special that jax.scipy.special has, in some version, with the same meaning.

@@ -8,9 +8,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._base.arrays import canonical, numpy_dtype_for, to_device, to_host
 from xjax._base.errors import ON_THE_HOST, no_jax_form, unsupported
-from xjax._base.tracing import is_tracer
+from xjax._jax.arrays import canonical, numpy_dtype_for, to_device, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.reductions import Axis, merge_axes
 from xjax._routing.numpy_api.functions import call_function

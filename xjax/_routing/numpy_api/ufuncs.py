@@ -13,7 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xjax._base.arrays import (
+from xjax._base.errors import no_jax_form, unsupported
+from xjax._boundary.constants import deduplicated_constant
+from xjax._jax.arrays import (
     as_of_now,
     canonical,
     checked_for_jax,
@@ -22,9 +24,7 @@ from xjax._base.arrays import (
     numpy_dtype_for,
     to_host,
 )
-from xjax._base.errors import no_jax_form, unsupported
-from xjax._base.tracing import is_tracer
-from xjax._boundary.constants import deduplicated_constant
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import integers
 from xjax._kernels.floats import cast, is_half, is_inexact, larger, smaller
 from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient

@@ -16,12 +16,12 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._base import hook
-from xjax._base.arrays import fits_jax, is_jax, is_numeric, to_device, to_host
 from xjax._base.blame import blaming
 from xjax._base.errors import CONCRETIZATION_ERRORS, untraceable
-from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T, Values
 from xjax._boundary.walk import contains, replace
+from xjax._jax.arrays import fits_jax, is_jax, is_numeric, to_device, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import floats
 from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._routing.conditions import any_operand

@@ -12,9 +12,9 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, numpy_dtype_for
 from xjax._base.types import Labelled, LabelledT, Shaped, T
 from xjax._boundary.objects import is_xarray
+from xjax._jax.arrays import is_jax, numpy_dtype_for
 from xjax._routing.duck import from_ducks, is_duck, to_ducks, with_ducks
 from xjax._routing.numpy_api import jax_dtype
 

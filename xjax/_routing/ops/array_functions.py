@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike, DTypeLike
 
-from xjax._base.arrays import as_jax_operand, is_jax, is_numeric, to_device
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._jax.arrays import as_jax_operand, is_jax, is_numeric, to_device
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import calculus, fill, fit, reductions
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear

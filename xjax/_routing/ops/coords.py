@@ -13,9 +13,9 @@ import xarray as xr
 
 from xjax._base.context import setting
 from xjax._base.errors import CONCRETIZATION_ERRORS, XjaxError, untraceable
-from xjax._base.tracing import is_tracer
 from xjax._base.types import T
 from xjax._boundary.walk import contains
+from xjax._jax.tracing import is_tracer
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import from_ducks, to_ducks
 from xjax._routing.patch import Function

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import xarray as xr
 
-from xjax._base.tracing import is_transformed
 from xjax._base.types import T
 from xjax._boundary.dim_order import note_read
 from xjax._boundary.walk import flattened
+from xjax._jax.tracing import is_transformed
 
 
 def has_dims_to_order(*args: object, **options: object) -> bool:

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import canonical, is_jax, to_device, to_host
 from xjax._base.errors import untraceable
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Values
+from xjax._jax.arrays import canonical, is_jax, to_device, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import from_ducks

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from xjax._base import hook
-from xjax._base.arrays import canonical, fits_jax, numpy_dtype_for, to_device, to_host
 from xjax._base.errors import ON_THE_HOST, unsupported
-from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, Values
+from xjax._jax.arrays import canonical, fits_jax, numpy_dtype_for, to_device, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.groups import reduce_groups

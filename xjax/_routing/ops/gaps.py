@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xjax._base.tracing import raise_if_any
+from xjax._jax.tracing import raise_if_any
 from xjax._kernels.fill import fill_gaps
 from xjax._kernels.floats import is_valid
 from xjax._kernels.framework.modes import numpy_rules

@@ -13,13 +13,13 @@ import numpy as np
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_jax, is_numeric, to_host, zeros
 from xjax._base.context import setting
 from xjax._base.errors import untraceable
-from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords, Labelled, Names, as_names
 from xjax._boundary.variables import map_variables
 from xjax._boundary.walk import contains
+from xjax._jax.arrays import is_jax, is_numeric, to_host, zeros
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import groups, segments
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.eager import as_one_program

@@ -14,15 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import as_jax_operand, is_jax, is_numeric, to_device, to_host
 from xjax._base.errors import dynamic_size, untraceable
-from xjax._base.tracing import is_eager, is_tracer
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.walk import contains
+from xjax._jax.arrays import as_jax_operand, is_jax, is_numeric, to_device, to_host
+from xjax._jax.tracing import is_eager, is_tracer
 from xjax._kernels.floats import is_half, spread, with_wide_gradient
-from xjax._kernels.framework.meshes import may_be_cut
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.moves import take
+from xjax._mesh.specs import may_be_cut
 from xjax._routing.duck import on_raw_arrays
 from xjax._routing.eager import as_one_program
 from xjax._routing.numpy_api import operand

@@ -16,11 +16,11 @@ import pandas as pd
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_jax, to_device
 from xjax._base.errors import ON_THE_HOST, no_jax_form, suggestion, unsupported
-from xjax._base.tracing import is_tracer
 from xjax._base.types import PyTree, T
 from xjax._boundary.walk import contains
+from xjax._jax.arrays import is_jax, to_device
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import splines
 from xjax._kernels.blends import blend, blend_sparing_hits
 from xjax._kernels.floats import float_dtype, widened

@@ -13,10 +13,9 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import is_jax, is_lazy, is_numeric, to_device, zeros
 from xjax._base.types import T
-from xjax._boundary.meshes import on_any_axes
-from xjax._boundary.walk import replace
+from xjax._boundary.walk import on_any_axes, replace
+from xjax._jax.arrays import is_jax, is_lazy, is_numeric, to_device, zeros
 from xjax._kernels.floats import is_half
 from xjax._kernels.framework.stencils import with_stored_cotangent
 from xjax._routing.conditions import any_operand, is_jax_data

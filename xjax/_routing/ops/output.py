@@ -6,12 +6,12 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.arrays import is_jax, numpy_dtype_for, to_host
-from xjax._base.tracing import is_tracer
 from xjax._base.types import T
 from xjax._boundary.objects import map_objects, take_objects
 from xjax._boundary.variables import map_variables
 from xjax._boundary.walk import contains
+from xjax._jax.arrays import is_jax, numpy_dtype_for, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._xarray.parts import LABELLED, Parts, data_of, own_data, with_data
 
 # Printing fetches an array only up to this many values.

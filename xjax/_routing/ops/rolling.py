@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import xarray as xr
 from jax.typing import ArrayLike
 
-from xjax._base.arrays import is_jax, numpy_dtype_for
-from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords
-from xjax._boundary.meshes import on_any_axes
-from xjax._boundary.walk import contains
+from xjax._boundary.walk import contains, on_any_axes
+from xjax._jax.arrays import is_jax, numpy_dtype_for
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import rolling
 from xjax._kernels.exponential import moving_exp
 from xjax._kernels.framework.modes import numpy_rules

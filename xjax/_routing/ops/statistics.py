@@ -9,11 +9,11 @@ import numpy as np
 import xarray as xr
 from jax.typing import DTypeLike
 
-from xjax._base.arrays import canonical, is_float, is_jax, to_device, to_host
-from xjax._base.tracing import is_eager, is_tracer
 from xjax._base.types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._boundary.variables import map_variables
 from xjax._boundary.walk import contains
+from xjax._jax.arrays import canonical, is_float, is_jax, to_device, to_host
+from xjax._jax.tracing import is_eager, is_tracer
 from xjax._kernels.floats import is_half, is_inexact
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear
 from xjax._kernels.framework.gradients import with_nan_gradient

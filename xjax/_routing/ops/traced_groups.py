@@ -15,12 +15,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xjax._base.arrays import is_numeric, to_device, to_host
 from xjax._base.errors import untraceable
-from xjax._base.tracing import is_tracer
 from xjax._base.types import DataWithCoords, Names, PyTree, as_names
-from xjax._boundary.meshes import on_any_axes
-from xjax._boundary.walk import contains
+from xjax._boundary.walk import contains, on_any_axes
+from xjax._jax.arrays import is_numeric, to_device, to_host
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import segments
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.locate import count_below

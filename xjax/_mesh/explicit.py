@@ -18,10 +18,11 @@ from typing import NamedTuple
 import jax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from xjax._base.arrays import is_jax
-from xjax._base.tracing import is_tracer
 from xjax._base.types import Dims, P, PyTree, R, T, as_names
-from xjax._kernels.framework.meshes import HAS_TYPED_MESHES, mesh_of, spec_of
+from xjax._jax.arrays import is_jax
+from xjax._jax.releases import HAS_TYPED_MESHES
+from xjax._jax.tracing import is_tracer
+from xjax._mesh.specs import mesh_of, spec_of
 
 Change = Callable[[jax.Array, Dims], jax.Array]
 # Gives a value in which each JAX array has been changed, or the same value if none has.

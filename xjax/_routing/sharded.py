@@ -1,11 +1,11 @@
-"""Handlers that also work on explicit mesh axes. `_kernels/framework/explicit.py` says how."""
+"""Handlers that also work on explicit mesh axes. `_mesh/explicit.py` says how."""
 
 import operator
 
 import xarray as xr
 
 from xjax._boundary.walk import map_arrays
-from xjax._kernels.framework.explicit import arrays_in, explicit_mesh, on_automatic_axes
+from xjax._mesh.explicit import arrays_in, explicit_mesh, on_automatic_axes
 from xjax._routing.conditions import any_operand
 from xjax._routing.ops import flox
 from xjax._routing.origins import origin

@@ -5,9 +5,9 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._base.arrays import is_lazy
 from xjax._boundary.attrs import freeze_value
 from xjax._boundary.frozen import freeze_array, freeze_index
+from xjax._jax.arrays import is_lazy
 from xjax._xarray.parts import data_of
 
 

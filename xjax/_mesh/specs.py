@@ -1,22 +1,16 @@
-"""What is known of an array's mesh, and working on one, in each supported JAX."""
+"""What is known of an array's mesh, and working on one."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import jax
 import jax.extend
 from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from xjax._base.arrays import is_jax
 from xjax._base.types import as_names
-
-F = TypeVar("F", bound=Callable[..., object])
-
-# JAX 0.8 has these and 0.6 does not. Without them XLA alone decides how a kernel is partitioned.
-HAS_TYPED_MESHES = all(hasattr(jax.sharding, name) for name in ("reshard", "use_abstract_mesh"))
+from xjax._jax.arrays import is_jax
+from xjax._jax.releases import HAS_TYPED_MESHES, jax_shard_map
 
 
 def mesh_of(array: jax.Array) -> AbstractMesh:
@@ -72,50 +66,6 @@ def without_mesh() -> contextlib.AbstractContextManager[object]:
     if not HAS_TYPED_MESHES:
         return contextlib.nullcontext()
     return jax.sharding.use_abstract_mesh(AbstractMesh((), ()))
-
-
-def with_x64(is_on: bool) -> contextlib.AbstractContextManager[object]:
-    """JAX 0.6 has `enable_x64` only in `jax.experimental`, and 0.8 has it in `jax`."""
-    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(is_on)
-
-
-def varying_alike(arrays: Sequence[jax.Array]) -> Sequence[jax.Array]:
-    """Inside `shard_map`, the arrays with one answer to which mesh axes they vary over."""
-    if not (HAS_TYPED_MESHES and jax.sharding.get_abstract_mesh().manual_axes):
-        return arrays
-    # JAX 0.8 has `vma` and `pvary`, and 0.10 has the others.
-    types = list(map(jax.typeof, arrays))
-    own = [x.manual_axis_type.varying if hasattr(x, "manual_axis_type") else x.vma for x in types]
-    lacking = [tuple(frozenset().union(*own) - each) for each in own]
-    vary = (
-        functools.partial(lax.pcast, to="varying") if hasattr(lax, "pcast") else vars(lax)["pvary"]
-    )
-    return [vary(x, names) if names else x for x, names in zip(arrays, lacking, strict=True)]
-
-
-def declare_local(primitive: jax.extend.core.Primitive) -> None:
-    """Tell the shard_map of JAX 0.4 that a primitive does not talk to other devices."""
-    if not hasattr(jax, "shard_map"):
-        from jax.experimental import shard_map
-
-        for name in ("register_standard_check", "register_standard_rewrite"):
-            if hasattr(shard_map, name):
-                getattr(shard_map, name)(primitive)
-
-
-def takes_symbolic_zeros() -> bool:
-    """Whether a custom derivative may have them here. In JAX 0.4's shard_map it may not."""
-    return hasattr(jax, "shard_map") or not vars(jax.core)["nonempty_axis_env_DO_NOT_USE"]()
-
-
-def jax_shard_map(f: F, check: bool, **options: object) -> F:
-    """JAX's own `shard_map`."""
-    if hasattr(jax, "shard_map"):
-        return jax.shard_map(f, check_vma=check, **options)  # type: ignore[call-overload]
-    # JAX 0.4 has only this one, and 0.6 has the one above.
-    from jax.experimental.shard_map import shard_map as older
-
-    return older(f, check_rep=check, **options)
 
 
 def on_each_device(

@@ -12,8 +12,8 @@ from jax.typing import DTypeLike
 
 from xjax._base.errors import UnsupportedError, note_if_remote
 from xjax._base.hook import Lent
-from xjax._base.tracing import is_tracer
 from xjax._base.types import T
+from xjax._jax.tracing import is_tracer
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
