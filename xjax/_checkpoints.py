@@ -16,12 +16,12 @@ from xjax._base.errors import FormatError, XjaxError
 from xjax._base.types import PyTree
 from xjax._boundary.labels import Labels
 from xjax._boundary.loading import Reads, current_reads
+from xjax._boundary.match import Template
 from xjax._boundary.objects import is_xarray
 from xjax._boundary.register import TreeLabels, unflatten_tree
 from xjax._formats.export import labels_from_bytes, labels_to_bytes
 from xjax._formats.reading import expect, located
 from xjax._jax.arrays import is_jax, is_numeric, numpy_dtype_for, zeros
-from xjax._transforms.matching import Template
 
 VERSION = 1
 _KEY = "xjax"
@@ -114,11 +114,17 @@ def _at(tree: PyTree, path: Path) -> PyTree:
 
 
 def _put(tree: PyTree, path: Path, node: PyTree) -> PyTree:
-    if not path:
-        return node
-    tree, key = (list(tree), int(path[0])) if isinstance(tree, list | tuple) else (tree, path[0])
-    tree[key] = _put(tree[key], path[1:], node)
-    return tree
+    """That tree, edited to have another node at a path. The tuples on the way become lists."""
+    root = [tree]
+    parent: PyTree = root
+    key: int | str = 0
+    for step in path:
+        if isinstance(parent[key], tuple):
+            parent[key] = list(parent[key])
+        parent = parent[key]
+        key = int(step) if isinstance(parent, list) else step
+    parent[key] = node
+    return root[0]
 
 
 def _is_key(leaf: PyTree) -> bool:

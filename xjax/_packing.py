@@ -12,6 +12,7 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Names, Values, as_names
+from xjax._boundary.match import have_same_labels, of_indexes
 from xjax._boundary.units import check_all_units
 from xjax._boundary.walk import on_any_axes
 from xjax._dynamic.operations import ask
@@ -27,7 +28,6 @@ from xjax._geo.positions import order_of_positions
 from xjax._jax.arrays import canonical, is_float, to_device
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._losses.pairing import Field, aligned, check_names, fields
-from xjax._transforms.ordering import difference
 from xjax._xarray.parts import assemble, data_of, disassemble, new_variable
 
 Sizes = dict[Hashable, int]
@@ -60,22 +60,19 @@ def _in_order_of(like: xr.Dataset, ds: xr.Dataset, keep: tuple[Hashable, ...]) -
         mine, other = (
             Field(xr.Variable([dim], np.arange(x.sizes[dim])), disassemble(x)) for x in (ds, like)
         )
-        if dim in keep and not ask(_have_same_labels, mine.labels(dim), other.labels(dim)):
+        own, wanted = mine.labels(dim), other.labels(dim)
+        if dim in keep and not (own and wanted and of_indexes(have_same_labels, own, wanted)):
             # Batches and dates change from call to call, and make no channels.
             if (places := _order_on_grid(ds, like, dim)) is not None:
                 order[dim] = places
             continue
-        if other.labels(dim) is not None and mine.labels(dim) is None:
+        if wanted and not own:
             raise XjaxError(
                 f"The template has labels along {dim!r} and the Dataset has none, so their order "
                 f"is unknown.\nGive it its labels, with ds.assign_coords({dim}=...)."
             )
         order[dim] = aligned(mine, [other], roles).values
     return ds.isel(order)
-
-
-def _have_same_labels(index: xr.Index | None, other: xr.Index | None) -> bool:
-    return index is not None and other is not None and not difference(index, other, ("", ""))
 
 
 def _order_on_grid(ds: xr.Dataset, like: xr.Dataset, dim: Hashable) -> np.ndarray | None:

@@ -10,15 +10,15 @@ import xarray as xr
 
 from xjax._base.errors import XjaxError, suggestion, users_line
 from xjax._base.types import PyTree, T, Values
+from xjax._boundary.match import in_order_of
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.variables import map_variables
 from xjax._checks.alarms import on_the_way_back
 from xjax._checks.finite import Context, FiniteCheck, Subject
 from xjax._dynamic.shipping import CallbackPayload
 from xjax._jax.arrays import as_jax_operand, is_numeric
+from xjax._jax.enclosing import current_loops
 from xjax._jax.tracing import is_tracer
-from xjax._transforms.ordering import in_order_of
-from xjax._transforms.places import current_places
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, with_data
 
 __all__ = ["check_finite"]
@@ -114,7 +114,7 @@ def check_finite(tree: T, *, allow: Mask | Mapping[Hashable, Mask] = False) -> T
     if not arrays:
         return tree
 
-    places = current_places()
+    places = current_loops()
     context = Context(
         allowed,
         {i: CallbackPayload.of(each) for i, each in coords.items()},

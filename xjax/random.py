@@ -15,12 +15,12 @@ import xarray as xr
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, Labelled, PyTree, T
+from xjax._boundary.match import in_order_of
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.walk import on_any_axes
 from xjax._jax.arrays import canonical, is_jax, is_numeric, to_device, zeros
 from xjax._kernels.floats import is_half
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._transforms.ordering import in_order_of
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, new_variable
 
 __all__ = ["bernoulli", "normal", "split", "uniform"]

@@ -12,11 +12,10 @@ from jax.typing import ArrayLike
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import PyTree, T
 from xjax._boundary.compare import findings
+from xjax._boundary.match import Template, in_one_order
 from xjax._boundary.merging import dataset_of
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._jax.arrays import is_numeric
-from xjax._transforms.matching import Template
-from xjax._transforms.ordering import in_one_order
 from xjax._xarray.datatree import checked_tree, nodes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import data_arrays
@@ -216,7 +215,7 @@ def conform(tree: PyTree, *, like: T) -> T:
         >>> result.values, result.attrs
         (array([2., 1.]), {'units': 'K'})
     """
-    return Template(like, "tree", "like").conformed(tree)
+    return Template(like).conformed(tree)
 
 
 def diff(a: PyTree, b: PyTree) -> str:

@@ -72,6 +72,8 @@ def take_objects(tree: PyTree) -> tuple[list[PyTree], Skeleton]:
             outlines.append(None)
             items.append(item.array if isinstance(item, hook.Lent) else item)
             paths.append(path)
+    if len(set(paths)) < len(paths):  # two keys that print alike
+        paths = [f"{path}#{number}" for number, path in enumerate(paths)]
     if hook.active.is_inside():
         hook.active.before_reading(list(filter(is_xarray, items)))
     return items, Skeleton(treedef, tuple(outlines), tuple(paths))

@@ -9,15 +9,18 @@ None of them edits what it is given.
 import copy
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
+import jax
+import numpy as np
 import xarray as xr
 
 from xjax._base.types import P, PyTree, R
+from xjax._boundary.objects import is_xarray, take_objects
 from xjax._jax.arrays import is_jax
 from xjax._mesh.explicit import Change, by_size, on_automatic_axes
 from xjax._xarray.helpers import held_objects
-from xjax._xarray.parts import LABELLED, assemble_like, data_of, disassemble, rewrapped
+from xjax._xarray.parts import LABELLED, assemble_like, attrs_of, data_of, disassemble, rewrapped
 
 _CONTAINERS = list, tuple, dict
 Test = Callable[[object], object]
@@ -121,3 +124,33 @@ def map_arrays(value: PyTree, change: Change) -> PyTree:
 def on_any_axes(function: Callable[P, R]) -> Callable[P, R]:
     """Decorate a function of xarray objects, so that it also works on explicit mesh axes."""
     return functools.wraps(function)(on_automatic_axes(map_arrays, function))
+
+
+def static_parts(tree: PyTree) -> Iterator[object]:
+    """All that goes into the treedef of `tree` as it is: keys, names, dims and attrs.
+
+    An xarray object among those gives the data of its variables.
+    """
+    items, skeleton = take_objects(tree)
+    waiting: list[PyTree] = [skeleton.treedef]
+    for parts in map(disassemble, filter(is_xarray, items)):
+        waiting += parts.name, parts.attrs
+        waiting += ((name, x.dims, attrs_of(x)) for name, x in parts.variables.items())
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, jax.tree_util.PyTreeDef):
+            waiting += value.node_data(), *value.children()
+        elif isinstance(value, (*_CONTAINERS, Mapping, Set)):
+            waiting += value.items() if isinstance(value, Mapping) else value
+        elif is_xarray(value):
+            for parts in map(disassemble, take_objects(value)[0]):
+                waiting += map(data_of, parts.variables.values())
+        else:
+            yield value
+
+
+def as_tuples(value: object) -> object:
+    """Sizes and axes as JAX wants them: Python numbers, in tuples so that they can be hashed."""
+    if isinstance(value, np.ndarray | np.generic):
+        return as_tuples(value.tolist())
+    return tuple(map(as_tuples, value)) if isinstance(value, list | tuple | range) else value

@@ -18,13 +18,12 @@ from dask.array.overlap import ensure_minimum_chunksize, overlap
 
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Attrs, Dims, Labelled, PyTree
-from xjax._boundary.describe import brief, contrast
+from xjax._boundary.describe import brief
+from xjax._boundary.match import paired_along, size_along
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.placeholder import Placeholder
 from xjax._boundary.variables import is_leaf_variable, map_variables
 from xjax._jax.arrays import canonical, fits_jax, native, to_device
-from xjax._transforms.blocks import size_along
-from xjax._transforms.ordering import in_one_order
 from xjax._xarray.parts import (
     Parts,
     assemble,
@@ -131,18 +130,6 @@ def _cuts(
     return cuts
 
 
-def _check_labels(objects: Sequence[Labelled], dim: Hashable) -> None:
-    indexed = [parts for parts in map(disassemble, objects) if dim in parts.indexes]
-    for parts in indexed[1:]:
-        if not parts.indexes[dim].equals(indexed[0].indexes[dim]):
-            shown = contrast(*(x.variables[dim].values for x in (indexed[0], parts)))
-            raise XjaxError(
-                f"The labels of the chunked dim {dim!r} differ between the arguments: {shown}.\n"
-                "Align them first, with xr.align(a, b)."
-            )
-    size_along(objects, dim, "Cutting into blocks")
-
-
 def _wrapped(rest: xr.Dataset, dim: Hashable, halo: int, period: float | None) -> xr.Dataset:
     """`rest` with its ends repeated beyond each other, and labels that go on past the period."""
     size = rest.sizes[dim]
@@ -244,11 +231,11 @@ def cut_up(
         raise TypeError("A bare dask array has no dims to be cut along.\nWrap it in a DataArray.")
     objects = _with_labels_read([item for item in items if is_xarray(item)])
     cuts, arrays, arguments = _cuts(list(map(disassemble, objects)), halos, periods), [], []
-    objects = in_one_order(objects, cuts)
+    objects = paired_along(objects, cuts, "xjax.dask")
     for dim in periods.keys() - cuts.keys():
         raise XjaxError(f"No argument has the dim {dim!r} of wrap.")
     for dim in cuts:
-        _check_labels(objects, dim)
+        size_along(objects, dim, "xjax.dask")
     for parts in map(disassemble, objects):
         lazy = {k: v for k, v in parts.variables.items() if _is_streamed(parts, k)}
         others = {k: v for k, v in parts.variables.items() if k not in lazy}

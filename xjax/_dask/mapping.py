@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
@@ -14,14 +13,15 @@ import xarray as xr
 from dask.delayed import Delayed
 
 from xjax._base.errors import XjaxError
-from xjax._base.types import Dims, Labelled, PyTree
+from xjax._base.types import Dims, PyTree
+from xjax._boundary.flat import Key, Label
 from xjax._dask import seams
 from xjax._dask.cutting import Cutting
 from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
-from xjax._dask.results import Key, Result, result_of, unlike
+from xjax._dask.results import Result, result_of, unlike
 from xjax._dask.seams import Seams
 from xjax._jax.arrays import zeros
-from xjax._xarray.parts import Parts, assemble, labelled_like, new_variable
+from xjax._xarray.parts import new_variable
 
 Block = tuple[int, ...]
 
@@ -86,21 +86,20 @@ class _Plan:
             raise seams.seam_error(self._job, dim, finding)
         return whole
 
-    def labels(self, number: int) -> Parts:
-        """One object of the result, with only those variables that are not computed."""
-        parts, variables = self.first.objects[number], {}
-        indexes, done = dict(parts.indexes), dict[int, xr.Index]()
-        for name, variable in parts.variables.items():
-            key, cut = (number, name), [dim for dim in variable.dims if dim in self._dims]
-            if cut and name in indexes:
-                own = id(parts.indexes[name])  # the levels of a MultiIndex share one index
-                indexes[name] = done[own] = done.get(own) or self._index(key, cut[0])
-                variables[name] = indexes[name].create_variables({name: variable})[name]
+    def labels(self) -> dict[Key, Label]:
+        """The variables of the whole result that are not computed."""
+        labels, done = {}, dict[int, xr.Index]()
+        for key, variable in self.first.variables.items():
+            cut, name = [dim for dim in variable.dims if dim in self._dims], key[1]
+            index = self.first.objects[key[0]].indexes.get(name)
+            if cut and index is not None:
+                own = id(index)  # the levels of a MultiIndex share one index
+                index = done[own] = done.get(own) or self._index(key, cut[0])
+                labels[key] = Label(index.create_variables({name: variable})[name], index)
             elif key not in self.first.computed:
-                variables[name] = (
-                    self._joined(key, cut, (0,) * len(self._dims)) if cut else variable
-                )
-        return parts._replace(variables=variables, indexes=indexes)
+                whole = self._joined(key, cut, (0,) * len(self._dims)) if cut else variable
+                labels[key] = Label(whole, index)
+        return labels
 
 
 class _Expected(NamedTuple):
@@ -182,24 +181,14 @@ def map_over(f: Callable[..., PyTree], args: Sequence[PyTree], cutting: Cutting)
     job = Job(f, args, cutting)
     plan = _Plan(job)
     first = plan.first
-    labels, expected = list(map(plan.labels, range(len(first.objects)))), {}
+    labels, expected = plan.labels(), {}
     for key, variable in first.variables.items():
         edges = [np.cumsum([0, *sizes]) for sizes in plan.chunks(key)]
-        values = labels[key[0]].variables.get(key[1])
+        values = labels[key].variable.copy(deep=False) if key in labels else None
         expected[key] = _Expected(variable.dims, variable.dtype, edges, values)
     task = _Task(job, expected, list(first.computed), [dims for dims, _ in cutting.arrays])
     results = for_each_block(_with_seams(task, cutting), cutting, job.program.name)
-    variables = {key: each.labels for key, each in expected.items()}
     for position, key in enumerate(first.computed):
         like = first.variables[key]
-        variables[key] = labelled_like(like, like.dims, _lazy(results, plan, job, position))
-
-    def whole(number: int, parts: Parts) -> Labelled:
-        own = {
-            k: x.copy(deep=False)
-            for (i, k), x in variables.items()
-            if i == number and x is not None
-        }
-        return assemble(parts._replace(variables=own))
-
-    return first.skeleton.rebuild(itertools.starmap(whole, enumerate(labels)))
+        labels[key] = Label.holding(like, like.dims, _lazy(results, plan, job, position))
+    return first.build(changes=labels)

@@ -1,39 +1,35 @@
 """What `map_blocks` keeps of a block's result, and how two such results differ."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
 
 from xjax._base.errors import XjaxError
-from xjax._base.types import PyTree
+from xjax._base.types import Labelled, PyTree
 from xjax._boundary.describe import contrast
-from xjax._boundary.objects import Skeleton, is_xarray, take_objects
+from xjax._boundary.flat import Flat, Key, Label
+from xjax._boundary.objects import map_objects
 from xjax._boundary.variables import raw_leaf
 from xjax._dask.cutting import Region
 from xjax._dask.job import Job
 from xjax._jax.arrays import is_jax, numpy_dtype_for, to_host, zeros
-from xjax._xarray.parts import Parts, assemble, disassemble, new_variable
-
-# The number of an object in the result, and the name of one of its variables.
-Key = tuple[int, Hashable]
+from xjax._xarray.parts import disassemble
 
 
-class Result(NamedTuple):
+class Result(Flat):
     """A region's result on the host, without its halo."""
 
-    objects: list[Parts]
-    skeleton: Skeleton
-    # The variables that the program computes, with their dtypes in it. The others are labels.
-    computed: dict[Key, np.dtype]
-    variables: dict[Key, xr.Variable]
+    def __init__(self, tree: PyTree, computed: dict[Key, np.dtype]) -> None:
+        super().__init__(tree)
+        # The variables that the program computes, with their dtypes in it. The others are labels.
+        self.computed = computed
 
-    def title(self, key: Key) -> str:
+    def name_of(self, key: Key) -> str:
         """How a message names one of its variables."""
-        path = self.skeleton.paths[key[0]]
-        return self.objects[key[0]].title(key[1]) + (f" in result{path}" if path else "")
+        path, name = key
+        return self.objects[path].title(name) + (f" in result{path}" if path else "")
 
 
 def _own_cells(job: Job, region: Region, dim: Hashable, obj: PyTree) -> slice:
@@ -58,31 +54,25 @@ def _own_cells(job: Job, region: Region, dim: Hashable, obj: PyTree) -> slice:
 
 def result_of(job: Job, region: Region, arrays: Sequence[np.ndarray] | None) -> Result:
     """Run the function on a region. With no arrays, what it computes is zeros that take no room."""
-    items, skeleton = take_objects(job.run(region, arrays))
-    objects, computed = [], {}
-    for i, item in enumerate(items):
-        if not is_xarray(item):
-            raise TypeError(
-                f"map_blocks joins results by their dims, but result{skeleton.paths[i]} has none."
-                "\nReturn xarray objects. To add up the blocks' results, use xjax.dask.sum_blocks."
-            )
-        parts = disassemble(item)
-        variables = dict(parts.variables)
-        for name, variable in parts.variables.items():
-            data = raw_leaf(variable)
-            if is_jax(data) or isinstance(data, jax.ShapeDtypeStruct):
-                dtype = numpy_dtype_for(data.dtype)
-                values = zeros(data.shape, dtype) if arrays is None else to_host(data)
-                variables[name] = new_variable(
-                    variable.dims, values.astype(dtype, copy=False), variable.attrs
-                )
-                computed[i, name] = data.dtype
-        obj: PyTree = assemble(parts._replace(variables=variables))
+    flat, computed, on_host = Flat(job.run(region, arrays)), {}, {}
+    if plain := [path for path in flat.items if path not in flat.objects]:
+        raise TypeError(
+            f"map_blocks joins results by their dims, but result{plain[0]} has none."
+            "\nReturn xarray objects. To add up the blocks' results, use xjax.dask.sum_blocks."
+        )
+    for key, variable in flat.variables.items():
+        data = raw_leaf(variable)
+        if is_jax(data) or isinstance(data, jax.ShapeDtypeStruct):
+            computed[key], dtype = data.dtype, numpy_dtype_for(data.dtype)
+            values = zeros(data.shape, dtype) if arrays is None else to_host(data)
+            on_host[key] = Label.holding(variable, variable.dims, values.astype(dtype, copy=False))
+
+    def without_halo(obj: Labelled) -> Labelled:
         with_halo = [dim for dim, cut in job.cuts.items() if cut.halo and dim in obj.dims]
         own = {dim: _own_cells(job, region, dim, obj) for dim in with_halo}
-        objects.append(disassemble(obj.isel(own) if own else obj))
-    by_key = {(i, k): v for i, parts in enumerate(objects) for k, v in parts.variables.items()}
-    return Result(objects, skeleton, computed, by_key)
+        return obj.isel(own) if own else obj
+
+    return Result(map_objects(without_halo, flat.build(changes=on_host)), computed)
 
 
 def unlike(
@@ -92,7 +82,7 @@ def unlike(
     if one.variables.keys() != other.keys():
         return "the variables or coords are not the same"
     for key, mine in one.variables.items():
-        theirs, title = other[key], one.title(key)
+        theirs, title = other[key], one.name_of(key)
         sizes = [{d: n for d, n in x.sizes.items() if d not in apart_from} for x in (mine, theirs)]
         if mine.dims != theirs.dims or sizes[0] != sizes[1]:
             return f"{title} has the sizes {dict(mine.sizes)} against {dict(theirs.sizes)}"

@@ -19,13 +19,13 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, PyTree
+from xjax._boundary.flat import Flat, Key
 from xjax._boundary.labels import split
-from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.objects import take_objects
 from xjax._dask.cutting import Region
 from xjax._dask.job import Job
-from xjax._dask.results import Key, Result, result_of, unlike
+from xjax._dask.results import Result, result_of, unlike
 from xjax._jax.arrays import is_float
-from xjax._xarray.parts import disassemble
 
 Arrays = Sequence[np.ndarray]
 
@@ -54,14 +54,14 @@ def first_seam(job: Job, dim: Hashable) -> tuple[Region, Region, Region]:
     return first, first | {dim: (1, 1)}, first | {dim: (0, 1)}
 
 
-def _leaves(items: Sequence[PyTree]) -> Iterator[tuple[Key, Dims]]:
-    """The key and the dims of each of JAX's leaves, in some objects and other values."""
-    for i, item in enumerate(items):
-        if is_xarray(item):
-            parts = disassemble(item)
-            yield from (((i, k), parts.variables[k].dims) for k in split(parts)[1].leaf_names)
+def _leaves(tree: PyTree) -> Iterator[tuple[Key, Dims]]:
+    """The key and the dims of each of JAX's leaves in a tree."""
+    flat = Flat(tree)
+    for path, parts in flat.items.items():
+        if path in flat.objects:
+            yield from (((path, k), parts.variables[k].dims) for k in split(parts)[1].leaf_names)
         else:
-            yield from (((i, None), ()) for _ in jax.tree.leaves(item))
+            yield (path, None), ()
 
 
 def check_reductions(job: Job, first: Result) -> None:
@@ -72,16 +72,16 @@ def check_reductions(job: Job, first: Result) -> None:
     items, outputs = job.arguments(dict.fromkeys(job.cuts, (0, 0)), None), dict[Key, Dims]()
 
     def traced(items: list[PyTree]) -> list[PyTree]:
-        objects = take_objects(job.program.function(job.skeleton, items))[0]
-        outputs.update(_leaves(objects))
-        return objects
+        result = job.program.function(job.skeleton, items)
+        outputs.update(_leaves(result))
+        return take_objects(result)[0]
 
     program, inputs = jax.make_jaxpr(traced)(items).jaxpr, [dims for _, dims in _leaves(items)]
     for dim in lacking:
         for key in (key for key, dims in outputs.items() if dim not in dims):
             is_used = dce_jaxpr(program, [each == key for each in outputs])[1]
             if any(used and dim in dims for used, dims in zip(is_used, inputs, strict=True)):
-                raise seam_error(job, dim, f"{first.title(key)} is a reduction of it")
+                raise seam_error(job, dim, f"{first.name_of(key)} is a reduction of it")
 
 
 def _pieces(results: Sequence[Result], key: Key) -> list[xr.Variable]:
@@ -99,7 +99,7 @@ def check_labels(job: Job, dim: Hashable, left: Result, right: Result, both: Res
             finding = f"two blocks give {size} cells apart, and {whole.sizes[dim]} together"
             raise seam_error(job, dim, finding)
         if key not in both.computed and not xr.Variable.concat(apart, dim).equals(whole):
-            raise seam_error(job, dim, f"the labels of {both.title(key)} differ")
+            raise seam_error(job, dim, f"the labels of {both.name_of(key)} differ")
 
 
 def _agree(got: np.ndarray, want: np.ndarray, dtype: np.dtype) -> bool:
@@ -126,7 +126,7 @@ def _check_values(job: Job, dim: Hashable, results: Sequence[Result], data: str)
             pairs = [(apart, both.isel({dim: slice(start, start + apart.sizes[dim])}))]
         if not all(_agree(got.values, want.values, dtype) for got, want in pairs):
             where = job.describe(first_seam(job, dim)[1])
-            title = results[0].title(key)
+            title = results[0].name_of(key)
             raise seam_error(job, dim, f"{title} differs at the start of {where}, on {data}")
 
 

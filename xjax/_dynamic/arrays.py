@@ -89,11 +89,13 @@ def _changed(array: np.ndarray, change: Function, /, *args: object) -> Value:
 
 def with_sizes_pinned(key: Value) -> Value:
     """An index whose masks and slices are pinned, since they decide the shape of the result."""
-    if type(key) is tuple:
-        return tuple(map(with_sizes_pinned, key))
-    if type(key) is slice:
-        return slice(*pinned((key.start, key.stop, key.step)))
-    return pinned(key) if isinstance(key, DynamicArray) and key.dtype == bool else key
+
+    def one(item: Value) -> Value:
+        if type(item) is slice:
+            return slice(*pinned((item.start, item.stop, item.step)))
+        return pinned(item) if isinstance(item, DynamicArray) and item.dtype == bool else item
+
+    return tuple(map(one, key)) if type(key) is tuple else one(key)
 
 
 class DynamicArray(Dynamic):
@@ -111,7 +113,7 @@ class DynamicArray(Dynamic):
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: int(np.prod(self.shape)))
     nbytes = property(lambda self: getattr(self.node.example, "nbytes", 0))
-    snapshot = snapshot_of
+    snapshot, ask = snapshot_of, staticmethod(ask)
 
     def _bare(self) -> Value:
         """This array as `Variable.data` would give it: pandas' arrays without xarray's wrapper."""

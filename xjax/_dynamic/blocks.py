@@ -7,50 +7,22 @@ Numbers from it can be fed, since the trace knows which block it is. But it cann
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
 from xjax._base.errors import XjaxError
-from xjax._base.types import Dims
+from xjax._base.types import PyTree
+from xjax._boundary.flat import Label
 from xjax._boundary.keys import pandas_inside
+from xjax._boundary.slices import Cut
 from xjax._boundary.variables import host_values
 from xjax._dynamic.graph import record
-from xjax._dynamic.indexes import as_dynamic, computed, coord_data
+from xjax._dynamic.indexes import as_dynamic, computed, indexed_label
 from xjax._dynamic.nodes import BlockScope, Node, Value, ancestry
-from xjax._dynamic.operations import apply, holds_dynamic, node_of
-from xjax._xarray.parts import attrs_of, data_of, links_of
-
-
-class Label(NamedTuple):
-    """A static variable and its index."""
-
-    variable: xr.Variable
-    xindex: xr.Index | None
-
-    @classmethod
-    def indexed(cls, name: Hashable, index: PandasIndex, like: xr.Variable) -> "Label":
-        """The coord of an index, with the attrs of `like`."""
-        data = coord_data(index, name)
-        return cls(
-            xr.IndexVariable((index.dim,), data, attrs_of(like), links_of(like), fastpath=True),
-            index,
-        )
-
-    @classmethod
-    def plain(cls, dims: Dims, data: object, like: xr.Variable) -> "Label":
-        """A variable with no index, with the attrs of `like`."""
-        return cls(xr.Variable(dims, data, attrs_of(like), links_of(like), fastpath=True), None)
-
-
-def always_equal(left: xr.Variable, right: xr.Variable) -> bool:
-    """Whether two static variables are equal in all blocks, whatever the order of their dims."""
-    try:
-        return left.sizes == right.sizes and bool(left.equals(right.transpose(*left.dims)))
-    except XjaxError:  # in some blocks and not in others
-        return False
+from xjax._dynamic.operations import apply, holds_dynamic, in_static_parts, node_of
+from xjax._xarray.parts import data_of
 
 
 def _key(position: int, thickness: int | None) -> int | slice:
@@ -86,22 +58,43 @@ def _joining(axis: int | None, dim: Hashable = None) -> Callable[[Sequence[Value
 
 
 class BlockLabels:
-    """Cuts static variables into blocks for one trace of a function, and joins those of its result.
+    """Cuts static variables into blocks for one trace, and joins those of its result."""
 
-    `scopes` has a scope for each dim that is cut. With `squeeze` there is one, and a block is a
-    slice that lacks the dim. `first` is for a scope of one block, which may be any of the slices.
-    """
-
-    def __init__(
-        self, scopes: Mapping[Hashable, BlockScope], *, squeeze: bool, first: int = 0
-    ) -> None:
-        self.scopes, self._squeeze = scopes, squeeze
-        self.positions = {
-            dim: Node({(i,): first + i for i in range(scope.count)}, blocks=(scope,))
-            for dim, scope in scopes.items()
-        }
+    def __init__(self, operation: str, counts: Mapping[Hashable, int], *, squeeze: bool) -> None:
+        self.layout, self._squeeze = Cut(operation, counts, squeeze), squeeze
+        self.refusals: list[Exception] = []
+        # For each dim that is cut. There are none if no label needs them.
+        self.scopes: dict[Hashable, BlockScope] = {}
+        self.positions: dict[Hashable, Node] = {}
         # The node of each variable that has been cut, and what it was cut from.
         self._wholes: dict[Node, Label] = {}
+
+    def start(self, positions: Sequence[PyTree], only: int | None) -> None:
+        """Begin a trace, of all the blocks or `only` of one. JAX may trace a function twice."""
+        self._wholes = {}
+        for (dim, count), at in zip(self.layout.counts.items(), positions, strict=True):
+            numbers = range(count) if only is None else [only]
+            scope = BlockScope(len(numbers), at.reshape(()), self._explain, self.refusals.append)
+            self.scopes[dim] = scope
+            self.positions[dim] = Node({(i,): x for i, x in enumerate(numbers)}, blocks=(scope,))
+
+    def _explain(self, name: Hashable) -> str:
+        return (
+            f"The labels of {name!r} differ from part to part of {self.layout.operation}, and one "
+            "trace serves all the parts. So they cannot be read into Python, or decide a shape or "
+            "an `if`.\nCompute with them as xarray objects or through .data, not .values, and "
+            "choose with xr.where. Or do this step outside, and pass it as an argument."
+        )
+
+    def check_static_parts(self, result: PyTree) -> None:
+        """Refuse a result whose attrs, names or keys are made from the labels of one block."""
+        for node in in_static_parts(result) if self.scopes else ():
+            if not set(node.blocks).isdisjoint(self.scopes.values()):
+                raise XjaxError(
+                    f"{self.layout.operation}: an attr, a name or a key of the result is made from "
+                    f"the labels of {node.name!r}, which differ from part to part.\nKeep it as a "
+                    "coord, with .assign_coords(name=value)."
+                )
 
     def close(self) -> None:
         """End the trace. Its labels can still be joined."""
@@ -126,7 +119,9 @@ class BlockLabels:
                 index = computed(_block_of_index, index, position, thickness)
                 _name(index, name)
         dims = tuple(dim for dim in variable.dims if not (self._squeeze and dim in self.scopes))
-        block = Label.indexed(name, index, variable) if index else Label.plain(dims, data, variable)
+        block = (
+            indexed_label(name, index, variable) if index else Label.holding(variable, dims, data)
+        )
         self._wholes[_name(data_of(block.variable), name)] = whole
         return block
 
@@ -154,7 +149,7 @@ class BlockLabels:
             return Label(same, whole.xindex)
         if self._squeeze:
             (scope,) = self.scopes.values()
-            return Label.plain(dims, as_dynamic(record(_stacked, [node], scope)), variable)
+            return Label.holding(variable, dims, as_dynamic(record(_stacked, [node], scope)))
         is_indexed = type(index) is PandasIndex
         node = node_of(index) or node if is_indexed else node
         for dim, scope in reversed(list(self.scopes.items())):
@@ -166,8 +161,8 @@ class BlockLabels:
             elif scope in node.blocks:
                 node = record(_only, [node], scope)
         if is_indexed:
-            return Label.indexed(name, as_dynamic(node), variable)
-        return Label.plain(dims, as_dynamic(node), variable)
+            return indexed_label(name, as_dynamic(node), variable)
+        return Label.holding(variable, dims, as_dynamic(node))
 
 
 def _only(blocks: Sequence[Value]) -> Value:

@@ -23,9 +23,8 @@ from xjax._boundary.objects import is_xarray
 from xjax._boundary.record import Deferred
 from xjax._boundary.split_objects import split_objects
 from xjax._dynamic.indexes import as_dynamic, coord_data
-from xjax._dynamic.leaks import in_static_parts
 from xjax._dynamic.nodes import CallScope, Node, Value
-from xjax._dynamic.operations import node_of
+from xjax._dynamic.operations import in_static_parts, node_of
 from xjax._xarray.indexes import Static, is_multiindex_wrapper, with_index
 from xjax._xarray.internals import require
 from xjax._xarray.parts import data_of, dims_of

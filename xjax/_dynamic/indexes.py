@@ -13,15 +13,17 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
+from xjax._boundary.flat import Label
 from xjax._boundary.walk import replace
 from xjax._dynamic.arrays import as_array
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Function, Node, Value
-from xjax._dynamic.operations import apply, node_of
+from xjax._dynamic.operations import apply, ask, node_of
 from xjax._dynamic.snapshots import snapshot_of
 from xjax._jax.arrays import Dynamic
 from xjax._xarray.indexes import blank_index, is_pandas_wrapper, labels_of
 from xjax._xarray.internals import INDEX_LAYOUT, require
+from xjax._xarray.parts import attrs_of, links_of
 
 
 def read_index(index: PandasIndex, name: str) -> Value:
@@ -62,7 +64,7 @@ class _DynamicLabels(Dynamic):
     level = property(lambda self: self.node.example.level)
     oindex = property(lambda self: _Indexing(self, "oindex"))
     vindex = property(lambda self: _Indexing(self, "vindex"))
-    snapshot = snapshot_of
+    snapshot, ask = snapshot_of, staticmethod(ask)
 
     def __new__(cls, *args: object, **options: object) -> Value:
         # The wrapper's own methods make their results with `type(self)`, from pinned labels.
@@ -144,3 +146,9 @@ def rewrapped(function: Function, /, *args: object, **options: object) -> Value:
 def coord_data(index: PandasIndex, name: Hashable) -> Value:
     """The data of one of the coords of an index, dynamic or not."""
     return rewrapped(labels_of, index, name) if node_of(index) else labels_of(index, name)
+
+
+def indexed_label(name: Hashable, index: PandasIndex, like: xr.Variable) -> Label:
+    """The coord of an index, with the attrs of `like`."""
+    data, attrs, links = coord_data(index, name), attrs_of(like), links_of(like)
+    return Label(xr.IndexVariable((index.dim,), data, attrs, links, fastpath=True), index)

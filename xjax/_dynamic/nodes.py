@@ -4,7 +4,6 @@ A node that depends on the blocks of a vmap or a scan has a table of values, one
 Its function is simply called for each, so a slice gets what a Python loop would give it.
 """
 
-import contextvars
 import itertools
 import operator
 import weakref
@@ -17,8 +16,6 @@ import jax
 Value: TypeAlias = Any
 Function = Callable[..., Value]
 _serials = itertools.count()
-# How many dynamic traces this thread is inside.
-depth: contextvars.ContextVar[int] = contextvars.ContextVar("depth", default=0)
 
 # The serials of the scopes that are still in memory. If there are none, nothing is dynamic.
 live_scopes: set[int] = set()

@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
-from xjax._base.types import Dims
+from xjax._base.types import Dims, PyTree
 from xjax._boundary.frozen import freeze_array
 from xjax._boundary.keys import content_of
-from xjax._boundary.walk import flattened, replace
+from xjax._boundary.walk import flattened, replace, static_parts
 from xjax._dynamic.graph import pin, record
 from xjax._dynamic.nodes import Function, Node, Value
 from xjax._jax.arrays import Dynamic
@@ -128,3 +128,9 @@ def on_examples(function: Function, args: Sequence[object], options: Mapping[str
     operation = _with_gaps((tuple(args), dict(options)), inputs)
     args, options = _filled(operation, [node.example for node in inputs])
     return function(*args, **options)
+
+
+def in_static_parts(tree: PyTree) -> list[Node]:
+    """The nodes in the attrs, names and keys of `tree`, which no other call could renew."""
+    dynamic = (value for value in static_parts(tree) if isinstance(value, Dynamic))
+    return list(filter(None, map(node_of, dynamic)))

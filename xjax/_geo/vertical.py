@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Values
+from xjax._boundary.match import in_order_of
 from xjax._boundary.walk import on_any_axes
 from xjax._dynamic.operations import ask
 from xjax._jax.arrays import (
@@ -28,7 +29,6 @@ from xjax._kernels.crossings import at_first_crossing
 from xjax._kernels.two_floats import TwoFloats
 from xjax._routing.ops.indexing import on_host_if_known
 from xjax._routing.precision import STEPS_TO_INTERPOLATE, too_coarse
-from xjax._transforms.ordering import in_order_of
 from xjax._xarray.parts import DATA, assemble_like, disassemble
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)

@@ -59,6 +59,10 @@ class Dynamic:
         """The values themselves if they meet a condition, which the trace then depends on."""
         raise NotImplementedError
 
+    def ask(self, function: Callable[..., T], /, *args: object) -> T:
+        """The result of a call on dynamic labels. The trace depends on that, and not on them."""
+        raise NotImplementedError
+
 
 def as_jax_operand(value: T) -> T | jax.Array | np.ndarray:
     """`value`, in the form that JAX can take if it is dynamic or lent."""

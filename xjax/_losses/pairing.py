@@ -10,9 +10,11 @@ import xarray as xr
 from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.describe import contrast
+from xjax._boundary.flat import Label
+from xjax._boundary.match import of_indexes, order_or_refusal
 from xjax._boundary.units import check_all_units, check_units
 from xjax._dynamic.graph import true_in_all_slices
-from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
+from xjax._dynamic.operations import apply, holds_dynamic, on_examples
 from xjax._geo.grid import describes_grid
 from xjax._jax.arrays import (
     as_jax_operand,
@@ -24,7 +26,6 @@ from xjax._jax.arrays import (
 )
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._transforms.ordering import difference, permutation
 from xjax._xarray.parts import DATA, Parts, data_of, disassemble
 
 
@@ -34,9 +35,9 @@ class Field(NamedTuple):
     variable: xr.Variable
     owner: Parts
 
-    def labels(self, dim: Hashable) -> xr.Index | None:
-        """The index along `dim`, if there is one."""
-        return self.owner.indexes.get(dim)
+    def labels(self, dim: Hashable) -> Label | None:
+        """The coord of `dim`, if it has an index."""
+        return Label.of(self.owner, dim) if dim in self.owner.indexes else None
 
 
 class Pair(NamedTuple):
@@ -105,34 +106,20 @@ def check_same_units(name: Hashable, field: Field, other: Field, roles: tuple[st
 
 def aligned(field: Field, references: list[Field], roles: tuple[str, str]) -> xr.Variable:
     """The variable with its labels in the order of the first reference that has each dim."""
-    variable = field.variable
+    variable, owners = field.variable, (f"the {roles[0]}", f"the {roles[1]}")
     for dim, size in field.variable.sizes.items():
         sharing = [each for each in references if dim in each.variable.dims]
         mine = field.labels(dim)
-        theirs = next((x for x in (each.labels(dim) for each in sharing) if x is not None), None)
-        is_settled = mine is None or theirs is None or mine is theirs
-        if (
-            order := None if is_settled else ask(_permutation, dim, mine, theirs, roles)
-        ) is not None:
+        theirs, order = next(filter(None, (each.labels(dim) for each in sharing)), None), None
+        if mine and theirs and mine.xindex is not theirs.xindex:
+            order = of_indexes(order_or_refusal, mine, theirs, dim, owners)
+        if order is not None:
             variable = variable.isel({dim: order})
         elif sharing and (other := sharing[0].variable.sizes[dim]) != size:
             raise XjaxError(
                 f"{dim!r} has size {size} in the {roles[0]} and {other} in the {roles[1]}."
             )
     return variable
-
-
-def _permutation(
-    dim: Hashable, index: xr.Index, reference: xr.Index, roles: tuple[str, str]
-) -> np.ndarray | None:
-    """The order in which an index has the labels of another, or None if it has them already."""
-    if found := difference(index, reference, (f"the {roles[0]}", f"the {roles[1]}")):
-        raise XjaxError(
-            f"The labels of {dim!r} differ between the {roles[0]} and the {roles[1]}: {found}\n"
-            "Select the same labels from both, as with xr.align(a, b), or relabel one with "
-            f"a.assign_coords({{{dim!r}: b[{dim!r}]}})."
-        )
-    return permutation(index, reference)
 
 
 def raw_array(variable: xr.Variable, dims: Dims) -> PyTree:

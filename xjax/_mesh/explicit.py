@@ -9,7 +9,6 @@ axes made automatic, and its results then get their types from its operands' dim
   on another dim, and a new one if it can. A smaller result is whole on each device.
 """
 
-import contextvars
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -20,6 +19,7 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from xjax._base.types import Dims, P, PyTree, R, T, as_names
 from xjax._jax.arrays import is_jax
+from xjax._jax.enclosing import enclosing
 from xjax._jax.releases import HAS_TYPED_MESHES
 from xjax._jax.tracing import is_tracer
 from xjax._mesh.specs import mesh_of, spec_of
@@ -27,9 +27,6 @@ from xjax._mesh.specs import mesh_of, spec_of
 Change = Callable[[jax.Array, Dims], jax.Array]
 # Gives a value in which each JAX array has been changed, or the same value if none has.
 Walk = Callable[[PyTree, Change], PyTree]
-
-# The mesh axes of the dims that `vmap` has taken out. A slice's own dims cannot have them too.
-mapped_axes = contextvars.ContextVar[Dims]("mapped_axes", default=())
 
 
 class _Claim(NamedTuple):
@@ -69,7 +66,7 @@ class Layout:
 
         def can_take(axis: int, names: Dims) -> bool:
             is_free = not any(
-                name in taken for taken in (*spec, mapped_axes.get()) for name in names
+                name in taken for taken in (*spec, enclosing.get().mapped_axes) for name in names
             )
             divides = shape[axis] % self._count(spec[axis] + names) == 0 and shape[axis] != 0
             return is_free and divides and dims[axis] not in whole

@@ -9,6 +9,7 @@ Other labels trace again, but compile only if the steps differ: see `framework/p
 import copy
 import functools
 import inspect
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple, cast
@@ -63,8 +64,6 @@ def _needs_single_steps(argument: object) -> bool:
         # Alignment reads a coord's values. And one program for each variable serves all those of
         # its shape, where one for a whole Dataset would take as many times as long to compile.
         return len(on_jax) > 1 or any(name in parts.coord_names for name in on_jax)
-    if objects := held_objects(argument):
-        return any(map(_needs_single_steps, objects.values()))
     # A function of the user's and an iterator could not be used again, if the trace failed.
     return is_users_function(argument) or isinstance(argument, Iterator)
 
@@ -121,7 +120,9 @@ def as_one_program(function: Callable[P, R]) -> Callable[P, R]:
     """Decorate a function of arrays or xarray objects, so that an eager call is one program."""
 
     def call(*args: P.args, **options: P.kwargs) -> R:
-        if not _may_trace() or any(map(_needs_single_steps, (*args, *options.values()))):
+        operands = (*args, *options.values())
+        held = (obj for each in operands for obj in held_objects(each).values())
+        if not _may_trace() or any(map(_needs_single_steps, itertools.chain(operands, held))):
             return function(*args, **options)
         given = Copy.of((args, options))
         arrays, known = list(filter(is_jax, given.left_out)), tuple(map(_identity, given.left_out))

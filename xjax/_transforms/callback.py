@@ -8,10 +8,9 @@ import numpy as np
 
 from xjax._base.errors import UnsupportedError
 from xjax._base.types import PyTree, T
+from xjax._boundary.flat import Arrays, Flat
 from xjax._boundary.moving import to_numpy
-from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.split_objects import rebuild_objects
-from xjax._boundary.variables import is_leaf_variable
 from xjax._dynamic.calls import Outputs, supply_outputs
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Node, Value
@@ -19,7 +18,6 @@ from xjax._dynamic.shipping import receive, serialize_labels
 from xjax._jax.arrays import numpy_dtype_for, to_device
 from xjax._jax.tracing import is_tracer
 from xjax._transforms.callback_results import (
-    Arrays,
     Given,
     Rehearsed,
     map_numbers,
@@ -27,7 +25,6 @@ from xjax._transforms.callback_results import (
     with_coords_of,
     with_traced_coords,
 )
-from xjax._xarray.parts import disassemble
 
 
 def _for_numpy(leaf: object) -> object:
@@ -50,8 +47,8 @@ class _HostArguments:
 
 
 def _traced_coords(tree: PyTree) -> set[Hashable]:
-    all_parts = [disassemble(item) for item in take_objects(tree)[0] if is_xarray(item)]
-    return {name for x in all_parts for name in x.coord_names if is_leaf_variable(x, name)}
+    flat = Flat(tree)
+    return {flat.leaves[key][1] for key in flat.coords}
 
 
 def _rehearsed(

@@ -16,7 +16,9 @@ import xarray as xr
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree, Shaped
 from xjax._boundary.compare import findings
-from xjax._boundary.objects import is_xarray, map_objects, take_objects
+from xjax._boundary.flat import Arrays, Flat, Key, Label
+from xjax._boundary.match import Template
+from xjax._boundary.objects import map_objects
 from xjax._boundary.variables import TRACED
 from xjax._jax.arrays import (
     OTHER_DUCK_TYPES,
@@ -26,10 +28,7 @@ from xjax._jax.arrays import (
     is_numeric,
     numpy_dtype_for,
 )
-from xjax._transforms.matching import Template
 from xjax._xarray.parts import assemble, attrs_of, data_of, disassemble, with_data
-
-Arrays = dict[str, PyTree]
 
 _ROLES = "The callback's result", "like"
 
@@ -52,8 +51,9 @@ class Given:
     def __init__(self, like: PyTree) -> None:
         self._template = template = Template(like, *_ROLES)
         # The traced coords of `like` are labels: they are not asked of the function.
-        self._coords = {key: template.arrays[key] for key in template.coords}
-        self.shapes = {k: _shape_of(x) for k, x in template.arrays.items() if k not in self._coords}
+        self.shapes = {
+            k: _shape_of(x) for k, x in template.arrays.items() if k not in template.coords
+        }
         self.blank = template.without_values()
         self._dims = like.dims if isinstance(like, xr.DataArray) else None
 
@@ -64,8 +64,7 @@ class Given:
         def arrays_of(result: PyTree, blank: PyTree) -> Arrays:
             if dims is not None and isinstance(result, np.ndarray | np.generic | float):
                 result = xr.DataArray(result, dims=dims)
-            template = Template(blank, *_ROLES)
-            found = template.match(template.ordered(result), {})
+            found = Template(blank, *_ROLES).match(result, {})
             for key, shape in shapes.items():
                 if np.shape(found[key]) != shape.shape:
                     raise XjaxError(
@@ -78,7 +77,7 @@ class Given:
 
     def build(self, arrays: Arrays) -> PyTree:
         """The labelled result."""
-        return self._template.build(arrays | self._coords)
+        return self._template.build(arrays)
 
 
 def _is_numbers(leaf: object) -> bool:
@@ -193,23 +192,14 @@ def with_coords_of(example: PyTree, given: PyTree, sources: PyTree) -> PyTree | 
     So dynamic labels that pass through a function stay dynamic. If the result has any other coord,
     that may have been computed from them, and this gives None.
     """
-    twins = zip(take_objects(given)[0], take_objects(sources)[0], strict=True)
-    pairs = [(disassemble(x), disassemble(y)) for x, y in twins if is_xarray(x)]
-    items, skeleton = take_objects(example)
-    for position, item in enumerate(items):
-        if not is_xarray(item):
-            continue
-        parts = disassemble(item)
-        variables, indexes = dict(parts.variables), dict(parts.indexes)
-        for name, variable in parts.coords():
-            if variable.encoding.get(TRACED):
-                continue
-            having = ((x.variables[name], y) for x, y in pairs if name in x.coord_names)
-            matches = (y for coord, y in having if coord.identical(variable))
-            source = next(matches, None)
-            if source is None or (name in indexes) != (name in source.indexes):
+    on_host, originals = Flat(given), Flat(sources)
+    flat, changes = Flat(example), dict[Key, Label]()
+    for (path, name), label in flat.labels.items():
+        if name in flat.objects[path].coord_names:
+            having = ((p, x) for p, x in on_host.objects.items() if name in x.coord_names)
+            twins = (p for p, x in having if x.variables[name].identical(label.variable))
+            source = next((Label.of(originals.objects[p], name) for p in twins), None)
+            if source is None or (label.xindex is None) != (source.xindex is None):
                 return None
-            variables[name] = source.variables[name]
-            indexes |= {name: source.indexes[name]} if name in indexes else {}
-        items[position] = assemble(parts._replace(variables=variables, indexes=indexes))
-    return skeleton.rebuild(items)
+            changes[path, name] = source
+    return flat.build(changes=changes)

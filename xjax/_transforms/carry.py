@@ -1,59 +1,30 @@
-"""The static labels of a scan's carry: which of them a step changes, and what they become."""
+"""The static labels of a loop's carry: which of them a step changes, and what they become.
+
+Each step is traced with the indexes of the first carry. If a step adds one or drops one, a Python
+loop would give the next step another carry, which xarray may align or select otherwise. Mostly that
+changes nothing, as when zeros with no labels are added to labelled data. To find out, the step is
+traced with each of the two carries, and the programs are compared.
+"""
 
 import operator
-from collections.abc import Hashable, Iterable, Mapping
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import NamedTuple
 
+import jax
+import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
+from xjax._base.errors import XjaxError
 from xjax._base.types import PyTree
-from xjax._boundary.objects import is_xarray, take_objects
-from xjax._boundary.variables import is_leaf_variable
-from xjax._dynamic.blocks import Label, always_equal, in_each_block
-from xjax._dynamic.indexes import as_dynamic
+from xjax._boundary.flat import Changes, Key, Label, always_equal
+from xjax._dynamic.blocks import in_each_block
+from xjax._dynamic.indexes import as_dynamic, indexed_label
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.operations import apply, node_of
-from xjax._xarray.parts import assemble, data_of, disassemble
-
-# The path of an object in the carry, and the name of one of its variables.
-Key = tuple[str, Hashable]
-
-
-def labels_of(tree: PyTree) -> dict[Key, Label]:
-    """The static variables of the objects in a tree."""
-    items, skeleton = take_objects(tree)
-    objects = [
-        (p, disassemble(x)) for p, x in zip(skeleton.paths, items, strict=True) if is_xarray(x)
-    ]
-    return {
-        (path, name): Label(variable, parts.indexes.get(name))
-        for path, parts in objects
-        for name, variable in parts.variables.items()
-        if not is_leaf_variable(parts, name)
-    }
-
-
-def relabelled(tree: PyTree, changes: Mapping[Key, Label | None]) -> PyTree:
-    """`tree` with some static variables replaced, added as coords, or with None dropped."""
-    if not changes:
-        return tree
-    items, skeleton = take_objects(tree)
-    for i, path in enumerate(skeleton.paths):
-        if own := {name: label for (where, name), label in changes.items() if where == path}:
-            parts = disassemble(items[i])
-            variables, indexes = dict(parts.variables), dict(parts.indexes)
-            for name, label in own.items():
-                indexes.pop(name, None)
-                if label is None:
-                    variables.pop(name, None)
-                    continue
-                variables[name] = label.variable
-                indexes |= {} if label.xindex is None else {name: label.xindex}
-            coords = {*parts.coord_names, *(own.keys() - parts.variables.keys())}
-            items[i] = assemble(
-                parts._replace(indexes=indexes, coord_names=coords).having(variables)
-            )
-    return skeleton.rebuild(items)
+from xjax._jax.tracing import is_tracer
+from xjax._xarray.parts import data_of
 
 
 def can_become(before: Label, after: Label) -> bool:
@@ -88,8 +59,8 @@ def as_labels(nodes: Mapping[Key, Node], like: Mapping[Key, Label]) -> dict[Key,
 
     def label(name: Hashable, value: Value, variable: xr.Variable) -> Label:
         if isinstance(value, PandasIndex):
-            return Label.indexed(name, value, variable)
-        return Label.plain(variable.dims, value, variable)
+            return indexed_label(name, value, variable)
+        return Label.holding(variable, variable.dims, value)
 
     return {key: label(key[1], as_dynamic(node), like[key].variable) for key, node in nodes.items()}
 
@@ -103,3 +74,50 @@ def at_each_step(history: Mapping[int, Mapping[Key, Node]], position: Node) -> d
         nodes[key] = apply(operator.getitem, values, position)
         nodes[key].name = key[1]
     return nodes
+
+
+class StepFingerprint(NamedTuple):
+    """What a step computes, and whether it leaves the labels of its carry as they should be."""
+
+    program: str
+    constants: list[bytes]
+    moves_labels: bool
+
+    @classmethod
+    def of(cls, step: Callable[[], tuple[PyTree, bool]]) -> "StepFingerprint":
+        """Trace a function that gives its arrays, and whether it has moved the labels."""
+        moves: list[bool] = []
+
+        def arrays() -> list[PyTree]:
+            result, has_moved = step()
+            moves.append(has_moved)
+            return jax.tree.leaves(result)
+
+        traced = jax.make_jaxpr(arrays)()
+        known = (x for x in traced.consts if not is_tracer(x) and isinstance(x.dtype, np.dtype))
+        # The text has the addresses of some functions.
+        text = re.sub(r"0x[0-9a-f]+", "", str(traced))
+        return cls(text, [np.asarray(x).tobytes() for x in jax.device_get(list(known))], moves[0])
+
+
+def index_changes(first: Mapping[Key, Label], later: Mapping[Key, Label]) -> Changes:
+    """The labels that have an index in only one of two carries, as the later one has them."""
+    indexed = [{key for key, x in each.items() if x.xindex is not None} for each in (first, later)]
+    return {key: later.get(key) for key in first | later if key in indexed[0] ^ indexed[1]}  # type: ignore[operator]
+
+
+def check_later_steps(
+    operation: str, changes: Changes, behaviour: Callable[[Changes], StepFingerprint]
+) -> None:
+    """Refuse if a step does something else once its carry has these changes."""
+    if changes and behaviour({}) != behaviour(changes):
+        (path, name), label = next(iter(changes.items()))
+        verb, fix = (
+            ("drops", f"Drop it from the first too, with .drop_vars({name!r}).")
+            if label is None or label.xindex is None
+            else ("adds", f"Give it to the first too, with .assign_coords({name}=...).")
+        )
+        raise XjaxError(
+            f"{operation}: a step {verb} the index of {name!r} in the carry{path}, and the next "
+            f"step would then do something else. One trace serves them all.\n{fix}"
+        )

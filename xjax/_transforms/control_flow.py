@@ -13,21 +13,20 @@ from jax.typing import ArrayLike
 from xjax._base.blame import blaming
 from xjax._base.types import Attrs, Carry, PyTree, T
 from xjax._boundary.attrs import freeze_value
+from xjax._boundary.flat import Arrays, Changes, Flat
+from xjax._boundary.match import Template, only_labels
 from xjax._boundary.objects import is_xarray
 from xjax._jax.arrays import as_jax_operand
+from xjax._jax.enclosing import keeping_loops
 from xjax._jax.tracing import is_tracer
 from xjax._mesh.explicit import with_spec
 from xjax._mesh.specs import spec_of
-from xjax._transforms.carry import changed, labels_of, relabelled
-from xjax._transforms.later_steps import Changes, StepFingerprint, check_later_steps, index_changes
+from xjax._transforms.carry import StepFingerprint, changed, check_later_steps, index_changes
 from xjax._transforms.loop import COUNT, Framework, Loop
-from xjax._transforms.matching import Template, only_labels
 from xjax._transforms.nnx_updates import call_keeping_updates
-from xjax._transforms.places import keeping_places
 from xjax._xarray.parts import assemble, disassemble
 
 Scalar = ArrayLike | xr.DataArray | xr.Variable
-Raw = dict[str, PyTree]
 
 
 def _scalar(value: Scalar, what: str, fix: str = "") -> ArrayLike:
@@ -93,7 +92,7 @@ def cond(
         >>> cond(rain.sum() > 2, lambda a: a / a.sum(), lambda a: a, rain).values
         array([0.25, 0.75], dtype=float32)
     """
-    pred, given = _predicate(pred, "The predicate of cond"), Template(operands, "", "")
+    pred, given = _predicate(pred, "The predicate of cond"), Flat(operands)
     # The labels of each branch. The one that JAX traces first lays out the arrays for both.
     results: dict[str, PyTree] = {}
     # The same, before the second is put in the order of the first.
@@ -105,9 +104,9 @@ def cond(
         second = "false_fun" if first == "true_fun" else "true_fun"
         return Template(results[first], f"The result of {second}", f"that of {first}")
 
-    def branch(name: str, fun: Callable[..., T]) -> Callable[[Raw], Raw]:
-        @keeping_places
-        def raw(arrays: Raw) -> Raw:
+    def branch(name: str, fun: Callable[..., T]) -> Callable[[Arrays], Arrays]:
+        @keeping_loops
+        def raw(arrays: Arrays) -> Arrays:
             with blaming():
                 result = call_keeping_updates("cond", fun, given.build(arrays), {})
             as_given[name] = only_labels(result)
@@ -124,10 +123,10 @@ def cond(
     branches = branch("true_fun", true_fun), branch("false_fun", false_fun)
     arrays = lax.cond(pred, *branches, given.on_device("operands"))
     name = "true_fun" if is_tracer(pred) or pred else "false_fun"
-    chosen = layout().build(arrays, results[name])
+    chosen = layout().labelled_as(results[name], arrays)
     if is_tracer(pred):
-        chosen = Template(chosen, "", "").map_pairs(_agreed, results["false_fun"])
-    return Template(as_given[name], "", "").ordered(chosen)
+        chosen = Template(chosen).map_pairs(_agreed, results["false_fun"])
+    return Template(as_given[name]).ordered(chosen)
 
 
 def while_loop(
@@ -152,11 +151,11 @@ def while_loop(
     """
     template, stepped = Template(init_val, "The next state", "init_val"), None
 
-    def goes_on(carry: tuple[Raw, jax.Array]) -> ArrayLike:
+    def goes_on(carry: tuple[Arrays, jax.Array]) -> ArrayLike:
         return _predicate(cond_fun(template.build(carry[0])), "The result of cond_fun")
 
-    @keeping_places
-    def step(carry: tuple[Raw, jax.Array]) -> tuple[Raw, jax.Array]:
+    @keeping_loops
+    def step(carry: tuple[Arrays, jax.Array]) -> tuple[Arrays, jax.Array]:
         nonlocal stepped
         with blaming():
             state = template.ordered(body_fun(template.build(carry[0])))
@@ -168,15 +167,15 @@ def while_loop(
     )
     if not (is_tracer(has_stepped) or has_stepped):
         return template.build(last)
-    result = template.build(last, stepped)
+    result = template.labelled_as(stepped, last)
 
     def next_step(changes: Changes) -> tuple[PyTree, bool]:
-        state = relabelled(template.build(last), changes)
+        state = template.build(last, changes)
         after = template.ordered(body_fun(state))
-        moved = changed(labels_of(result), labels_of(after))
+        moved = changed(Flat(result).labels, Flat(after).labels)
         return (cond_fun(state), after), not changes.keys().isdisjoint(moved)
 
-    changes = index_changes(labels_of(init_val), labels_of(result))
+    changes = index_changes(template.labels, Flat(result).labels)
     check_later_steps("while_loop", changes, lambda x: StepFingerprint.of(lambda: next_step(x)))
     return result
 

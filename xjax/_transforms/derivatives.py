@@ -9,33 +9,25 @@ import xarray as xr
 
 from xjax._base.blame import blaming
 from xjax._base.types import PyTree
+from xjax._boundary.flat import Arrays, Flat
+from xjax._boundary.match import Template
 from xjax._boundary.objects import is_xarray
 from xjax._jax.arrays import to_device
-from xjax._transforms.matching import Template
-from xjax._transforms.places import keeping_places
-
-Raw = dict[str, PyTree]
+from xjax._jax.enclosing import keeping_loops
 
 
-def data_of_tree(template: Template) -> Raw:
+def data_of_tree(flat: Flat) -> Arrays:
     """The arrays of a tree by path, less its traced coords, which are labels and stand still."""
     return {
         key: to_device(array, key) if isinstance(array, np.ndarray) else array
-        for key, array in template.arrays.items()
-        if key not in template.coords
+        for key, array in flat.arrays.items()
+        if key not in flat.coords
     }
 
 
-def holding(template: Template, data: Raw) -> PyTree:
-    """The template's tree with other data."""
-    return template.build(template.arrays | data)
-
-
-def as_gradient(template: Template, data: Raw) -> PyTree:
-    """The template's tree with zeros for its traced coords, so that no optimiser moves them."""
-    return template.build(
-        {key: jnp.zeros_like(template.arrays[key]) for key in template.coords} | data
-    )
+def as_gradient(flat: Flat, data: Arrays) -> PyTree:
+    """The tree with zeros for its traced coords, so that no optimiser moves them."""
+    return flat.build({key: jnp.zeros_like(x) for key, x in flat.coords.items()} | data)
 
 
 def of_some_arguments(
@@ -54,23 +46,23 @@ def of_some_arguments(
 
 
 def on_raw_data(
-    fun: Callable[..., PyTree], inputs: Template, has_aux: bool
-) -> Callable[[Raw], tuple[Raw, tuple[PyTree, ...]]]:
+    fun: Callable[..., PyTree], inputs: Flat, has_aux: bool
+) -> Callable[[Arrays], tuple[Arrays, tuple[PyTree, ...]]]:
     """`fun` as a function of arrays by path. It also hands back its own result, and any aux."""
 
-    @keeping_places
-    def raw(data: Raw) -> tuple[Raw, tuple[PyTree, ...]]:
+    @keeping_loops
+    def raw(data: Arrays) -> tuple[Arrays, tuple[PyTree, ...]]:
         with blaming():
-            returned = fun(*holding(inputs, data))
+            returned = fun(*inputs.build(data))
         if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
             raise TypeError("With has_aux=True, the function must return a pair (result, aux).")
         everything = tuple(returned) if has_aux else (returned,)
-        return data_of_tree(Template(everything[0], "", "")), everything
+        return data_of_tree(Flat(everything[0])), everything
 
     return raw
 
 
-def _directions(given: PyTree, like: PyTree, what: str, other: str) -> Raw:
+def _directions(given: PyTree, like: PyTree, what: str, other: str) -> Arrays:
     """The arrays of the tangents or cotangents of `like`, laid out as its own are."""
     template = Template(like, what, other)
 
@@ -89,9 +81,7 @@ def _directions(given: PyTree, like: PyTree, what: str, other: str) -> Raw:
         )
         return array.astype(dtype) if loses_nothing else array
 
-    matched = template.match(
-        template.ordered(template.map_pairs(as_labelled, given)), template.arrays
-    )
+    matched = template.match(template.map_pairs(as_labelled, given), template.coords)
     return {key: fitted(key, matched[key], x) for key, x in data_of_tree(template).items()}
 
 
@@ -122,21 +112,21 @@ def jvp(
     """
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("The primals and the tangents must be tuples or lists, as in (x,), (dx,).")
-    inputs = Template(tuple(primals), "", "")
+    inputs = Flat(tuple(primals))
     directions = _directions(tuple(tangents), tuple(primals), "tangents", "primals")
     raw = on_raw_data(fun, inputs, has_aux)
     _, moves, (result, *aux) = jax.jvp(raw, [data_of_tree(inputs)], [directions], has_aux=True)
-    return result, holding(Template(result, "", ""), moves), *aux
+    return result, Flat(result).build(moves), *aux
 
 
 def _pull_back(
-    pull: Callable[[Raw], tuple[Raw]], primals: PyTree, result: PyTree, cotangent: PyTree
+    pull: Callable[[Arrays], tuple[Arrays]], primals: PyTree, result: PyTree, cotangent: PyTree
 ) -> tuple[PyTree, ...]:
     directions = _directions(cotangent, result, "The cotangent", "the result")
-    for key, array in data_of_tree(Template(result, "", "")).items():
+    for key, array in data_of_tree(Flat(result)).items():
         if not jnp.issubdtype(jnp.result_type(array), jnp.inexact):  # nothing flows through these
             directions[key] = np.zeros(np.shape(array), jax.dtypes.float0)
-    return as_gradient(Template(primals, "", ""), *pull(directions))
+    return as_gradient(Flat(primals), *pull(directions))
 
 
 def vjp(fun: Callable[..., PyTree], *primals: PyTree, has_aux: bool = False) -> tuple[PyTree, ...]:
@@ -157,7 +147,7 @@ def vjp(fun: Callable[..., PyTree], *primals: PyTree, has_aux: bool = False) -> 
         >>> pull_back(xr.DataArray([1.0, 0.0], coords={"x": ["b", "a"]}))[0].values
         array([0., 6.], dtype=float32)
     """
-    inputs = Template(primals, "", "")
+    inputs = Flat(primals)
     raw = on_raw_data(fun, inputs, has_aux)
     _, pull, (result, *aux) = jax.vjp(raw, data_of_tree(inputs), has_aux=True)
     return result, jax.tree_util.Partial(_pull_back, pull, primals, result), *aux

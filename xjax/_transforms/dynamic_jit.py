@@ -28,8 +28,9 @@ from xjax._boundary.keys import content_of
 from xjax._boundary.split_objects import as_prefix, rebuild_objects, split_objects
 from xjax._dynamic.cache import Hit, Miss, Variant, find
 from xjax._dynamic.calls import Outputs, Sources, supply_outputs
-from xjax._dynamic.nodes import CallScope, Value, depth
+from xjax._dynamic.nodes import CallScope, Value
 from xjax._dynamic.program import LabelReplay
+from xjax._jax.enclosing import enclosing
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.signature import Arguments, DimOrders, JitOptions, signature_of
 
@@ -181,7 +182,7 @@ class DynamicFunction:
         def traced(*args: PyTree, **kwargs: PyTree) -> PyTree:
             scope = CallScope(args[0] if has_feeds else ())
             try:
-                with setting(depth, depth.get() + 1):
+                with setting(enclosing, enclosing.get()._replace(has_dynamic_labels=True)):
                     return self._trace(scope, args[has_feeds:], kwargs, failure)
             finally:
                 scope.close()

@@ -10,11 +10,11 @@ import xarray as xr
 from xjax._base.blame import blaming
 from xjax._base.pickling import picklable
 from xjax._base.types import P, PyTree, R
+from xjax._boundary.flat import Flat
 from xjax._boundary.objects import is_xarray
+from xjax._jax.enclosing import keeping_loops
 from xjax._mesh.specs import sharded_as
-from xjax._transforms.derivatives import as_gradient, data_of_tree, holding, of_some_arguments
-from xjax._transforms.matching import Template
-from xjax._transforms.places import keeping_places
+from xjax._transforms.derivatives import as_gradient, data_of_tree, of_some_arguments
 
 
 def _scalar(value: PyTree) -> PyTree:
@@ -37,15 +37,15 @@ class _Argument:
     """One argument to differentiate. Traced coords are labels, and are kept from JAX."""
 
     def __init__(self, tree: PyTree) -> None:
-        self._template = Template(tree, "", "")
-        self.bare = data_of_tree(self._template) if self._template.coords else tree
+        self._flat = Flat(tree)
+        self.bare = data_of_tree(self._flat) if self._flat.coords else tree
 
     def whole(self, bare: PyTree) -> PyTree:
-        return holding(self._template, bare) if self._template.coords else bare
+        return self._flat.build(bare) if self._flat.coords else bare
 
     def gradient(self, bare: PyTree) -> PyTree:
         bare = jax.tree.map(sharded_as, bare, self.bare)
-        return as_gradient(self._template, bare) if self._template.coords else bare
+        return as_gradient(self._flat, bare) if self._flat.coords else bare
 
 
 def value_and_grad(
@@ -80,7 +80,7 @@ def value_and_grad(
         of_chosen, chosen = of_some_arguments(fun, argnums, args, kwargs)
         arguments = list(map(_Argument, chosen))
 
-        @keeping_places
+        @keeping_loops
         def scalar_fun(*bare: PyTree) -> tuple[PyTree, PyTree]:
             with blaming():
                 result = of_chosen(*map(_Argument.whole, arguments, bare))

@@ -15,12 +15,12 @@ import xarray as xr
 from xjax._base.errors import XjaxError
 from xjax._base.pickling import picklable
 from xjax._base.types import P, PyTree
+from xjax._boundary.flat import Flat
 from xjax._boundary.labels import leaf_key
 from xjax._boundary.merging import dataset_of
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.variables import is_leaf_variable
 from xjax._transforms.derivatives import data_of_tree, of_some_arguments, on_raw_data
-from xjax._transforms.matching import Template
 from xjax._xarray.datatree import Outline
 from xjax._xarray.parts import DATA, Parts, assemble, data_arrays, disassemble, new_variable
 
@@ -120,11 +120,11 @@ def _derivative(
     @functools.wraps(fun)
     def evaluate(*args: P.args, **kwargs: P.kwargs) -> PyTree:
         of_chosen, chosen = of_some_arguments(fun, argnums, args, kwargs)
-        inputs = Template(chosen, "", "")
+        inputs = Flat(chosen)
         raw = transform(on_raw_data(of_chosen, inputs, has_aux), has_aux=True)
         blocks, (result, *aux) = raw(data_of_tree(inputs))
         suffixes = [suffix * (i + 1) for i in range(order)]
-        if order == 2 and not any(map(np.ndim, data_of_tree(Template(result, "", "")).values())):
+        if order == 2 and not any(map(np.ndim, data_of_tree(Flat(result)).values())):
             suffixes = ["", suffix]  # the Jacobian of a gradient, which has the input's own dims
         tree, root = (chosen, "") if isinstance(argnums, Sequence) else (chosen[0], "[0]")
         nested = _nested(

@@ -18,8 +18,8 @@ from xjax._base.errors import UnsupportedError, XjaxError
 from xjax._base.pickling import Transformed
 from xjax._base.types import Names, P, PyTree, R, T, as_names
 from xjax._boundary.loading import Reads, current_reads
-from xjax._dynamic.nodes import depth
 from xjax._dynamic.program import Replayed
+from xjax._jax.enclosing import enclosing
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.dynamic_jit import Call, DynamicFunction, Outcome
 from xjax._transforms.nnx_updates import call_keeping_updates
@@ -51,7 +51,9 @@ class Jitted(Transformed[P, R]):
 
         @functools.wraps(self._function)
         def watched(*args: PyTree, **kwargs: PyTree) -> R:
-            if not depth.get():  # or the labels that differ are those of an outer trace
+            if (
+                not enclosing.get().has_dynamic_labels
+            ):  # or the labels that differ are those of an outer trace
                 self._diagnosis.note_trace(args, kwargs)
             return self._call_users_function(args, kwargs)
 
@@ -65,7 +67,7 @@ class Jitted(Transformed[P, R]):
 
     def _split(self, given: Given) -> Call | None:
         """The call without its dynamic labels, if it has any and no outer trace sees to them."""
-        if not self._names or depth.get():
+        if not self._names or enclosing.get().has_dynamic_labels:
             return None
         call = Call.of(self._names, *given)
         return call if call.sources.values else None

@@ -12,28 +12,27 @@ import numpy as np
 from xjax._base.blame import blaming
 from xjax._base.errors import MISMATCH_ERRORS, XjaxError
 from xjax._base.types import Carry, PyTree, T, Y
+from xjax._boundary.flat import Changes, Flat, Key, Label, always_equal
+from xjax._boundary.match import Template, only_labels, size_along
 from xjax._boundary.meshes import ready_to_scan
 from xjax._boundary.objects import is_xarray
-from xjax._dynamic.blocks import Label, always_equal
+from xjax._boundary.slices import Blocks, missing_dim
+from xjax._dynamic.blocks import BlockLabels
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.recurrence import unrolled
 from xjax._jax.arrays import to_device
-from xjax._transforms.blocks import Blocks, missing_dim, size_along
+from xjax._jax.enclosing import LoopPosition, current_loops, in_loops
 from xjax._transforms.carry import (
-    Key,
+    StepFingerprint,
     as_labels,
     as_nodes,
     at_each_step,
     can_become,
     changed,
-    labels_of,
-    relabelled,
+    check_later_steps,
+    index_changes,
 )
-from xjax._transforms.joining import Results
-from xjax._transforms.later_steps import Changes, StepFingerprint, check_later_steps, index_changes
-from xjax._transforms.matching import Template, only_labels
 from xjax._transforms.nnx_updates import call_keeping_updates
-from xjax._transforms.places import LoopPosition, current_places, in_loops
 
 # The dim of a loop that has none of the user's.
 COUNT = "__count__"
@@ -99,23 +98,21 @@ class Loop:
         self._length = _length(xs, dim, length, self._operation)
         # The positions of the steps, in the order that they are taken.
         self._order = range(self._length)[:: -1 if options["reverse"] else 1]
-        self._template, self._first = Template(init, "The carry", "init"), labels_of(init)
-        self._start = self._template.on_device("init")
+        self._template = Template(init, "The carry", "init")
+        self._first, self._start = self._template.labels, self._template.on_device("init")
         # The labels that a step has been seen to change.
         self._moving: list[Key] = []
 
-    def _blocks(self, keep_coords: bool) -> Blocks:
+    def _blocks(self, keep_coords: bool) -> Blocks[BlockLabels]:
         return Blocks(
             self._xs,
-            {self._dim: self._length},
-            self._operation,
-            squeeze=True,
+            BlockLabels(self._operation, {self._dim: self._length}, squeeze=True),
             plain_too=True,
             keep_coords=keep_coords,
             numbered=bool(self._moving),
         )
 
-    def _rows(self, blocks: Blocks) -> list[PyTree]:
+    def _rows(self, blocks: Blocks[BlockLabels]) -> list[PyTree]:
         return [
             array if dims is None else jnp.moveaxis(array, dims.index(self._dim), 0)
             for array, dims in blocks.pieces
@@ -130,7 +127,7 @@ class Loop:
     ) -> tuple[PyTree, PyTree, list[Key]]:
         """The next carry, the result, and the labels that have changed but were not expected to."""
         given = {**as_labels(moving, self._first), **(changes or {})}
-        carry = relabelled(self._template.build(arrays), given)
+        carry = self._template.build(arrays, given)
         with blaming():
             result = call_keeping_updates("scan", self._f, (carry, x), {})
         if not (isinstance(result, tuple | list) and len(result) == 2):
@@ -138,9 +135,11 @@ class Loop:
                 f"The function given to {self._operation} must return a pair (carry, y)."
             )
         still = {key: label for key, label in self._first.items() if key not in moving}
-        return *result, changed(still, labels_of(result[0])) if self._length else []
+        return *result, changed(still, Flat(result[0]).labels) if self._length else []
 
-    def _rehearse(self, blocks: Blocks, step: Callable[[dict[str, PyTree], list[PyTree]], T]) -> T:
+    def _rehearse(
+        self, blocks: Blocks[BlockLabels], step: Callable[[dict[str, PyTree], list[PyTree]], T]
+    ) -> T:
         """What `step` finds out in a trace that is then thrown away."""
         found: list[T] = []
         slices = [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in self._rows(blocks)]
@@ -171,7 +170,7 @@ class Loop:
             return self._rehearse(blocks, step)
 
     def _moved(self, carry: PyTree) -> dict[Key, Label]:
-        labels = labels_of(carry)
+        labels = Flat(carry).labels
         for key in self._moving:
             if key not in labels or not can_become(self._first[key], labels[key]):
                 raise self._irregular(key)
@@ -186,7 +185,7 @@ class Loop:
 
     def _loop(self, keep_coords: bool, history: History) -> tuple[PyTree, PyTree]:
         blocks, last_carry = self._blocks(keep_coords), None
-        results, outer = Results(blocks), current_places()
+        outer = current_loops()
 
         def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> tuple[PyTree, list[PyTree]]:
             nonlocal last_carry
@@ -200,17 +199,19 @@ class Loop:
             if more:
                 self._moving += more
                 raise _LabelsMove
-            blocks.check_static_parts(carry)
+            blocks.labels.check_static_parts(carry)
             labels = self._moved(carry)
             for key, expected in as_labels(after, self._first).items():
                 if not always_equal(labels[key].variable, expected.variable):
                     raise self._irregular(key)
-            as_at_first = relabelled(carry, self._without_variation(labels, blocks))
-            last = relabelled(as_at_first, as_labels(history[-1] if history else {}, self._first))
+            as_at_first = Flat(carry).build(changes=self._without_variation(labels, blocks))
+            last = Flat(as_at_first).build(
+                changes=as_labels(history[-1] if history else {}, self._first)
+            )
             last_carry = only_labels(last)
             matched = self._template.next_carry(as_at_first, arrays)
             matched[_POSITION] = arrays[_POSITION] + np.int32(self._order.step)
-            return matched, [piece.array for piece in results.take(y)]
+            return matched, [piece.array for piece in blocks.take(y)]
 
         with blocks:
             final, stacked = self._framework.scan(
@@ -220,13 +221,13 @@ class Loop:
                 length=self._length,
                 **self._options,
             )
-            ys = results.join(stacked, all_coords=True)
+            ys = blocks.join(stacked, all_coords=True)
         if not self._length:
             return self._template.build(final), ys
-        carry = self._template.build(final, last_carry)
+        carry = self._template.labelled_as(last_carry, final)
         if self._length > 1:
-            behaviour = functools.partial(self._behaviour, keep_coords, history, labels_of(carry))
-            changes = index_changes(self._first, labels_of(carry))
+            behaviour = functools.partial(self._behaviour, keep_coords, history, Flat(carry).labels)
+            changes = index_changes(self._first, Flat(carry).labels)
             check_later_steps(self._operation, changes, behaviour)
         self._check_lost(carry, blocks.coords.keys() - blocks.absent, keep_coords, history)
         return self._without_outdated(carry, blocks.absent), ys
@@ -239,19 +240,19 @@ class Loop:
         def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> tuple[PyTree, bool]:
             x = blocks.inside(slices)
             carry, y, _ = self._step(arrays, x, self._by_position(history, blocks), changes)
-            return (carry, y), not changes.keys().isdisjoint(changed(last, labels_of(carry)))
+            return (carry, y), not changes.keys().isdisjoint(changed(last, Flat(carry).labels))
 
         with self._blocks(keep_coords) as blocks:
             return self._rehearse(blocks, lambda *given: StepFingerprint.of(lambda: step(*given)))
 
-    def _by_position(self, history: History, blocks: Blocks) -> Mapping[Key, Node]:
+    def _by_position(self, history: History, blocks: Blocks[BlockLabels]) -> Mapping[Key, Node]:
         if not history:
             return {}
         by_position = dict(zip(self._order, history, strict=False))
         return at_each_step(by_position, blocks.labels.positions[self._dim])
 
     def _without_variation(
-        self, labels: Mapping[Key, Label], blocks: Blocks
+        self, labels: Mapping[Key, Label], blocks: Blocks[BlockLabels]
     ) -> dict[Key, Label | None]:
         """For each label of a step's carry that differs by step, that of `init`, or else None."""
         varying = [key for key, label in labels.items() if blocks.labels.varies(label.variable)]
@@ -269,7 +270,7 @@ class Loop:
 
         Each step is traced with the coords of `init`, so it would read the start date every time.
         """
-        lost = [key for key in self._first.keys() - labels_of(carry).keys() if key[1] in shown]
+        lost = [key for key in self._first.keys() - Flat(carry).labels.keys() if key[1] in shown]
         if not lost:
             return
 
@@ -293,7 +294,7 @@ class Loop:
 
         In a loop, a carry's start date meets the date of each slice, and arithmetic drops it.
         """
-        kept = labels_of(carry).items()
+        kept = Flat(carry).labels.items()
         doubtful = [
             k
             for k, x in kept
@@ -304,14 +305,14 @@ class Loop:
 
         def step(arrays: dict[str, PyTree], slices: list[PyTree]) -> list[Key]:
             after, _, different = self._step(arrays, blocks.inside(slices), {})
-            return [key for key in doubtful if key in different or key not in labels_of(after)]
+            return [key for key in doubtful if key in different or key not in Flat(after).labels]
 
         try:
             with self._blocks(keep_coords=True) as blocks:
                 outdated = self._rehearse(blocks, step)
         except MISMATCH_ERRORS:  # the function was not written for slices that have coords
             outdated = doubtful
-        return relabelled(carry, dict.fromkeys(outdated))
+        return Flat(carry).build(changes=dict.fromkeys(outdated))
 
     def run(self, keep_coords: bool) -> tuple[PyTree, PyTree]:
         """The last carry and the stacked results."""

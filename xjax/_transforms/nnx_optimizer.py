@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import jax
 
 from xjax._base.types import PyTree
-from xjax._transforms.matching import Template
+from xjax._boundary.match import Template
 from xjax._transforms.nnx_nodes import flax_nnx
 
 if TYPE_CHECKING:

@@ -12,14 +12,15 @@ from jax.sharding import Mesh, PartitionSpec
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, P, PyTree, R, as_names
+from xjax._boundary.match import size_along
 from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.slices import Blocks
+from xjax._dynamic.blocks import BlockLabels
+from xjax._jax.enclosing import LoopPosition, current_loops, in_loops
 from xjax._jax.releases import jax_shard_map
 from xjax._mesh.explicit import with_spec
 from xjax._mesh.specs import is_explicit
-from xjax._transforms.blocks import Blocks, size_along
-from xjax._transforms.joining import Results
 from xjax._transforms.nnx_updates import call_keeping_updates
-from xjax._transforms.places import LoopPosition, current_places, in_loops
 
 Partition = Mapping[Hashable, str | tuple[str, ...] | None]
 
@@ -94,20 +95,21 @@ def shard_map(
         layout: list[tuple[int, list[int]]] = []
         was_traced = False
 
-        with Blocks(arguments, counts, "shard_map", squeeze=False, plain_too=True) as blocks:
-            results, places = Results(blocks), list(current_places())
+        labels = BlockLabels("shard_map", counts, squeeze=False)
+        with Blocks(arguments, labels, plain_too=True) as blocks:
+            loops = list(current_loops())
             for dim, count in counts.items():
                 position = functools.partial(jax.lax.axis_index, partition[dim])
-                places.append(LoopPosition("block", dim, position, count))
+                loops.append(LoopPosition("block", dim, position, count))
 
             def one_block(*arrays: jax.Array) -> list[list[PyTree]]:
                 nonlocal was_traced
                 inside = blocks.inside(arrays)
                 lists: list[list[PyTree]] = [[] for _ in subsets]
                 layout.clear()
-                with in_loops(*places):
+                with in_loops(*loops):
                     result = call_keeping_updates("shard_map", f, inside["args"], inside["kwargs"])
-                for array, dims in results.take(result):
+                for array, dims in blocks.take(result):
                     cut = tuple(dim for dim in counts if dim in (dims or ()))
                     axes = [(dims or ()).index(dim) for dim in cut]
                     layout.append((subsets.index(cut), axes))
@@ -145,7 +147,7 @@ def shard_map(
                     )
                 raise
             arrays = ((next(lists[i]), axes) for i, axes in layout)
-            return results.join(
+            return blocks.join(
                 [jnp.moveaxis(x, range(len(axes)), axes) if axes else x for x, axes in arrays]
             )
 

@@ -9,12 +9,12 @@ from xjax._base.blame import blaming
 from xjax._base.context import setting
 from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, P, PyTree, R, as_names
-from xjax._mesh.explicit import mapped_axes
+from xjax._boundary.match import size_along
+from xjax._boundary.slices import Blocks, missing_dim
+from xjax._dynamic.blocks import BlockLabels
+from xjax._jax.enclosing import LoopPosition, current_loops, enclosing, in_loops
 from xjax._mesh.specs import cut_alike, spec_of
-from xjax._transforms.blocks import Blocks, missing_dim, size_along
-from xjax._transforms.joining import Results
 from xjax._transforms.nnx_updates import call_keeping_updates
-from xjax._transforms.places import LoopPosition, current_places, in_loops
 
 # `jax.vmap`, or another framework's version of it.
 Batching = Callable[..., Callable[..., PyTree]]
@@ -29,27 +29,27 @@ def _over(
         size = size_along(arguments, dim, operation)
         if size is None:
             raise missing_dim(arguments, dim, operation)
-        with Blocks(
-            arguments, {dim: size}, operation, squeeze=True, keep_coords=keep_coords
-        ) as blocks:
-            results, position = Results(blocks), functools.partial(jax.lax.axis_index, dim)
-            places = (
-                *current_places(),
+        labels = BlockLabels(operation, {dim: size}, squeeze=True)
+        with Blocks(arguments, labels, keep_coords=keep_coords) as blocks:
+            position = functools.partial(jax.lax.axis_index, dim)
+            loops = (
+                *current_loops(),
                 LoopPosition("slice", dim, position, size, blocks.labels_along(dim)),
             )
 
             def one_slice(*arrays: jax.Array) -> list[PyTree]:
                 inside = blocks.inside(arrays)
-                with blaming(), in_loops(*places):
+                with blaming(), in_loops(*loops):
                     result = call_keeping_updates("vmap", f, inside["args"], inside["kwargs"])
-                return [piece.array for piece in results.take(result)]
+                return [piece.array for piece in blocks.take(result)]
 
             axes = tuple((piece.dims or ()).index(dim) for piece in blocks.pieces)
             arrays = cut_alike([piece.array for piece in blocks.pieces], axes)
             cut = as_names(spec_of(arrays[0])[axes[0]] or ()) if arrays else ()
             batched = transform(one_slice, in_axes=axes, axis_name=dim, axis_size=size)
-            with setting(mapped_axes, mapped_axes.get() + cut):
-                return results.join(batched(*arrays))
+            outer = enclosing.get()
+            with setting(enclosing, outer._replace(mapped_axes=outer.mapped_axes + cut)):
+                return blocks.join(batched(*arrays))
 
     return mapped
 

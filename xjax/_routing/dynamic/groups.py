@@ -14,9 +14,8 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.context import setting
 from xjax._base.types import DataWithCoords
-from xjax._dynamic.blocks import Label
 from xjax._dynamic.graph import feed, pin, true_in_all_slices
-from xjax._dynamic.indexes import computed
+from xjax._dynamic.indexes import computed, indexed_label
 from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, node_of
 from xjax._jax.arrays import is_jax
@@ -98,6 +97,6 @@ def reduced(
     if given:  # no kernel has taken them, so xarray has gone over the stand-ins
         return None
     index = computed(_index, node, name)
-    variable = Label.indexed(name, index, parts.variables[name]).variable
+    variable = indexed_label(name, index, parts.variables[name]).variable
     variables, indexes = parts.variables | {name: variable}, {**parts.indexes, name: index}
     return assemble(parts._replace(variables=variables, indexes=indexes))  # type: ignore[return-value]

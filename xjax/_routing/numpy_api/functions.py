@@ -24,7 +24,7 @@ from xjax._base.errors import (
     unsupported,
 )
 from xjax._boundary.meshes import map_arrays
-from xjax._boundary.walk import flattened
+from xjax._boundary.walk import as_tuples, flattened, replace
 from xjax._jax.arrays import as_of_now, checked_for_jax, is_jax, numpy_dtype_for, to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.gradients import guarded
@@ -139,26 +139,22 @@ def _parameters(function: Callable[..., object]) -> Mapping[str, inspect.Paramet
         return _parameters(FUNCTIONS[function])
 
 
-def _plain_numbers(value: object) -> object:
-    """Sizes and axes as JAX wants them: Python numbers, in tuples so that they can be hashed."""
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain_numbers(value.tolist())
-    if isinstance(value, list | tuple | range):
-        return tuple(map(_plain_numbers, value))
-    return value
-
-
 def _translated(name: str, value: object) -> object:
     if name in _SIZES:
-        return list(value) if name == "funclist" else _plain_numbers(value)  # type: ignore[call-overload]
+        return list(value) if name == "funclist" else as_tuples(value)  # type: ignore[call-overload]
     if name == "dtype":
         return None if value is None else jax_dtype(value)  # type: ignore[arg-type]
     if isinstance(value, list | tuple | range):
         if name in _LISTS_OF_ARRAYS:
             # `block` takes lists of lists of arrays.
-            return [_translated(name if _holds_jax(x) else "", x) for x in value]
+            return [replace(x, lambda x: not _holds_jax(x), _as_operand) for x in value]
         if name == "bins" and len({np.shape(each) for each in value}) > 1:
-            return [_translated("", each) for each in value]
+            return list(map(_as_operand, value))
+    return _as_operand(value)
+
+
+def _as_operand(value: object) -> object:
+    if isinstance(value, list | tuple | range):
         return jnp.asarray(value) if _holds_jax(value) else checked_for_jax(value)
     if isinstance(value, np.ndarray):
         return as_of_now(checked_for_jax(value))

@@ -1,0 +1,66 @@
+"""The transforms of xjax's that the running code is inside.
+
+A loop's position holds a tracer of that loop. JAX keeps the trace of a jitted function for later
+calls, when that tracer would be dead and the labels stale. So positions are seen only from the
+trace that set them, and from those of xjax's transforms inside it, which JAX cannot use again.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Hashable
+from typing import Literal, NamedTuple
+
+import jax
+import xarray as xr
+
+from xjax._base.context import setting
+from xjax._base.types import Dims, P, R
+from xjax._jax.tracing import current_trace
+
+
+class LoopPosition(NamedTuple):
+    """One part of a dim."""
+
+    kind: Literal["step", "slice", "block"]
+    dim: Hashable | None
+    # Gives the traced number of the part.
+    position: Callable[[], jax.Array]
+    size: int
+    # The labels of all the parts, if they have any.
+    labels: xr.Variable | None = None
+
+
+class Enclosing(NamedTuple):
+    """What the transforms round some code have done to its arguments."""
+
+    has_dynamic_labels: bool = False
+    # The mesh axes of the dims that `vmap` has taken out. A slice's own dims cannot have them too.
+    mapped_axes: Dims = ()
+    # From the outermost; and the trace that they belong to.
+    loops: tuple[LoopPosition, ...] = ()
+    trace: object = None
+
+
+enclosing = contextvars.ContextVar("enclosing", default=Enclosing())  # noqa: B039 (a tuple)
+
+
+def current_loops() -> tuple[LoopPosition, ...]:
+    """The loops that this code is in, from the outermost."""
+    outer = enclosing.get()
+    return outer.loops if outer.loops and outer.trace == current_trace() else ()
+
+
+def in_loops(*loops: LoopPosition) -> contextlib.AbstractContextManager[None]:
+    """Set the loops, for the current trace."""
+    return setting(enclosing, enclosing.get()._replace(loops=loops, trace=current_trace()))
+
+
+def keeping_loops(f: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a new function that JAX is about to trace, so that it sees the current loops."""
+    loops = current_loops()
+
+    def inside(*args: P.args, **kwargs: P.kwargs) -> R:
+        with in_loops(*loops):
+            return f(*args, **kwargs)
+
+    return inside if loops else f
