@@ -15,6 +15,7 @@ from xjax._base.types import Labelled, PyTree, T
 from xjax._boundary.labels import Labels, leaf_key
 from xjax._boundary.new_dims import dims_change, with_dims
 from xjax._boundary.recent import split_again
+from xjax._jax.internals import module_of
 from xjax._xarray.datatree import Outline, direct_tree, nodes, view_classes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import disassemble
@@ -50,8 +51,9 @@ def _is_for_debug_callback() -> bool:
     modules = (
         frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
     )
-    callers = (name for name in modules if name not in (__name__, "jax._src.tree_util"))
-    return next(callers, None) == "jax._src.debugging"
+    flattening = __name__, module_of(jax.tree_util.tree_flatten)
+    callers = (name for name in modules if name not in flattening)
+    return next(callers, None) == module_of(jax.debug.callback)
 
 
 def _leaves_and_labels(obj: Labelled) -> tuple[list[PyTree], Labels]:

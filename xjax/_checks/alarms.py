@@ -5,21 +5,26 @@ This needs primitives of its own, which do their work in the rules of JAX's tran
 vmap a bare callback is repeated for each slice, and runs even where nothing is wrong.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.mlir import ir
-from jax.interpreters import ad, batching, mlir
 from jax.typing import ArrayLike
 
-from xjax._base.types import PyTree
-from xjax._jax.releases import declare_local
+from xjax._base.types import PyTree, T
+from xjax._jax.internals import (
+    LOWERING,
+    ad,
+    ir,
+    mlir,
+)
+from xjax._jax.primitives import Primitive
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._mesh.specs import cut_alike, on_each_device
@@ -30,14 +35,12 @@ Axes = Sequence[int | None]
 Check = Callable[[Mapping[int, jax.Array], Arrays], Mapping[int, jax.Array]]
 
 
-def _identity(name: str) -> jax.extend.core.Primitive:
-    primitive = jax.extend.core.Primitive(name)
-    primitive.multiple_results = True
-    primitive.def_impl(lambda *operands, **params: operands)
-    primitive.def_abstract_eval(lambda *operands, **params: operands)
-    mlir.register_lowering(primitive, lambda context, *operands, **params: operands)
-    declare_local(primitive)
-    return primitive
+def _new_primitive(name: str) -> Primitive:
+    return Primitive(name, "A check on traced values", LOWERING, multiple_results=True)
+
+
+def _unchanged(*operands: T, **options: object) -> tuple[T, ...]:
+    return operands
 
 
 class Slice(NamedTuple):
@@ -48,7 +51,7 @@ class Slice(NamedTuple):
 
 
 # Takes a flag, a `Slice`, and more. Under vmap it gives those of the first slice whose flag is set.
-_first = _identity("xjax_first_slice")
+_first = _new_primitive("xjax_first_slice")
 
 
 @numpy_rules()
@@ -66,9 +69,6 @@ def _first_of_batch(operands: Arrays, axes: Axes) -> tuple[Arrays, Axes]:
     return _first.bind(flag, at * total + position, size * total, *rest), [None] * len(axes)
 
 
-batching.primitive_batchers[_first] = _first_of_batch
-
-
 def _lower_first(context: mlir.LoweringRuleContext, *operands: ir.Value) -> Sequence[ir.Value]:
     names = tuple(sorted(getattr(context.module_context.axis_context, "manual_axes", ()), key=str))
 
@@ -81,15 +81,13 @@ def _lower_first(context: mlir.LoweringRuleContext, *operands: ir.Value) -> Sequ
     return mlir.lower_fun(of_first_device)(context, *operands) if names else operands
 
 
-mlir.register_lowering(_first, _lower_first)
+_first.define(eagerly=_unchanged, types=_unchanged, lower=_lower_first, batched=_first_of_batch)
 
 # Calls `callback` on every device. JAX would call it on one; if it raised there, the others would
 # wait for that one at their next collective, until XLA ended the process.
-_everywhere = jax.extend.core.Primitive("xjax_callback_everywhere")
-_everywhere.multiple_results = True
+_everywhere = _new_primitive("xjax_callback_everywhere")
 
 
-@_everywhere.def_effectful_abstract_eval
 def _callback_effects(*operands: object, callback: object) -> tuple[list[object], object]:
     return [], jax.make_jaxpr(lambda: jax.debug.callback(print))().effects
 
@@ -107,9 +105,12 @@ def _lower_everywhere(
     return mlir.lower_fun(call)(context, *operands)
 
 
-mlir.register_lowering(_everywhere, _lower_everywhere)
-_everywhere.def_impl(lambda *arrays, callback: callback(*arrays) or [])
-declare_local(_everywhere)
+_everywhere.define(
+    eagerly=lambda *arrays, callback: callback(*arrays) or [],
+    types=_callback_effects,
+    has_effects=True,
+    lower=_lower_everywhere,
+)
 
 
 def _in_first_slice(flag: ArrayLike, tree: PyTree) -> tuple[jax.Array, Slice, PyTree]:
@@ -143,7 +144,7 @@ def raise_if(
 
 
 # Takes the arrays with these `numbers` and then a context. Its transpose runs `check` on them.
-_way_back = _identity("xjax_on_the_way_back")
+_way_back = _new_primitive("xjax_on_the_way_back")
 
 
 def on_the_way_back(check: Check, arrays: Mapping[int, jax.Array], context: Arrays) -> Arrays:
@@ -166,7 +167,9 @@ def _transposed(
     cotangents: Arrays, *operands: jax.Array, numbers: tuple[int, ...], check: Check
 ) -> list[jax.Array | None]:
     wanted = zip(numbers, cotangents, operands, strict=False)
-    arrays = {i: c for i, c, x in wanted if ad.is_undefined_primal(x) and type(c) is not ad.Zero}
+    arrays = {
+        i: c for i, c, x in wanted if isinstance(x, ad.UndefinedPrimal) and type(c) is not ad.Zero
+    }
     context = operands[len(numbers) :]
     checked = check(arrays, context) if arrays else {}
     return [*map(checked.get, numbers), *[None] * len(context)]
@@ -188,6 +191,11 @@ def _batched(
     return _way_back.bind(*operands, numbers=numbers, check=of_batch), axes
 
 
-ad.primitive_jvps[_way_back] = _jvp
-ad.primitive_transposes[_way_back] = _transposed
-batching.primitive_batchers[_way_back] = _batched
+_way_back.define(
+    eagerly=_unchanged,
+    types=_unchanged,
+    lower=lambda context, *operands, **options: operands,
+    batched=_batched,
+    jvp=_jvp,
+    transposed=_transposed,
+)

@@ -15,7 +15,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, PyTree
@@ -26,6 +25,11 @@ from xjax._dask.cutting import Region
 from xjax._dask.job import Job
 from xjax._dask.results import Result, result_of, unlike
 from xjax._jax.arrays import is_float
+from xjax._jax.internals import (
+    PRUNING,
+    partial_eval,
+    require,
+)
 
 Arrays = Sequence[np.ndarray]
 
@@ -69,6 +73,7 @@ def check_reductions(job: Job, first: Result) -> None:
     lacking = [x for x in job.cuts if any(x not in first.variables[k].dims for k in first.computed)]
     if not lacking:
         return
+    require("map_blocks with a result that lacks a chunked dim", PRUNING)
     items, outputs = job.arguments(dict.fromkeys(job.cuts, (0, 0)), None), dict[Key, Dims]()
 
     def traced(items: list[PyTree]) -> list[PyTree]:
@@ -79,7 +84,7 @@ def check_reductions(job: Job, first: Result) -> None:
     program, inputs = jax.make_jaxpr(traced)(items).jaxpr, [dims for _, dims in _leaves(items)]
     for dim in lacking:
         for key in (key for key, dims in outputs.items() if dim not in dims):
-            is_used = dce_jaxpr(program, [each == key for each in outputs])[1]
+            is_used = partial_eval.dce_jaxpr(program, [each == key for each in outputs])[1]
             if any(used and dim in dims for used, dims in zip(is_used, inputs, strict=True)):
                 raise seam_error(job, dim, f"{first.name_of(key)} is a reduction of it")
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax
-import jax.extend
 from jax import lax
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -35,7 +34,7 @@ def varying_alike(arrays: Sequence[jax.Array]) -> Sequence[jax.Array]:
     return [vary(x, names) if names else x for x, names in zip(arrays, lacking, strict=True)]
 
 
-def declare_local(primitive: jax.extend.core.Primitive) -> None:
+def declare_local(primitive: object) -> None:
     """Tell the shard_map of JAX 0.4 that a primitive does not talk to other devices."""
     if not hasattr(jax, "shard_map"):
         from jax.experimental import shard_map

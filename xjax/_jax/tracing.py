@@ -4,22 +4,33 @@ A recorded operation runs as soon as it has been traced, so its code should act 
 concrete arrays: no gradient will be asked for, and no check on the values may be skipped.
 """
 
+import contextlib
 import contextvars
 from typing import NamedTuple, TypeGuard
 
 import jax
-import jax.extend
+
+from xjax._jax.internals import (
+    TRACES,
+    core,
+    fault_in,
+)
 
 
 def current_trace() -> object:
     """Something that is equal wherever the same trace of JAX's is the innermost."""
-    # JAX 0.4 has this in `jax.core`, where it needs an argument, and 0.10 in `jax.extend.core`.
-    home = jax.extend.core if hasattr(jax.extend.core, "get_opaque_trace_state") else jax.core
-    return home.get_opaque_trace_state("nnx")
+    # Before JAX 0.10 this needs an argument.
+    return core.get_opaque_trace_state("nnx") if _KNOWS_TRACES else object()
 
 
-with jax.core.eval_context():  # xjax may first be imported inside a trace
-    _NO_TRACE = current_trace()
+def _outside_all_traces() -> object:
+    """xjax may first be imported inside one."""
+    with core.eval_context() if _KNOWS_TRACES else contextlib.nullcontext():
+        return current_trace()
+
+
+_KNOWS_TRACES = fault_in(TRACES) is None
+_NO_TRACE = _outside_all_traces()
 
 
 class Recording(NamedTuple):

@@ -15,6 +15,7 @@ from typing import Protocol
 import jax
 
 from xjax._base.errors import XjaxError, unsupported
+from xjax._jax.internals import COORDINATOR, fault_in, multihost_utils
 
 Team = tuple[int, ...]
 
@@ -36,16 +37,11 @@ class _Store(Protocol):
 
 def _store() -> _Store:
     """JAX 0.4.38 to 0.12 have no public name for it. This is how `multihost_utils` reaches it."""
-    from jax.experimental import multihost_utils
-
-    try:
-        store = multihost_utils.distributed.global_state.client
-    except AttributeError:
-        store = None
-    if store is None:
+    fault = fault_in(COORDINATOR)
+    if (store := None if fault else multihost_utils.distributed.global_state.client) is None:
         raise unsupported(
             "Comparing labels between processes",
-            "xjax cannot reach the coordinator of jax.distributed",
+            fault or "xjax cannot reach the coordinator of jax.distributed",
             "Call jax.distributed.initialize() first, or pass check=False to xjax.shard.",
         )
     return store

@@ -4,12 +4,15 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 import jax
-import jax.extend
 from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from xjax._base.types import as_names
 from xjax._jax.arrays import is_jax
+from xjax._jax.internals import (
+    PARTITIONING,
+    fault_in,
+)
 from xjax._jax.releases import HAS_TYPED_MESHES, jax_shard_map
 
 
@@ -43,7 +46,9 @@ def may_be_cut(array: object, axes: Sequence[int]) -> bool:
         return False
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended):  # a kernel cannot hold random keys
         return False
-    known = array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array
+    known: object = array
+    if isinstance(array, jax.core.Tracer):
+        known = None if fault_in(PARTITIONING) else array.to_concrete_value()
     if not isinstance(known, jax.Array):
         return any(array.shape[axis] > 1 for axis in axes)
     return any(known.sharding.shard_shape(array.shape)[axis] < array.shape[axis] for axis in axes)

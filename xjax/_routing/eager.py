@@ -77,7 +77,7 @@ def _may_trace() -> bool:
 def _identity(left_out: object) -> Hashable:
     """All that a trace can see of an object that a copy leaves out, or None if that is unknown."""
     if is_jax(left_out):
-        return left_out.aval
+        return getattr(left_out, "aval", None)
     if isinstance(left_out, type):
         return left_out
     if inspect.isroutine(left_out) or isinstance(left_out, np.ufunc):

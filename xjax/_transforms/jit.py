@@ -20,6 +20,7 @@ from xjax._base.types import Names, P, PyTree, R, T, as_names
 from xjax._boundary.loading import Reads, current_reads
 from xjax._dynamic.program import Replayed
 from xjax._jax.enclosing import enclosing
+from xjax._jax.internals import EXPORTING, require
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.dynamic_jit import Call, DynamicFunction, Outcome
 from xjax._transforms.nnx_updates import call_keeping_updates
@@ -144,7 +145,8 @@ class _Stage:
         return self._outcome._replace(returned=self._stage.out_info).labelled()
 
     def lower(self, *args: object, **options: object) -> "_Stage":
-        # This is the only sign that `jax.export` gives of itself (JAX 0.4.38 to 0.12).
+        if options:
+            require("Lowering a function with dynamic labels", EXPORTING)
         if getattr(options.get("_private_parameters"), "for_export", False):
             raise UnsupportedError(
                 f"jax.export cannot store a function with dynamic={sorted(map(str, self._names))}: "

@@ -12,18 +12,26 @@ the program is lowered is it known where it will run, and how large the batch is
 Reductions ask `is_large` first, since for small arrays the plain `jax.numpy` call is as quick.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from typing import cast
 
 import jax
-import jax.extend
 import jax.numpy as jnp
-from jax.experimental import jet
-from jax.extend.mlir import ir
-from jax.interpreters import ad, batching, mlir
 
-from xjax._jax.releases import HAS_TYPED_MESHES, declare_local, varying_alike, with_x64
+from xjax._jax.internals import (
+    LOWERING,
+    ad,
+    batching,
+    core,
+    ir,
+    jet,
+    mlir,
+)
+from xjax._jax.primitives import Primitive
+from xjax._jax.releases import HAS_TYPED_MESHES, varying_alike, with_x64
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.kernel import (
     Arrays,
@@ -43,8 +51,7 @@ from xjax._mesh.specs import has_fixed_shape, mesh_of, without_mesh
 # A megabyte of float32. Scratch arrays of less than that stay in a CPU's cache.
 LARGE = 2**18
 
-_primitive = jax.extend.core.Primitive("xjax_kernel")
-_primitive.multiple_results = True
+_primitive = Primitive("xjax_kernel", "A kernel", LOWERING, multiple_results=True)
 
 
 def is_large(array: jax.Array) -> bool:
@@ -62,7 +69,7 @@ def _is_beyond_the_primitive(array: jax.Array) -> bool:
 
 
 def _bound(arrays: Arrays, kernel: Kernel, axes: Axes) -> Arrays:
-    if any(map(_is_beyond_the_primitive, arrays)):
+    if not _primitive.is_usable or any(map(_is_beyond_the_primitive, arrays)):
         return _portable(*arrays, kernel=kernel, axes=axes)
     if not arrays[0].size:
         return [jnp.zeros(x.shape, x.dtype) for x in _shapes(arrays, kernel, axes)]
@@ -129,8 +136,8 @@ def _lower(
     # on x64, under which JAX would declare those with another width than the caller gives them.
     is_cpu &= len(module.platforms) == 1 and not module.shape_poly_state.dim_vars
     # A form's own arrays are on no mesh, and its loops would not take operands that are.
-    typed = cast(Sequence[jax.core.ShapedArray], context.avals_in)
-    plain = context.replace(avals_in=[jax.core.ShapedArray(x.shape, x.dtype) for x in typed])
+    typed = cast(Sequence[core.ShapedArray], context.avals_in)
+    plain = context.replace(avals_in=[core.ShapedArray(x.shape, x.dtype) for x in typed])
     if is_alone and is_cpu:
         # No transform can come after lowering, so the wider types stay inside this form.
         with without_mesh(), with_x64(True):
@@ -152,8 +159,8 @@ def _shapes(operands: Arrays, kernel: Kernel, axes: Axes) -> Shapes:
 
 
 def _result_types(
-    *operands: jax.core.ShapedArray, kernel: Kernel, axes: Axes
-) -> list[jax.core.ShapedArray]:
+    *operands: core.ShapedArray, kernel: Kernel, axes: Axes
+) -> list[core.ShapedArray]:
     """They are on the mesh of the operands, and inside `shard_map` they vary as those do."""
     like = max(operands, key=lambda x: HAS_TYPED_MESHES and x.sharding.mesh.size)
     results = _shapes(operands, kernel, axes)  # type: ignore[arg-type]
@@ -205,7 +212,7 @@ def _transposed(
             "so for whatever skips or fills NaN, and for splines.\nPass skipna=False to mean, sum "
             "or weighted. Or take the transpose from jax.vjp at zeros, which any function has."
         )
-    linear = tuple(i for i, each in enumerate(operands) if ad.is_undefined_primal(each))
+    linear = tuple(i for i, each in enumerate(operands) if isinstance(each, ad.UndefinedPrimal))
     point = [
         ad.zeros_like_aval(x.aval) if isinstance(x, ad.UndefinedPrimal) else x for x in operands
     ]
@@ -225,12 +232,13 @@ def _taylor(
     return jet.jet(lambda *x: run_form(kernel.differentiated, kernel, x, axes), primals, series)
 
 
-_primitive.def_impl(_eagerly)
-_primitive.def_abstract_eval(_result_types)
-mlir.register_lowering(_primitive, _lower)
-mlir.register_lowering(_primitive, functools.partial(_lower, is_cpu=True), platform="cpu")
-batching.primitive_batchers[_primitive] = _batched
-ad.primitive_jvps[_primitive] = _jvp
-ad.primitive_transposes[_primitive] = _transposed
-jet.jet_rules[_primitive] = _taylor  # type: ignore[assignment]
-declare_local(_primitive)
+_primitive.define(
+    eagerly=_eagerly,
+    types=_result_types,
+    lower=_lower,
+    lower_on_cpu=functools.partial(_lower, is_cpu=True),
+    batched=_batched,
+    jvp=_jvp,
+    transposed=_transposed,
+    taylor=_taylor,
+)

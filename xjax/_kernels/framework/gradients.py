@@ -21,9 +21,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import jaxpr_as_fun
 
 from xjax._base.types import P, R
+from xjax._jax.internals import (
+    JAXPRS,
+    extend,
+    fault_in,
+    require,
+)
 from xjax._jax.releases import takes_symbolic_zeros
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import is_inexact, no_gradient_where, widened
@@ -57,6 +62,9 @@ def guarded(function: Callable[P, R]) -> Callable[P, R]:
         given, arguments = jax.tree.flatten((args, options))
         if not any(map(_is_traced_float, given)):
             return function(*args, **options)
+        if fault_in(JAXPRS):
+            made = function(*args, **options)
+            return jax.tree.map(lambda x: _without_derivative(x) if is_tracer(x) else x, made)
         operands, outcome = list(filter(is_tracer, given)), []
 
         def arrays_made(*tracers: jax.Array) -> Arrays:
@@ -70,7 +78,7 @@ def guarded(function: Callable[P, R]) -> Callable[P, R]:
             outcome.append((treedef, [numbers.get(id(x), x) for x in leaves]))
             return list(made.values())
 
-        program = jaxpr_as_fun(jax.make_jaxpr(arrays_made)(*operands))
+        program = extend.jaxpr_as_fun(jax.make_jaxpr(arrays_made)(*operands))
         marked = _marker(takes_symbolic_zeros())(program, program(*operands), operands)
         arrays = [*operands, *marked]
         ((treedef, leaves),) = outcome
@@ -79,6 +87,10 @@ def guarded(function: Callable[P, R]) -> Callable[P, R]:
         )
 
     return run
+
+
+_without_derivative = jax.custom_jvp(lambda values: values)
+_without_derivative.defjvp(lambda *_: require("A gradient", JAXPRS))
 
 
 @functools.cache

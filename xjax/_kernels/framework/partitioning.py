@@ -8,6 +8,8 @@ by way of `custom_partitioning`. There are three outcomes:
 - It has none. XLA moves the cut to another axis with an all-to-all, and afterwards back.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import math
 import zlib
@@ -15,10 +17,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
-from jax.experimental.custom_partitioning import custom_partitioning
-from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from xjax._jax.internals import (
+    PARTITIONING,
+    custom_partitioning,
+    fault_in,
+    mlir,
+)
 from xjax._jax.releases import HAS_TYPED_MESHES, with_x64
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Kernel, Shapes, run_form
 from xjax._kernels.framework.modes import numpy_rules
@@ -41,6 +47,7 @@ def knowing_devices(
     module = context.module_context
     if not (
         HAS_TYPED_MESHES
+        and not fault_in(PARTITIONING)
         and jax.config.jax_use_shardy_partitioner
         and isinstance(module.axis_context, mlir.ShardingContext)
         and not module.lowering_parameters.for_export
@@ -132,7 +139,9 @@ class Partitioned:
     is_x64: bool
 
     def __call__(self, *arrays: jax.Array) -> Arrays:
-        call = custom_partitioning(lambda _, *given: list(self.local(given, self.axes)))
+        call = custom_partitioning.custom_partitioning(
+            lambda _, *given: list(self.local(given, self.axes))
+        )
         shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays]
         results = self.kernel.results(shapes, self.axes)
         rule = _propagation(shapes, results, self.axes, len(self.devices))

@@ -6,16 +6,22 @@ an input, labels included, and what is left is a list of steps. That list is the
 keeps the compiled program. So labels or options that lead to the same steps compile nothing.
 """
 
+from __future__ import annotations
+
 import copy
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import jax
-from jax.extend.core import ClosedJaxpr, Literal, Primitive, Var
 from jax.typing import ArrayLike
 
 from xjax._base.context import setting
+from xjax._jax.internals import (
+    CUSTOM_JVP,
+    ITS_PROGRAM,
+    extend,
+)
 from xjax._jax.tracing import Recording, current_trace, recording
 from xjax._kernels.framework.modes import numpy_rules
 
@@ -24,7 +30,7 @@ Slots = tuple[int, ...]
 
 
 class _Step(NamedTuple):
-    primitive: Primitive
+    primitive: extend.Primitive
     options: tuple[tuple[str, Hashable], ...]
     operands: Slots
 
@@ -72,20 +78,22 @@ class EagerJaxpr:
         self._constants.append(value)
         return -self._arity - len(self._constants)
 
-    def _add(self, traced: ClosedJaxpr, arguments: Slots) -> Slots:
+    def _add(self, traced: extend.ClosedJaxpr, arguments: Slots) -> Slots:
         """Take in the steps of a jaxpr, and say where its results are."""
         jaxpr = traced.jaxpr
         given = *map(self._input, traced.consts), *arguments
         slots = dict(zip((*jaxpr.constvars, *jaxpr.invars), given, strict=True))
 
-        def find(atoms: Sequence[Var | Literal]) -> Slots:
-            return tuple(self._input(x.val) if isinstance(x, Literal) else slots[x] for x in atoms)
+        def find(atoms: Sequence[extend.Var | extend.Literal]) -> Slots:
+            return tuple(
+                self._input(x.val) if isinstance(x, extend.Literal) else slots[x] for x in atoms
+            )
 
         for equation in jaxpr.eqns:
             operands = find(equation.invars)
-            if equation.primitive.name == "custom_jvp_call":
+            if equation.primitive.name == CUSTOM_JVP:
                 # Its rule is a new object on each trace, and no derivative will be taken.
-                made = self._add(equation.params["call_jaxpr"], operands)
+                made = self._add(equation.params[ITS_PROGRAM], operands)
             else:
                 # JAX 0.4 has lists among the options of `device_put`.
                 options = (

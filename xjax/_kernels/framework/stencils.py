@@ -9,17 +9,18 @@ shifted array is stored first.
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental import jet
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
 from xjax._jax.arrays import is_float
-from xjax._jax.releases import declare_local
+from xjax._jax.internals import (
+    ad,
+)
+from xjax._jax.primitives import Primitive, lowered
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.framework.kernel import Arrays
 from xjax._kernels.framework.modes import numpy_rules
 
 # It gives its operand as it is.
-_primitive = Primitive("xjax_stored_cotangent")
+_primitive = Primitive("xjax_stored_cotangent", "A gradient", multiple_results=False)
 
 
 @jax.custom_jvp
@@ -48,13 +49,22 @@ def _on_cpu(values: jax.Array, *, is_cotangent: bool) -> jax.Array:
     return lax.optimization_barrier(values / lax.select(values == values, one, two))
 
 
-_primitive.def_impl(_unchanged)
-_primitive.def_abstract_eval(_unchanged)
-mlir.register_lowering(_primitive, mlir.lower_fun(_unchanged, multiple_results=False))
-mlir.register_lowering(_primitive, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
-ad.deflinear(
-    _primitive, lambda x, is_cotangent: [_primitive.bind(x, is_cotangent=not is_cotangent)]
+def _jvp(primals: Arrays, tangents: Arrays, *, is_cotangent: bool) -> Arrays:
+    return [_primitive.bind(x, is_cotangent=is_cotangent) for x in (*primals, *tangents)]
+
+
+def _transposed(cotangent: jax.Array, _: object, *, is_cotangent: bool) -> list[jax.Array | None]:
+    is_zero = isinstance(cotangent, ad.Zero)
+    return [None if is_zero else _primitive.bind(cotangent, is_cotangent=not is_cotangent)]
+
+
+_primitive.define(
+    eagerly=_unchanged,
+    types=_unchanged,
+    lower=lowered(_unchanged, multiple_results=False),
+    lower_on_cpu=lowered(_on_cpu, multiple_results=False),
+    batched=lambda arrays, axes, **options: (_primitive.bind(*arrays, **options), axes[0]),
+    jvp=_jvp,
+    transposed=_transposed,
+    taylor=lambda primals, series, **options: (primals[0], series[0]),
 )
-batching.defvectorized(_primitive)
-jet.deflinear(_primitive)
-declare_local(_primitive)

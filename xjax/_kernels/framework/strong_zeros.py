@@ -8,6 +8,8 @@ takes its rules for shapes, batches and transposes from that step. What those gi
 same way, so the zeros stay strong in reverse mode and in derivatives of any order.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeVar, cast
@@ -15,30 +17,46 @@ from typing import NamedTuple, TypeVar, cast
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental import jet
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fun, primitives
-from jax.interpreters import ad, batching, mlir
 
 from xjax._base.types import R
-from xjax._jax.releases import declare_local
+from xjax._jax.internals import (
+    JAXPRS,
+    PRIMITIVES,
+    PRODUCTS,
+    ad,
+    core,
+    extend,
+    jet,
+    primitives,
+    require,
+)
+from xjax._jax.primitives import Primitive, lowered
 from xjax._kernels.framework.modes import numpy_rules
 
 _Option = TypeVar("_Option")
 
-_CELLWISE = {primitives.mul_p, primitives.div_p}
-_CONTRACTIONS = {primitives.dot_general_p, primitives.conv_general_dilated_p}
-# These are linear in only one operand. The other, at this position, is what they divide by.
-_DIVISORS = {primitives.div_p: 1, primitives.triangular_solve_p: 0}
-_PRODUCTS = {*_CELLWISE, *_CONTRACTIONS, *_DIVISORS}
+_CELLWISE = {"mul_p", "div_p"}
+_CONTRACTIONS = {"dot_general_p", "conv_general_dilated_p"}
+# These are linear in only one operand, and divide by the other.
+_DIVISORS = {"div_p", "triangular_solve_p"}
 
-_primitive = Primitive("xjax_strong_zeros")
+_primitive = Primitive("xjax_strong_zeros", "A gradient", JAXPRS, PRODUCTS, multiple_results=False)
+
+
+@functools.cache
+def _products() -> dict[extend.Primitive, str]:
+    return {getattr(primitives, name): name for name in _CELLWISE | _CONTRACTIONS | _DIVISORS}
 
 
 class _Product(NamedTuple):
     """One of JAX's steps, with its options. A call runs it as it is."""
 
-    primitive: Primitive
+    primitive: extend.Primitive
     options: tuple[tuple[str, Hashable], ...]
+
+    @property
+    def kind(self) -> str:
+        return _products()[self.primitive]
 
     def __call__(self, *operands: jax.Array) -> jax.Array:
         return self.primitive.bind(*operands, **dict(self.options))
@@ -47,36 +65,37 @@ class _Product(NamedTuple):
         return self.primitive.name
 
 
-def _step_with_strong_zeros(step: JaxprEqn) -> JaxprEqn:
-    if step.primitive not in _PRODUCTS:
+def _step_with_strong_zeros(step: extend.JaxprEqn) -> extend.JaxprEqn:
+    if step.primitive not in _products():
         return step.replace(params={name: _rewritten(x) for name, x in step.params.items()})
     if not jnp.issubdtype(step.outvars[0].aval.dtype, jnp.inexact):  # type: ignore[attr-defined]
         return step
     product = _Product(step.primitive, tuple(step.params.items()))
-    return step.replace(primitive=_primitive, params={"product": product})
+    return step.replace(primitive=_primitive.raw, params={"product": product})
 
 
 def _rewritten(option: _Option) -> _Option:
     """A program with its products replaced, or an option of a step, which may hold programs."""
-    if isinstance(option, Jaxpr):
+    if isinstance(option, extend.Jaxpr):
         return option.replace(eqns=list(map(_step_with_strong_zeros, option.eqns)))
-    if isinstance(option, ClosedJaxpr):
+    if isinstance(option, extend.ClosedJaxpr):
         return option.replace(jaxpr=_rewritten(option.jaxpr))
-    if isinstance(option, tuple) and any(isinstance(each, ClosedJaxpr) for each in option):
+    if isinstance(option, tuple) and any(isinstance(each, extend.ClosedJaxpr) for each in option):
         return cast(_Option, getattr(option, "_make", tuple)(map(_rewritten, option)))
     return option
 
 
 def with_strong_zeros(linear: Callable[..., R], *arrays: jax.Array) -> R:
     """`linear(*arrays)`, in whose products and quotients 0 wins over NaN and infinity."""
+    require("A gradient", PRIMITIVES, JAXPRS, PRODUCTS)
     program, shapes = jax.make_jaxpr(linear, return_shape=True)(*arrays)
-    results = jaxpr_as_fun(_rewritten(program))(*arrays)
+    results = extend.jaxpr_as_fun(_rewritten(program))(*arrays)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def _with_sound_divisor(product: _Product, left: jax.Array, right: jax.Array) -> list[jax.Array]:
     """The operands of a quotient or a solve, with 1 for each divisor that would make NaN of 0."""
-    if product.primitive is primitives.div_p:
+    if product.kind == "div_p":
         return [left, jnp.where((left == 0) & ~(abs(right) > 0), 1, right)]
     is_singular = (jnp.diagonal(left, 0, -2, -1) == 0).any(-1)
     is_unsound = is_singular | ~jnp.isfinite(left).all((-2, -1))
@@ -92,13 +111,13 @@ def _is_zero(values: jax.Array, like: jax.Array) -> jax.Array:
 
 @numpy_rules()
 def _value(left: jax.Array, right: jax.Array, *, product: _Product) -> jax.Array:
-    if product.primitive in _CELLWISE:
+    if product.kind in _CELLWISE:
         plain = product(left, right)
         is_zero = _is_zero(left, plain)
-        if product.primitive is primitives.mul_p:
+        if product.kind == "mul_p":
             is_zero = lax.bitwise_or(is_zero, _is_zero(right, plain))
         return lax.select(is_zero, lax.full_like(plain, 0), plain)
-    if product.primitive in _DIVISORS:
+    if product.kind in _DIVISORS:
         return product(*_with_sound_divisor(product, left, right))
     # Going forward, a gap spoils only the tangents of results that it spoils anyway.
     return product(left, right)
@@ -109,7 +128,7 @@ def _jvp(
     primals: Sequence[jax.Array], tangents: Sequence[jax.Array | ad.Zero], *, product: _Product
 ) -> tuple[jax.Array, jax.Array]:
     strong = functools.partial(_primitive.bind, product=product)
-    if product.primitive in _DIVISORS:
+    if product.kind in _DIVISORS:
         _, linear = jax.linearize(lambda *x: product(*_with_sound_divisor(product, *x)), *primals)
         return strong(*primals), with_strong_zeros(linear, *map(ad.instantiate_zeros, tangents))
     (left, right), (left_tangent, right_tangent) = primals, tangents
@@ -126,7 +145,7 @@ def _masked_for_contraction(
     A matrix product has no place for a test of each term. `like` is the operand at `position`.
     """
     shape = like.shape
-    if product.primitive is primitives.dot_general_p:  # one cell stands for each free axis
+    if product.kind == "dot_general_p":  # one cell stands for each free axis
         summed, batch = (each[position] for each in dict(product.options)["dimension_numbers"])  # type: ignore[attr-defined]
         shape = tuple(size if i in (*summed, *batch) else 1 for i, size in enumerate(shape))
     is_finite = jnp.isfinite(slopes)
@@ -144,13 +163,13 @@ def _masked_for_contraction(
 def _sent_back(
     product: _Product,
     position: int,
-    kind: jax.core.ShapedArray,
+    kind: core.ShapedArray,
     slopes: jax.Array,
     cotangent: jax.Array,
 ) -> jax.Array:
     """The cotangent of the operand at `position`, whose type is `kind`."""
     like = ad.zeros_like_aval(kind)
-    if product.primitive in _CONTRACTIONS:
+    if product.kind in _CONTRACTIONS:
         slopes, cotangent = _masked_for_contraction(product, position, like, slopes, cotangent)
 
     def of_operand(operand: jax.Array) -> jax.Array:
@@ -164,9 +183,9 @@ def _transposed(
 ) -> list[jax.Array | None]:
     results: list[jax.Array | None] = [None, None]
     if not isinstance(cotangent, ad.Zero):
-        position = int(ad.is_undefined_primal(operands[1]))
+        position = int(isinstance(operands[1], ad.UndefinedPrimal))
         kind, slopes = operands[position].aval, operands[1 - position]
-        is_own_transpose = product.primitive in _CELLWISE and kind.shape == cotangent.shape
+        is_own_transpose = product.kind in _CELLWISE and kind.shape == cotangent.shape
         results[position] = (
             _primitive.bind(cotangent, slopes, product=product)
             if is_own_transpose
@@ -188,14 +207,17 @@ def _taylor(
     return jet.jet(functools.partial(_value, product=product), primals, series)
 
 
-_compiled = jax.jit(_value, static_argnames="product")
-_primitive.def_impl(_compiled)
-_primitive.def_effectful_abstract_eval(
-    lambda *operands, product: product.primitive.abstract_eval(*operands, **dict(product.options))
+def _types(*operands: core.ShapedArray, product: _Product) -> tuple[core.ShapedArray, object]:
+    return product.primitive.abstract_eval(*operands, **dict(product.options))
+
+
+_primitive.define(
+    eagerly=jax.jit(_value, static_argnames="product"),
+    types=_types,
+    has_effects=True,
+    lower=lowered(_value, multiple_results=False),
+    batched=_batched,
+    jvp=_jvp,
+    transposed=_transposed,
+    taylor=_taylor,
 )
-mlir.register_lowering(_primitive, mlir.lower_fun(_value, multiple_results=False))
-batching.primitive_batchers[_primitive] = _batched
-ad.primitive_jvps[_primitive] = _jvp
-ad.primitive_transposes[_primitive] = _transposed
-jet.jet_rules[_primitive] = _taylor  # type: ignore[assignment]
-declare_local(_primitive)

@@ -1,27 +1,29 @@
 """NumPy's functions that call a function of the user's."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr
 from jax.typing import ArrayLike
 
 from xjax._base.errors import CONCRETIZATION_ERRORS, dynamic_size
 from xjax._base.types import Values
 from xjax._jax.arrays import to_host
+from xjax._jax.internals import (
+    CALLS,
+    CELLWISE_OPTIONS,
+    JAXPRS,
+    extend,
+    require,
+)
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import cast, is_inexact, no_gradient_where
 from xjax._kernels.framework.modes import users_rules
 from xjax._routing.numpy_api.operands import ArrayFunction
-
-_CALLS = frozenset({"closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "pjit"})
-# The options of JAX's elementwise primitives. Any other primitive has one that names an axis.
-_CELLWISE_OPTIONS = frozenset(
-    "accuracy copy_semantics new_dtype out_dtype rounding_method sharding weak_type y".split()
-)
 
 
 def _apply_along_axis(
@@ -49,14 +51,15 @@ def _apply_along_axis(
     return jnp.moveaxis(results, range(-own, 0), range(at, at + own))
 
 
-def _mixes_cells(program: Jaxpr) -> bool:
+def _mixes_cells(program: extend.Jaxpr) -> bool:
+    require("numpy.piecewise", JAXPRS)
     for step in program.eqns:
-        if step.primitive.name in _CALLS:
+        if step.primitive.name in CALLS:
             inner = (getattr(x, "jaxpr", x) for x in step.params.values() if hasattr(x, "eqns"))
             if any(map(_mixes_cells, inner)):
                 return True
         elif step.primitive.name == "iota" or (
-            any(x.aval.shape for x in step.invars) and step.params.keys() - _CELLWISE_OPTIONS  # type: ignore[attr-defined]
+            any(x.aval.shape for x in step.invars) and step.params.keys() - CELLWISE_OPTIONS  # type: ignore[attr-defined]
         ):
             return True
     return False
