@@ -11,15 +11,17 @@ A target is "module:name". After a dot comes a member, a field or a parameter.
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import jax
 
 from xjax._base.errors import unsupported
 
+Targets = tuple[str, ...]
 
-def _in(module: str, names: str) -> tuple[str, ...]:
+
+def _in(module: str, names: str) -> Targets:
     return tuple(f"{module}:{name}" for name in names.split())
 
 
@@ -102,20 +104,21 @@ def _located(target: str) -> list[object]:
     module, path = target.split(":")
     for home in _HOMES[module]:
         try:
-            return [functools.reduce(_member, path.split("."), importlib.import_module(home))]
+            found: object = importlib.import_module(home)
+            return [functools.reduce(_member, path.split("."), found)]
         except (ImportError, AttributeError, KeyError):
             continue
     return []
 
 
 @functools.cache
-def fault_in(*needs: Iterable[str]) -> str | None:
+def fault_in(*needs: Targets) -> str | None:
     """Which of these lists of names the installed JAX fails, in words, if it fails any."""
     missing = next((x for targets in needs for x in targets if not _located(x)), None)
     return missing and f"JAX {jax.__version__} has no {missing!r}, which xjax needs for it"
 
 
-def require(feature: str, *needs: Iterable[str]) -> None:
+def require(feature: str, *needs: Targets) -> None:
     """Refuse a feature unless the installed JAX has these lists of names."""
     if fault := fault_in(*needs):
         raise unsupported(feature, fault, "Upgrade xjax, or install a JAX that it supports.")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from xjax._base.types import PyTree
 from xjax._jax.internals import (
     PRIMITIVES,
     TAYLOR,
+    Targets,
     ad,
     batching,
     extend,
@@ -36,9 +37,7 @@ def lowered(function: Rule, *, multiple_results: bool) -> Rule:
 class Primitive:
     """A primitive that is refused, in the name of `feature`, if JAX lacks what its rules need."""
 
-    def __init__(
-        self, name: str, feature: str, *needs: Iterable[str], multiple_results: bool
-    ) -> None:
+    def __init__(self, name: str, feature: str, *needs: Targets, multiple_results: bool) -> None:
         self._feature, self._needs = feature, (PRIMITIVES, *needs)
         self.is_usable = fault_in(*self._needs) is None
         if self.is_usable:
@@ -88,4 +87,4 @@ class Primitive:
         if transposed:
             ad.primitive_transposes[primitive] = transposed
         if taylor and not fault_in(TAYLOR):
-            jet.jet_rules[primitive] = taylor  # type: ignore[assignment]
+            jet.jet_rules[primitive] = taylor

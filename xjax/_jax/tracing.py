@@ -13,6 +13,7 @@ import jax
 from xjax._jax.internals import (
     TRACES,
     core,
+    extend,
     fault_in,
 )
 
@@ -20,7 +21,7 @@ from xjax._jax.internals import (
 def current_trace() -> object:
     """Something that is equal wherever the same trace of JAX's is the innermost."""
     # Before JAX 0.10 this needs an argument.
-    return core.get_opaque_trace_state("nnx") if _KNOWS_TRACES else object()
+    return extend.get_opaque_trace_state("nnx") if _KNOWS_TRACES else object()
 
 
 def _outside_all_traces() -> object:

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from xjax._base.types import PyTree
-from xjax._kernels import folds, reductions, segments
+from xjax._kernels import folds, moments, reductions, segments
 from xjax._kernels.floats import is_half, is_inexact, is_valid, widened
 from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
@@ -49,11 +49,8 @@ def _with_axes_kept(arrays: Arrays, axes: Axes, reduction: _Reduction) -> Arrays
     return [jnp.moveaxis(results.reshape(-1, *[1] * len(axes[1:]), *kept), range(len(axes)), axes)]
 
 
-def _table(groups: Sequence[np.ndarray], width: int) -> tuple[np.ndarray, np.ndarray]:
-    """A row for each group, padded with its last position; and where each is not padding."""
-    offsets = np.arange(width)
-    rows = [group[np.minimum(offsets, len(group) - 1)] for group in groups]
-    return np.reshape(rows, (-1, width)), offsets < np.reshape(list(map(len, groups)), (-1, 1))
+def _ddof(options: Mapping[str, float]) -> float:
+    return options.get("ddof") or options.get("correction") or 0
 
 
 class _Parts:
@@ -69,7 +66,7 @@ class _Parts:
         placed = (rows.add if operation is folds.SUM else rows.set)(own, mode="drop")
         return operation.across_devices(placed, self._names)
 
-    def total(self, cells: jax.Array, mask: jax.Array) -> jax.Array:
+    def total(self, cells: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         own = reductions.total(cells, self._axes, skipna=False, where=mask, keepdims=True)
         return self._of_all(folds.SUM, own)
 
@@ -86,23 +83,9 @@ class _Parts:
         def shared_by_ties(primals: Arrays, tangents: Arrays) -> tuple[jax.Array, jax.Array]:
             picked = pick(*primals)
             ties = valid & (primals[0] == self.at_cells(picked))
-            return picked, self.total(tangents[0], ties) / jnp.maximum(self.total(ties, ties), 1)
+            return picked, self.total(tangents[0], ties) / jnp.maximum(self.total(ties), 1)
 
         return pick(cells)
-
-    def variance(self, cells: jax.Array, valid: jax.Array, ddof: float) -> jax.Array:
-        """By the two passes of `moments.variance`. An infinity or a NaN spoils its group."""
-        is_sound = valid & jnp.isfinite(cells)
-        count = self.total(jnp.where(is_sound, 1, jnp.nan).astype(cells.dtype), valid)
-        divisor = jnp.where(count > 0, count, 1)
-        mean = quotient(self.total(lax.stop_gradient(cells), is_sound), divisor)
-        departures = jnp.where(is_sound, cells - self.at_cells(mean), 0)
-        squares, excess = (self.total(x, is_sound) for x in (departures**2, departures))
-        squares -= jnp.where(jnp.isinf(squares), 0, quotient(excess, divisor) * excess)
-        squares -= lax.stop_gradient(jnp.minimum(squares, 0))
-        return jnp.where(
-            count > ddof, quotient(squares, jnp.where(count > ddof, count - ddof, 1)), jnp.nan
-        )
 
     def reduced(
         self, name: str, cells: jax.Array, mask: jax.Array, options: Mapping[str, float]
@@ -119,20 +102,17 @@ class _Parts:
             fewest = options.get("min_count") if skipna else None
             total = self.total(cells, valid)
             return (
-                total
-                if fewest is None
-                else jnp.where(self.total(valid, valid) < fewest, jnp.nan, total)
+                total if fewest is None else jnp.where(self.total(valid) < fewest, jnp.nan, total)
             )
         cells = widened(cells)
-        if name == "mean":
-            count = self.total(valid, valid).astype(cells.dtype)
-            return jnp.where(
-                count > 0, quotient(self.total(cells, valid), jnp.maximum(count, 1)), jnp.nan
+        if name in ("mean", "var", "std"):
+            total, count = self.total(cells, valid), self.total(valid).astype(cells.dtype)
+            if name == "mean":
+                return quotient(total, count)
+            squares = moments.squared_departures(
+                cells, valid, total, count, lambda x: list(map(self.total, x)), self.at_cells
             )
-        if name in ("var", "std"):
-            variance = self.variance(
-                cells, valid, options.get("ddof") or options.get("correction") or 0
-            )
+            variance = moments.per_degree_of_freedom(squares, count, _ddof(options), bool(skipna))
             return safe_sqrt(variance) if name == "std" else variance
         picked = self.extreme(folds.LARGEST if name == "max" else folds.SMALLEST, cells, valid)
         return (
@@ -162,7 +142,7 @@ class _Grouped(Whole):
             is_simple = list(cuts) == [axes[0]] and not np.ndim(options.get("q", 0))
             return self._by_fetching(values.shape[axes[0]], cuts[axes[0]]) if is_simple else None
         # With too few members for `ddof`, NumPy's answer depends on more than the sums.
-        has_enough = min(map(len, groups)) > (options.get("ddof") or options.get("correction") or 0)
+        has_enough = min(map(len, groups)) > _ddof(options)
         is_ordered = jnp.issubdtype(values.dtype, jnp.floating) or name not in ("min", "max")
         if name in _BY_PARTS and has_enough and is_ordered and values.dtype.kind != "c":
             return self._by_parts(values.shape, axes, cuts)
@@ -170,7 +150,8 @@ class _Grouped(Whole):
 
     def _by_fetching(self, size: int, cut: ShardedAxis) -> Form | None:
         groups, own = self.reduction.groups, cut.cells(len(self.reduction.groups))
-        table, is_member = _table(groups, max(map(len, groups)))
+        members = segments.Members.of(groups)
+        table, is_member = np.asarray(members.table), np.asarray(members.is_member)
         exchange = Exchange.plan(cut, cut.cells(size), table[own].reshape(cut.count, -1))
         if exchange is None or table.size > segments.MOST_PADDING * is_member.sum():
             return None
@@ -202,8 +183,10 @@ class _Grouped(Whole):
         tables, are_members = (np.zeros((len(held), height, width), x) for x in (int, bool))
         for block, own in enumerate(parts):
             numbers[block, : len(own)] = list(own)
-            tables[block, : len(own)], are_members[block, : len(own)] = _table(
-                list(own.values()), width
+            members = segments.Members.of(list(own.values()), width)
+            tables[block, : len(own)], are_members[block, : len(own)] = (
+                members.table,
+                members.is_member,
             )
         row = cut.own if cut else lambda table: jnp.asarray(table[0])
         names = tuple(name for each in cuts.values() for name in each.names)
@@ -241,7 +224,7 @@ def reduce_groups(
     """As `segments.reduce_groups`, on any devices."""
     axes = axis, *other_axes
     if not may_be_cut(values, axes):
-        return segments.reduce_groups(name, values, groups, axis, other_axes, **options)  # type: ignore[arg-type]
+        return segments.reduce_groups(name, values, groups, axis, other_axes, **options)
     q = np.asarray(options.get("q", 0))
     static = options | ({"q": tuple(q.tolist()) if q.ndim else q.item()} if "q" in options else {})
     packed = tuple(np.asarray(group, np.int32).tobytes() for group in groups)

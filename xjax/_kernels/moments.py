@@ -5,6 +5,7 @@ The reduced axes stay, with one cell.
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -47,20 +48,34 @@ def _inner(left: jax.Array, right: jax.Array) -> jax.Array:
     return (left.conj() * right).real
 
 
-def _squares(
-    axes: Axes, values: jax.Array, valid: jax.Array | None, mean: jax.Array, count: jax.Array
+def squared_departures(
+    values: jax.Array,
+    valid: jax.Array | None,
+    total: jax.Array,
+    count: jax.Array,
+    add_up: Callable[[Arrays], Arrays],
+    at_cells: Callable[[jax.Array], jax.Array] = lambda results: results,
 ) -> jax.Array:
-    """The sum of the squared departures from the true mean, of which `mean` is a rounding.
+    """The sum of the squared departures from the true mean, of which `total / count` is a rounding.
 
-    Left in, the error of `mean` would give constant data a tiny variance, whose root has a large
-    gradient. With it taken out the sum does not depend on `mean`, which saves the gradient a pass.
+    Left in, the rounding would give constant data a tiny variance, whose root has a large gradient.
+    With it taken out the sum does not depend on the mean, which saves the gradient a pass. `add_up`
+    gives sums like `total`, and `at_cells` lays those out to broadcast against the cells.
     """
-    departures = values - lax.stop_gradient(mean)
+    departures = values - at_cells(lax.stop_gradient(quotient(total, jnp.maximum(count, 1))))
     departures = departures if valid is None else jnp.where(valid, departures, 0)
-    squares, excess = _totals([_inner(departures, departures), departures], None, axes)
+    squares, excess = add_up([_inner(departures, departures), departures])
     drift = quotient(excess, jnp.maximum(count, 1))
     corrected = squares - jnp.where(jnp.isinf(squares), 0, _inner(drift, excess))
     return corrected - lax.stop_gradient(jnp.where(corrected < 0, corrected, 0))
+
+
+def per_degree_of_freedom(
+    squares: jax.Array, count: jax.Array, ddof: float, skipna: bool
+) -> jax.Array:
+    """The variance. With too few samples `numpy.var` divides by 0, and `nanvar` gives NaN."""
+    undefined = jnp.nan if skipna else lax.stop_gradient(squares) / 0
+    return jnp.where(count > ddof, quotient(squares, count - ddof), undefined)
 
 
 @functools.partial(jax.jit, static_argnames=("axes", "skipna"))
@@ -77,12 +92,10 @@ def variance(
     """The variance, in one pass for the mean and one for the departures from it or `centre`."""
     total, count = _total_and_count(values, valid, axes)
     if centre is None:
-        squares = _squares(axes, values, valid, quotient(total, jnp.maximum(count, 1)), count)
+        squares = squared_departures(values, valid, total, count, lambda x: _totals(x, None, axes))
     else:
         (squares,) = _totals([_inner(values - centre, values - centre)], valid, axes)
-    # With too few samples `numpy.var` divides by zero, and `numpy.nanvar` gives NaN.
-    undefined = jnp.nan if skipna else lax.stop_gradient(squares) / 0
-    result = jnp.where(count > ddof, quotient(squares, count - ddof), undefined)
+    result = per_degree_of_freedom(squares, count, ddof, skipna)
     return with_nan_gradient(result, values, jnp.broadcast_to(count <= ddof, result.shape))
 
 
@@ -97,7 +110,7 @@ def correlation(left: jax.Array, right: jax.Array, axes: Axes) -> jax.Array:
         jnp.where(valid, each - mean, 0) for each, mean in zip((left, right), means, strict=True)
     )
     xy, xx, yy, sum_x, sum_y = _totals([x * y, x * x, y * y, x, y], None, axes)
-    # As in `_squares`, this takes out what the rounding of the means has added.
+    # As in `squared_departures`, this takes out what the rounding of the means has added.
     drift_x, drift_y = (quotient(each, jnp.maximum(count, 1)) for each in (sum_x, sum_y))
     spreads = safe_sqrt(xx - drift_x * sum_x), safe_sqrt(yy - drift_y * sum_y)
     is_defined = (spreads[0] > 0) & (spreads[1] > 0)

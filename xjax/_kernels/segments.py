@@ -1,7 +1,8 @@
-"""Reductions over static groups, as one gather and one masked reduction.
+"""Grouped reductions, as one gather and one masked reduction.
 
-A gather sums pairwise and deterministically. A scatter-add does neither, and loses
-digits on large float32 groups.
+A gather sums pairwise and deterministically. A scatter-add does neither, and loses digits on large
+float32 groups. Groups that are static, dynamic or cut among devices all list their cells in a table
+of `Members`. Those that depend on traced values have a mask each. All end in `reduce_cells`.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from xjax._base.types import Values
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import quantiles, reductions
 from xjax._kernels.floats import float_dtype, is_inexact, is_valid
@@ -75,50 +77,29 @@ def _size_classes(sizes: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero(classes == each) for each in np.unique(classes)]
 
 
-def reduce_groups(
-    name: str,
-    values: jax.Array,
-    groups: Sequence[np.ndarray],
-    axis: int,
-    other_axes: Sequence[int] = (),
-    *,
-    skipna: bool | None = None,
-    **options: Any,
-) -> jax.Array:
-    """Reduce each non-empty group of positions along `axis`, together with `other_axes`.
-
-    The result's axes are the groups, then the quantiles if there are several, then the rest.
-    """
-    sizes = np.array([len(group) for group in groups])
-    starts, members = np.cumsum(sizes) - sizes, np.concatenate(groups)
-    axes = (axis + 1, *(each + (each > axis) for each in other_axes))
-    group_axis = axis - sum(each < axis for each in other_axes) + np.ndim(options.get("q", 0))
-    classes, results = _size_classes(sizes), []
-    for chosen in classes:
-        offsets, lengths = np.arange(sizes[chosen].max()), sizes[chosen, None]
-        table = members[starts[chosen, None] + np.minimum(offsets, lengths - 1)]
-        used = (offsets < lengths).reshape(table.shape + (1,) * (values.ndim - axis - 1))
-        if is_large(values) and is_inexact(values) and skipna in (None, True) and name in _SKIPPING:
-            cells, mask = (
-                _gather_with_gaps(values, np.where(offsets < lengths, table, -1), axis),
-                None,
-            )
-        else:
-            cells = _gather(values, table, axis)
-            mask = None if used.all() else jnp.broadcast_to(used, cells.shape)
-        result = reduce_cells(name, cells, axes, mask, skipna, **options)
-        results.append(jnp.moveaxis(result, group_axis, 0))
-    if len(results) == 1:
-        return results[0]
-    return jnp.concatenate(results)[np.argsort(np.concatenate(classes))]
-
-
 class Members(NamedTuple):
-    """Which cells are in each group, where that changes from call to call."""
+    """Which cells are in each group. It is on the host, or traced if it changes between calls."""
 
     # A row of positions for each group, padded with its last one.
-    table: jax.Array
-    sizes: jax.Array
+    table: Values
+    sizes: Values
+
+    @classmethod
+    def of_runs(cls, positions: np.ndarray, sizes: np.ndarray, width: int) -> "Members":
+        """Those of groups whose positions are listed one group after another."""
+        starts, offsets = np.cumsum(sizes) - sizes, np.minimum(np.arange(width), sizes[:, None] - 1)
+        return cls(positions[starts[:, None] + offsets], sizes)
+
+    @classmethod
+    def of(cls, groups: Sequence[np.ndarray], width: int | None = None) -> "Members":
+        """Those of some groups that are not empty. By default the largest sets the width."""
+        sizes = np.array([len(group) for group in groups], int)
+        return cls.of_runs(np.concatenate([sizes[:0], *groups]), sizes, width or sizes.max())
+
+    @property
+    def is_member(self) -> Values:
+        """Where the table is not padding."""
+        return self.sizes[:, None] > np.arange(self.table.shape[1], dtype=np.int32)
 
 
 def reduce_members(
@@ -129,20 +110,47 @@ def reduce_members(
     other_axes: Sequence[int] = (),
     *,
     skipna: bool | None = None,
-    **options: object,
+    **options: Any,
 ) -> jax.Array:
-    """As `reduce_groups`, for groups whose members are traced."""
+    """Reduce each group of positions along `axis`, together with `other_axes`.
+
+    The result's axes are the groups, then the quantiles if there are several, then the rest.
+    """
+    table, is_member = members.table, members.is_member
+    skips_gaps = is_inexact(values) and skipna in (None, True) and name in _SKIPPING
+    if isinstance(table, np.ndarray) and skips_gaps and is_large(values):
+        cells, mask = _gather_with_gaps(values, np.where(is_member, table, -1), axis), None
+    else:
+        cells = _gather(values, table, axis)
+        used = is_member.reshape(table.shape + (1,) * (values.ndim - axis - 1))
+        is_full = isinstance(used, np.ndarray) and used.all()
+        mask = None if is_full else jnp.broadcast_to(used, cells.shape)
     axes = (axis + 1, *(each + (each > axis) for each in other_axes))
-    cells = jnp.take(values, members.table, axis, mode="clip")
-    used = jnp.arange(members.table.shape[1]) < members.sizes[:, None]
-    mask = jnp.broadcast_to(jnp.expand_dims(used, range(2, values.ndim - axis + 1)), cells.shape)
-    result = reduce_cells(name, cells, axes, mask, skipna, **options)
-    group_axis = axis - sum(each < axis for each in other_axes) + np.ndim(options.get("q", 0))  # type: ignore[arg-type]
-    return jnp.moveaxis(result, group_axis, 0)
+    group_axis = axis - sum(each < axis for each in other_axes) + np.ndim(options.get("q", 0))
+    return jnp.moveaxis(reduce_cells(name, cells, axes, mask, skipna, **options), group_axis, 0)
 
 
-def _gather(values: jax.Array, table: np.ndarray, axis: int) -> jax.Array:
-    if np.array_equal(table.ravel(), np.arange(values.shape[axis])):
+def reduce_groups(
+    name: str,
+    values: jax.Array,
+    groups: Sequence[np.ndarray],
+    axis: int,
+    other_axes: Sequence[int] = (),
+    **options: Any,
+) -> jax.Array:
+    """As `reduce_members`, for static groups. Those of very unlike sizes get separate tables."""
+    classes = _size_classes(np.array([len(group) for group in groups]))
+    tables = (Members.of([groups[i] for i in chosen]) for chosen in classes)
+    results = [reduce_members(name, values, x, axis, other_axes, **options) for x in tables]
+    if len(results) == 1:
+        return results[0]
+    return jnp.concatenate(results)[np.argsort(np.concatenate(classes))]
+
+
+def _gather(values: jax.Array, table: Values, axis: int) -> jax.Array:
+    if isinstance(table, np.ndarray) and np.array_equal(
+        table.ravel(), np.arange(values.shape[axis])
+    ):
         return values.reshape(values.shape[:axis] + table.shape + values.shape[axis + 1 :])
     return jnp.take(values, table.astype(np.int32), axis, mode="clip")
 

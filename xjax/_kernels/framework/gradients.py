@@ -90,7 +90,7 @@ def guarded(function: Callable[P, R]) -> Callable[P, R]:
 
 
 _without_derivative = jax.custom_jvp(lambda values: values)
-_without_derivative.defjvp(lambda *_: require("A gradient", JAXPRS))
+_without_derivative.defjvp(lambda *_: require("A gradient", JAXPRS))  # type: ignore[arg-type]
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from xjax._dynamic.operations import apply, node_of
 from xjax._jax.arrays import is_jax
 from xjax._kernels.segments import Members
 from xjax._routing.dynamic.lookups import with_values
-from xjax._routing.ops.groupby import traced_members
+from xjax._routing.ops.groupby import Waiting, waiting
 from xjax._routing.patch import Function
 from xjax._xarray.parts import assemble, data_of, disassemble
 
@@ -62,10 +62,9 @@ def _layout(codes: np.ndarray, cells_for_each: int) -> tuple[int, int]:
 
 
 def _members(codes: np.ndarray, width: int) -> np.ndarray:
-    """A row of positions for each group, padded with its last one, and then the group's size."""
-    sizes = np.bincount(codes)[:, None]
-    offsets = np.cumsum(sizes, 0) - sizes + np.minimum(np.arange(width), sizes - 1)
-    return np.hstack([np.argsort(codes, kind="stable")[offsets], sizes]).astype(np.int32)
+    """The table of members, with each group's size as a last column, so that it is one feed."""
+    members = Members.of_runs(np.argsort(codes, kind="stable"), np.bincount(codes), width)
+    return np.column_stack(members).astype(np.int32)
 
 
 def reduced(
@@ -92,7 +91,7 @@ def reduced(
     stand_in = with_values(labels.drop_vars([name], errors="ignore"), numbers).rename(name)
     groups = groupby(obj.drop_vars([name], errors="ignore"), stand_in.assign_attrs(labels.attrs))
     members = Members(table[:, :-1], table[:, -1])
-    with setting(traced_members, given := [members]):
+    with setting(waiting, Waiting(members=(given := [members]))):
         parts = disassemble(reduce(groups))
     if given:  # no kernel has taken them, so xarray has gone over the stand-ins
         return None

@@ -8,6 +8,7 @@ So the labels are xarray's own in every version, and nothing loops over the grou
 import contextvars
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -39,9 +40,21 @@ from xjax._xarray.parts import DATA, Parts, assemble, data_of, disassemble, own_
 
 # Gives the results of all groups, from that of the first and the name of the new dim.
 Answer = Callable[[DataWithCoords, Hashable], Labelled]
-_answer: contextvars.ContextVar[Answer | None] = contextvars.ContextVar("answer", default=None)
-# While groups stand in for dynamic ones, this holds the true members, until a kernel takes them.
-traced_members = contextvars.ContextVar[list[segments.Members] | None]("members", default=None)
+
+
+class Waiting(NamedTuple):
+    """What is passed round xarray's own code, to the handler that it goes on to call.
+
+    Each list has at most one item, which that handler takes out.
+    """
+
+    # For the next concat of groups.
+    answers: list[Answer] | None = None
+    # For the next kernel, while groups stand in for dynamic ones: the true members.
+    members: list[segments.Members] | None = None
+
+
+waiting = contextvars.ContextVar("waiting", default=Waiting())  # noqa: B039 (a tuple)
 _reduce_groups = as_one_program(groups.reduce_groups)
 
 
@@ -52,17 +65,16 @@ def groups_jax(grouped: Grouped, /, *args: object, **options: object) -> bool:
 
 def awaits_concat(*args: object, **options: object) -> bool:
     """Whether a kernel is waiting to answer the next concat of groups."""
-    return _answer.get() is not None
+    return bool(waiting.get().answers)
 
 
 def concat(
     original: Function, results: Iterable[DataWithCoords], dim: Hashable, **options: object
 ) -> Labelled:
     """The concat of the groups' results. Only the first one is ever computed."""
-    answer = _answer.get()
-    assert answer is not None
-    _answer.set(None)
-    return answer(next(iter(results)), dim)
+    answers = waiting.get().answers
+    assert answers
+    return answers.pop()(next(iter(results)), dim)
 
 
 def resolve_group(original: Function, obj: DataWithCoords, group: object) -> object:
@@ -161,7 +173,7 @@ class _Reduction:
         if not members or group_dim not in dims or not all(map(len, members)):
             return None
 
-        cells = waiting.pop() if (waiting := traced_members.get()) else members
+        cells = given.pop() if (given := waiting.get().members) else members
 
         def first_cell(group: DataWithCoords) -> DataWithCoords:
             # NumPy would warn that one cell is too few for the real ddof.
@@ -178,7 +190,7 @@ class _Reduction:
                 return labelled_by_shortcut(grouped, variables[DATA], new_dim)
             return assemble(parts._replace(variables=variables))
 
-        with setting(_answer, answer):
+        with setting(waiting, Waiting(answers=[answer])):
             return regrouped(grouped, map_variables(obj, _zeros)).map(first_cell, shortcut=False)
 
 
