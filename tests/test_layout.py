@@ -80,7 +80,7 @@ def test_traceable_is_sealed():
 
     inside = [x for x in SOURCES if part_of(x) == "_traceable"]
     outside = [x for x in SOURCES if x not in inside]
-    assert having(r"xjax\._traceable|\bloan\b", outside) == ["__init__.py"]
+    assert having(r"xjax\._traceable|\bcurrent_call\b", outside) == ["__init__.py"]
     assert having(r"_getframe|currentframe|f_lasti|co_name", inside) == ["callers.py"]
 
 

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from xjax._base.errors import XjaxWarning, warn
 from xjax._base.types import PyTree
-from xjax._boundary.register import object_classes, parcel_makers, register_xarray
+from xjax._boundary.register import object_classes, payload_makers, register_xarray
 from xjax._dynamic.nodes import preparations
 from xjax._dynamic.shipping import CallbackPayload
 from xjax._routing.patch import install, installer
@@ -46,7 +46,7 @@ def _route() -> None:
 
 # Registering comes first: if another library has got there, xarray is left untouched.
 register_xarray()
-parcel_makers.append(CallbackPayload.of)
+payload_makers.append(CallbackPayload.of)
 _register_for_export()
 _route()
 

@@ -144,7 +144,7 @@ class Chain:
         self.judge("jit", self.inputs.a, merged(errors, results), went_on)
 
     def check_traceable(self):
-        """Lending changes nothing for xarray's own operations."""
+        """Proxies change nothing for xarray's own operations."""
         run, errors, went_on = self.traceable()
         results = jax.jit(xjax.traceable(run))(*self.inputs)
         self.judge("traceable", self.inputs.a, merged(errors, results), went_on)

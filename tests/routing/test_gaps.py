@@ -121,8 +121,8 @@ def test_xarrays_own_ufuncs_skip_gaps_too():
     out=lambda k, a: np.log(k - a, out=np.zeros_like(k - a), where=k > a).sum(),
 )
 def test_numpy_code_inside_traceable_skips_gaps_too(f):
-    lent = xjax.traceable(lambda k, a: xr.DataArray(f(k.values, a.values)))
-    gradient = xjax.jit(xjax.grad(lent))(*xjax.to_jax((GAIN, GAPPY)))
+    wrapped = xjax.traceable(lambda k, a: xr.DataArray(f(k.values, a.values)))
+    gradient = xjax.jit(xjax.grad(wrapped))(*xjax.to_jax((GAIN, GAPPY)))
     want = true_gradient(lambda k, a: f(k.values, a.values))
     np.testing.assert_allclose(gradient, want, rtol=2e-3, atol=1e-4)
 

@@ -44,7 +44,7 @@ def evaluate(name, arguments, plain, arrays, written):
 
 
 def on_both(name, arguments, plain, arrays, *, written=False):
-    """What NumPy gives and what the lent arrays give, or None if NumPy raises."""
+    """What NumPy gives and what the proxies give, or None if NumPy raises."""
 
     def run(*values):
         return evaluate(name, arguments, plain, dict(zip(arrays, values, strict=True)), written)

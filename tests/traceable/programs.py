@@ -58,11 +58,11 @@ def total(result, xp):
 def assert_agrees(source):
     """Eagerly and under jit it gives NumPy's result, and its gradient is a finite difference."""
     f = as_function(source)
-    lent, want = xjax.traceable(f), on_numpy(f)
-    assert_equal_results(lent(*xjax.to_jax((A, B))), want)
+    wrapped, want = xjax.traceable(f), on_numpy(f)
+    assert_equal_results(wrapped(*xjax.to_jax((A, B))), want)
 
     def summed(a, b):
-        result = lent(a, b)
+        result = wrapped(a, b)
         return total(result, jnp), result
 
     (along_a, along_b), got = jax.jit(jax.grad(summed, (0, 1), has_aux=True))(A, B)

@@ -54,7 +54,7 @@ def test_second_derivatives_pass_through_a_masked_write():
     np.testing.assert_allclose(curvature, np.diag([0, 12, 18]))
 
 
-def test_a_scan_inside_may_carry_a_lent_array():
+def test_a_scan_inside_may_carry_a_proxy():
     def f(a):
         return xjax.scan(lambda c, x: (np.maximum(c, x.values), None), jnp.zeros(3), a, dim="time")
 
@@ -139,7 +139,7 @@ def test_other_threads_and_later_calls_see_no_change():
     assert [*seen, is_unchanged(series())] == [True, False, True]
 
 
-def test_threads_have_loans_of_their_own():
+def test_threads_have_calls_of_their_own():
     shared, barrier, results = series(), threading.Barrier(2, timeout=60), {}
 
     @xjax.traceable
@@ -230,7 +230,7 @@ def test_it_takes_a_function():
 
 @needs("pint")
 @pytest.mark.parametrize("forces_arrays", [False, True])
-def test_pint_computes_on_lent_arrays(forces_arrays):
+def test_pint_computes_on_proxies(forces_arrays):
     import pint
 
     units = pint.UnitRegistry(force_ndarray_like=forces_arrays)
@@ -247,7 +247,7 @@ def test_pint_computes_on_lent_arrays(forces_arrays):
 
 @pytest.mark.thorough
 @pytest.mark.skipif(np.__version__ < "2", reason="SciPy dispatches to JAX from 1.14, on NumPy 2")
-def test_scipy_dispatches_on_lent_arrays(monkeypatch):
+def test_scipy_dispatches_on_proxies(monkeypatch):
     monkeypatch.setitem(os.environ, "SCIPY_ARRAY_API", "1")
     printed = run_python("""
         import numpy as np, xarray as xr, xjax
@@ -264,7 +264,7 @@ def test_scipy_dispatches_on_lent_arrays(monkeypatch):
     assert printed == "agrees\n"
 
 
-def test_the_array_api_namespace_gives_lent_arrays():
+def test_the_array_api_namespace_gives_proxies():
     def f(a):
         xp = a.values.__array_namespace__()
         result = xp.zeros(3, dtype=xp.float32)

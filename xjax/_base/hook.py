@@ -12,7 +12,7 @@ import jax
 from xjax._base.types import T
 
 
-class Lent:
+class Proxy:
     """A JAX array as NumPy-style code sees it."""
 
     __slots__ = ()
@@ -23,9 +23,9 @@ class Lent:
         raise NotImplementedError
 
 
-def is_lent(value: object) -> bool:
-    """Whether `value` is a lent array."""
-    return isinstance(value, Lent)
+def is_proxy(value: object) -> bool:
+    """Whether `value` is a proxy."""
+    return isinstance(value, Proxy)
 
 
 class Hook:
@@ -58,7 +58,7 @@ class Hook:
         """A tracer was asked for its values."""
 
     def diagnosis(self, error: BaseException) -> str | None:
-        """The cause of an error and the way out, if lending has caused it."""
+        """The cause of an error and the way out, if a proxy has caused it."""
         return None
 
 

@@ -69,7 +69,7 @@ class Builder:
     def build(
         self,
         leaves: Sequence[PyTree],
-        supply: LabelResolver | None,
+        resolve: LabelResolver | None,
         inherited: Mapping[Hashable, int],
     ) -> Labelled:
         """A new object that holds `leaves`. `inherited` gives more sizes that they must fit."""
@@ -85,11 +85,11 @@ class Builder:
                 self._last_fit = shapes, sizes
 
         blueprints, indexes, data = self._blueprints, self._indexes, [*leaves, *self._static_data]
-        if self._deferred and supply is not None:
+        if self._deferred and resolve is not None:
             blueprints, indexes = blueprints.copy(), indexes.copy()
             for row, deferred in self._deferred:
                 name, _, dims, attrs, _ = blueprints[row]
-                cls, values, index = supply(name, dims, deferred)
+                cls, values, index = resolve(name, dims, deferred)
                 blueprints[row] = Blueprint(name, cls, dims, attrs, len(data))
                 data.append(values)
                 _add_index(indexes, name, index)

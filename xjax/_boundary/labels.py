@@ -135,7 +135,7 @@ class Labels:
     def build(
         self,
         leaves: Sequence[PyTree],
-        supply: LabelResolver | None = None,
+        resolve: LabelResolver | None = None,
         inherited: Mapping[Hashable, int] | None = None,
     ) -> Labelled:
         """A new object with these labels and `leaves`. `inherited` gives more sizes to fit."""
@@ -144,7 +144,7 @@ class Labels:
             self._builder = Builder(
                 self.record, self.leaf_names, self.dim_order, self.links or {}, copy_attrs
             )
-        return self._builder.build(leaves, supply, inherited or {})
+        return self._builder.build(leaves, resolve, inherited or {})
 
 
 def _host_leaf(variable: xr.Variable) -> PyTree:

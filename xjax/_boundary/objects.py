@@ -30,8 +30,8 @@ def is_xarray(value: object) -> bool:
 
 
 def _is_whole(value: object) -> bool:
-    # A lent array must count as the plain one that it stands for, and not as a container of it.
-    return isinstance(value, (*_XARRAY, hook.Lent))
+    # A proxy must count as the plain one that it stands for, and not as a container of it.
+    return isinstance(value, (*_XARRAY, hook.Proxy))
 
 
 def outer_leaves(tree: PyTree) -> tuple[list[PyTree], jax.tree_util.PyTreeDef]:
@@ -70,7 +70,7 @@ def take_objects(tree: PyTree) -> tuple[list[PyTree], Skeleton]:
             paths += [path + "".join(f"[{name!r}]" for name in node) for node in outline.paths]
         else:
             outlines.append(None)
-            items.append(item.array if isinstance(item, hook.Lent) else item)
+            items.append(item.array if isinstance(item, hook.Proxy) else item)
             paths.append(path)
     if len(set(paths)) < len(paths):  # two keys that print alike
         paths = [f"{path}#{number}" for number, path in enumerate(paths)]

@@ -53,8 +53,8 @@ def _key(parts: Parts, deferred: Mapping[Hashable, Deferred | None]) -> Hashable
             if not JAX_TYPES[type(data)]:
                 return None
             continue
-        if deferred and (ticket := deferred[name]):
-            rest.append(ticket)
+        if deferred and (slot := deferred[name]):
+            rest.append(slot)
             continue
         if type(index) is not PandasIndex or isinstance(data, Dynamic):
             return None

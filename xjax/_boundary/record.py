@@ -31,7 +31,7 @@ class Deferred(NamedTuple):
     shape: tuple[int, ...]
     has_index: bool
     # What the supplier needs to know in order to find the values.
-    ticket: object
+    slot: object
 
 
 class VariableLabels(NamedTuple):

@@ -32,14 +32,14 @@ class TreeLabels(NamedTuple):
 
 
 class _ForHost:
-    """In place of the labels of an object whose one child is a parcel of it."""
+    """In place of the labels of an object whose one child is a `CallbackPayload`."""
 
     def build(self, children: Sequence[PyTree]) -> PyTree:
         return children[0].opened()
 
 
-# Makes a parcel of an object with dynamic labels. `_dynamic.shipping` has it, and `_setup` sets it.
-parcel_makers: list[Callable[[PyTree], PyTree]] = []
+# Makes the payload of an object with dynamic labels. `_dynamic.shipping` has it, and `_setup` sets it.
+payload_makers: list[Callable[[PyTree], PyTree]] = []
 
 
 def _is_for_debug_callback() -> bool:
@@ -65,7 +65,7 @@ def _leaves_and_labels(obj: Labelled) -> tuple[list[PyTree], Labels]:
 def _flatten(obj: Labelled) -> tuple[list[PyTree], Labels | _ForHost]:
     leaves, labels = split_again(disassemble(obj))
     if labels.is_dynamic and _is_for_debug_callback():
-        return [parcel_makers[0](obj)], _ForHost()
+        return [payload_makers[0](obj)], _ForHost()
     hook.active.before_reading(leaves)
     return leaves, labels
 
@@ -84,7 +84,7 @@ def _flatten_tree_with_keys(tree: "xr.DataTree") -> tuple[Keyed, TreeLabels | _F
     outline, datasets = nodes(tree, inherit=False)
     flat = dict(zip(outline.paths, map(_leaves_and_labels, datasets), strict=True))
     if any(labels.is_dynamic for _, labels in flat.values()) and _is_for_debug_callback():
-        return [(GetAttrKey("parcel"), parcel_makers[0](tree))], _ForHost()
+        return [(GetAttrKey("payload"), payload_makers[0](tree))], _ForHost()
     keyed: Keyed = [
         (DictKey("/".join(map(str, (*path, name)))), leaf)
         for path, (leaves, labels) in sorted(flat.items(), key=lambda item: item[0])

@@ -76,18 +76,20 @@ def split_objects(tree: PyTree, defer: Defer | None = None) -> PyTree:
     return jax.tree.unflatten(treedef, [_split_one(defer, item) for item in items])
 
 
-def rebuild_objects(tree: PyTree, supply: LabelResolver) -> PyTree:
+def rebuild_objects(tree: PyTree, resolve: LabelResolver) -> PyTree:
     """`tree` with each split object made whole."""
     if type(tree) is SplitObject:
         if isinstance(tree.labels, Outline):
-            return direct_tree(tree.labels, [rebuild_objects(node, supply) for node in tree.leaves])
+            return direct_tree(
+                tree.labels, [rebuild_objects(node, resolve) for node in tree.leaves]
+            )
         assert isinstance(tree.labels, Labels)
-        return tree.labels.build(tree.leaves, supply)
+        return tree.labels.build(tree.leaves, resolve)
     items, treedef = jax.tree.flatten(tree, is_leaf=is_split)
     if SplitObject not in map(type, items):
         return tree
     return jax.tree.unflatten(
-        treedef, [rebuild_objects(x, supply) if is_split(x) else x for x in items]
+        treedef, [rebuild_objects(x, resolve) if is_split(x) else x for x in items]
     )
 
 

@@ -113,8 +113,8 @@ class FiniteCheck:
 
     def _whereabouts(self, vmapped: Slice, context: Context) -> list[str]:
         lines = []
-        for (kind, dim, _), (position, parcel) in zip(self.places, context.places, strict=True):
-            along, labels = "" if dim is None else f" along {dim!r}", parcel.opened()
+        for (kind, dim, _), (position, payload) in zip(self.places, context.places, strict=True):
+            along, labels = "" if dim is None else f" along {dim!r}", payload.opened()
             label = "" if labels is None else f", where {dim}={label_text(labels.values[position])}"
             lines.append(f"This is in {kind} {position}{along}{label}.")
         number, total = jax.device_get(vmapped)

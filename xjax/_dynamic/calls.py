@@ -2,7 +2,7 @@
 
 The arguments cross `jax.jit` as split objects whose dynamic labels are deferred, so the treedef
 knows only their layouts. Inside, they are rebuilt round nodes of the graph. The results cross back
-with each dynamic label deferred in turn, and its ticket says which output of the graph it is.
+with each dynamic label deferred in turn, and its slot says which output of the graph it is.
 """
 
 from collections.abc import Hashable, Sequence, Set
@@ -30,15 +30,15 @@ from xjax._xarray.internals import require
 from xjax._xarray.parts import data_of, dims_of
 
 
-class _ArgumentTicket(NamedTuple):
+class _ArgumentSlot(NamedTuple):
     """Which of a call's sources has the labels of an argument. A new layout needs a new trace."""
 
-    slot: int
+    number: int
     cls: type[xr.Variable]
     layout: tuple[object, ...]
 
 
-class _ResultTicket(NamedTuple):
+class _ResultSlots(NamedTuple):
     """Which outputs are the data and the index of a result's variable."""
 
     cls: type[xr.Variable]
@@ -73,13 +73,13 @@ class Sources:
             value = data
         else:
             value = loaded(data)
-        ticket = _ArgumentTicket(len(self.values), type(variable), layout_of(value))
+        slot = _ArgumentSlot(len(self.values), type(variable), layout_of(value))
         self.names.append(name)
         self.values.append(value)
-        self.layouts.append(ticket.layout)
-        return Deferred(data.shape, index is not None, ticket)
+        self.layouts.append(slot.layout)
+        return Deferred(data.shape, index is not None, slot)
 
-    def supply(self, scope: CallScope, *, all_pinned: bool) -> LabelResolver:
+    def resolver(self, scope: CallScope, *, all_pinned: bool) -> LabelResolver:
         """Supplies the arguments of a trace with dynamic labels, or else with plain ones."""
         if not all_pinned:
             require("variable:as_compatible_data", "duck_array_ops:isnull")
@@ -87,15 +87,15 @@ class Sources:
             kept = freeze_array(value).value if type(value) is np.ndarray else value
             scope.sources.append(Node(kept, name, scope))
 
-        def supply(name: Hashable, dims: Dims, deferred: Deferred) -> Static:
-            assert isinstance(deferred.ticket, _ArgumentTicket)
-            node = scope.sources[deferred.ticket.slot]
+        def resolve(name: Hashable, dims: Dims, deferred: Deferred) -> Static:
+            assert isinstance(deferred.slot, _ArgumentSlot)
+            node = scope.sources[deferred.slot.number]
             value = node.value if all_pinned else as_dynamic(node)
             if deferred.has_index:
                 return Static(xr.IndexVariable, coord_data(value, name), value)
-            return Static(deferred.ticket.cls, value, None)
+            return Static(deferred.slot.cls, value, None)
 
-        return supply
+        return resolve
 
 
 class Outputs:
@@ -117,11 +117,11 @@ class Outputs:
         if node_of(data) is None and node_of(index) is None:
             return None
         indexed = None if index is None else self._position(index)
-        ticket = _ResultTicket(type(variable), self._position(data), indexed)
-        return Deferred(data.shape, index is not None, ticket)
+        slot = _ResultSlots(type(variable), self._position(data), indexed)
+        return Deferred(data.shape, index is not None, slot)
 
     def split(self, tree: PyTree) -> PyTree:
-        """`tree`, split, with a ticket in place of each dynamic label."""
+        """`tree`, split, with a slot in place of each dynamic label."""
         # This makes a traced array of each dynamic one that is not in an xarray object.
         tree = jax.tree.map(lambda item: item, tree, is_leaf=is_xarray)
         for node in in_static_parts(tree):
@@ -129,15 +129,15 @@ class Outputs:
         return split_objects(tree, self._defer)
 
 
-def supply_outputs(outputs: Sequence[Value]) -> LabelResolver:
+def resolver_of_outputs(outputs: Sequence[Value]) -> LabelResolver:
     """Supplies the deferred labels of what has left a trace, from the values of its outputs."""
 
-    def supply(name: Hashable, dims: Dims, deferred: Deferred) -> Static:
-        assert isinstance(deferred.ticket, _ResultTicket)
-        cls, data, index = deferred.ticket
+    def resolve(name: Hashable, dims: Dims, deferred: Deferred) -> Static:
+        assert isinstance(deferred.slot, _ResultSlots)
+        cls, data, index = deferred.slot
         values = outputs[data]
         # It may be a view of an argument, or a constant of the program.
         values = values.copy() if type(values) is np.ndarray else values
         return Static(cls, values, None if index is None else outputs[index])
 
-    return supply
+    return resolve

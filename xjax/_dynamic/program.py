@@ -29,17 +29,17 @@ class _Step(NamedTuple):
 
     recipe: Recipe | None
     inputs: tuple[int, ...]
-    judge: GuardKey
+    guard: GuardKey
     answer: object
 
 
 @functools.cache
-def _in_each_block(judge: GuardKey) -> GuardKey:
-    return lambda table: tuple(map(judge, table.values()))
+def _in_each_block(guard: GuardKey) -> GuardKey:
+    return lambda table: tuple(map(guard, table.values()))
 
 
 def _ignored(value: Value) -> None:
-    """The judge of a source that is not pinned: its layout is in the key of JAX's own cache."""
+    """The guard of a source that is not pinned: its layout is in the key of JAX's own cache."""
 
 
 class LabelReplay:
@@ -61,20 +61,20 @@ class LabelReplay:
 
     @staticmethod
     def _step(node: Node, scope: CallScope, places: dict[Node, int]) -> _Step:
-        judge: GuardKey = layout_of if node.recipe else _ignored
-        judge = content_of if node in scope.pinned else judge
-        judge = _in_each_block(judge) if node.blocks else judge
-        return _Step(node.recipe, tuple(places[x] for x in node.inputs), judge, judge(node.value))
+        guard: GuardKey = layout_of if node.recipe else _ignored
+        guard = content_of if node in scope.pinned else guard
+        guard = _in_each_block(guard) if node.blocks else guard
+        return _Step(node.recipe, tuple(places[x] for x in node.inputs), guard, guard(node.value))
 
     def replay(self, sources: Sequence[Value]) -> Replayed | Divergence:
         """Run the steps on a call's labels, as far as they answer as the trace's did."""
         values, rest = self._constants.copy(), iter(sources)
-        for step, (recipe, inputs, judge, expected) in enumerate(self._steps):
+        for step, (recipe, inputs, guard, expected) in enumerate(self._steps):
             try:
                 value = next(rest) if recipe is None else recipe([values[i] for i in inputs])
             except Exception as error:  # a new trace will raise it where the user's code does
                 return Divergence(step, type(error))
-            if (answer := judge(value)) != expected:
+            if (answer := guard(value)) != expected:
                 return Divergence(step, answer)
             values.append(value)
         return Replayed([values[i] for i in self._feeds], [values[i] for i in self._outputs])

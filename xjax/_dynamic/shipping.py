@@ -14,7 +14,7 @@ import numpy as np
 
 from xjax._base.types import PyTree
 from xjax._boundary.split_objects import rebuild_objects
-from xjax._dynamic.calls import Outputs, supply_outputs
+from xjax._dynamic.calls import Outputs, resolver_of_outputs
 from xjax._dynamic.graph import feed
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.operations import apply
@@ -56,4 +56,4 @@ class CallbackPayload:
 
     def opened(self) -> PyTree:
         """The tree, on the host, with the labels of this run."""
-        return rebuild_objects(self.split, supply_outputs(receive(self.shipped)))
+        return rebuild_objects(self.split, resolver_of_outputs(receive(self.shipped)))

@@ -11,7 +11,7 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._base.errors import UnsupportedError, note_if_remote
-from xjax._base.hook import Lent
+from xjax._base.hook import Proxy
 from xjax._base.types import T
 from xjax._jax.tracing import is_tracer
 
@@ -65,8 +65,8 @@ class Dynamic:
 
 
 def as_jax_operand(value: T) -> T | jax.Array | np.ndarray:
-    """`value`, in the form that JAX can take if it is dynamic or lent."""
-    if isinstance(value, Lent):
+    """`value`, in the form that JAX can take if it is dynamic or a proxy."""
+    if isinstance(value, Proxy):
         return value.array
     return value.for_jax() if isinstance(value, Dynamic) else value
 

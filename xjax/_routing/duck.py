@@ -15,7 +15,7 @@ import xarray as xr
 from jax.typing import DTypeLike
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from xjax._base.hook import Lent, is_lent
+from xjax._base.hook import Proxy, is_proxy
 from xjax._base.types import PyTree, T
 from xjax._boundary.walk import contains, replace
 from xjax._dynamic.nodes import live_scopes
@@ -59,7 +59,7 @@ class Duck(NDArrayOperatorsMixin):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
     ) -> object:
-        if any(isinstance(each, LABELLED) for each in inputs) or contains(options, is_lent):
+        if any(isinstance(each, LABELLED) for each in inputs) or contains(options, is_proxy):
             return NotImplemented
         inputs = keeping_digits(ufunc, inputs)
         if method != "__call__":
@@ -166,7 +166,7 @@ def keeping_digits(function: object, arguments: T) -> T:
 
 
 def _is_wrapped(value: object) -> bool:
-    return isinstance(value, Duck | Dynamic | Lent | xr.DataArray | xr.Variable)
+    return isinstance(value, Duck | Dynamic | Proxy | xr.DataArray | xr.Variable)
 
 
 def _unwrapped(value: PyTree) -> object:

@@ -1,7 +1,7 @@
-"""`xjax.traceable`, and the array that it lends to NumPy-style code.
+"""`xjax.traceable`, and the proxy that it gives to NumPy-style code.
 
 xarray objects keep their plain JAX arrays throughout, so every row of the table acts as it does
-outside. The lent array exists only at the border: `.data` and `.values` give one to any caller but
+outside. The proxy exists only where data leaves xarray: `.data` and `.values` give one to any caller but
 xarray and xjax, and a function given to `apply_ufunc` or `reduce` gets them as arguments. One that
 comes back into xarray is unwrapped at once. The core knows this package only by `_base/hook.py`.
 

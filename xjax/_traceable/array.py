@@ -1,4 +1,4 @@
-"""The lent array, and how NumPy's calls on it are turned into JAX's and their results lent."""
+"""The proxy, and how NumPy's calls on it are turned into JAX's, which give proxies again."""
 
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ import xarray as xr
 from jax.typing import DTypeLike
 
 from xjax._base.errors import ON_THE_HOST, LeftJaxError, unsupported
-from xjax._base.hook import Lent, is_lent
+from xjax._base.hook import Proxy, is_proxy
 from xjax._base.types import PyTree, T
 from xjax._boundary.walk import contains, on_any_axes, replace
 from xjax._jax.arrays import (
@@ -31,7 +31,6 @@ from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method
 from xjax._routing.numpy_api.functions import normalised
 from xjax._traceable import callers, keys
 from xjax._traceable.kinds import MAKERS, NEVER_SCALARS, PERHAPS_VIEWS, STEP_COUNTS, VIEWS
-from xjax._traceable.loan import check_current, current_loan, noting_failures
 from xjax._traceable.masked import (
     MaskedCells,
     MaskPositions,
@@ -39,6 +38,7 @@ from xjax._traceable.masked import (
     name_of,
     with_masks,
 )
+from xjax._traceable.memory import check_current, current_call, noting_failures
 from xjax._traceable.methods import NdarrayMethods
 from xjax._traceable.namespace import Namespace
 from xjax._traceable.storage import View, share
@@ -48,7 +48,7 @@ from xjax._xarray.parts import LABELLED, own_data
 Function = Callable[..., object]
 
 
-class LentArray(NdarrayMethods):
+class NumpyProxy(NdarrayMethods):
     """A JAX array that passes for a NumPy one."""
 
     __slots__ = ()
@@ -61,11 +61,11 @@ class LentArray(NdarrayMethods):
         skip a step.
         """
         if callers.would_fetch_an_ndarray():
-            return LentArray
+            return NumpyProxy
         return self.dtype.type if self.is_scalar else np.ndarray
 
     @property
-    def flat(self) -> "LentArray":
+    def flat(self) -> "NumpyProxy":
         """As `numpy.ndarray.flat`, but it is an array and not an iterator."""
         return self._viewed(on_any_axes(jnp.ravel), lambda whole, cells: cells.reshape(whole.shape))
 
@@ -73,8 +73,8 @@ class LentArray(NdarrayMethods):
         self,
         take: Callable[[jax.Array], jax.Array],
         put: Callable[[jax.Array, jax.Array], jax.Array] | None = None,
-    ) -> "LentArray":
-        return LentArray(take(self.array), view=View(self, take, put))
+    ) -> "NumpyProxy":
+        return NumpyProxy(take(self.array), view=View(self, take, put))
 
     # Protocols.
 
@@ -99,7 +99,7 @@ class LentArray(NdarrayMethods):
     ) -> object:
         if any(map(_answers_first, types)):
             return NotImplemented
-        return call_on_lent(function, args, options)
+        return call_on_proxies(function, args, options)
 
     @property
     def __array_namespace__(self) -> Callable[..., ModuleType]:
@@ -114,12 +114,12 @@ class LentArray(NdarrayMethods):
 
     # Indexing.
 
-    def __getitem__(self, key: object) -> "LentArray | MaskedCells":
+    def __getitem__(self, key: object) -> "NumpyProxy | MaskedCells":
         items = keys.checked_key(plain(key := with_masks(key)), self.shape)
         if keys.traced_masks(items):
             basic, mask = keys.unmasked(items, self.ndim)
             return MaskedCells(
-                keys.selected(self.array, basic), mask, self._cells_named(key), lend_result
+                keys.selected(self.array, basic), mask, self._cells_named(key), proxy_result
             )
         values = keys.selected(self.array, items)
         is_cell = not values.ndim and not any(item is ... for item in items)
@@ -129,14 +129,14 @@ class LentArray(NdarrayMethods):
             )
         if not is_cell and not any(map(np.ndim, items)):
             share(values, self.array)  # a traced position may stand for an int
-        return LentArray(_distinct(values, [self.array]), is_scalar=is_cell)
+        return NumpyProxy(_distinct(values, [self.array]), is_scalar=is_cell)
 
     def __setitem__(self, key: object, value: object) -> None:
         items = keys.checked_key(plain(key := with_masks(key)), self.shape)
         if isinstance(value, MaskedCells):
             self.write(value.put_into(self.array, items, self._cells_named(key)))
             return
-        if isinstance(value, LentArray) and not callers.is_assigning():
+        if isinstance(value, NumpyProxy) and not callers.is_assigning():
             value = value.as_last_read(self)
         self.write(keys.assigned(self.array, items, plain(value)))
 
@@ -151,7 +151,7 @@ class LentArray(NdarrayMethods):
 
     # The methods that make a new array without one of NumPy's functions.
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True, **layout: object) -> "LentArray":
+    def astype(self, dtype: DTypeLike, *, copy: bool = True, **layout: object) -> "NumpyProxy":
         """As `numpy.ndarray.astype`."""
         if not is_numeric(np.dtype(dtype)):
             raise unsupported(f"astype({dtype!r})", "JAX holds only numbers", ON_THE_HOST)
@@ -160,31 +160,31 @@ class LentArray(NdarrayMethods):
         values = Duck(self.array).astype(dtype).array
         if not copy and np.dtype(dtype) == self.dtype:
             return self
-        return LentArray(_distinct(values, [self.array]), is_scalar=self.is_scalar)
+        return NumpyProxy(_distinct(values, [self.array]), is_scalar=self.is_scalar)
 
-    def copy(self, order: object = None) -> "LentArray":
+    def copy(self, order: object = None) -> "NumpyProxy":
         """As `numpy.ndarray.copy`."""
-        return LentArray(jnp.copy(self.array), is_scalar=self.is_scalar)
+        return NumpyProxy(jnp.copy(self.array), is_scalar=self.is_scalar)
 
     __copy__ = __deepcopy__ = copy
 
 
 # A function of JAX's that is given one sees the plain array.
 jax.tree_util.register_pytree_node(
-    LentArray, lambda lent: ((lent.array,), None), lambda _, leaves: leaves[0]
+    NumpyProxy, lambda proxy: ((proxy.array,), None), lambda _, leaves: leaves[0]
 )
 
 
-def can_be_lent(value: object) -> bool:
+def can_have_proxy(value: object) -> bool:
     """Whether `value` is a JAX array of numbers, and not one of random keys."""
     return is_jax(value) and isinstance(value.dtype, np.dtype)
 
 
 def plain(value: PyTree) -> PyTree:
-    """`value` with raw arrays for the lent, the dynamic and the labelled ones."""
+    """`value` with raw arrays for the proxies, and for the dynamic and the labelled ones."""
 
     def is_wrapped(item: object) -> bool:
-        return isinstance(item, Lent | Duck | Dynamic | np.ndarray | xr.DataArray | xr.Variable)
+        return isinstance(item, Proxy | Duck | Dynamic | np.ndarray | xr.DataArray | xr.Variable)
 
     def unwrapped(item: PyTree) -> object:
         if isinstance(item, xr.DataArray | xr.Variable):
@@ -204,12 +204,12 @@ def _distinct(result: jax.Array, operands: Sequence[object]) -> jax.Array:
     return jnp.copy(result) if any(result is each for each in operands) else result
 
 
-def lend_result(result: PyTree, operands: PyTree = (), name: str = "") -> PyTree:
-    """The result of the NumPy function of this name, with its arrays lent."""
+def proxy_result(result: PyTree, operands: PyTree = (), name: str = "") -> PyTree:
+    """The result of the NumPy function of this name, with proxies for its arrays."""
     sources = list(filter(is_jax, jax.tree.leaves(operands)))
 
-    def lent(item: object) -> object:
-        if not can_be_lent(item):
+    def proxy(item: object) -> object:
+        if not can_have_proxy(item):
             return numpy_dtype_for(item)
         assert is_jax(item)
         values = _distinct(item, sources)
@@ -218,19 +218,19 @@ def lend_result(result: PyTree, operands: PyTree = (), name: str = "") -> PyTree
             is_paired = isinstance(result, list | tuple) and len(result) == len(sources) > 1
             pairs = zip(result, sources, strict=True) if is_paired else [(item, sources[0])]
             share(values, next(source for each, source in pairs if each is item))
-        return LentArray(values, is_scalar=not values.ndim and name not in NEVER_SCALARS)
+        return NumpyProxy(values, is_scalar=not values.ndim and name not in NEVER_SCALARS)
 
-    return jax.tree.map(lent, result) if isinstance(result, list | tuple) else lent(result)
+    return jax.tree.map(proxy, result) if isinstance(result, list | tuple) else proxy(result)
 
 
 def _answers_first(cls: type) -> bool:
     """Whether a type wraps arrays, as xarray's objects and pint's quantities do."""
-    is_known = issubclass(cls, Lent | Duck | Dynamic | np.ndarray | np.generic)
+    is_known = issubclass(cls, Proxy | Duck | Dynamic | np.ndarray | np.generic)
     return issubclass(cls, LABELLED) or (hasattr(cls, "__array_ufunc__") and not is_known)
 
 
-def _writable(operation: str, target: object) -> LentArray:
-    if isinstance(target, LentArray):
+def _writable(operation: str, target: object) -> NumpyProxy:
+    if isinstance(target, NumpyProxy):
         return target
     raise unsupported(
         f"{operation} into a NumPy array",
@@ -240,10 +240,10 @@ def _writable(operation: str, target: object) -> LentArray:
     )
 
 
-def _stored(result: jax.Array, out: LentArray, where: object = True) -> LentArray:
+def _write_out(result: jax.Array, out: NumpyProxy, where: object = True) -> NumpyProxy:
     values = jnp.broadcast_to(keys.as_values(result, out.array.dtype), out.shape)
     if out.is_scalar:  # `x += 1` gives the name a new scalar, and leaves the old one
-        return LentArray(values, is_scalar=True)
+        return NumpyProxy(values, is_scalar=True)
     out.write(values if where is True else jnp.where(to_device(where), values, out.array))
     return out
 
@@ -260,23 +260,25 @@ def _call_ufunc(
         where = options.pop("where", True) if targets else True
         result = on_any_axes(call_ufunc)(ufunc, operands, options)
     if not targets:
-        lent = lend_result(result, operands)
-        if isinstance(lent, LentArray) and lent.dtype == bool and not options:
-            lent.formula = lent.array, (ufunc, method, *map(name_of, inputs))
-        return lent
+        proxy = proxy_result(result, operands)
+        if isinstance(proxy, NumpyProxy) and proxy.dtype == bool and not options:
+            proxy.formula = proxy.array, (ufunc, method, *map(name_of, inputs))
+        return proxy
     results = jax.tree.leaves(result)
     for values, target in zip(results, targets, strict=True):
         if target.is_scalar:
-            return lend_result(values, operands)
+            return proxy_result(values, operands)
         if options.get("casting") != "unsafe":
             check_cast(ufunc, values, target.array)
     with numpy_rules():
-        stored = tuple(_stored(x, out, where) for x, out in zip(results, targets, strict=True))
+        stored = tuple(_write_out(x, out, where) for x, out in zip(results, targets, strict=True))
     return stored if ufunc.nout > 1 else stored[0]
 
 
-def lending_to(function: Callable[..., T], viewed: Sequence[jax.Array] = ()) -> Callable[..., T]:
-    """`function` made to take and give JAX arrays, while it sees lent ones.
+def seeing_proxies(
+    function: Callable[..., T], viewed: Sequence[jax.Array] = ()
+) -> Callable[..., T]:
+    """`function` made to take and give JAX arrays, while it sees proxies.
 
     NumPy would give its first argument the memory of `viewed`.
     """
@@ -284,30 +286,30 @@ def lending_to(function: Callable[..., T], viewed: Sequence[jax.Array] = ()) -> 
     def called(*args: PyTree, **options: object) -> T:
         for source in viewed:
             share(args[0], source)
-        return take_back(function(*lend(args), **lend(options)))
+        return without_proxies(function(*with_proxies(args), **with_proxies(options)))
 
     return called
 
 
-def lend(value: T) -> T:
-    """`value` with each JAX array lent. Those in xarray objects stay as they are."""
+def with_proxies(value: T) -> T:
+    """`value` with a proxy for each JAX array. Those in xarray objects stay as they are."""
     return replace(
         value,
-        lambda x: can_be_lent(x) or isinstance(x, LABELLED),
-        lambda x: LentArray(x) if is_jax(x) else x,
+        lambda x: can_have_proxy(x) or isinstance(x, LABELLED),
+        lambda x: NumpyProxy(x) if is_jax(x) else x,
     )
 
 
-def take_back(value: T) -> T:
-    """`value`, which may be any pytree, with JAX arrays for the lent ones."""
+def without_proxies(value: T) -> T:
+    """`value`, which may be any pytree, with JAX arrays for the proxies."""
 
     def is_leaf(item: object) -> bool:
-        return isinstance(item, (Lent, MaskedCells, MaskPositions, *LABELLED))
+        return isinstance(item, (Proxy, MaskedCells, MaskPositions, *LABELLED))
 
     def unwrapped(item: object) -> object:
         if isinstance(item, MaskedCells | MaskPositions):
             item.refuse()
-        return item.array if isinstance(item, Lent) else item
+        return item.array if isinstance(item, Proxy) else item
 
     def in_pytree(tree: PyTree) -> PyTree:
         leaves, treedef = jax.tree.flatten(tree, is_leaf)
@@ -323,17 +325,17 @@ def _is_function(value: object) -> bool:
 
 
 @numpy_rules()
-def call_on_lent(
+def call_on_proxies(
     function: Function, args: Sequence[object], options: Mapping[str, object]
 ) -> object:
-    """Call one of NumPy's functions, some of whose arguments are lent."""
+    """Call one of NumPy's functions, some of whose arguments are proxies."""
     args, options = normalised(function, *keeping_digits(function, (args, options)))
     name, first, out = function.__name__, args[0] if args else None, options.pop("out", None)
     if function is np.nan_to_num and not options.pop("copy", True):
         out = first
-    if name == "astype" and isinstance(first, LentArray):
+    if name == "astype" and isinstance(first, NumpyProxy):
         return first.astype(*args[1:], **options)  # type: ignore[arg-type]
-    if name in ("shape", "ndim", "size") and not options and isinstance(first, LentArray):
+    if name in ("shape", "ndim", "size") and not options and isinstance(first, NumpyProxy):
         return getattr(first, name)
     if name in STEP_COUNTS and options.get(STEP_COUNTS[name]) == 0:
         return first
@@ -347,11 +349,13 @@ def call_on_lent(
     operands, options = plain((tuple(args), options))
     # These hand the user's function views of their array.
     viewed = list(filter(is_jax, operands)) if name.startswith("apply_") else []
-    operands, options = replace((operands, options), _is_function, lambda f: lending_to(f, viewed))
+    operands, options = replace(
+        (operands, options), _is_function, lambda f: seeing_proxies(f, viewed)
+    )
     if function in WRITERS:
         _writable(name, first).write(WRITERS[function](*operands, **options))
         return None
-    if isinstance(first, LentArray):
+    if isinstance(first, NumpyProxy):
         rest = operands[1:]
         if name in VIEWS and not (name.startswith("atleast") and rest):
             return first._viewed(lambda x: call_function(function, (x, *rest), options))
@@ -359,8 +363,8 @@ def call_on_lent(
             return MaskPositions(first != 0)
     result = call_function(function, operands, options)
     if out is None:
-        return lend_result(result, operands, name)
-    return _stored(result, _writable(name, out))
+        return proxy_result(result, operands, name)
+    return _write_out(result, _writable(name, out))
 
 
 def _call_jax(function: Function, args: tuple[object, ...], options: dict[str, object]) -> object:
@@ -370,12 +374,12 @@ def _call_jax(function: Function, args: tuple[object, ...], options: dict[str, o
     with numpy_rules():
         result = guarded(function)(*operands, **options)
     keeps = (name == "asarray" and not options.get("copy")) or options.get("copy") is False
-    if keeps and isinstance(first, LentArray) and name in ("asarray", "astype"):
-        return first if first.array.dtype == result.dtype else lend_result(result, (), name)  # type: ignore[attr-defined]
-    loan = current_loan.get()
-    if name == "asarray" and type(first) is np.ndarray and loan and loan.fetches:
-        raise LeftJaxError.at(loan.fetching_line)
-    return lend_result(result, operands, name if contains(args, is_lent) else "")
+    if keeps and isinstance(first, NumpyProxy) and name in ("asarray", "astype"):
+        return first if first.array.dtype == result.dtype else proxy_result(result, (), name)  # type: ignore[attr-defined]
+    running = current_call.get()
+    if name == "asarray" and type(first) is np.ndarray and running and running.fetches:
+        raise LeftJaxError.at(running.fetching_line)
+    return proxy_result(result, operands, name if contains(args, is_proxy) else "")
 
 
 _NAMESPACE = Namespace(_call_jax)

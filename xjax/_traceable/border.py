@@ -1,4 +1,4 @@
-"""The handlers that act where a lent array leaves xarray, or comes back into it."""
+"""The handlers that act where a proxy leaves xarray, or comes back into it."""
 
 import contextvars
 from collections.abc import Callable, Iterable, Mapping
@@ -7,53 +7,53 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.hook import Lent, is_lent
+from xjax._base.hook import Proxy, is_proxy
 from xjax._base.types import PyTree, T
 from xjax._jax.arrays import OTHER_DUCK_TYPES, is_jax
 from xjax._traceable import callers
-from xjax._traceable.array import LentArray, can_be_lent
-from xjax._traceable.loan import check_current, current_loan
+from xjax._traceable.array import NumpyProxy, can_have_proxy
+from xjax._traceable.memory import check_current, current_call
 from xjax._traceable.storage import before_fetching, share
 from xjax._xarray.parts import data_of, own_data, set_data
 
 Function = Callable[..., object]
 
-# Set while xarray's code runs beside pint or its like, which can wrap lent arrays and not JAX's.
-lends_to_xarray = contextvars.ContextVar("lends_to_xarray", default=False)
+# Set while xarray's code runs beside pint or its like, which can wrap proxies and not JAX's.
+xarray_gets_proxies = contextvars.ContextVar("xarray_gets_proxies", default=False)
 
 
-def on_jax_in_loan(obj: xr.DataArray | xr.Variable, /, *args: object, **options: object) -> bool:
+def on_jax_inside(obj: xr.DataArray | xr.Variable, /, *args: object, **options: object) -> bool:
     """Whether the object holds a JAX array of numbers, inside `xjax.traceable`."""
-    return can_be_lent(own_data(obj)) and current_loan.get() is not None
+    return can_have_proxy(own_data(obj)) and current_call.get() is not None
 
 
-def _lent_from(obj: xr.DataArray | xr.Variable) -> LentArray:
+def _proxy_of(obj: xr.DataArray | xr.Variable) -> NumpyProxy:
     variable = obj.variable if isinstance(obj, xr.DataArray) else obj
-    return LentArray(data_of(variable), owner=variable)  # type: ignore[arg-type]
+    return NumpyProxy(data_of(variable), owner=variable)  # type: ignore[arg-type]
 
 
 def data(original: Function, obj: xr.DataArray | xr.Variable) -> object:
     """`.data`."""
     check_current(own_data(obj))
-    expect_plain = callers.XJAX if lends_to_xarray.get() else callers.XARRAY_OR_XJAX
-    return original(obj) if callers.row_is_reached_from(expect_plain) else _lent_from(obj)
+    expect_plain = callers.XJAX if xarray_gets_proxies.get() else callers.XARRAY_OR_XJAX
+    return original(obj) if callers.row_is_reached_from(expect_plain) else _proxy_of(obj)
 
 
 def values(original: Function, obj: xr.DataArray | xr.Variable) -> object:
     """`.values` and `to_numpy()`. xarray itself asks for them when it converts to NumPy."""
     check_current(own_data(obj))
     if not callers.row_is_reached_from(callers.XARRAY_OR_XJAX):
-        return _lent_from(obj)
+        return _proxy_of(obj)
     before_fetching(own_data(obj))  # type: ignore[arg-type]
     return original(obj)
 
 
-def is_given_lent(data: object, /, *args: object, **options: object) -> bool:
-    """Whether a Variable is being made of a lent array, which may have outlived its loan."""
-    return isinstance(data, Lent)
+def is_given_proxy(data: object, /, *args: object, **options: object) -> bool:
+    """Whether a Variable is being made of a proxy, which may have outlived its call."""
+    return isinstance(data, Proxy)
 
 
-def unwrapped(original: Function, data: Lent, /, *args: object, **options: object) -> object:
+def unwrapped(original: Function, data: Proxy, /, *args: object, **options: object) -> object:
     """A Variable holds the plain array."""
     return original(data.array, *args, **options)
 
@@ -97,19 +97,19 @@ def copying(
 
 def writing(original: Callable[..., T], variable: xr.Variable, /, *args: object) -> T:
     """Assignment, and the operators that work in place."""
-    before, loan = data_of(variable), current_loan.get()
+    before, running = data_of(variable), current_call.get()
     result = original(variable, *args)
-    assert loan is not None and is_jax(before)
+    assert running is not None and is_jax(before)
     set_data(variable, after := jax.numpy.copy(variable.data))
-    loan.note_write(before, after, variable)
+    running.note_write(before, after, variable)
     return result
 
 
-def has_lent_mask(
+def has_proxy_mask(
     data: object, axis: object = None, dtype: object = None, where: object = None
 ) -> bool:
-    """Whether a sum skips cells of another library's array, which wraps a lent one."""
-    return is_lent(where) and OTHER_DUCK_TYPES[type(data)]
+    """Whether a sum skips cells of another library's array, which wraps a proxy."""
+    return is_proxy(where) and OTHER_DUCK_TYPES[type(data)]
 
 
 def sum_where(

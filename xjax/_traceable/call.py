@@ -6,19 +6,19 @@ from collections.abc import Callable
 from xjax._base import hook
 from xjax._base.blame import blaming
 from xjax._base.errors import untraceable
-from xjax._base.hook import is_lent
+from xjax._base.hook import is_proxy
 from xjax._base.pickling import picklable
 from xjax._base.types import P, PyTree, R
 from xjax._boundary.objects import take_objects
 from xjax._boundary.walk import contains, replace
 from xjax._jax.arrays import Dynamic, is_jax
-from xjax._traceable.array import LentArray, can_be_lent, lend, take_back
+from xjax._traceable.array import NumpyProxy, can_have_proxy, with_proxies, without_proxies
 from xjax._traceable.hook import hooked
-from xjax._traceable.loan import (
+from xjax._traceable.memory import (
     TRACED_TEXT,
     check_still_on_jax,
-    current_loan,
-    lending,
+    current_call,
+    outermost_call,
     raise_if_caught,
 )
 from xjax._traceable.rows import install_rows
@@ -27,8 +27,8 @@ from xjax._xarray.parts import LABELLED, attrs_of, data_of, disassemble
 
 def _as_argument(value: PyTree) -> PyTree:
     """One of the caller's arguments, such that a write to it stays inside the call."""
-    if can_be_lent(value):
-        return LentArray(value.copy())
+    if can_have_proxy(value):
+        return NumpyProxy(value.copy())
     if not contains(value, is_jax):
         return value
     return replace(
@@ -72,7 +72,7 @@ def traceable(f: Callable[P, R]) -> Callable[P, R]:
 
     Args:
         f: The function. Put transforms outside: `jax.jit(traceable(f))`. An argument that is itself
-            a JAX array is lent too, but not those in a container, such as a model's parameters.
+            a JAX array gets a proxy too, but not those in a container, such as a model's parameters.
             A write to an argument does not reach the caller.
 
     Returns:
@@ -93,16 +93,16 @@ def traceable(f: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(f, updated=())
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         install_rows()
-        # Nested, it gives lent arrays to a caller that has given it some.
-        stays_lent = current_loan.get() is not None and contains((args, kwargs), is_lent)
+        # Nested, it gives proxies to a caller that has given it some.
+        keeps_proxies = current_call.get() is not None and contains((args, kwargs), is_proxy)
         given: PyTree = map(_as_argument, args), {k: _as_argument(x) for k, x in kwargs.items()}
-        with hooked(), lending() as loan, blaming(), check_still_on_jax() as checked:
+        with hooked(), outermost_call() as running, blaming(), check_still_on_jax() as checked:
             result = f(*given[0], **given[1])
-            raise_if_caught(loan)
-            if stays_lent:
-                return lend(result)
-            result = checked(hook.active.as_arguments(take_back(result)))
-            if loan.has_printed_tracer:
+            raise_if_caught(running)
+            if keeps_proxies:
+                return with_proxies(result)
+            result = checked(hook.active.as_arguments(without_proxies(result)))
+            if running.has_printed_tracer:
                 _check_labels(result)
             return result
 

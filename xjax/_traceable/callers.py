@@ -1,7 +1,7 @@
 """All that `xjax.traceable` decides by looking at the frame of a caller.
 
 Nothing else will do, because the same call must give two answers. A library that reads `.data`
-needs a lent array, and xarray, which reads it in the middle of that library's call, needs the plain
+needs a proxy, and xarray, which reads it in the middle of that library's call, needs the plain
 one. Neither passes anything that tells them apart, and a flag would have to be set by each of
 xarray's methods. So each function here names the upstream code that it depends on.
 """
@@ -41,7 +41,7 @@ def shares_a_namespace() -> bool:
 
 
 def is_jax_primitive() -> bool:
-    """JAX 0.6's `get_aval` takes a lent array for a constant. Later ones refuse it themselves."""
+    """JAX 0.6's `get_aval` takes a proxy for a constant. Later ones refuse it themselves."""
     return _caller().f_code.co_name == "get_aval"
 
 

@@ -14,39 +14,39 @@ from xjax._base.errors import LeftJaxError, UnsupportedError
 from xjax._base.types import T
 from xjax._boundary.walk import contains, replace
 from xjax._jax.arrays import is_jax
-from xjax._traceable.array import lend, lending_to
-from xjax._traceable.border import lends_to_xarray
+from xjax._traceable.array import seeing_proxies, with_proxies
+from xjax._traceable.border import xarray_gets_proxies
 from xjax._traceable.labelled import ArrayFunction
-from xjax._traceable.loan import check_still_on_jax, current_loan
+from xjax._traceable.memory import check_still_on_jax, current_call
 from xjax._traceable.storage import share
 from xjax._xarray.parts import data_of
 
-# What newer and older JAX say when a lent array reaches one of their primitives.
+# What newer and older JAX say when a proxy reaches one of their primitives.
 _REFUSALS_OF_JAX = ("__jax_array__", "Tracer'> is not a valid JAX type")
 # What SciPy says when it is given both NumPy's arrays and JAX's.
 _REFUSAL_OF_SCIPY = "Multiple namespaces"
 
 
-class LendingHook(hook.Hook):
-    """The hook that all threads see during a loan. Only those inside one are lent anything."""
+class ProxyHook(hook.Hook):
+    """The hook that all threads see while any is inside `traceable`. Only that one gets proxies."""
 
     def is_inside(self) -> bool:
-        return current_loan.get() is not None
+        return current_call.get() is not None
 
     def before_reading(self, arrays: object) -> None:
-        if (loan := current_loan.get()) and loan.has_writes:
-            contains(arrays, lambda array: bool(loan.check(array)))  # type: ignore[func-returns-value]
+        if (running := current_call.get()) and running.has_writes:
+            contains(arrays, lambda array: bool(running.check(array)))  # type: ignore[func-returns-value]
 
     def as_arguments(self, arguments: T) -> T:
         self.before_reading(arguments)
-        if not contains(arguments, hook.is_lent):
+        if not contains(arguments, hook.is_proxy):
             return arguments
-        return replace(arguments, hook.is_lent, lambda lent: lent.array)
+        return replace(arguments, hook.is_proxy, lambda proxy: proxy.array)
 
     def for_users(self, function: Callable[..., T]) -> Callable[..., T]:
         def called(*args: object, **options: object) -> T:
             with check_still_on_jax() as checked:
-                return checked(lending_to(function)(*args, **options))
+                return checked(seeing_proxies(function)(*args, **options))
 
         inner = function.func if isinstance(function, functools.partial) else function
         takes_plain = str(getattr(inner, "__module__", "")).partition(".")[0] in ("jax", "xjax")
@@ -54,8 +54,8 @@ class LendingHook(hook.Hook):
 
     def for_other_ducks(self, function: Callable[..., T]) -> Callable[..., T]:
         def called(*args: object, **options: object) -> T:
-            with setting(lends_to_xarray, True):
-                return function(*lend(args), **lend(options))
+            with setting(xarray_gets_proxies, True):
+                return function(*with_proxies(args), **with_proxies(options))
 
         return called if self.is_inside() else function
 
@@ -70,24 +70,24 @@ class LendingHook(hook.Hook):
         return called if self.is_inside() else function
 
     def note_failure(self, error: Exception) -> None:
-        if loan := current_loan.get():
-            loan.failures.append(error)
+        if running := current_call.get():
+            running.failures.append(error)
 
     def diagnosis(self, error: BaseException) -> str | None:
-        if (loan := current_loan.get()) is None:
+        if (running := current_call.get()) is None:
             return None
-        text, host_copy = str(error), f"made at {loan.fetching_line}\n{CALLBACK}"
+        text, host_copy = str(error), f"made at {running.fetching_line}\n{CALLBACK}"
         if isinstance(error, UnsupportedError) and not isinstance(error, LeftJaxError):
             return "" if "xjax.callback" in text else CALLBACK
-        if loan.fetches and "read-only" in text:
+        if running.fetches and "read-only" in text:
             return f"It writes to the host copy that was {host_copy}"
-        if loan.fetches and _REFUSAL_OF_SCIPY in text:
+        if running.fetches and _REFUSAL_OF_SCIPY in text:
             return f"It mixes JAX data with the host copy {host_copy}"
         if any(words in text for words in _REFUSALS_OF_JAX):
             fix = "Pass jnp.asarray(x) or xjax.unwrap(obj)."
-            return f"It needs a plain JAX array, not a lent one.\n{fix}"
-        if "LentArray" in text:
-            cause = "It needs a real NumPy array, not the one that xjax.traceable lends."
+            return f"It needs a plain JAX array, not its proxy.\n{fix}"
+        if "NumpyProxy" in text:
+            cause = "It needs a real NumPy array, not the proxy that xjax.traceable gives."
             return f"{cause}\n{CALLBACK}"
         return None
 
@@ -104,7 +104,7 @@ def hooked() -> Iterator[None]:
     """
     with _lock:
         if not _calls:
-            hook.active = LendingHook()
+            hook.active = ProxyHook()
             xr.DataArray.__array_function__ = xr.Variable.__array_function__ = ArrayFunction()  # type: ignore[attr-defined]
         _calls.append(None)
     try:

@@ -2,8 +2,8 @@
 
 xarray's objects do not answer `__array_function__`. NumPy's own code then either calls one of their
 methods, and gives a labelled result, or converts them and gives a raw one. To give the same, that
-code is tried first, with converting forbidden. If it has to convert, the function runs on lent
-arrays instead.
+code is tried first, with converting forbidden. If it has to convert, the function runs on
+proxies instead.
 """
 
 import contextlib
@@ -15,12 +15,12 @@ import xarray as xr
 
 from xjax._base.context import setting
 from xjax._base.errors import unsupported
-from xjax._base.hook import is_lent
+from xjax._base.hook import is_proxy
 from xjax._base.types import PyTree
 from xjax._boundary.walk import contains, replace
 from xjax._jax.arrays import is_jax, numpy_dtype_for
-from xjax._traceable.array import LentArray, call_on_lent, plain
-from xjax._traceable.loan import current_loan
+from xjax._traceable.array import NumpyProxy, call_on_proxies, plain
+from xjax._traceable.memory import current_call
 from xjax._traceable.storage import WouldFetch, forbids_fetching
 from xjax._traceable.writers import WRITERS
 from xjax._xarray.parts import own_data
@@ -44,7 +44,7 @@ def _is_labelled(value: object) -> bool:
 
 
 def _is_on_jax(value: object) -> bool:
-    return is_lent(value) or is_jax(own_data(value) if _is_labelled(value) else value)  # type: ignore[arg-type]
+    return is_proxy(value) or is_jax(own_data(value) if _is_labelled(value) else value)  # type: ignore[arg-type]
 
 
 def _stand_in(value: PyTree) -> object:
@@ -77,9 +77,9 @@ def _relabelled(
     return labelled(result, like)
 
 
-def _as_lent(value: xr.DataArray | xr.Variable) -> object:
+def _as_proxy(value: xr.DataArray | xr.Variable) -> object:
     variable = value.variable if isinstance(value, xr.DataArray) else value
-    return LentArray(data, owner=variable) if is_jax(data := plain(variable)) else data
+    return NumpyProxy(data, owner=variable) if is_jax(data := plain(variable)) else data
 
 
 def _array_function(
@@ -96,15 +96,15 @@ def _array_function(
         if function not in WRITERS:
             with contextlib.suppress(WouldFetch), setting(forbids_fetching, True):
                 return _NUMPY.__array_function__(function, (np.ndarray,), args, options)
-        raw_args, raw_options = replace((tuple(args), dict(options)), _is_labelled, _as_lent)
-        result = call_on_lent(function, raw_args, raw_options)
+        raw_args, raw_options = replace((tuple(args), dict(options)), _is_labelled, _as_proxy)
+        result = call_on_proxies(function, raw_args, raw_options)
         if function.__name__ in _RELABELLING or "linalg" in function.__module__:
             return _relabelled(result, function, args, options)
     return result
 
 
 class ArrayFunction:
-    """An `__array_function__` that is there only during a loan, and only on the class.
+    """An `__array_function__` that is there only inside `traceable`, and only on the class.
 
     NumPy looks on the class. xarray looks on the object, and would take it for a raw array.
     """
@@ -116,6 +116,6 @@ class ArrayFunction:
         return _array_function(*args)
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
-        if instance is not None or current_loan.get() is None or self.is_hidden.get():
+        if instance is not None or current_call.get() is None or self.is_hidden.get():
             raise AttributeError("__array_function__")
         return self

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from xjax._base.errors import dynamic_size
-from xjax._base.hook import Lent
+from xjax._base.hook import Proxy
 from xjax._jax.arrays import numpy_dtype_for
 from xjax._kernels.floats import is_inexact
 from xjax._kernels.framework.modes import numpy_rules
@@ -40,12 +40,16 @@ def _refusal(what: str) -> Exception:
 class MaskedCells(NDArrayOperatorsMixin):
     """The cells of `values` where `mask` holds. `name` is equal for keys that pick the same."""
 
-    __slots__ = ("_lend", "mask", "name", "values")
+    __slots__ = ("_as_proxy", "mask", "name", "values")
 
     def __init__(
-        self, values: jax.Array, mask: jax.Array, name: Hashable, lend: Callable[[jax.Array], Lent]
+        self,
+        values: jax.Array,
+        mask: jax.Array,
+        name: Hashable,
+        as_proxy: Callable[[jax.Array], Proxy],
     ) -> None:
-        self.values, self.mask, self.name, self._lend = values, mask, name, lend
+        self.values, self.mask, self.name, self._as_proxy = values, mask, name, as_proxy
 
     dtype = property(lambda self: numpy_dtype_for(self.values.dtype))
 
@@ -54,7 +58,7 @@ class MaskedCells(NDArrayOperatorsMixin):
             return operand.values
         if isinstance(operand, MaskedCells) or np.ndim(operand):  # type: ignore[arg-type]
             raise _refusal("Combining another array with some")
-        return operand.array if isinstance(operand, Lent) else operand
+        return operand.array if isinstance(operand, Proxy) else operand
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **options: object
@@ -65,7 +69,7 @@ class MaskedCells(NDArrayOperatorsMixin):
             raise _refusal(ufunc.__name__)
         values = jnp.asarray(call_ufunc(ufunc, list(map(self._cells_of, inputs)), options))
         if not is_in_place:
-            return MaskedCells(values, self.mask, self.name, self._lend)
+            return MaskedCells(values, self.mask, self.name, self._as_proxy)
         check_cast(ufunc, values, self.values)
         self.values = as_values(values, self.values.dtype)
         return self
@@ -80,7 +84,7 @@ class MaskedCells(NDArrayOperatorsMixin):
         if function is np.clip or (function is np.where and len(args) == 3):
             named = {name: self._cells_of(value) for name, value in options.items()}
             values = call_function(function, list(map(self._cells_of, args)), named)
-            return MaskedCells(values, self.mask, self.name, self._lend)
+            return MaskedCells(values, self.mask, self.name, self._as_proxy)
         unknown = options.keys() - {"correction", "ddof", "dtype"}
         if function not in _REDUCTIONS or len(args) > 1 or unknown:
             raise _refusal(function.__name__)
@@ -91,8 +95,8 @@ class MaskedCells(NDArrayOperatorsMixin):
             cells = jnp.where(mask, cells, cells.ravel()[jnp.argmax(mask)])
             extreme = call_function(function, [cells], options)
             blank = jnp.nan if is_inexact(cells) else extreme
-            return self._lend(jnp.where(mask.any(), extreme, blank))
-        return self._lend(call_function(function, [cells], {**options, "where": mask}))
+            return self._as_proxy(jnp.where(mask.any(), extreme, blank))
+        return self._as_proxy(call_function(function, [cells], {**options, "where": mask}))
 
     def __getattr__(self, name: str) -> Callable[..., object]:
         if getattr(np, name, None) in {*_REDUCTIONS, np.clip}:

@@ -11,7 +11,7 @@ from xjax._base.errors import no_jax_form
 from xjax._base.types import PyTree
 from xjax._jax.tracing import is_tracer
 from xjax._routing.duck import as_method
-from xjax._traceable.loan import TRACED_TEXT, current_loan, noting_failures
+from xjax._traceable.memory import TRACED_TEXT, current_call, noting_failures
 from xjax._traceable.storage import Storage, before_fetching, on_host
 
 # These are NumPy's function of the same name, with the same arguments.
@@ -141,8 +141,8 @@ class NdarrayMethods(Storage, NDArrayOperatorsMixin):
         if not is_tracer(self.array):
             values = on_host(self.array)
             return write(values[()] if self.is_scalar else values)
-        if loan := current_loan.get():
-            loan.has_printed_tracer = True
+        if running := current_call.get():
+            running.has_printed_tracer = True
         return f"{TRACED_TEXT} {self.dtype}{list(self.shape)}>"
 
 

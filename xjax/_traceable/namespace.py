@@ -1,4 +1,4 @@
-"""The array API namespace of a lent array, which SciPy asks for when SCIPY_ARRAY_API is set."""
+"""The array API namespace of a proxy, which SciPy asks for when SCIPY_ARRAY_API is set."""
 
 import functools
 import types
@@ -10,10 +10,10 @@ Caller = Callable[[Callable[..., object], tuple[object, ...], dict[str, object]]
 
 
 class Namespace(types.ModuleType):
-    """`jax.numpy`, with each function called through `call`, which lends the results again.
+    """`jax.numpy`, with each function called through `call`, which gives proxies again.
 
     It has the name of the module and equals it. So SciPy takes the ways that it has for JAX, which
-    need no values, and lent arrays mix with plain ones.
+    need no values, and proxies mix with plain ones.
     """
 
     def __init__(self, call: Caller, module: types.ModuleType = jnp) -> None:

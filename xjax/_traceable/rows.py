@@ -10,8 +10,8 @@ from xjax._xarray.internals import refusal
 
 
 @dataclasses.dataclass(frozen=True)
-class Border(Replace):
-    """As `Replace`, but the arguments come as they are, lent ones too."""
+class ProxyRow(Replace):
+    """As `Replace`, but the arguments come as they are, proxies too."""
 
     def wrap(self, original: Function) -> Function:
         handler, when = self.handler, self.when
@@ -27,20 +27,20 @@ class Border(Replace):
 _VIEWING = ("transpose", "set_dims", "stack", "unstack", "coarsen_reshape", "real", "imag")
 
 # fmt: off
-LOAN_ROWS: list[Row] = [
-    Border(("DataArray.data", "Variable.data"), border.data, border.on_jax_in_loan),
-    Border(("DataArray.values", "Variable.values", "DataArray.to_numpy", "Variable.to_numpy"), border.values, border.on_jax_in_loan),
-    Border("variable:as_compatible_data", border.unwrapped, border.is_given_lent),
-    Border(tuple(f"Variable.{name}" for name in _VIEWING), border.viewing, border.on_jax_in_loan),
-    Border("Variable._unstack_once", border.viewing, border.on_jax_in_loan),
-    Border("Variable.__getitem__", border.indexing, border.on_jax_in_loan),
-    Border("duck_array_ops:sum_where", border.sum_where, border.has_lent_mask),
-    Border("Variable._copy", border.copying, border.on_jax_in_loan),
-    Border(("Variable.__setitem__", "Variable._inplace_binary_op"), border.writing, border.on_jax_in_loan),
+PROXY_ROWS: list[Row] = [
+    ProxyRow(("DataArray.data", "Variable.data"), border.data, border.on_jax_inside),
+    ProxyRow(("DataArray.values", "Variable.values", "DataArray.to_numpy", "Variable.to_numpy"), border.values, border.on_jax_inside),
+    ProxyRow("variable:as_compatible_data", border.unwrapped, border.is_given_proxy),
+    ProxyRow(tuple(f"Variable.{name}" for name in _VIEWING), border.viewing, border.on_jax_inside),
+    ProxyRow("Variable._unstack_once", border.viewing, border.on_jax_inside),
+    ProxyRow("Variable.__getitem__", border.indexing, border.on_jax_inside),
+    ProxyRow("duck_array_ops:sum_where", border.sum_where, border.has_proxy_mask),
+    ProxyRow("Variable._copy", border.copying, border.on_jax_inside),
+    ProxyRow(("Variable.__setitem__", "Variable._inplace_binary_op"), border.writing, border.on_jax_inside),
 ]
 # fmt: on
-_install_once = installer(LOAN_ROWS)
-_TARGETS = [target for row in LOAN_ROWS for target in row.targets]
+_install_once = installer(PROXY_ROWS)
+_TARGETS = [target for row in PROXY_ROWS for target in row.targets]
 
 
 def install_rows() -> None:

@@ -1,8 +1,8 @@
-"""Where the values of a lent array are, and who else sees a write to them.
+"""Where the values of a proxy are, and who else sees a write to them.
 
 An array either holds its own values, or is a view of another. A view is a pure movement of cells,
 so it is read by repeating that on its parent, and a write is put back into the parent. An array
-from `.data` also writes through to its Variable. Any other sharing is left to `loan.py` to refuse.
+from `.data` also writes through to its Variable. Any other sharing is left to `memory.py` to refuse.
 """
 
 import contextvars
@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from xjax._base.hook import Lent
+from xjax._base.hook import Proxy
 from xjax._boundary.walk import on_any_axes
 from xjax._jax.arrays import numpy_dtype_for, to_host
 from xjax._jax.tracing import is_tracer
-from xjax._traceable.loan import current_loan
+from xjax._traceable.memory import current_call
 from xjax._xarray.parts import data_of, set_data
 
 
@@ -39,8 +39,8 @@ class View(NamedTuple):
         return whole.ravel().at[cells].set(values, unique_indices=True).reshape(whole.shape)
 
 
-class Storage(Lent):
-    """The values of a lent array."""
+class Storage(Proxy):
+    """The values of a proxy."""
 
     __slots__ = ("_held", "_owner", "_taken_from", "_view", "formula", "is_scalar")
 
@@ -72,8 +72,8 @@ class Storage(Lent):
             if (source := self._view.parent.array) is not self._taken_from:
                 self._held, self._taken_from = self._view.take(source), source
                 share(self._held, source)
-        elif (loan := current_loan.get()) and loan.has_writes:
-            self._held = loan.latest(self._held, self._owner)
+        elif (running := current_call.get()) and running.has_writes:
+            self._held = running.latest(self._held, self._owner)
         return self._held
 
     def as_last_read(self, parent: "Storage") -> jax.Array:
@@ -91,15 +91,15 @@ class Storage(Lent):
             self._owner = None  # it has been given another array
         if self._owner is not None:
             set_data(self._owner, after)
-        if loan := current_loan.get():
-            loan.note_write(before, after, self._owner)
+        if running := current_call.get():
+            running.note_write(before, after, self._owner)
         self._held = after
 
 
 def share(view: jax.Array, source: jax.Array) -> None:
     """Note that NumPy might give `view` the memory of `source`."""
-    if loan := current_loan.get():
-        loan.note_view(view, source)
+    if running := current_call.get():
+        running.note_view(view, source)
 
 
 class WouldFetch(BaseException):
@@ -113,8 +113,8 @@ def before_fetching(array: jax.Array) -> None:
     """Call this before the values of `array` go to the host."""
     if forbids_fetching.get():
         raise WouldFetch
-    if (loan := current_loan.get()) and not is_tracer(array):
-        loan.note_fetch()
+    if (running := current_call.get()) and not is_tracer(array):
+        running.note_fetch()
 
 
 def on_host(array: jax.Array) -> np.ndarray:

@@ -11,7 +11,7 @@ from xjax._base.types import PyTree, T
 from xjax._boundary.flat import Arrays, Flat
 from xjax._boundary.moving import to_numpy
 from xjax._boundary.split_objects import rebuild_objects
-from xjax._dynamic.calls import Outputs, supply_outputs
+from xjax._dynamic.calls import Outputs, resolver_of_outputs
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.shipping import receive, serialize_labels
@@ -43,7 +43,7 @@ class _HostArguments:
         """The arguments on the host, with these arrays for the tracers."""
         leaves = [_for_numpy(arrays.get(i, leaf)) for i, leaf in enumerate(self._fixed)]
         split = jax.tree.unflatten(self._treedef, leaves)
-        return to_numpy(rebuild_objects(split, supply_outputs(labels)))
+        return to_numpy(rebuild_objects(split, resolver_of_outputs(labels)))
 
 
 def _traced_coords(tree: PyTree) -> set[Hashable]:
@@ -118,7 +118,7 @@ def callback(f: Callable[..., object], *args: PyTree, like: PyTree = None) -> Py
     def on_host(arrays: dict[int, jax.Array], shipped: jax.Array | None) -> Arrays:
         values = receive(shipped)
         result = f(*host.filled(arrays, values))
-        return arrays_of(result, rebuild_objects(blank, supply_outputs(values)))
+        return arrays_of(result, rebuild_objects(blank, resolver_of_outputs(values)))
 
     @jax.custom_jvp
     def call(arrays: dict[int, jax.Array], shipped: jax.Array | None) -> Arrays:

@@ -107,10 +107,10 @@ def index_changes(first: Mapping[Key, Label], later: Mapping[Key, Label]) -> Cha
 
 
 def check_later_steps(
-    operation: str, changes: Changes, behaviour: Callable[[Changes], StepFingerprint]
+    operation: str, changes: Changes, fingerprint: Callable[[Changes], StepFingerprint]
 ) -> None:
     """Refuse if a step does something else once its carry has these changes."""
-    if changes and behaviour({}) != behaviour(changes):
+    if changes and fingerprint({}) != fingerprint(changes):
         (path, name), label = next(iter(changes.items()))
         verb, fix = (
             ("drops", f"Drop it from the first too, with .drop_vars({name!r}).")

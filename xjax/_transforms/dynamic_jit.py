@@ -27,7 +27,7 @@ from xjax._base.types import PyTree
 from xjax._boundary.keys import content_of
 from xjax._boundary.split_objects import as_prefix, rebuild_objects, split_objects
 from xjax._dynamic.cache import Hit, Miss, Variant, find
-from xjax._dynamic.calls import Outputs, Sources, supply_outputs
+from xjax._dynamic.calls import Outputs, Sources, resolver_of_outputs
 from xjax._dynamic.nodes import CallScope, Value
 from xjax._dynamic.program import LabelReplay
 from xjax._jax.enclosing import enclosing
@@ -77,7 +77,7 @@ class Outcome(NamedTuple):
 
     def labelled(self) -> PyTree:
         """The result, with the call's own labels."""
-        return rebuild_objects(self.returned, supply_outputs(self.outputs))
+        return rebuild_objects(self.returned, resolver_of_outputs(self.outputs))
 
 
 @dataclasses.dataclass
@@ -224,9 +224,9 @@ class DynamicFunction:
         self._diagnosis.note_trace(args, kwargs)
         handed_out = None
         try:
-            supply = attempt.sources.supply(scope, all_pinned=failure is not None)
-            args = [rebuild_objects(arg, supply) for arg in args]
-            kwargs = {name: rebuild_objects(arg, supply) for name, arg in kwargs.items()}
+            resolve = attempt.sources.resolver(scope, all_pinned=failure is not None)
+            args = [rebuild_objects(arg, resolve) for arg in args]
+            kwargs = {name: rebuild_objects(arg, resolve) for name, arg in kwargs.items()}
             handed_out = scope.uses
             result = outputs.split(self._caller(args, kwargs))
         except MISMATCH_ERRORS as error:

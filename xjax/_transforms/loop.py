@@ -226,13 +226,15 @@ class Loop:
             return self._template.build(final), ys
         carry = self._template.labelled_as(last_carry, final)
         if self._length > 1:
-            behaviour = functools.partial(self._behaviour, keep_coords, history, Flat(carry).labels)
+            fingerprint = functools.partial(
+                self._fingerprint, keep_coords, history, Flat(carry).labels
+            )
             changes = index_changes(self._first, Flat(carry).labels)
-            check_later_steps(self._operation, changes, behaviour)
+            check_later_steps(self._operation, changes, fingerprint)
         self._check_lost(carry, blocks.coords.keys() - blocks.absent, keep_coords, history)
         return self._without_outdated(carry, blocks.absent), ys
 
-    def _behaviour(
+    def _fingerprint(
         self, keep_coords: bool, history: History, last: Mapping[Key, Label], changes: Changes
     ) -> StepFingerprint:
         """What a step does if its carry has these changes. `last` has the labels to expect."""

@@ -1,5 +1,5 @@
 # ruff: noqa: E501
-"""NumPy-style code on the lent array, against the same code on NumPy's."""
+"""NumPy-style code on the proxy, against the same code on NumPy's."""
 
 import jax
 import numpy as np
@@ -111,7 +111,7 @@ def test_a_program_gives_numpys_result_and_gradient(source):
 @pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(("name", "calls"), numpy_api.CASES, ids=[x for x, _ in numpy_api.CASES])
-def test_each_of_numpys_functions_takes_lent_arrays_and_dataarrays(name, calls):
+def test_each_of_numpys_functions_takes_proxies_and_dataarrays(name, calls):
     def run(arrays, call, unwrap):
         arrays = {key: x.values if unwrap else x for key, x in arrays.items()}
         return eval(f"np.{name}({call})", {"np": np, **arrays})
@@ -194,7 +194,7 @@ def test_what_a_trace_cannot_do_is_refused(source, words):
     assert words in message_of(error)
 
 
-def test_a_primitive_never_takes_a_lent_array_for_a_constant():
+def test_a_primitive_never_takes_a_proxy_for_a_constant():
     with pytest.raises(Exception) as error:
         jax.grad(xjax.traceable(lambda a: jax.lax.sin(a.data).sum()))(xjax.to_jax(A))
     assert "xjax.unwrap(obj)" in message_of(error)

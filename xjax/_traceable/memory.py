@@ -1,9 +1,9 @@
 """What a call of `xjax.traceable` keeps track of: writes, and values that have left JAX.
 
 NumPy writes in place, and every view of the same memory shows it. JAX cannot: a write makes a new
-array. So the loan notes which JAX arrays NumPy would keep in one block of memory. A write to one of
+array. So the call notes which JAX arrays NumPy would keep in one block of memory. A write to one of
 them outdates all the others, and to read an outdated array is an error. `array.py` has the
-array that is lent, and the views that do follow a write.
+proxy, and the views that do follow a write.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ from xjax._base.types import T
 from xjax._jax.arrays import is_float
 from xjax._traceable import callers
 
-# How the text of a lent array begins if it is traced.
+# How the text of a proxy begins if it is traced.
 TRACED_TEXT = "<traced"
 
 
@@ -56,7 +56,7 @@ class _Memory:
         return memory
 
 
-class Loan:
+class TraceableCall:
     """The state of one outermost call."""
 
     def __init__(self) -> None:
@@ -118,28 +118,30 @@ class Loan:
         self.failures.clear()
 
 
-current_loan: contextvars.ContextVar[Loan | None] = contextvars.ContextVar("loan", default=None)
+current_call: contextvars.ContextVar[TraceableCall | None] = contextvars.ContextVar(
+    "running", default=None
+)
 
 
 @contextlib.contextmanager
-def lending() -> Iterator[Loan]:
-    """The loan for the length of a `with` block. Nested blocks share the outermost one."""
-    if loan := current_loan.get():
-        yield loan
+def outermost_call() -> Iterator[TraceableCall]:
+    """The call's state for the length of a `with` block. Nested blocks share the outermost one."""
+    if running := current_call.get():
+        yield running
         return
-    loan = Loan()
+    running = TraceableCall()
     try:
-        with setting(current_loan, loan):
-            yield loan
+        with setting(current_call, running):
+            yield running
     finally:
-        loan.close()
+        running.close()
 
 
 def check_current(*arrays: object) -> None:
     """Raise if a write has outdated one of the arrays."""
-    if (loan := current_loan.get()) and loan.has_writes:
+    if (running := current_call.get()) and running.has_writes:
         for array in arrays:
-            loan.check(array)
+            running.check(array)
 
 
 @contextlib.contextmanager
@@ -152,9 +154,9 @@ def noting_failures() -> Iterator[None]:
         raise
 
 
-def raise_if_caught(loan: Loan) -> None:
+def raise_if_caught(running: TraceableCall) -> None:
     """Refuse if code has caught one of the failures, and so gone another way than on NumPy."""
-    for error in loan.failures:
+    for error in running.failures:
         # A traceback ends at the frame that has caught its error.
         if (catcher := error.__traceback__) and not callers.expects_tracers(catcher.tb_frame):
             raise untraceable(
@@ -176,13 +178,13 @@ def check_still_on_jax() -> Iterator[Callable[[T], T]]:
 
     Numbers from labels alone may be on the host. The others would be an error under a transform.
     """
-    loan = current_loan.get()
-    assert loan is not None
-    fetches = loan.fetches
+    running = current_call.get()
+    assert running is not None
+    fetches = running.fetches
 
     def checked(result: T) -> T:
-        if loan.fetches > fetches and any(map(_is_host_result, jax.tree.leaves(result))):
-            raise LeftJaxError.at(loan.fetching_line)
+        if running.fetches > fetches and any(map(_is_host_result, jax.tree.leaves(result))):
+            raise LeftJaxError.at(running.fetching_line)
         return result
 
     yield checked
