@@ -3,9 +3,10 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 _T = TypeVar("_T")
+_Record = TypeVar("_Record", bound=NamedTuple)
 
 
 @contextlib.contextmanager
@@ -16,3 +17,10 @@ def setting(variable: contextvars.ContextVar[_T], value: _T) -> Iterator[None]:
         yield
     finally:
         variable.reset(token)
+
+
+def changing(
+    variable: contextvars.ContextVar[_Record], **fields: object
+) -> contextlib.AbstractContextManager[None]:
+    """As `setting`, for some fields of a named tuple."""
+    return setting(variable, variable.get()._replace(**fields))

@@ -1,15 +1,20 @@
 """How two pytrees differ in everything but the values of their arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 from xjax._base.types import PyTree
-from xjax._boundary.describe import Difference
+from xjax._boundary.describe import Difference, brief
+from xjax._boundary.flat import Flat
+from xjax._boundary.keys import checksum
 from xjax._boundary.labels import leaf_key
 from xjax._boundary.split_objects import SplitObject, is_split, split_objects
+from xjax._boundary.variables import host_values
 from xjax._xarray.datatree import Outline
+from xjax._xarray.parts import DATA
 
 
 class Finding(NamedTuple):
@@ -79,3 +84,31 @@ def findings(left: PyTree, right: PyTree, path: str = "") -> list[Finding]:
             Finding(path, Difference(f"the containers differ: {treedef} against {other}"), False)
         )
     return found
+
+
+# For each variable, some words that differ if its labels or its sizes do.
+Summary = dict[str, str]
+
+
+def _summary_of(values: np.ndarray) -> str:
+    return f"{brief(values.ravel())} (checksum {checksum(values):08x})"
+
+
+def summary(
+    tree: PyTree, apart_from: Collection[Hashable] = (), *, with_data: bool = False
+) -> Summary:
+    """What another process needs to compare a tree's labels, and perhaps its data, with its own.
+
+    Of a variable along one of the dims `apart_from`, it has only the sizes.
+    """
+    flat, values, sizes = Flat(tree), {}, {}
+    for path, item in flat.items.items() if with_data else ():
+        if isinstance(item, np.ndarray):
+            values[f"obj{path}"] = _summary_of(item)
+    for (path, name), variable in flat.variables.items():
+        title = f"{'the data' if name is DATA else repr(name)} of obj{path}"
+        if (with_data or (path, name) in flat.labels) and set(apart_from).isdisjoint(variable.dims):
+            values[title] = f"{_summary_of(host_values(variable))} along {variable.dims}"
+        else:
+            sizes[title] = f"of sizes {dict(variable.sizes)}"
+    return values | sizes

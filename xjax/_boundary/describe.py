@@ -1,6 +1,5 @@
 """Labels in words: a brief summary, and an account of how two differ."""
 
-import zlib
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import xarray as xr
 
 from xjax._base.types import Attrs
 from xjax._boundary.attrs import thaw, thaw_value
+from xjax._boundary.keys import checksum
 from xjax._boundary.record import ByName, Deferred, Snapshot, VariableLabels
 from xjax._xarray.parts import DATA
 
@@ -51,14 +51,13 @@ def _values(static: Snapshot | Deferred | None) -> str:
 
 
 def _checksum(labels: ByName) -> int:
-    checksum = zlib.crc32(repr((labels.data_order, thaw(labels.attrs))).encode())
+    texts: list[object] = [labels.data_order, thaw(labels.attrs)]
     for name, variable in sorted(labels.variables.items(), key=lambda item: repr(item[0])):
-        checksum = zlib.crc32(repr((name, variable.dims, thaw(variable.attrs))).encode(), checksum)
+        texts += name, variable.dims, thaw(variable.attrs)
         if isinstance(variable.static, Snapshot):
             values = np.asarray(variable.static.frozen.value)
-            shown = _values(variable.static).encode()
-            checksum = zlib.crc32(shown if values.dtype.hasobject else values.tobytes(), checksum)
-    return checksum
+            texts += values.dtype, checksum(values)
+    return checksum(np.array(repr(texts)))
 
 
 def _attrs(attrs: Attrs | None) -> str:

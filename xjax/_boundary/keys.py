@@ -1,4 +1,6 @@
-"""Hashable keys for host values: what a value holds, and how it is laid out."""
+"""Keys for host values: what a value holds, how it is laid out, and checksums for other processes."""
+
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -7,8 +9,10 @@ from xarray.indexes import PandasIndex
 
 from xjax._boundary.attrs import freeze_value
 from xjax._boundary.frozen import freeze_array, freeze_index
-from xjax._jax.arrays import is_lazy
+from xjax._jax.arrays import is_lazy, numpy_dtype_for
 from xjax._xarray.parts import data_of
+
+_WIDEST = {"i": "i8", "u": "i8", "f": "f8", "M": "M8[ns]", "m": "m8[ns]", "b": "?"}
 
 
 def content_of(value: object) -> object:
@@ -53,3 +57,9 @@ def layout_of(value: object) -> tuple[object, ...]:
     if type(value) is np.ndarray and value.dtype == object and value.size:
         return value.shape, np.ndarray, value.dtype, type(value.flat[0])
     return getattr(value, "shape", ()), type(value), getattr(value, "dtype", None)
+
+
+def checksum(values: np.ndarray) -> int:
+    """A number that is the same in any process for the same labels, whatever their width."""
+    wide = _WIDEST.get(numpy_dtype_for(values.dtype).kind)
+    return zlib.crc32(values.astype(wide).tobytes() if wide else repr(values.tolist()).encode())

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import jax
 import xarray as xr
 
-from xjax._base.context import setting
+from xjax._base.context import changing
 from xjax._base.types import Dims, P, R
 from xjax._jax.tracing import current_trace
 
@@ -52,7 +52,7 @@ def current_loops() -> tuple[LoopPosition, ...]:
 
 def in_loops(*loops: LoopPosition) -> contextlib.AbstractContextManager[None]:
     """Set the loops, for the current trace."""
-    return setting(enclosing, enclosing.get()._replace(loops=loops, trace=current_trace()))
+    return changing(enclosing, loops=loops, trace=current_trace())
 
 
 def keeping_loops(f: Callable[P, R]) -> Callable[P, R]:

@@ -177,15 +177,6 @@ def by_size(array: jax.Array) -> Dims:
     return tuple(reversed(names))
 
 
-def raw_walk(dims_of: Callable[[jax.Array], Dims]) -> Walk:
-    """The walk over any pytree of raw arrays."""
-
-    def walk(value: PyTree, change: Change) -> PyTree:
-        return jax.tree.map(lambda x: change(x, dims_of(x)) if is_jax(x) else x, value)
-
-    return walk
-
-
 def with_spec(array: T, spec: tuple[object, ...]) -> T | jax.Array:
     """`array` with this sharding, if the axes are explicit. Loops and branches must agree on it."""
     if getattr(array, "ndim", None) != len(spec) or spec_of(array) == spec:
@@ -195,3 +186,21 @@ def with_spec(array: T, spec: tuple[object, ...]) -> T | jax.Array:
         return array
     own = [x if x and set(as_names(x)) <= set(mesh.explicit_axes) else None for x in spec]
     return jax.sharding.reshard(array, NamedSharding(mesh, PartitionSpec(*own)))
+
+
+def made_whole(dim: Hashable, xs: PyTree, walk: Walk) -> tuple[PyTree, Change | None]:
+    """What a scan along `dim` goes over, which JAX wants whole: its cut moves to another dim.
+
+    If any of it is cut, this also gives what cuts a carry as the slices are, so no step gathers it.
+    """
+
+    def cut_ones(tree: PyTree) -> list[tuple[jax.Array, Dims]]:
+        return [(array, dims) for array, dims in arrays_in(tree, walk) if any(spec_of(array))]
+
+    cut = cut_ones(xs)
+    if (mesh := explicit_mesh([array for array, _ in cut]) if cut else None) is None:
+        return xs, None
+    of_slices = Layout(mesh, cut)
+    xs = walk(xs, lambda x, dims: of_slices.place(x, dims, [dim]) if dim in dims else x)
+    of_both = Layout(mesh, cut_ones(xs))
+    return xs, lambda x, dims: x if any(spec_of(x)) else of_both.place(x, dims)

@@ -17,7 +17,6 @@ import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
 from xjax._base.types import PyTree
-from xjax._routing.duck import Duck
 from xjax._xarray.helpers import is_helper
 from xjax._xarray.indexes import is_pandas_wrapper
 
@@ -26,14 +25,20 @@ _MOST_BYTES, _MOST_OBJECTS = 2**19, 2**10
 _PACKAGES = frozenset({"numpy", "pandas", "cftime", "datetime"})
 _CLASSES = frozenset(
     {xr.Variable, xr.IndexVariable, xr.DataArray, xr.Dataset, xr.Coordinates}
-    | {PandasIndex, PandasMultiIndex, xr.CFTimeIndex, Duck}
+    | {PandasIndex, PandasMultiIndex, xr.CFTimeIndex}
     | {functools.partial, types.MethodType, types.EllipsisType, slice, range, complex}
 )
 
 
+class Wrapper:
+    """The base of a class of xjax's that holds only a JAX array, and is copied round it."""
+
+    __slots__ = ()
+
+
 def _is_copied(value: object) -> bool:
     cls = type(value)
-    if cls in _CLASSES:
+    if cls in _CLASSES or issubclass(cls, Wrapper):
         return True
     if isinstance(value, np.ndarray):
         is_small = (

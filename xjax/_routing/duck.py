@@ -23,6 +23,7 @@ from xjax._jax.arrays import Dynamic, as_jax_operand, is_jax, is_numeric, numpy_
 from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.moves import indexed
+from xjax._routing.copies import Wrapper
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype, operand
 from xjax._routing.numpy_api.functions import READING_HOST_NUMBERS
 from xjax._routing.numpy_api.operands import as_fill_value, weak_type
@@ -36,7 +37,7 @@ def as_method(name: str) -> Callable[..., object]:
     return lambda self, *args, **options: getattr(np, name)(self, *args, **options)
 
 
-class Duck(NDArrayOperatorsMixin):
+class Duck(NDArrayOperatorsMixin, Wrapper):
     """A JAX array that answers NumPy's protocols with jax.numpy."""
 
     __slots__ = ("array",)

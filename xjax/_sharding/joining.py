@@ -12,12 +12,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree, as_names
+from xjax._boundary.compare import summary
 from xjax._boundary.labels import Labels, split
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.variables import is_leaf_variable
 from xjax._formats.export import labels_from_bytes, labels_to_bytes
 from xjax._mesh.messages import Device, exchange, team_of, together
-from xjax._sharding.agreement import check_summaries, summary
+from xjax._sharding.agreement import check_summaries
 from xjax._transforms.shard_map import Partition
 from xjax._xarray.parts import Parts, assemble, disassemble
 

@@ -21,13 +21,14 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
 
 from xjax._base.errors import XjaxError, suggestion, untraceable
+from xjax._boundary.compare import summary
 from xjax._boundary.match import in_order_of
 from xjax._boundary.units import check_all_units
 from xjax._boundary.variables import is_leaf_variable
 from xjax._jax.arrays import is_jax, numpy_dtype_for, to_host
 from xjax._jax.tracing import is_tracer
 from xjax._mesh.messages import exchange, team_of, together
-from xjax._sharding.agreement import check_summaries, summary
+from xjax._sharding.agreement import check_summaries
 from xjax._xarray.internals import private
 from xjax._xarray.parts import data_of, disassemble, new_variable
 

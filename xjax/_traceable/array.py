@@ -376,7 +376,7 @@ def _call_jax(function: Function, args: tuple[object, ...], options: dict[str, o
     keeps = (name == "asarray" and not options.get("copy")) or options.get("copy") is False
     if keeps and isinstance(first, NumpyProxy) and name in ("asarray", "astype"):
         return first if first.array.dtype == result.dtype else proxy_result(result, (), name)  # type: ignore[attr-defined]
-    running = current_call.get()
+    running = current_call()
     if name == "asarray" and type(first) is np.ndarray and running and running.fetches:
         raise LeftJaxError.at(running.fetching_line)
     return proxy_result(result, operands, name if contains(args, is_proxy) else "")

@@ -1,6 +1,5 @@
 """The handlers that act where a proxy leaves xarray, or comes back into it."""
 
-import contextvars
 from collections.abc import Callable, Iterable, Mapping
 
 import jax
@@ -12,19 +11,16 @@ from xjax._base.types import PyTree, T
 from xjax._jax.arrays import OTHER_DUCK_TYPES, is_jax
 from xjax._traceable import callers
 from xjax._traceable.array import NumpyProxy, can_have_proxy
-from xjax._traceable.memory import check_current, current_call
+from xjax._traceable.memory import check_current, current_call, state
 from xjax._traceable.storage import before_fetching, share
 from xjax._xarray.parts import data_of, own_data, set_data
 
 Function = Callable[..., object]
 
-# Set while xarray's code runs beside pint or its like, which can wrap proxies and not JAX's.
-xarray_gets_proxies = contextvars.ContextVar("xarray_gets_proxies", default=False)
-
 
 def on_jax_inside(obj: xr.DataArray | xr.Variable, /, *args: object, **options: object) -> bool:
     """Whether the object holds a JAX array of numbers, inside `xjax.traceable`."""
-    return can_have_proxy(own_data(obj)) and current_call.get() is not None
+    return can_have_proxy(own_data(obj)) and current_call() is not None
 
 
 def _proxy_of(obj: xr.DataArray | xr.Variable) -> NumpyProxy:
@@ -35,7 +31,7 @@ def _proxy_of(obj: xr.DataArray | xr.Variable) -> NumpyProxy:
 def data(original: Function, obj: xr.DataArray | xr.Variable) -> object:
     """`.data`."""
     check_current(own_data(obj))
-    expect_plain = callers.XJAX if xarray_gets_proxies.get() else callers.XARRAY_OR_XJAX
+    expect_plain = callers.XJAX if state.get().xarray_gets_proxies else callers.XARRAY_OR_XJAX
     return original(obj) if callers.row_is_reached_from(expect_plain) else _proxy_of(obj)
 
 
@@ -97,7 +93,7 @@ def copying(
 
 def writing(original: Callable[..., T], variable: xr.Variable, /, *args: object) -> T:
     """Assignment, and the operators that work in place."""
-    before, running = data_of(variable), current_call.get()
+    before, running = data_of(variable), current_call()
     result = original(variable, *args)
     assert running is not None and is_jax(before)
     set_data(variable, after := jax.numpy.copy(variable.data))

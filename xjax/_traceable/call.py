@@ -94,7 +94,7 @@ def traceable(f: Callable[P, R]) -> Callable[P, R]:
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         install_rows()
         # Nested, it gives proxies to a caller that has given it some.
-        keeps_proxies = current_call.get() is not None and contains((args, kwargs), is_proxy)
+        keeps_proxies = current_call() is not None and contains((args, kwargs), is_proxy)
         given: PyTree = map(_as_argument, args), {k: _as_argument(x) for k, x in kwargs.items()}
         with hooked(), outermost_call() as running, blaming(), check_still_on_jax() as checked:
             result = f(*given[0], **given[1])

@@ -9,15 +9,14 @@ import xarray as xr
 
 from xjax._base import hook
 from xjax._base.blame import CALLBACK
-from xjax._base.context import setting
+from xjax._base.context import changing
 from xjax._base.errors import LeftJaxError, UnsupportedError
 from xjax._base.types import T
 from xjax._boundary.walk import contains, replace
 from xjax._jax.arrays import is_jax
 from xjax._traceable.array import seeing_proxies, with_proxies
-from xjax._traceable.border import xarray_gets_proxies
 from xjax._traceable.labelled import ArrayFunction
-from xjax._traceable.memory import check_still_on_jax, current_call
+from xjax._traceable.memory import check_still_on_jax, current_call, state
 from xjax._traceable.storage import share
 from xjax._xarray.parts import data_of
 
@@ -31,10 +30,10 @@ class ProxyHook(hook.Hook):
     """The hook that all threads see while any is inside `traceable`. Only that one gets proxies."""
 
     def is_inside(self) -> bool:
-        return current_call.get() is not None
+        return current_call() is not None
 
     def before_reading(self, arrays: object) -> None:
-        if (running := current_call.get()) and running.has_writes:
+        if (running := current_call()) and running.has_writes:
             contains(arrays, lambda array: bool(running.check(array)))  # type: ignore[func-returns-value]
 
     def as_arguments(self, arguments: T) -> T:
@@ -54,7 +53,7 @@ class ProxyHook(hook.Hook):
 
     def for_other_ducks(self, function: Callable[..., T]) -> Callable[..., T]:
         def called(*args: object, **options: object) -> T:
-            with setting(xarray_gets_proxies, True):
+            with changing(state, xarray_gets_proxies=True):
                 return function(*with_proxies(args), **with_proxies(options))
 
         return called if self.is_inside() else function
@@ -70,11 +69,11 @@ class ProxyHook(hook.Hook):
         return called if self.is_inside() else function
 
     def note_failure(self, error: Exception) -> None:
-        if running := current_call.get():
+        if running := current_call():
             running.failures.append(error)
 
     def diagnosis(self, error: BaseException) -> str | None:
-        if (running := current_call.get()) is None:
+        if (running := current_call()) is None:
             return None
         text, host_copy = str(error), f"made at {running.fetching_line}\n{CALLBACK}"
         if isinstance(error, UnsupportedError) and not isinstance(error, LeftJaxError):

@@ -7,21 +7,20 @@ proxies instead.
 """
 
 import contextlib
-import contextvars
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 
-from xjax._base.context import setting
+from xjax._base.context import changing
 from xjax._base.errors import unsupported
 from xjax._base.hook import is_proxy
 from xjax._base.types import PyTree
 from xjax._boundary.walk import contains, replace
 from xjax._jax.arrays import is_jax, numpy_dtype_for
 from xjax._traceable.array import NumpyProxy, call_on_proxies, plain
-from xjax._traceable.memory import current_call
-from xjax._traceable.storage import WouldFetch, forbids_fetching
+from xjax._traceable.memory import current_call, state
+from xjax._traceable.storage import WouldFetch
 from xjax._traceable.writers import WRITERS
 from xjax._xarray.parts import own_data
 
@@ -90,11 +89,11 @@ def _array_function(
     options: Mapping[str, object],
 ) -> object:
     if not contains((args, options), _is_on_jax):
-        with setting(ArrayFunction.is_hidden, True):
+        with changing(state, hides_array_function=True):
             return function(*args, **options)
-    with setting(ArrayFunction.is_hidden, True):
+    with changing(state, hides_array_function=True):
         if function not in WRITERS:
-            with contextlib.suppress(WouldFetch), setting(forbids_fetching, True):
+            with contextlib.suppress(WouldFetch), changing(state, forbids_fetching=True):
                 return _NUMPY.__array_function__(function, (np.ndarray,), args, options)
         raw_args, raw_options = replace((tuple(args), dict(options)), _is_labelled, _as_proxy)
         result = call_on_proxies(function, raw_args, raw_options)
@@ -109,13 +108,11 @@ class ArrayFunction:
     NumPy looks on the class. xarray looks on the object, and would take it for a raw array.
     """
 
-    is_hidden = contextvars.ContextVar("is_hidden", default=False)
-
     def __call__(self, *args: PyTree) -> object:
         """What NumPy calls."""
         return _array_function(*args)
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
-        if instance is not None or current_call.get() is None or self.is_hidden.get():
+        if instance is not None or current_call() is None or state.get().hides_array_function:
             raise AttributeError("__array_function__")
         return self

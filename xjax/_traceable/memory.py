@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 from xjax._base import hook
-from xjax._base.context import setting
+from xjax._base.context import changing
 from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
     LeftJaxError,
@@ -118,20 +118,35 @@ class TraceableCall:
         self.failures.clear()
 
 
-current_call: contextvars.ContextVar[TraceableCall | None] = contextvars.ContextVar(
-    "running", default=None
-)
+class State(NamedTuple):
+    """What one thread is doing about `xjax.traceable`."""
+
+    call: TraceableCall | None = None
+    # Set while xarray's code runs beside pint or its like, which can wrap proxies and not JAX's.
+    xarray_gets_proxies: bool = False
+    # Set while NumPy's own code runs on xarray's objects: it must not come back to xjax, and in a
+    # trial it must not take their values to the host.
+    hides_array_function: bool = False
+    forbids_fetching: bool = False
+
+
+state = contextvars.ContextVar("traceable", default=State())  # noqa: B039 (a tuple)
+
+
+def current_call() -> TraceableCall | None:
+    """The outermost call that this thread is inside."""
+    return state.get().call
 
 
 @contextlib.contextmanager
 def outermost_call() -> Iterator[TraceableCall]:
     """The call's state for the length of a `with` block. Nested blocks share the outermost one."""
-    if running := current_call.get():
+    if running := current_call():
         yield running
         return
     running = TraceableCall()
     try:
-        with setting(current_call, running):
+        with changing(state, call=running):
             yield running
     finally:
         running.close()
@@ -139,7 +154,7 @@ def outermost_call() -> Iterator[TraceableCall]:
 
 def check_current(*arrays: object) -> None:
     """Raise if a write has outdated one of the arrays."""
-    if (running := current_call.get()) and running.has_writes:
+    if (running := current_call()) and running.has_writes:
         for array in arrays:
             running.check(array)
 
@@ -178,7 +193,7 @@ def check_still_on_jax() -> Iterator[Callable[[T], T]]:
 
     Numbers from labels alone may be on the host. The others would be an error under a transform.
     """
-    running = current_call.get()
+    running = current_call()
     assert running is not None
     fetches = running.fetches
 

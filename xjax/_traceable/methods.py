@@ -141,7 +141,7 @@ class NdarrayMethods(Storage, NDArrayOperatorsMixin):
         if not is_tracer(self.array):
             values = on_host(self.array)
             return write(values[()] if self.is_scalar else values)
-        if running := current_call.get():
+        if running := current_call():
             running.has_printed_tracer = True
         return f"{TRACED_TEXT} {self.dtype}{list(self.shape)}>"
 

@@ -5,7 +5,6 @@ so it is read by repeating that on its parent, and a write is put back into the 
 from `.data` also writes through to its Variable. Any other sharing is left to `memory.py` to refuse.
 """
 
-import contextvars
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from xjax._base.hook import Proxy
 from xjax._boundary.walk import on_any_axes
 from xjax._jax.arrays import numpy_dtype_for, to_host
 from xjax._jax.tracing import is_tracer
-from xjax._traceable.memory import current_call
+from xjax._traceable.memory import current_call, state
 from xjax._xarray.parts import data_of, set_data
 
 
@@ -72,7 +71,7 @@ class Storage(Proxy):
             if (source := self._view.parent.array) is not self._taken_from:
                 self._held, self._taken_from = self._view.take(source), source
                 share(self._held, source)
-        elif (running := current_call.get()) and running.has_writes:
+        elif (running := current_call()) and running.has_writes:
             self._held = running.latest(self._held, self._owner)
         return self._held
 
@@ -91,14 +90,14 @@ class Storage(Proxy):
             self._owner = None  # it has been given another array
         if self._owner is not None:
             set_data(self._owner, after)
-        if running := current_call.get():
+        if running := current_call():
             running.note_write(before, after, self._owner)
         self._held = after
 
 
 def share(view: jax.Array, source: jax.Array) -> None:
     """Note that NumPy might give `view` the memory of `source`."""
-    if running := current_call.get():
+    if running := current_call():
         running.note_view(view, source)
 
 
@@ -106,14 +105,11 @@ class WouldFetch(BaseException):
     """NumPy's own code has asked for a host array. It is no Exception, which NumPy may swallow."""
 
 
-forbids_fetching = contextvars.ContextVar("forbids_fetching", default=False)
-
-
 def before_fetching(array: jax.Array) -> None:
     """Call this before the values of `array` go to the host."""
-    if forbids_fetching.get():
+    if state.get().forbids_fetching:
         raise WouldFetch
-    if (running := current_call.get()) and not is_tracer(array):
+    if (running := current_call()) and not is_tracer(array):
         running.note_fetch()
 
 

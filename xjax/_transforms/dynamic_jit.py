@@ -21,7 +21,7 @@ from typing import NamedTuple, Self
 import jax
 import xarray as xr
 
-from xjax._base.context import setting
+from xjax._base.context import changing, setting
 from xjax._base.errors import MISMATCH_ERRORS, LeakError
 from xjax._base.types import PyTree
 from xjax._boundary.keys import content_of
@@ -182,7 +182,7 @@ class DynamicFunction:
         def traced(*args: PyTree, **kwargs: PyTree) -> PyTree:
             scope = CallScope(args[0] if has_feeds else ())
             try:
-                with setting(enclosing, enclosing.get()._replace(has_dynamic_labels=True)):
+                with changing(enclosing, has_dynamic_labels=True):
                     return self._trace(scope, args[has_feeds:], kwargs, failure)
             finally:
                 scope.close()

@@ -14,14 +14,16 @@ from xjax._base.errors import MISMATCH_ERRORS, XjaxError
 from xjax._base.types import Carry, PyTree, T, Y
 from xjax._boundary.flat import Changes, Flat, Key, Label, always_equal
 from xjax._boundary.match import Template, only_labels, size_along
-from xjax._boundary.meshes import ready_to_scan
-from xjax._boundary.objects import is_xarray
+from xjax._boundary.moving import to_jax
+from xjax._boundary.objects import is_xarray, map_objects
 from xjax._boundary.slices import Blocks, missing_dim
+from xjax._boundary.walk import map_arrays
 from xjax._dynamic.blocks import BlockLabels
 from xjax._dynamic.nodes import Node
 from xjax._dynamic.recurrence import unrolled
-from xjax._jax.arrays import to_device
+from xjax._jax.arrays import is_jax, to_device
 from xjax._jax.enclosing import LoopPosition, current_loops, in_loops
+from xjax._mesh.explicit import Change, by_size, made_whole
 from xjax._transforms.carry import (
     StepFingerprint,
     as_labels,
@@ -55,6 +57,21 @@ def _length(xs: PyTree, dim: Hashable, length: int | None, operation: str) -> in
             f"the plain arrays in xs start with {plain}."
         )
     return sizes.pop()[0]
+
+
+def _on_any_mesh(init: PyTree, xs: PyTree, dim: Hashable) -> tuple[PyTree, PyTree]:
+    """The arguments of a scan, sharded as it needs them on explicit axes."""
+
+    def walk(tree: PyTree, change: Change) -> PyTree:
+        def plain(leaf: PyTree) -> PyTree:
+            return change(leaf, (dim, *by_size(leaf)[1:])[: leaf.ndim]) if is_jax(leaf) else leaf
+
+        return map_objects(lambda each: map_arrays(each, change), tree, plain)
+
+    xs, as_slices = made_whole(dim, xs, walk)
+    if as_slices is None:
+        return init, xs
+    return map_objects(lambda each: map_arrays(to_jax(each), as_slices), init), xs
 
 
 # The moving labels of the carry before each step, and after the last.
@@ -92,7 +109,7 @@ class Loop:
         length: int | None,
         options: Mapping[str, object],
     ) -> None:
-        init, xs = ready_to_scan(init, xs, dim)
+        init, xs = _on_any_mesh(init, xs, dim)
         self._framework, self._f, self._xs, self._dim = framework, f, xs, dim
         self._options, self._operation = options, framework.name or f"scan({dim!r})"
         self._length = _length(xs, dim, length, self._operation)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 import jax
 
 from xjax._base.blame import blaming
-from xjax._base.context import setting
+from xjax._base.context import changing
 from xjax._base.pickling import picklable
 from xjax._base.types import Dims, Names, P, PyTree, R, as_names
 from xjax._boundary.match import size_along
@@ -47,8 +47,7 @@ def _over(
             arrays = cut_alike([piece.array for piece in blocks.pieces], axes)
             cut = as_names(spec_of(arrays[0])[axes[0]] or ()) if arrays else ()
             batched = transform(one_slice, in_axes=axes, axis_name=dim, axis_size=size)
-            outer = enclosing.get()
-            with setting(enclosing, outer._replace(mapped_axes=outer.mapped_axes + cut)):
+            with changing(enclosing, mapped_axes=enclosing.get().mapped_axes + cut):
                 return blocks.join(batched(*arrays))
 
     return mapped

@@ -21,6 +21,8 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 
+from xjax._base.types import PyTree
+from xjax._jax.arrays import is_jax
 from xjax._jax.internals import (
     LOWERING,
     ad,
@@ -45,7 +47,7 @@ from xjax._kernels.framework.kernel import (
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.framework.partitioning import Partitioned, knowing_devices
 from xjax._kernels.framework.tiles import in_tiles
-from xjax._mesh.explicit import explicit_mesh, on_automatic_axes, raw_walk
+from xjax._mesh.explicit import Change, explicit_mesh, on_automatic_axes
 from xjax._mesh.specs import has_fixed_shape, mesh_of, without_mesh
 
 # A megabyte of float32. Scratch arrays of less than that stay in a CPU's cache.
@@ -76,7 +78,11 @@ def _bound(arrays: Arrays, kernel: Kernel, axes: Axes) -> Arrays:
     return _primitive.bind(*varying_alike(arrays), kernel=kernel, axes=axes)
 
 
-_bound_on_any_axes = on_automatic_axes(raw_walk(lambda array: tuple(range(array.ndim))), _bound)
+def _by_axis_number(value: PyTree, change: Change) -> PyTree:
+    return jax.tree.map(lambda x: change(x, tuple(range(x.ndim))) if is_jax(x) else x, value)
+
+
+_bound_on_any_axes = on_automatic_axes(_by_axis_number, _bound)
 
 
 def run(kernel: Kernel, arrays: Arrays, axes: Sequence[int]) -> Arrays:

@@ -23,8 +23,7 @@ from xjax._base.errors import (
     no_jax_form,
     unsupported,
 )
-from xjax._boundary.meshes import map_arrays
-from xjax._boundary.walk import as_tuples, flattened, replace
+from xjax._boundary.walk import as_tuples, flattened, map_arrays, replace
 from xjax._jax.arrays import as_of_now, checked_for_jax, is_jax, numpy_dtype_for, to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.gradients import guarded
