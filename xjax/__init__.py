@@ -16,8 +16,7 @@ from xjax._sharding.placing import shard
 from xjax._traceable.call import traceable
 from xjax._transforms.callback import callback
 from xjax._transforms.control_flow import cond, fori_loop, while_loop
-from xjax._transforms.derivatives import jvp, vjp
-from xjax._transforms.grad import grad, value_and_grad
+from xjax._transforms.derivatives import grad, jvp, value_and_grad, vjp
 from xjax._transforms.jacobians import hessian, jacfwd, jacrev
 from xjax._transforms.jit import jit
 from xjax._transforms.lift import lift

@@ -7,7 +7,7 @@ from xjax._base.errors import import_extra
 from xjax._base.pickling import picklable
 from xjax._base.types import Carry, Names, P, PyTree, R, Y
 from xjax._transforms.loop import Framework, Loop
-from xjax._transforms.remat import Remat, with_remat
+from xjax._transforms.scan import Remat, with_remat
 from xjax._transforms.vmap import distinct_dims, vmap_with
 
 __all__ = ["scan", "vmap"]

@@ -21,7 +21,7 @@ from xjax._transforms.nnx_nodes import (
     split_nodes,
     with_nodes,
 )
-from xjax._transforms.remat import Remat
+from xjax._transforms.scan import Remat
 from xjax._transforms.scan import scan as plain_scan
 from xjax._transforms.signature import JitOptions
 from xjax._transforms.vmap import distinct_dims, vmap_with

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.formats.objects import stored
 from tests.samples import run_python, series
 from xjax import io
-from xjax._formats.schema import object_class
+from xjax._formats.protobuf_format import object_class
 
 pytestmark = pytest.mark.thorough
 

@@ -1,7 +1,7 @@
-"""Read-only snapshots of label arrays, shared between treedefs.
+"""Read-only snapshots of label arrays, shared between treedefs and the constants of programs.
 
 Equal labels get the same snapshot, so treedefs mostly compare by identity, and a large
-coord is copied once, not on each call. The two tables hold only weak references, and each access is
+coord is copied once, not on each call. The tables hold only weak references, and each access is
 one step under the GIL: at worst, two threads make equal snapshots.
 """
 
@@ -9,11 +9,15 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
+from jax import lax
 
+from xjax._base.types import T
 from xjax._boundary.attrs import freeze_value
-from xjax._jax.arrays import is_immutable
+from xjax._jax.arrays import as_of_now, canonical, compact, fits_jax, is_immutable
+from xjax._jax.tracing import is_eager
 from xjax._xarray.indexes import buffer_of
 
 # Above this many bytes, an array is looked up by a sample and never hashed whole.
@@ -130,3 +134,29 @@ def freeze_index(index: pd.Index) -> Frozen:
     if not is_small and index is not frozen.value:
         _remember(index, frozen)
     return frozen
+
+
+# JAX knows a constant by its identity. But xarray hands each variable its own view of a coord,
+# and a cast makes yet another array. So equal operands are traced from one view of one snapshot,
+# which an entry keeps known for as long as a trace or a program holds that view.
+_views = weakref.WeakValueDictionary[Frozen, np.ndarray]()
+
+
+def _shared_snapshot(values: np.ndarray) -> np.ndarray:
+    frozen = freeze_array(values)
+    return _views.setdefault(frozen, frozen.value.view())
+
+
+def snapshot_of(values: np.ndarray) -> np.ndarray:
+    """A host argument of a transform, which no later write reaches. A trace has it only once."""
+    return as_of_now(values) if values.nbytes <= LARGE or is_eager() else _shared_snapshot(values)
+
+
+def deduplicated_constant(values: T) -> T | jax.Array:
+    """An operand that is about to meet a traced array."""
+    if not isinstance(values, np.ndarray) or values.nbytes <= LARGE or not fits_jax(values):
+        return values
+    cells = compact(values)
+    view = _shared_snapshot(cells.squeeze().astype(canonical(values.dtype), copy=False))
+    kept = [axis for axis, size in enumerate(cells.shape) if size > 1]
+    return lax.broadcast_in_dim(view, values.shape, kept)

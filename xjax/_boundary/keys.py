@@ -1,4 +1,4 @@
-"""Keys for host values: what a value holds, how it is laid out, and checksums for other processes."""
+"""Keys for host values: what one holds, how it is laid out, and a checksum for other processes."""
 
 import zlib
 

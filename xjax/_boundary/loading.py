@@ -16,7 +16,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._base.types import PyTree, Shaped
-from xjax._boundary.constants import snapshot_of
+from xjax._boundary.frozen import snapshot_of
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._jax.arrays import as_host, canonical, is_lazy, native
 from xjax._xarray.parts import data_of, disassemble

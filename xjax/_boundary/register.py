@@ -1,5 +1,6 @@
 """Telling JAX how to flatten xarray's classes."""
 
+import contextvars
 import sys
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -11,15 +12,41 @@ import xarray as xr
 from jax.tree_util import DictKey, GetAttrKey
 
 from xjax._base import hook
-from xjax._base.types import Labelled, PyTree, T
+from xjax._base.types import Dims, Labelled, PyTree, T
 from xjax._boundary.labels import Labels, leaf_key
-from xjax._boundary.new_dims import dims_change, with_dims
 from xjax._boundary.recent import split_again
 from xjax._jax.internals import module_of
 from xjax._xarray.datatree import Outline, direct_tree, nodes, view_classes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import disassemble
 from xjax._xarray.subclasses import REGISTERED, added_slots
+
+DimsChange = Callable[[Dims], Dims]
+
+# While this is set, unflatten passes the dims of each leaf through it.
+dims_change: contextvars.ContextVar[DimsChange | None] = contextvars.ContextVar(
+    "dims", default=None
+)
+
+
+def with_dims(labels: Labels, change: DimsChange) -> Labels:
+    """`labels` with new dims for each leaf, less the static variables on dims that went away."""
+    record = labels.record
+    old = dict(zip(record.names, record.all_dims, strict=True))
+    attrs = dict(zip(record.names, record.all_attrs, strict=True))
+    new = {name: tuple(change(old[name])) for name in labels.leaf_names}
+    gone = {dim for name in new for dim in old[name]}.difference(*new.values())
+    kept = tuple(name for name in record.names if name in new or gone.isdisjoint(old[name]))
+    changed = record._replace(
+        coord_names=record.coord_names.intersection(kept),
+        names=kept,
+        all_dims=[new.get(name, old[name]) for name in kept],
+        all_attrs=[attrs[name] for name in kept],
+        statics={name: static for name, static in record.statics.items() if name in kept},
+    )
+    links = labels.links and {name: own for name, own in labels.links.items() if name in kept}
+    return Labels(changed, labels.leaf_names, labels.only_text, links=links)
+
 
 Keyed = list[tuple[GetAttrKey | DictKey, PyTree]]
 
@@ -38,7 +65,7 @@ class _ForHost:
         return children[0].opened()
 
 
-# Makes the payload of an object with dynamic labels. `_dynamic.shipping` has it, and `_setup` sets it.
+# Makes that of an object with dynamic labels. `_dynamic.shipping` has it, and `_setup` sets it.
 payload_makers: list[Callable[[PyTree], PyTree]] = []
 
 

@@ -16,8 +16,8 @@ from xarray.indexes import PandasIndex
 
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, PyTree, Values
-from xjax._boundary.constants import snapshot_of
 from xjax._boundary.flat import Flat, Key, Label, always_equal
+from xjax._boundary.frozen import snapshot_of
 from xjax._boundary.loading import loaded, read_together
 from xjax._boundary.match import paired_along
 from xjax._boundary.variables import is_leaf_variable

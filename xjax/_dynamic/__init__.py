@@ -9,7 +9,7 @@ is computed from them is computed at once, on the host, and is also noted in a g
 - by being *pinned*: Python code sees it, so the trace holds only where it is the same again.
 
 Whatever the wrappers cannot note, they pin. So no use of a label is wrong; at worst it recompiles.
-A later call replays the graph on its own labels (`program`) to find its trace (`cache`).
+A later call replays the graph on its own labels to find its trace (`replay`).
 
 `calls` makes the labels of a jitted call dynamic, and `blocks` those of a slice of vmap or scan.
 """

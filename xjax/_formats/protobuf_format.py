@@ -1,10 +1,20 @@
-"""The protobuf format."""
+"""The protobuf format.
 
+The message classes are built when first needed, from protoc's description of xjax.proto. Generated
+Python code would tie xjax to one range of protobuf versions, and a descriptor does not.
+CONTRIBUTING.md says how to remake it, and a test compares it with protoc's output.
+"""
+
+import functools
+import importlib.resources
 import math
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
+from xjax._base.errors import import_extra
 from xjax._base.types import Labelled, Values
 from xjax._formats.document import (
     VERSION,
@@ -15,9 +25,27 @@ from xjax._formats.document import (
 )
 from xjax._formats.json_format import plain_array
 from xjax._formats.reading import Budget, Tree, dtype_name, fault, located, named, parse_dtype
-from xjax._formats.schema import object_class, protobuf
 from xjax._jax.arrays import native
 from xjax._xarray.parts import LABELLED, disassemble
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+
+def protobuf(module: str) -> ModuleType:
+    """A module of the protobuf library, or an error that says how to get it."""
+    return import_extra(f"google.protobuf.{module}", extra="protobuf", package="protobuf")
+
+
+@functools.cache
+def object_class() -> "type[Message]":
+    """The class of the message `Object`. Its own pool keeps it from clashing with a user's copy."""
+    compiled = importlib.resources.files("xjax").joinpath("xjax.binpb").read_bytes()
+    (file,) = protobuf("descriptor_pb2").FileDescriptorSet.FromString(compiled).file
+    pool = protobuf("descriptor_pool").DescriptorPool()
+    pool.Add(file)
+    return protobuf("message_factory").GetMessageClass(pool.FindMessageTypeByName("xjax.Object"))
+
 
 _SCALAR_FIELDS = {bool: "flag", int: "integer", float: "number", str: "text"}
 _LARGEST_MESSAGE = 2**31 - 1

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims, Names, PyTree, as_names
-from xjax._boundary.constants import deduplicated_constant
+from xjax._boundary.frozen import deduplicated_constant
 from xjax._boundary.merging import dataset_of
 from xjax._jax.arrays import canonical
 from xjax._jax.tracing import is_tracer

@@ -17,13 +17,13 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from xjax._base.hook import Proxy, is_proxy
 from xjax._base.types import PyTree, T
+from xjax._boundary.copies import Wrapper
 from xjax._boundary.walk import contains, replace
 from xjax._dynamic.nodes import live_scopes
 from xjax._jax.arrays import Dynamic, as_jax_operand, is_jax, is_numeric, numpy_dtype_for, to_host
 from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.moves import indexed
-from xjax._routing.copies import Wrapper
 from xjax._routing.numpy_api import call_function, call_ufunc, call_ufunc_method, jax_dtype, operand
 from xjax._routing.numpy_api.functions import READING_HOST_NUMBERS
 from xjax._routing.numpy_api.operands import as_fill_value, weak_type

@@ -21,11 +21,11 @@ import xarray as xr
 from xjax._base import hook
 from xjax._base.cache import SizedCache
 from xjax._base.types import P, PyTree, R
+from xjax._boundary.copies import Copy
 from xjax._jax.arrays import is_jax
 from xjax._jax.releases import HAS_TYPED_MESHES
 from xjax._jax.tracing import is_eager
 from xjax._kernels.framework.programs import EagerJaxpr
-from xjax._routing.copies import Copy
 from xjax._routing.duck import is_duck
 from xjax._routing.numpy_api.guard import statistic
 from xjax._routing.origins import is_library_code

@@ -72,7 +72,7 @@ def traceable(f: Callable[P, R]) -> Callable[P, R]:
 
     Args:
         f: The function. Put transforms outside: `jax.jit(traceable(f))`. An argument that is itself
-            a JAX array gets a proxy too, but not those in a container, such as a model's parameters.
+            a JAX array gets a proxy too, but not one in a container, such as a model's parameters.
             A write to an argument does not reach the caller.
 
     Returns:

@@ -2,7 +2,7 @@
 
 An array either holds its own values, or is a view of another. A view is a pure movement of cells,
 so it is read by repeating that on its parent, and a write is put back into the parent. An array
-from `.data` also writes through to its Variable. Any other sharing is left to `memory.py` to refuse.
+from `.data` also writes through to its Variable. `memory.py` refuses any other sharing.
 """
 
 from collections.abc import Callable, Hashable

@@ -23,7 +23,7 @@ from xjax._mesh.explicit import with_spec
 from xjax._mesh.specs import spec_of
 from xjax._transforms.carry import StepFingerprint, changed, check_later_steps, index_changes
 from xjax._transforms.loop import COUNT, Framework, Loop
-from xjax._transforms.nnx_updates import call_keeping_updates
+from xjax._transforms.nnx_nodes import call_keeping_updates
 from xjax._xarray.parts import assemble, disassemble
 
 Scalar = ArrayLike | xr.DataArray | xr.Variable

@@ -26,10 +26,9 @@ from xjax._base.errors import MISMATCH_ERRORS, LeakError
 from xjax._base.types import PyTree
 from xjax._boundary.keys import content_of
 from xjax._boundary.split_objects import as_prefix, rebuild_objects, split_objects
-from xjax._dynamic.cache import Hit, Miss, Variant, find
 from xjax._dynamic.calls import Outputs, Sources, resolver_of_outputs
 from xjax._dynamic.nodes import CallScope, Value
-from xjax._dynamic.program import LabelReplay
+from xjax._dynamic.replay import Hit, LabelReplay, Miss, Variant, find
 from xjax._jax.enclosing import enclosing
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.signature import Arguments, DimOrders, JitOptions, signature_of

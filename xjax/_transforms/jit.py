@@ -18,12 +18,12 @@ from xjax._base.errors import UnsupportedError, XjaxError
 from xjax._base.pickling import Transformed
 from xjax._base.types import Names, P, PyTree, R, T, as_names
 from xjax._boundary.loading import Reads, current_reads
-from xjax._dynamic.program import Replayed
+from xjax._dynamic.replay import Replayed
 from xjax._jax.enclosing import enclosing
 from xjax._jax.internals import EXPORTING, require
 from xjax._transforms.diagnose import Diagnosis
 from xjax._transforms.dynamic_jit import Call, DynamicFunction, Outcome
-from xjax._transforms.nnx_updates import call_keeping_updates
+from xjax._transforms.nnx_nodes import call_keeping_updates
 from xjax._transforms.signature import Arguments, DimOrders, Given, JitOptions, taken_in
 
 Q = ParamSpec("Q")

@@ -34,7 +34,7 @@ from xjax._transforms.carry import (
     check_later_steps,
     index_changes,
 )
-from xjax._transforms.nnx_updates import call_keeping_updates
+from xjax._transforms.nnx_nodes import call_keeping_updates
 
 # The dim of a loop that has none of the user's.
 COUNT = "__count__"

@@ -2,16 +2,18 @@
 
 JAX would copy such an object as a pytree, and the caller would never see the copy's updates. So
 each is split into its structure and its state, and the new state is written back afterwards.
+A transform that does not do that refuses a function whose updates it would drop.
 """
 
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import ModuleType
 
 import jax
 
-from xjax._base.errors import import_extra
-from xjax._base.types import PyTree
+from xjax._base.errors import XjaxError, import_extra
+from xjax._base.types import PyTree, T
 from xjax._boundary.objects import is_xarray
 
 
@@ -100,3 +102,27 @@ def with_nodes(tree: PyTree, nodes: Sequence[PyTree]) -> PyTree:
     """`tree` with `nodes` in place of NNX's objects, whole or split."""
     rest = iter(nodes)
     return _mapped(lambda _: next(rest), tree, lambda x: _is_split(x) or is_node(x))
+
+
+def call_keeping_updates(
+    transform: str, function: Callable[..., T], args: Sequence[PyTree], kwargs: Mapping[str, PyTree]
+) -> T:
+    """Call the function, and raise if it updates a variable of NNX's that it does not return."""
+    if "flax.nnx" not in sys.modules:
+        return function(*args, **kwargs)
+    variables = variables_in((args, kwargs))
+    before = jax.tree.leaves(variables)
+    result = function(*args, **kwargs)
+    updates = set(map(id, jax.tree.leaves(variables))).difference(map(id, before))
+    if updates and updates.difference(map(id, jax.tree.leaves(result))):
+        has_twin = transform in ("jit", "vmap", "scan")
+        raise XjaxError(
+            f"{getattr(function, '__name__', 'The function')} updates an NNX object in place, and "
+            f"xjax.{transform} would drop the update.\n"
+            + (
+                f"Use xjax.nnx.{transform}, or return the object."
+                if has_twin
+                else "Return the object."
+            )
+        )
+    return result

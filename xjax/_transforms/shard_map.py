@@ -20,7 +20,7 @@ from xjax._jax.enclosing import LoopPosition, current_loops, in_loops
 from xjax._jax.releases import jax_shard_map
 from xjax._mesh.explicit import with_spec
 from xjax._mesh.specs import is_explicit
-from xjax._transforms.nnx_updates import call_keeping_updates
+from xjax._transforms.nnx_nodes import call_keeping_updates
 
 Partition = Mapping[Hashable, str | tuple[str, ...] | None]
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._base.types import Dims, PyTree, as_names
-from xjax._boundary.constants import snapshot_of
+from xjax._boundary.frozen import snapshot_of
 from xjax._boundary.objects import is_xarray, outer_leaves
 from xjax._jax.arrays import JAX_TYPES, canonical, is_numeric
 from xjax._xarray.parts import dim_order_of

@@ -14,7 +14,7 @@ from xjax._boundary.slices import Blocks, missing_dim
 from xjax._dynamic.blocks import BlockLabels
 from xjax._jax.enclosing import LoopPosition, current_loops, enclosing, in_loops
 from xjax._mesh.specs import cut_alike, spec_of
-from xjax._transforms.nnx_updates import call_keeping_updates
+from xjax._transforms.nnx_nodes import call_keeping_updates
 
 # `jax.vmap`, or another framework's version of it.
 Batching = Callable[..., Callable[..., PyTree]]

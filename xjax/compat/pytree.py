@@ -8,9 +8,9 @@ import xarray as xr
 from xjax._base.context import setting
 from xjax._base.types import Dims, Labelled, PyTree
 from xjax._boundary.labels import split
-from xjax._boundary.new_dims import DimsChange, dims_change
 from xjax._boundary.objects import map_objects
 from xjax._boundary.placeholder import Placeholder as NonArrayLeafWrapper
+from xjax._boundary.register import DimsChange, dims_change
 from xjax._boundary.variables import is_leaf_variable
 from xjax._xarray.parts import assemble, disassemble
 from xjax.compat.core import (

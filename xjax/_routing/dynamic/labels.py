@@ -23,8 +23,8 @@ from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, holds_dynamic, node_of, on_examples, pinned
 from xjax._jax.arrays import Dynamic
 from xjax._routing.conditions import any_operand
-from xjax._routing.neighbours import origin
 from xjax._routing.ops.coords import is_merging
+from xjax._routing.origins import origin
 from xjax._routing.patch import Function
 from xjax._xarray.indexes import is_multiindex_wrapper
 from xjax._xarray.internals import private

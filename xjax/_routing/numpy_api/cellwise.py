@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from xjax._base.errors import ON_THE_HOST, unsupported, untraceable
-from xjax._boundary.constants import deduplicated_constant
+from xjax._boundary.frozen import deduplicated_constant
 from xjax._jax.arrays import canonical, is_jax, is_numeric, to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import integers

@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from xjax._base.types import Values
-from xjax._boundary.constants import deduplicated_constant
+from xjax._boundary.frozen import deduplicated_constant
 from xjax._jax.arrays import to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import masked, quantiles, reductions

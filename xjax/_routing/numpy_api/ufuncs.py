@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xjax._base.errors import no_jax_form, unsupported
-from xjax._boundary.constants import deduplicated_constant
+from xjax._boundary.frozen import deduplicated_constant
 from xjax._jax.arrays import (
     as_of_now,
     canonical,
