@@ -121,3 +121,34 @@ def test_only_one_package_knows_xarrays_insides():
             if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self"
         ]
         assert private.isdisjoint(reached), source
+
+
+def test_only_one_package_knows_jaxs_insides():
+    unstable = r"jax\.(interpreters|extend|experimental|core)\b"
+    documented = {"jax.core", "jax.core.Tracer", "jax.experimental.multihost_utils"}
+    for source in (x for x in SOURCES if part_of(x) != "_jax"):
+        reached = [ast.unparse(x) for x in nodes_of(source) if isinstance(x, ast.Attribute)]
+        used = {x for x in (*reached, *imports_of(source)) if re.match(unstable, x)}
+        assert used <= documented, source
+
+
+def recursions_over_containers(source):
+    for function in (x for x in nodes_of(source) if isinstance(x, ast.FunctionDef)):
+        inside = [node for statement in function.body for node in ast.walk(statement)]
+        tests = [ast.unparse(x) for x in inside if isinstance(x, ast.Call | ast.Compare)]
+        recurs = any(re.match(rf"{function.name}\(|map\({function.name},", x) for x in tests)
+        container = r"(isinstance\(|type\(\w+\) (is|in) ).*\b(list|tuple|dict|Mapping)\b"
+        if recurs and any(re.match(container, text) for text in tests):
+            yield function.name
+
+
+def test_only_the_boundary_walks_over_arguments():
+    found = {
+        f"{part_of(source)}: {name}"
+        for source in SOURCES
+        for name in recursions_over_containers(source)
+    }
+    assert "_boundary: content_of" in found
+    # These go over other things: a stored document, a type hint, and the options of a jaxpr's step.
+    others = {x for x in found if not x.startswith(("_boundary", "_formats", "_specs"))}
+    assert others == {"_kernels: _rewritten"}

@@ -25,9 +25,7 @@ Key: TypeAlias = tuple[Any, ...]
 
 
 def _known(item: object) -> object:
-    """One item of a key, on the host unless it is traced."""
-    if isinstance(item, slice):
-        return slice(*map(_known, (item.start, item.stop, item.step)))
+    """A position or an array of them, on the host unless it is traced."""
     item = as_jax_operand(item)
     if isinstance(item, list | tuple | range):
         if contains(item, is_tracer):
@@ -38,7 +36,10 @@ def _known(item: object) -> object:
 
 def checked_key(key: object, shape: tuple[int, ...]) -> Key:
     """`key` as JAX takes it. NumPy raises for one that is out of range, which JAX would clip."""
-    items = tuple(map(_known, key if isinstance(key, tuple) else (key,)))
+    items = tuple(
+        slice(*map(_known, (x.start, x.stop, x.step))) if isinstance(x, slice) else _known(x)
+        for x in (key if isinstance(key, tuple) else (key,))
+    )
     stand_ins: Key = tuple(np.zeros(x.shape, x.dtype) if is_tracer(x) else x for x in items)
     np.broadcast_to(False, shape)[stand_ins]
     return items

@@ -37,7 +37,8 @@ def on_host_if_known(indexer: Indexer) -> Indexer:
     """An indexer on the host if its values are known, else as one traced array."""
     if isinstance(indexer, xr.DataArray | xr.Variable):
         data = own_data(indexer)
-        return indexer.copy(deep=False, data=on_host_if_known(data)) if is_jax(data) else indexer
+        is_known = is_jax(data) and not is_tracer(data)
+        return indexer.copy(deep=False, data=to_host(data)) if is_known else indexer
     if isinstance(indexer, list) and contains(indexer, is_tracer):
         return jnp.asarray(indexer)
     return to_host(indexer) if is_jax(indexer) and not is_tracer(indexer) else indexer
