@@ -86,7 +86,7 @@ def test_traceable_is_sealed():
 
 def test_the_map_in_contributing_has_these_layers():
     text = (Path(__file__).parents[1] / "CONTRIBUTING.md").read_text("utf-8")
-    rows = re.findall(r"(?m)^\| (`.*?) \|", text[text.index("## A map") : text.index("## Terms")])
+    rows = re.findall(r"(?m)^\| (`.*?) \|", text[text.index("## A map") : text.index("### ")])
     assert [re.findall(r"`(\w+)/?`", row) for row in rows] == LAYERS[:-1]
 
 

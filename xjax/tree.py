@@ -14,7 +14,7 @@ from xjax._base.types import PyTree, T
 from xjax._boundary.compare import findings
 from xjax._boundary.match import Template, in_one_order
 from xjax._boundary.merging import dataset_of
-from xjax._boundary.objects import is_xarray, take_objects
+from xjax._boundary.objects import check_same_names, is_xarray, map_together, take_objects
 from xjax._jax.arrays import is_numeric
 from xjax._xarray.datatree import checked_tree, nodes
 from xjax._xarray.features import DATATREE
@@ -23,27 +23,8 @@ from xjax._xarray.parts import data_arrays
 __all__ = ["conform", "diff", "leaves", "map", "reduce", "weighted_sum"]
 
 
-def _check_names(first: Mapping[Any, PyTree], others: tuple[PyTree, ...]) -> None:
-    for other in others:
-        if not isinstance(other, Mapping):
-            raise XjaxError(f"Cannot match a {type(first).__name__} with a {type(other).__name__}.")
-        ours, theirs = set(first), set(other)
-        if ours != theirs:
-            raise XjaxError(
-                f"The names differ: {[x for x in first if x not in theirs]} only in the first "
-                f"tree, {[x for x in other if x not in ours]} only in another."
-            )
-
-
-def _entries(
-    first: Mapping[Any, PyTree], others: tuple[PyTree, ...]
-) -> dict[Hashable, list[PyTree]]:
-    _check_names(first, others)
-    return {name: [tree[name] for tree in (first, *others)] for name in first}
-
-
 def _map_dataset(f: Callable[..., PyTree], first: xr.Dataset, *others: PyTree) -> PyTree:
-    _check_names(first, others)
+    check_same_names(first, others)
     opened = [data_arrays(x) if isinstance(x, xr.Dataset) else x for x in (first, *others)]
     results = {name: f(*(each[name] for each in opened)) for name in first}
     results = {name: result for name, result in results.items() if result is not None}
@@ -66,9 +47,7 @@ def _map_datatree(f: Callable[..., PyTree], *trees: PyTree) -> PyTree:
     by_path = [
         {"/" + "/".join(p): x for p, x in zip(o.paths, found, strict=True)} for o, found in opened
     ]
-    results = {}
-    for path, datasets in _entries(by_path[0], tuple(by_path[1:])).items():
-        results[path] = _map_dataset(f, *datasets)
+    results = map_together(functools.partial(_map_dataset, f), *by_path)
     if not all(isinstance(result, xr.Dataset) for result in results.values()):
         return results
     # A parent's old coords give way where f has changed the labels of its children.
@@ -101,15 +80,13 @@ def map(f: Callable[..., PyTree], tree: PyTree, *others: PyTree) -> PyTree:
         >>> map(lambda a: float(a.mean()), fields)
         {'v': 4.0, 'u': 2.0}
     """
-    if isinstance(tree, xr.Dataset):
-        return _map_dataset(f, tree, *others)
-    if isinstance(tree, DATATREE):
-        return _map_datatree(f, tree, *others)
-    if type(tree) is dict:
-        return {name: map(f, *items) for name, items in _entries(tree, others).items()}
-    if is_xarray(tree) or jax.tree_util.all_leaves([tree]):
-        return f(tree, *others)
-    return jax.tree.map(functools.partial(map, f), tree, *others, is_leaf=lambda x: x is not tree)
+
+    def of_items(first: PyTree, *rest: PyTree) -> PyTree:
+        if isinstance(first, xr.Dataset):
+            return _map_dataset(f, first, *rest)
+        return _map_datatree(f, first, *rest) if isinstance(first, DATATREE) else f(first, *rest)
+
+    return map_together(of_items, tree, *others)
 
 
 def _named_leaves(tree: PyTree) -> Iterator[tuple[Hashable, PyTree]]:

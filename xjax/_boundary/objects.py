@@ -1,13 +1,15 @@
 """Pytrees seen down to xarray objects, not down to their arrays."""
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import jax
 
 from xjax._base import hook
-from xjax._base.types import PyTree
+from xjax._base.errors import XjaxError
+from xjax._base.types import PyTree, T
 from xjax._xarray.datatree import Outline, checked_tree, nodes
 from xjax._xarray.features import DATATREE
 from xjax._xarray.parts import LABELLED
@@ -87,3 +89,27 @@ def map_objects(
     """Apply one function to each Variable, DataArray and Dataset, and another to other leaves."""
     items, skeleton = take_objects(tree)
     return skeleton.rebuild((on_object if is_xarray(item) else on_other)(item) for item in items)
+
+
+def check_same_names(first: Mapping[T, PyTree], others: Sequence[PyTree]) -> None:
+    """Refuse `others` unless they have the keys of `first`, in any order."""
+    for other in others:
+        if not isinstance(other, Mapping):
+            raise XjaxError(f"Cannot match a {type(first).__name__} with a {type(other).__name__}.")
+        ours, theirs = set(first), set(other)
+        if ours != theirs:
+            raise XjaxError(
+                f"The names differ: {[x for x in first if x not in theirs]} only in the first "
+                f"tree, {[x for x in other if x not in ours]} only in another."
+            )
+
+
+def map_together(f: Callable[..., PyTree], tree: PyTree, *others: PyTree) -> PyTree:
+    """`f` of the objects or other leaves at each place in some trees. Dicts keep their order."""
+    if type(tree) is dict:
+        check_same_names(tree, others)
+        return {key: map_together(f, tree[key], *(x[key] for x in others)) for key in tree}
+    if is_xarray(tree) or jax.tree_util.all_leaves([tree]):
+        return f(tree, *others)
+    deeper = functools.partial(map_together, f)
+    return jax.tree.map(deeper, tree, *others, is_leaf=lambda x: x is not tree)

@@ -38,6 +38,8 @@ from xjax._xarray.parts import data_of, disassemble
 
 # Marks where the result of a traced call has one of its program's arrays.
 _COMPUTED = object()
+# Arguments that need no closer look.
+_PLAIN = frozenset({bool, int, float, str, list, tuple, dict, type(None)})
 
 
 class _Traced(NamedTuple):
@@ -120,7 +122,7 @@ def as_one_program(function: Callable[P, R]) -> Callable[P, R]:
     """Decorate a function of arrays or xarray objects, so that an eager call is one program."""
 
     def call(*args: P.args, **options: P.kwargs) -> R:
-        operands = (*args, *options.values())
+        operands = [x for x in (*args, *options.values()) if type(x) not in _PLAIN]
         held = (obj for each in operands for obj in held_objects(each).values())
         if not _may_trace() or any(map(_needs_single_steps, itertools.chain(operands, held))):
             return function(*args, **options)

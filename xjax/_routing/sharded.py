@@ -29,7 +29,7 @@ def sharded(handler: Function) -> Function:
     on_any_axes = on_automatic_axes(map_arrays, handler)
 
     def choose(original: Function, /, *args: object, **options: object) -> object:
-        has_users = any(map(is_users_function, (*args, *options.values())))
+        has_users = any(map(is_users_function, filter(callable, (*args, *options.values()))))
         return (handler if has_users else on_any_axes)(original, *args, **options)
 
     return choose

@@ -86,16 +86,17 @@ class Given(NamedTuple):
 
 def _own(argument: PyTree, orders: list[Dims]) -> PyTree:
     """An argument with snapshots of its plain host arrays. Its Datasets add to `orders`."""
-    if JAX_TYPES[type(argument)]:
+    if JAX_TYPES[type(argument)] or type(argument) is xr.DataArray:
         return argument
     if is_xarray(argument):
         if isinstance(argument, xr.Dataset):
             orders.append(dim_order_of(argument))
         return argument
     items, treedef = outer_leaves(argument)
-    others = [x for x in items if not JAX_TYPES[type(x)]]
-    orders += [dim_order_of(x) for x in others if isinstance(x, xr.Dataset)]
-    if np.ndarray not in map(type, others):
+    classes = set(map(type, items))
+    if not all(map(JAX_TYPES.__getitem__, classes)):
+        orders += [dim_order_of(x) for x in items if is_xarray(x) and isinstance(x, xr.Dataset)]
+    if np.ndarray not in classes:
         return argument
     return treedef.unflatten(snapshot_of(x) if type(x) is np.ndarray else x for x in items)
 
