@@ -268,7 +268,7 @@ def test_an_error_in_a_block_names_its_labels():
         (
             (LAZY, HOST.assign_coords(time=HOST.time + np.timedelta64(1, "D"))),
             {},
-            "labels of the chunked dim 'time' differ",
+            "labels of 'time' differ",
         ),
         ((LAZY, HOST[:9].drop_vars("time")), {}, "size"),
         ((LAZY.data,), {}, "bare dask array"),

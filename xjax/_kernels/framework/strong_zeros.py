@@ -6,6 +6,7 @@ then spreads to each parameter. `with_strong_zeros` runs such a program with eac
 replaced by a primitive in which the 0 wins. The primitive holds the step that it replaces, and
 takes its rules for shapes, batches and transposes from that step. What those give is treated in the
 same way, so the zeros stay strong in reverse mode and in derivatives of any order.
+JAX leaves this to its users: https://github.com/jax-ml/jax/issues/1052.
 """
 
 from __future__ import annotations
