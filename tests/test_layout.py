@@ -20,7 +20,7 @@ LAYERS = [
     ["_boundary"],
     ["_dynamic"],
     ["_routing", "_transforms", "_formats"],
-    ["_traceable", "_geo", "_specs", "_checks", "_sharding"],
+    ["_traceable", "_geo", "_specs", "_finite", "_sharding"],
     ["_losses"],
     ["_packing", "_checkpoints", "_dask", "_setup"],
     ["tree", "weights", "losses", "random", "debug", "errors", "typing", "io", "testing"],

@@ -13,12 +13,12 @@ from xjax._base.types import PyTree, T, Values
 from xjax._boundary.match import in_order_of
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.variables import map_variables
-from xjax._checks.alarms import on_the_way_back
-from xjax._checks.finite import Context, FiniteCheck, Subject
 from xjax._dynamic.shipping import CallbackPayload
+from xjax._finite import Context, FiniteCheck, Subject
 from xjax._jax.arrays import as_jax_operand, is_numeric
 from xjax._jax.enclosing import current_loops
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.framework.alarms import on_the_way_back
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, with_data
 
 __all__ = ["check_finite"]

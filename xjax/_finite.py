@@ -14,9 +14,9 @@ import xarray as xr
 from xjax._base.errors import NotFiniteError
 from xjax._base.types import Dims, Values
 from xjax._boundary.describe import label_text
-from xjax._checks.alarms import Arrays, Slice, raise_if
 from xjax._dynamic.shipping import CallbackPayload
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.framework.alarms import Arrays, Slice, raise_if
 from xjax._kernels.framework.modes import numpy_rules
 
 

@@ -1,1 +1,0 @@
-"""Checks on values that run inside a compiled program, for `xjax.debug`."""
