@@ -50,7 +50,7 @@ def _products() -> dict[extend.Primitive, str]:
 
 
 class _Product(NamedTuple):
-    """One of JAX's steps, with its options. A call runs it as it is."""
+    """One of JAX's steps, with its options. JAX 0.8 cannot keep it if it is callable."""
 
     primitive: extend.Primitive
     options: tuple[tuple[str, Hashable], ...]
@@ -59,7 +59,7 @@ class _Product(NamedTuple):
     def kind(self) -> str:
         return _products()[self.primitive]
 
-    def __call__(self, *operands: jax.Array) -> jax.Array:
+    def run(self, *operands: jax.Array) -> jax.Array:
         return self.primitive.bind(*operands, **dict(self.options))
 
     def __str__(self) -> str:
@@ -113,15 +113,15 @@ def _is_zero(values: jax.Array, like: jax.Array) -> jax.Array:
 @numpy_rules()
 def _value(left: jax.Array, right: jax.Array, *, product: _Product) -> jax.Array:
     if product.kind in _CELLWISE:
-        plain = product(left, right)
+        plain = product.run(left, right)
         is_zero = _is_zero(left, plain)
         if product.kind == "mul_p":
             is_zero = lax.bitwise_or(is_zero, _is_zero(right, plain))
         return lax.select(is_zero, lax.full_like(plain, 0), plain)
     if product.kind in _DIVISORS:
-        return product(*_with_sound_divisor(product, left, right))
+        return product.run(*_with_sound_divisor(product, left, right))
     # Going forward, a gap spoils only the tangents of results that it spoils anyway.
-    return product(left, right)
+    return product.run(left, right)
 
 
 @numpy_rules()
@@ -130,7 +130,9 @@ def _jvp(
 ) -> tuple[jax.Array, jax.Array]:
     strong = functools.partial(_primitive.bind, product=product)
     if product.kind in _DIVISORS:
-        _, linear = jax.linearize(lambda *x: product(*_with_sound_divisor(product, *x)), *primals)
+        _, linear = jax.linearize(
+            lambda *x: product.run(*_with_sound_divisor(product, *x)), *primals
+        )
         return strong(*primals), with_strong_zeros(linear, *map(ad.instantiate_zeros, tangents))
     (left, right), (left_tangent, right_tangent) = primals, tangents
     terms = [] if isinstance(left_tangent, ad.Zero) else [strong(left_tangent, right)]
@@ -153,7 +155,7 @@ def _masked_for_contraction(
     marks = jnp.where(is_finite, slopes != 0, jnp.nan).astype(slopes.dtype)
     ones = jnp.ones_like(like, shape=shape)
     # For each result: NaN if one of its slopes is not finite, and 0 if all of them are 0.
-    reach = product(*((marks, ones) if position else (ones, marks))).real
+    reach = product.run(*((marks, ones) if position else (ones, marks))).real
     factors = jnp.where(jnp.isnan(reach), jnp.nan, (reach > 0) | jnp.isfinite(cotangent))
     scaled = with_strong_zeros(jnp.multiply, cotangent, factors.astype(cotangent.dtype))
     return jnp.where(is_finite, slopes, 0), scaled
@@ -174,7 +176,7 @@ def _sent_back(
         slopes, cotangent = _masked_for_contraction(product, position, like, slopes, cotangent)
 
     def of_operand(operand: jax.Array) -> jax.Array:
-        return product(slopes, operand) if position else product(operand, slopes)
+        return product.run(slopes, operand) if position else product.run(operand, slopes)
 
     return with_strong_zeros(lambda x: jax.linear_transpose(of_operand, like)(x)[0], cotangent)
 
@@ -199,7 +201,7 @@ def _transposed(
 def _batched(
     arrays: Sequence[jax.Array], batch_axes: Sequence[int | None], *, product: _Product
 ) -> tuple[jax.Array, int]:
-    return with_strong_zeros(jax.vmap(product.__call__, tuple(batch_axes)), *arrays), 0
+    return with_strong_zeros(jax.vmap(product.run, tuple(batch_axes)), *arrays), 0
 
 
 def _taylor(
