@@ -125,3 +125,7 @@ def assert_numpy_code_agrees(f, *arrays, rtol=1e-4, atol=1e-6):
         for mine, theirs in zip(jax.tree.leaves(run(*jax.device_put(arrays))), want, strict=True):
             assert np.shape(mine) == np.shape(theirs)
             np.testing.assert_allclose(np.asarray(mine), theirs, rtol=rtol, atol=atol)
+
+
+# JAX passes an error on from a running program as the first, and on later calls as the second.
+FROM_A_PROGRAM = jax.errors.JaxRuntimeError, ValueError

@@ -19,9 +19,10 @@ from xjax._jax.arrays import as_jax_operand, is_numeric
 from xjax._jax.enclosing import current_loops
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.alarms import on_the_way_back
+from xjax._kernels.framework.checks import unchecked
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, with_data
 
-__all__ = ["check_finite"]
+__all__ = ["check_finite", "unchecked"]
 
 Mask = xr.DataArray | bool
 
@@ -114,7 +115,7 @@ def check_finite(tree: T, *, allow: Mask | Mapping[Hashable, Mask] = False) -> T
     if not arrays:
         return tree
 
-    places = current_loops()
+    places = [each for each in current_loops() if each.kind != "branch"]
     context = Context(
         allowed,
         {i: CallbackPayload.of(each) for i, each in coords.items()},

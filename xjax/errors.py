@@ -6,6 +6,7 @@ Where JAX or xarray raises an error, it keeps its type, and xjax adds the cause 
 from xjax._base.errors import (
     DynamicSizeError,
     FormatError,
+    IntegerOverflowError,
     LeakError,
     LeftJaxError,
     MismatchWarning,
@@ -20,6 +21,7 @@ from xjax._base.errors import (
 __all__ = [
     "DynamicSizeError",
     "FormatError",
+    "IntegerOverflowError",
     "LeakError",
     "LeftJaxError",
     "MismatchWarning",

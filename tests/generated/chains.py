@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import functools
 import random
 import re
 
@@ -106,18 +107,39 @@ class Chain:
             error.add_note(f"{mode}, in {step.source}\non {given}\nof the chain\n{self}")
             raise
 
+    def run(self, transformed, *args):
+        """The results of the traced chain; or if it raises as it runs, those with no checks."""
+        self.raised = None
+        for checks in contextlib.nullcontext(), xjax.debug.unchecked():
+            run, errors, went_on = self.traceable()
+            try:
+                with checks:
+                    return jax.block_until_ready(transformed(run)(*args)), errors, went_on
+            except jax.errors.JaxRuntimeError as error:
+                assert self.raised is None and "callback" in str(error).lower(), error
+                self.raised = error
+
+    def check_accounted_for(self, verdicts):
+        """A program may raise only if NumPy does at some step, or if its integers overflow."""
+        has_cause = any(x.endswith("as it runs") for x in verdicts)
+        assert has_cause or not self.raised, f"{self.raised}\nfor no cause, in\n{self}"
+
     def judge(self, mode, start, outcomes, went_on, tangents=None):
+        verdicts = []
         inputs, tangent = self.inputs._replace(a=start), tangents and tangents[0]
         for i, (step, outcome) in enumerate(zip(self.steps, map(on_host, outcomes), strict=True)):
             with self.blaming(mode, step, inputs):
-                verdict = judge(step, inputs, outcome, is_traced=mode != "eager")
+                verdict = judge(step, inputs, outcome, raised=self.raised)
                 if tangents and verdict == "agrees":
                     judge_tangent(step, inputs, tangent, outcome, tangents[i + 1])
-            self.tally[verdict] += 1
+            verdicts.append(verdict)
             if went_on[i]:
                 inputs, tangent = inputs._replace(a=outcome), tangents and tangents[i + 1]
+        self.tally.update(verdicts)
+        return verdicts
 
     def check(self, mode):
+        self.raised = None
         getattr(self, f"check_{mode}")()
 
     def check_eager(self):
@@ -139,15 +161,14 @@ class Chain:
             assert is_held, f"{step.source} left JAX in\n{self}"
 
     def check_jit(self):
-        run, errors, went_on = self.traceable()
-        results = jax.jit(run)(*self.inputs)
-        self.judge("jit", self.inputs.a, merged(errors, results), went_on)
+        results, errors, went_on = self.run(jax.jit, *self.inputs)
+        self.check_accounted_for(self.judge("jit", self.inputs.a, merged(errors, results), went_on))
 
     def check_traceable(self):
         """Proxies change nothing for xarray's own operations."""
-        run, errors, went_on = self.traceable()
-        results = jax.jit(xjax.traceable(run))(*self.inputs)
-        self.judge("traceable", self.inputs.a, merged(errors, results), went_on)
+        results, errors, went_on = self.run(lambda f: jax.jit(xjax.traceable(f)), *self.inputs)
+        verdicts = self.judge("traceable", self.inputs.a, merged(errors, results), went_on)
+        self.check_accounted_for(verdicts)
 
     def check_sharded(self):
         """Each step gets its input cut over a mesh. The seed picks that, and what to check."""
@@ -158,6 +179,8 @@ class Chain:
         if rng.random() < 0.5 and HAS_TYPED_MESHES:
             kinds = (jax.sharding.AxisType.Explicit,) * len(shape)
             context = jax.set_mesh(mesh := jax.sharding.Mesh(devices, names, axis_types=kinds))
+        if not HAS_TYPED_MESHES and any(isinstance(x, Exception) for x in self.eager):
+            return self.check_jit()  # after an error on several devices, JAX 0.4 cannot use them
         twin = copy.copy(self)
         twin.steps = [x._replace(source=f"(lambda a: {x.source} )(sharded(a))") for x in self.steps]
         with context, setting(MESH, mesh):
@@ -167,13 +190,15 @@ class Chain:
         other = objects.make(**self.description | {"seed": self.description["seed"] + 1000})
         members = [self.inputs.a, other]
         batch = xr.concat(members, "member", data_vars="all", coords="minimal", compat="override")
-        run, errors, went_on = self.traceable()
-        results = jax.device_get(jax.jit(xjax.vmap(run, "member"))(batch, *self.inputs[1:]))
+        mapped = self.run(lambda f: jax.jit(xjax.vmap(f, "member")), batch, *self.inputs[1:])
+        results, errors, went_on, verdicts = jax.device_get(mapped[0]), *mapped[1:], []
         for i in range(len(members)):
             member = batch.isel(member=i)  # whose dims, in a Dataset, may be in another order
             own = [x if x is None else x.isel(member=i, missing_dims="ignore") for x in results]
-            self.judge("vmap", member, merged(errors, own), went_on)
+            verdicts += self.judge("vmap", member, merged(errors, own), went_on)
+        self.check_accounted_for(verdicts)
 
+    @xjax.debug.unchecked()  # so that the steps after a fault are compared too
     def check_dynamic(self):
         """Under a sequence of labels, one function gives what a new `jax.jit` gives for each."""
         first, rest = self.inputs.a, self.inputs[1:]
@@ -212,13 +237,17 @@ class Chain:
         for step, outcome in zip(self.steps, self.eager, strict=True):
             result = on_host(outcome)
             with self.blaming("grad", step, inputs):
-                if judge(step, inputs, result, is_traced=False) == "agrees":
+                if judge(step, inputs, result) == "agrees":
                     self.tally[judge_gradient(step, inputs, result)] += 1
             if can_go_on(outcome):
                 inputs = inputs._replace(a=result)
 
     def check_gaps(self):
-        with with_x64(True), self.blaming("gaps", self.steps[-1], self.inputs):
+        with (
+            with_x64(True),
+            xjax.debug.unchecked(),
+            self.blaming("gaps", self.steps[-1], self.inputs),
+        ):
             self.tally[check_through_gaps(self)] += 1
 
     def check_jvp(self):
@@ -226,17 +255,22 @@ class Chain:
         if not any(map(is_inexact, variables_of(start).values())):
             return self.check_jit()  # integers have no derivative
         direction = map_data(lambda x: rng.normal(size=x.shape).astype(x.dtype), start)
-        run, errors, went_on = self.traceable()
 
-        @jax.jit
-        def differentiate(a, direction, *rest):
+        def differentiate(run, a, direction, *rest):
             tangent = jax.tree.map(without_integers, direction)
             results, tangents = jax.jvp(lambda a: run(a, *rest), (a,), (tangent,))
             return results, [tangents_only(*pair) for pair in zip(results, tangents, strict=True)]
 
-        results, tangents = differentiate(start, direction, *self.inputs[1:])
+        (results, tangents), errors, went_on = self.run(
+            lambda f: jax.jit(functools.partial(differentiate, f)),
+            start,
+            direction,
+            *self.inputs[1:],
+        )
         tangents = [direction, *map(on_host, tangents)]
-        self.judge("jvp", start, merged(errors, results), went_on, tangents)
+        self.check_accounted_for(
+            self.judge("jvp", start, merged(errors, results), went_on, tangents)
+        )
 
 
 def assert_as_plain(got, want):

@@ -10,9 +10,7 @@ import collections
 SHARES = {
     # The manual lists these.
     "beyond NumPy": 15,  # JAX data has an answer for empty or boolean data that NumPy trips over
-    "unchecked": 2,  # a trace cannot raise NumPy's error about the values
     "spoiled in NumPy": 4,  # it drops an imaginary part, or spreads an infinity to other series
-    "wrapped integers": 2,  # a sum passes 32 bits before a gap makes it a float
     "crossed bounds": 2,  # of clip, beside integers
     "one label": 3,  # SciPy's interp gives NaN along a dim of one cell
     "range of float32": 2,  # a square overflows or vanishes

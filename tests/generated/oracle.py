@@ -25,7 +25,7 @@ from tests.generated.operations import HELPERS
 from tests.manual import listed_refusals
 from xjax._base.errors import XjaxError
 
-# NumPy's errors that depend on the values. The manual says what a trace gives in their place.
+# NumPy's errors that depend on the values. A compiled program raises them as it runs.
 CHECKS_ON_VALUES = re.compile(
     "All-NaN slice|negative integer powers|out of bounds for|cannot contain missing values"
     "|not all values found|interpolation range"
@@ -236,10 +236,9 @@ def largest_input(inputs, name):
 
 
 def assert_same_integers(step, inputs, name, got, want):
-    # NumPy's 64-bit integers are JAX's 32-bit ones, wrapped round in the same way.
-    narrow = jax.dtypes.canonicalize_dtype(want.dtype) if want.dtype.kind in "iu" else None
-    want = want if narrow is None or got.dtype == want.dtype else want.astype(narrow)
-    assert got.dtype == want.dtype, f"the dtype is {got.dtype}, not {want.dtype}"
+    # NumPy's 64-bit integers are JAX's 32-bit ones.
+    narrow = jax.dtypes.canonicalize_dtype(want.dtype) if want.dtype.kind in "iu" else want.dtype
+    assert got.dtype in (want.dtype, narrow), f"the dtype is {got.dtype}, not {want.dtype}"
     if xr.DataArray(got).equals(xr.DataArray(want)):
         return
     right = got == want
@@ -333,7 +332,7 @@ def assert_same_values(step, inputs, name, got, want):
     assert right.all(), f"\n{got}\nnot\n{want}"
 
 
-def listed_difference(source, inputs, has_gaps):
+def listed_difference(source, inputs):
     """The exemption under which the manual says that the values differ here, if it does."""
     arrays = list(map(in_64_bits, input_arrays(source, inputs)))
     has_complex, has_infinity = (
@@ -344,10 +343,6 @@ def listed_difference(source, inputs, has_gaps):
     )
     if (has_complex and drops_imaginary_parts) or (has_infinity and "polyfit" in source):
         return "spoiled in NumPy"
-    if re.search(r"min_count|(bins|resample)\(.*(sum|prod)", source):
-        combine = np.prod if "prod" in source else np.sum
-        wraps = any(x.dtype.kind in "iu" and combine(abs(x * 1.0) + 1) > 2**31 for x in arrays)
-        return "wrapped integers" if wraps and ("min_count" in source or has_gaps) else None
     if found := re.fullmatch(r"a\.clip\(b, (.+)\)", source):
         upper = evaluate(found[1], inputs)
         tops = [np.iinfo(x.dtype).max for x in arrays[:-1] if x.dtype.kind in "iu"]
@@ -370,14 +365,29 @@ def judge_error(step, inputs, got, want):
     raise AssertionError(f"NumPy raises {want!r}, but JAX data raises {got!r}") from got
 
 
-def judge(step, inputs, got, *, is_traced):
-    """Check a step's outcome, and say what it was. `inputs` and `got` are on the host."""
+def may_overflow(step, inputs):
+    """Whether some integer on the way to NumPy's answer could need more than 32 bits."""
+    arrays = [np.asarray(x) for x in input_arrays(step.source, inputs)]
+    whole = [x for x in arrays if x.dtype.kind in "iu" or "astype" in step.source]
+    sizes = [abs(in_64_bits(x * 1.0)) for x in whole]
+    if re.search(r"prod|\*\*|<<|power|shift", step.source):
+        return any((x > 1).any() for x in sizes)
+    # Unsigned integers also wrap below 0.
+    return any(x.dtype == np.uint32 for x in whole) or any((x > 2**14).any() for x in sizes)
+
+
+def judge(step, inputs, got, *, raised=None):
+    """Check a step's outcome, and say what it was. `inputs` and `got` are on the host.
+
+    If the chain's program has `raised` an error, `got` is from a run with no checks.
+    """
     applied[STEPS] += 1
     want = on_numpy(step.source, inputs)
     if isinstance(got, Exception):
         if isinstance(want, Exception):
             return judge_error(step, inputs, got, want)
-        if is_listed_refusal(got, step.refusals):
+        is_overflow = isinstance(got, xjax.errors.IntegerOverflowError)
+        if is_listed_refusal(got, step.refusals) or (is_overflow and may_overflow(step, inputs)):
             return "refused"
         raise AssertionError(f"NumPy gives a result, but JAX data raises {got!r}") from got
     if isinstance(want, Exception):
@@ -388,9 +398,11 @@ def judge(step, inputs, got, *, is_traced):
             return exempt("beyond NumPy")
         if "not have duplicates" in str(want) and 0 in got.sizes.values():
             return exempt("beyond NumPy")  # SciPy checks the labels even with nothing to fit
-        if is_traced and CHECKS_ON_VALUES.search(str(want)):
-            return exempt("unchecked")
+        if raised and CHECKS_ON_VALUES.search(str(want)):
+            return "raises as it runs"
         raise AssertionError(f"NumPy raises {want!r}, but JAX data gives a result") from want
+    if raised and "IntegerOverflowError" in str(raised) and may_overflow(step, inputs):
+        return "refused as it runs"
     assert_same_labels(got, want, step.ends_chain or ".idx" in step.source)
     if pads_booleans(step.source, inputs):
         exempt("padded booleans")
@@ -398,8 +410,7 @@ def judge(step, inputs, got, *, is_traced):
         for name, variable in variables_of(got).items():
             assert_same_values(step, inputs, name, variable.values, variables_of(want)[name].values)
     except AssertionError:
-        has_gaps = any(x.isnull().any() for x in variables_of(want).values())
-        if exemption := listed_difference(step.source, inputs, has_gaps):
+        if exemption := listed_difference(step.source, inputs):
             return exempt(exemption)
         raise
     return "agrees"

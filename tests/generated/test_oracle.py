@@ -24,7 +24,7 @@ def chain_of(source, kind="plain", shape=(6, 2), labels="uneven"):
 
 
 def verdict(chain, answer):
-    return judge(chain.steps[0], chain.inputs, on_host(answer), is_traced=False)
+    return judge(chain.steps[0], chain.inputs, on_host(answer))
 
 
 SPOILED = {

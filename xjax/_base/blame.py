@@ -10,9 +10,16 @@ from itertools import takewhile
 from types import FrameType
 
 import jax
+import xarray as xr
 
 from xjax._base import hook
-from xjax._base.errors import CONCRETIZATION_ERRORS, is_plumbing, only_numbers, package_of
+from xjax._base.errors import (
+    CONCRETIZATION_ERRORS,
+    is_plumbing,
+    only_numbers,
+    package_of,
+    users_line,
+)
 
 _HEADING = "This line cannot be traced:"
 _MOST_CALLERS = 2
@@ -97,3 +104,24 @@ def blaming() -> Iterator[None]:
             raise refusal from error
         blame(error)
         raise
+
+
+def _variable_in(frame: FrameType) -> object:
+    """The name of the array that one of xarray's functions is at, if that shows."""
+    names, code = frame.f_locals, frame.f_code
+    is_whole = code.co_argcount and code.co_name != "__init__"
+    first = names.get(code.co_varnames[0]) if is_whole else None
+    first = getattr(first, "obj", first) if type(first).__module__.startswith("xarray") else first
+    if isinstance(first, xr.Dataset):
+        name = names.get("name", names.get("k"))
+        return name if isinstance(name, str) and name in first.data_vars else None
+    return first.name if isinstance(first, xr.DataArray) else None
+
+
+def whereabouts() -> str:
+    """Which of xarray's operations is running, on which variable, and for which line."""
+    steps = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = [x for x in takewhile(is_plumbing, steps) if package_of(x) == "xarray"]
+    operation = f" in {inside[-1].f_code.co_name.strip('_')}" if inside else ""
+    name = next((x for x in map(_variable_in, inside) if x is not None), None)
+    return f"This is{operation}{'' if name is None else f' on {name!r}'}, at {users_line()}"

@@ -52,6 +52,10 @@ class DynamicSizeError(UnsupportedError):
     """The size of a result would depend on traced values."""
 
 
+class IntegerOverflowError(UnsupportedError, OverflowError):
+    """Integers would wrap round in JAX's 32 bits, where NumPy's 64 might hold them."""
+
+
 class LeftJaxError(UnsupportedError):
     """A result of `xjax.traceable` was computed on the host."""
 

@@ -30,6 +30,7 @@ from xjax._jax.internals import (
     partial_eval,
     require,
 )
+from xjax._kernels.framework.checks import unchecked
 
 Arrays = Sequence[np.ndarray]
 
@@ -76,6 +77,7 @@ def check_reductions(job: Job, first: Result) -> None:
     require("map_blocks with a result that lacks a chunked dim", PRUNING)
     items, outputs = job.arguments(dict.fromkeys(job.cuts, (0, 0)), None), dict[Key, Dims]()
 
+    @unchecked()  # a check would count as a use of its operands
     def traced(items: list[PyTree]) -> list[PyTree]:
         result = job.program.function(job.skeleton, items)
         outputs.update(_leaves(result))

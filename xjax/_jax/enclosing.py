@@ -19,11 +19,11 @@ from xjax._jax.tracing import current_trace
 
 
 class LoopPosition(NamedTuple):
-    """One part of a dim."""
+    """One part of a dim; or a branch, which under vmap also runs for the slices that skip it."""
 
-    kind: Literal["step", "slice", "block"]
+    kind: Literal["step", "slice", "block", "branch"]
     dim: Hashable | None
-    # Gives the traced number of the part.
+    # Gives the traced number of the part, or whether the branch is taken.
     position: Callable[[], jax.Array]
     size: int
     # The labels of all the parts, if they have any.
@@ -64,3 +64,13 @@ def keeping_loops(f: Callable[P, R]) -> Callable[P, R]:
             return f(*args, **kwargs)
 
     return inside if loops else f
+
+
+def is_reached() -> list[jax.Array]:
+    """For each branch that this code is in, whether it is taken."""
+    return [each.position() for each in current_loops() if each.kind == "branch"]
+
+
+def in_branch(is_taken: Callable[[], jax.Array]) -> contextlib.AbstractContextManager[None]:
+    """Add a branch to the loops."""
+    return in_loops(*current_loops(), LoopPosition("branch", None, is_taken, 1))

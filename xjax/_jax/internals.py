@@ -49,6 +49,11 @@ PARTITIONING = (
     *_in("custom_partitioning", "custom_partitioning.def_partition"),
     *_in("core", "Tracer.to_concrete_value"),
 )
+# Without these, checks on values refuse.
+CHECKS = (
+    *_in("mlir", "ModuleContext.lowering_parameters LoweringParameters.for_export"),
+    *_in("partial_eval", "dce_rules custom_partial_eval_rules"),
+)
 # Without these, an eager operation runs step by step, and gradients and `np.piecewise` refuse.
 JAXPRS = (
     *_in("core", "jaxpr_as_fun ClosedJaxpr.jaxpr ClosedJaxpr.consts ClosedJaxpr.replace"),
@@ -69,7 +74,7 @@ COORDINATOR = _in("multihost_utils", "distributed.global_state.client")
 EXPORTING = _in("stages", "Traced.lower._private_parameters")
 
 PRIVATE = (
-    *(*TRACES, *PRIMITIVES, *LOWERING, *PARTITIONING, *JAXPRS, *PRODUCTS),
+    *(*TRACES, *PRIMITIVES, *LOWERING, *PARTITIONING, *CHECKS, *JAXPRS, *PRODUCTS),
     *(*TAYLOR, *PRUNING, *COORDINATOR, *EXPORTING),
 )
 

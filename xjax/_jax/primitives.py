@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from xjax._base.types import PyTree
@@ -16,6 +17,7 @@ from xjax._jax.internals import (
     ir,
     jet,
     mlir,
+    partial_eval,
     require,
 )
 from xjax._jax.releases import declare_local
@@ -32,6 +34,29 @@ def lowered(function: Rule, *, multiple_results: bool) -> Rule:
         return mlir.lower_fun(function, multiple_results)(context, *operands, **options)
 
     return lower
+
+
+def _pruned(
+    is_needed: Callable[[int, bool], bool], are_used: Sequence[bool], *rest: PyTree
+) -> tuple[list[bool], extend.JaxprEqn | None]:
+    step = rest[-1]  # JAX 0.12 gives the rule one more argument before it, and 0.10 does not
+    stays = is_needed(len(step.invars), any(are_used))
+    return [stays] * len(step.invars), step if stays else None
+
+
+def _split_off(
+    primitive: extend.Primitive,
+    is_needed: Callable[[int, bool], bool],
+    trace: PyTree,
+    *operands: PyTree,
+    **options: object,
+) -> PyTree:
+    """For its gradient JAX splits the step of a scan, and keeps only what leads to a result."""
+    results = trace.default_process_primitive(primitive, operands, options)
+    # JAX 0.6 has this list of more things to keep, and 0.4 does not.
+    if is_needed(len(operands), False) and hasattr(trace, "effect_handles"):
+        trace.effect_handles += [x for x in results if getattr(x, "_trace", None) is trace]
+    return results
 
 
 class Primitive:
@@ -68,8 +93,13 @@ class Primitive:
         jvp: Rule | None = None,
         transposed: Rule | None = None,
         taylor: Rule | None = None,
+        is_needed: Callable[[int, bool], bool] | None = None,
     ) -> None:
-        """Give it its rules. With `has_effects`, `types` gives those beside the types."""
+        """Give it its rules. With `has_effects`, `types` gives those beside the types.
+
+        `is_needed` says whether JAX must keep a step, from how many operands it has and whether a
+        result is used.
+        """
         if not self.is_usable:
             return
         primitive = self._primitive
@@ -86,5 +116,9 @@ class Primitive:
             ad.primitive_jvps[primitive] = jvp
         if transposed:
             ad.primitive_transposes[primitive] = transposed
+        if is_needed:
+            partial_eval.dce_rules[primitive] = functools.partial(_pruned, is_needed)
+            rule = functools.partial(_split_off, primitive, is_needed)
+            partial_eval.custom_partial_eval_rules[primitive] = rule
         if taylor and not fault_in(TAYLOR):
             jet.jet_rules[primitive] = taylor

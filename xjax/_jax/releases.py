@@ -57,3 +57,22 @@ def jax_shard_map(f: F, check: bool, **options: object) -> F:
     from jax.experimental.shard_map import shard_map as older
 
     return older(f, check_rep=check, **options)
+
+
+# JAX 0.8 has this, and 0.6 does not.
+_user_context = jax.make_user_context(None) if hasattr(jax, "make_user_context") else None
+
+
+def traced_apart(name: str) -> contextlib.AbstractContextManager[object]:
+    """A context in which jit uses no trace from outside it, nor leaves one for use outside."""
+    if _user_context is not None:
+        return _user_context(name)
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    return set_xla_metadata(xjax=name)
+
+
+def held_by(tracer: jax.Array) -> jax.Array | None:
+    """The array behind a tracer of `shard_map` or `vmap`, if those run without jit."""
+    held = getattr(tracer, "val", None)
+    return None if isinstance(held, jax.core.Tracer) else held

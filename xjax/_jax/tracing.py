@@ -6,9 +6,11 @@ concrete arrays: no gradient will be asked for, and no check on the values may b
 
 import contextlib
 import contextvars
+from collections.abc import Callable
 from typing import NamedTuple, TypeGuard
 
 import jax
+from jax.typing import ArrayLike
 
 from xjax._jax.internals import (
     TRACES,
@@ -34,11 +36,15 @@ _KNOWS_TRACES = fault_in(TRACES) is None
 _NO_TRACE = _outside_all_traces()
 
 
+# A flag, a value, and what to call with that value if the flag is set.
+Check = tuple[jax.Array, ArrayLike, Callable[[ArrayLike], None]]
+
+
 class Recording(NamedTuple):
     """The trace of an eager operation, and the errors that it raises if its values are wrong."""
 
     trace: object
-    checks: list[tuple[jax.Array, Exception]]
+    checks: list[Check]
 
 
 recording = contextvars.ContextVar[Recording | None]("recording", default=None)
@@ -49,7 +55,8 @@ def is_eager() -> bool:
     return current_trace() == _NO_TRACE
 
 
-def _innermost_recording() -> Recording | None:
+def innermost_recording() -> Recording | None:
+    """The eager operation that is being recorded, unless JAX has begun another trace inside it."""
     # A jitted helper has a trace of its own, which JAX keeps for calls under any transform.
     found = recording.get()
     return found if found is not None and found.trace == current_trace() else None
@@ -57,22 +64,9 @@ def _innermost_recording() -> Recording | None:
 
 def is_transformed() -> bool:
     """Whether a transform is running. The recording of an eager operation is none."""
-    return not is_eager() and _innermost_recording() is None
+    return not is_eager() and innermost_recording() is None
 
 
 def is_tracer(value: object) -> TypeGuard[jax.Array]:
     """Whether `value` stands for an array inside a transform."""
-    return isinstance(value, jax.core.Tracer) and _innermost_recording() is None
-
-
-def raise_if_any(is_wrong: jax.Array | bool, error: Exception) -> None:
-    """Raise for wrong values, unless a transform hides them. A recording raises once it has run."""
-    if isinstance(is_wrong, bool):
-        is_known_wrong = is_wrong
-    elif (found := _innermost_recording()) is not None:
-        found.checks.append((is_wrong.any(), error))
-        return
-    else:
-        is_known_wrong = not is_tracer(is_wrong) and jax.device_get(is_wrong).any()
-    if is_known_wrong:
-        raise error
+    return isinstance(value, jax.core.Tracer) and innermost_recording() is None

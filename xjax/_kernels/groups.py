@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from xjax._base.types import PyTree
-from xjax._kernels import folds, moments, reductions, segments
+from xjax._kernels import folds, moments, overflow, reductions, segments
 from xjax._kernels.floats import is_half, is_inexact, is_valid, widened
 from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
@@ -213,7 +213,7 @@ def _in_rows(
     return cells, mask, tuple(range(1, len(axes) + 1))
 
 
-def reduce_groups(
+def _on_any_devices(
     name: str,
     values: jax.Array,
     groups: Sequence[np.ndarray],
@@ -221,7 +221,6 @@ def reduce_groups(
     other_axes: Sequence[int] = (),
     **options: Hashable | np.ndarray,
 ) -> jax.Array:
-    """As `segments.reduce_groups`, on any devices."""
     axes = axis, *other_axes
     if not may_be_cut(values, axes):
         return segments.reduce_groups(name, values, groups, axis, other_axes, **options)
@@ -236,3 +235,27 @@ def reduce_groups(
     results = results if wide is values or is_counted else results.astype(values.dtype)
     moved = jnp.moveaxis(results, axes, range(len(axes)))
     return moved.reshape(len(groups), *q.shape, *moved.shape[len(axes) :])
+
+
+def reduce_groups(
+    name: str,
+    values: jax.Array,
+    groups: Sequence[np.ndarray] | segments.Members,
+    axis: int,
+    other_axes: Sequence[int] = (),
+    **options: Hashable | np.ndarray,
+) -> jax.Array:
+    """As `segments.reduce_members`, for static or dynamic groups, on any devices."""
+    reduce = segments.reduce_members if isinstance(groups, segments.Members) else _on_any_devices
+
+    def of_groups(cells: jax.Array, **options: object) -> jax.Array:
+        return reduce(name, cells, groups, axis, other_axes, **options)  # type: ignore[arg-type]
+
+    result = of_groups(values, **options)
+    if name in ("sum", "prod") and not is_inexact(values):
+        # With `min_count` the result is a float, which would hide that it has wrapped round.
+        whole = of_groups(values) if is_inexact(result) else result
+        is_bounded = name == "sum" or values.dtype == bool
+        most = overflow.most_of_products(values) if is_bounded else np.inf
+        overflow.check_fits(f"a grouped {name}", whole, of_groups, [values], most)
+    return result

@@ -14,6 +14,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from xjax._base.types import Values
+from xjax._kernels.framework.checks import VALUE, raise_if_any
 from xjax._kernels.two_floats import TwoFloats
 
 
@@ -164,3 +165,14 @@ def look_up(
     elif tolerance is not None:
         hit &= abs(_past(ordered, found, targets)) <= jnp.asarray(tolerance)
     return jnp.where(hit, jnp.asarray(order)[found], size)
+
+
+def check_positions(positions: ArrayLike, size: int, along: str = "") -> None:
+    """Raise for a position that is out of range. JAX's own indexing would clip it, or drop it."""
+    positions = positions if isinstance(positions, jax.Array) else np.asarray(positions)
+    limits = np.iinfo(positions.dtype) if positions.dtype.kind in "iu" else None
+    if limits is None or not isinstance(size, int) or -size <= limits.min <= limits.max < size:
+        return
+    is_outside = (positions < max(-size, limits.min)) | (positions > min(size - 1, limits.max))
+    error = IndexError(f"index {VALUE} is out of bounds for {along}size {size}")
+    raise_if_any(is_outside, error, positions)

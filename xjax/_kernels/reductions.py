@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from xjax._jax.tracing import is_tracer, raise_if_any
+from xjax._jax.tracing import is_tracer
 from xjax._kernels import folds, masked, moments
 from xjax._kernels.floats import (
     float_dtype,
@@ -23,6 +23,7 @@ from xjax._kernels.floats import (
     widened,
     with_wide_gradient,
 )
+from xjax._kernels.framework.checks import raise_if_any
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear, run
 from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, resized
@@ -277,7 +278,7 @@ def position_of_extreme(
     skipna: bool,
     keepdims: bool = False,
 ) -> jax.Array:
-    """`argmax` or `argmin`. With `skipna`, a traced all-NaN slice gives an index out of range.
+    """`argmax` or `argmin`. With `skipna` and unchecked, an all-NaN slice is out of range.
 
     JAX's own answer, -1, would silently pick the last element.
     """

@@ -18,6 +18,7 @@ from xjax._routing.eager import (
     maps_a_weighted_reduction,
 )
 from xjax._routing.ops import (
+    alignment,
     apply,
     arithmetic,
     array_functions,
@@ -112,7 +113,7 @@ ROWS: list[Row] = [
     # xarray's own code, on Ducks.
     Replace("Variable.concat", on_ducks.concat, always, needed_by=("concat",), named=names.own),
     Replace("Variable.quantile", compiled_eagerly(statistics.quantile), own_array, needed_by=_both("quantile"), since="2025.1", named=names.own),
-    Replace("Variable._unravel_argminmax", compiled_eagerly(with_ducks), own_array, needed_by=_all("argmin", "argmax")),
+    Replace("Variable._unravel_argminmax", compiled_eagerly(extremes.position_of_extreme), own_array, needed_by=_all("argmin", "argmax")),
     Replace("Variable.shift", compiled_eagerly(on_ducks.shifting(variable_with_ducks)), needed_by=_both("shift"), named=names.own),
     Replace("Variable.pad", compiled_eagerly(variable_with_ducks), needed_by=_both("pad"), named=names.own),
     Replace("Variable.rolling_window", compiled_eagerly(variable_with_ducks), needed_by=_WINDOWS, named="rolling.construct"),
@@ -140,9 +141,11 @@ ROWS: list[Row] = [
     Replace(("Variable.equals", "IndexVariable.equals"), coords.equals, coords.either_side),
     Replace("Variable.to_index_variable", coords.to_index_variable, own_array),
     Replace(("Variable.to_index", "Variable._to_index"), coords.refuse_index, coords.is_traced),
-    Retry("merge:unique_variable", coords.assuming(equal=True), needed_by=("merge", *_ARITHMETIC)),
-    Retry("coordinates:assert_coordinate_consistent", coords.assuming(equal=True), needed_by=_both("isel", "__setitem__")),
-    Retry("concat:_calc_concat_over", coords.assuming(equal=False), needed_by=("concat",)),
+    Replace("alignment:Aligner.__init__", alignment.align, alignment.has_traced_labels, needed_by=("align", *_ARITHMETIC)),
+    Replace("Coordinates._merge_inplace", alignment.in_place, alignment.meet_traced_labels, needed_by=_IN_PLACE),
+    Retry("merge:unique_variable", coords.unique_variable, needed_by=("merge", *_ARITHMETIC)),
+    Retry("coordinates:assert_coordinate_consistent", coords.check_consistent, needed_by=_both("isel", "__setitem__")),
+    Retry("concat:_calc_concat_over", coords.keeping_both, needed_by=("concat",)),
     Retry("coordinates:create_coords_with_default_indexes", coords.default_indexes, needed_by=_both("__init__", "assign_coords")),
     Retry("merge:collect_variables_and_indexes", coords.collect, needed_by=("merge", "Dataset.update", *_both("__init__", "assign_coords"))),
 

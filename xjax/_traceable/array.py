@@ -24,6 +24,7 @@ from xjax._jax.arrays import (
     to_device,
 )
 from xjax._jax.tracing import is_tracer
+from xjax._kernels import overflow
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import Duck, keeping_digits
@@ -157,6 +158,7 @@ class NumpyProxy(NdarrayMethods):
             raise unsupported(f"astype({dtype!r})", "JAX holds only numbers", ON_THE_HOST)
         casting = layout.get("casting", "unsafe")
         np.zeros(0, self.dtype).astype(dtype, casting=casting)  # type: ignore[call-overload]  # NumPy checks it
+        overflow.check_cast(self.array, np.dtype(dtype))
         values = Duck(self.array).astype(dtype).array
         if not copy and np.dtype(dtype) == self.dtype:
             return self

@@ -1,5 +1,6 @@
 """NumPy's indexing and assignment, on raw JAX arrays."""
 
+import itertools
 from typing import Any, TypeAlias
 
 import jax
@@ -19,6 +20,7 @@ from xjax._jax.arrays import (
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import cast, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.locate import check_positions
 
 # Each item is whatever NumPy takes along an axis: an int, a slice, None, ..., or an array.
 Key: TypeAlias = tuple[Any, ...]
@@ -34,6 +36,12 @@ def _known(item: object) -> object:
     return to_host(item) if is_jax(item) and not is_tracer(item) else item
 
 
+def _axes_taken(item: object) -> int:
+    if item is None or item is ... or type(item) is bool:
+        return 0
+    return np.ndim(item) if getattr(item, "dtype", None) == np.dtype(bool) else 1  # type: ignore[arg-type]
+
+
 def checked_key(key: object, shape: tuple[int, ...]) -> Key:
     """`key` as JAX takes it. NumPy raises for one that is out of range, which JAX would clip."""
     items = tuple(
@@ -42,6 +50,11 @@ def checked_key(key: object, shape: tuple[int, ...]) -> Key:
     )
     stand_ins: Key = tuple(np.zeros(x.shape, x.dtype) if is_tracer(x) else x for x in items)
     np.broadcast_to(False, shape)[stand_ins]
+    left_over = len(shape) - sum(map(_axes_taken, items))
+    widths = [left_over if x is ... else _axes_taken(x) for x in items]
+    for item, axis in zip(items, itertools.accumulate([0, *widths]), strict=False):
+        if is_tracer(item) and item.dtype != bool:
+            check_positions(item, shape[axis], f"axis {axis} with ")
     return items
 
 
@@ -61,7 +74,7 @@ def traced_masks(key: Key) -> list[int]:
 @on_any_axes
 @numpy_rules()
 def selected(array: jax.Array, key: Key) -> jax.Array:
-    """`array[key]`. A traced position out of range gives NaN."""
+    """`array[key]`. Unchecked, a traced position out of range gives NaN."""
     if is_basic(key):
         return array[key]
     mode = "fill" if any(map(is_tracer, key)) else None

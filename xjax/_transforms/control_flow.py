@@ -17,8 +17,9 @@ from xjax._boundary.flat import Arrays, Changes, Flat
 from xjax._boundary.match import Template, only_labels
 from xjax._boundary.objects import is_xarray
 from xjax._jax.arrays import as_jax_operand
-from xjax._jax.enclosing import keeping_loops
+from xjax._jax.enclosing import in_branch, keeping_loops
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.framework.checks import unchecked
 from xjax._mesh.explicit import with_spec
 from xjax._mesh.specs import spec_of
 from xjax._transforms.carry import StepFingerprint, changed, check_later_steps, index_changes
@@ -107,7 +108,7 @@ def cond(
     def branch(name: str, fun: Callable[..., T]) -> Callable[[Arrays], Arrays]:
         @keeping_loops
         def raw(arrays: Arrays) -> Arrays:
-            with blaming():
+            with blaming(), in_branch(lambda: jnp.not_equal(pred, 0) == (name == "true_fun")):
                 result = call_keeping_updates("cond", fun, given.build(arrays), {})
             as_given[name] = only_labels(result)
             result = layout().ordered(result) if results else result
@@ -157,7 +158,8 @@ def while_loop(
     @keeping_loops
     def step(carry: tuple[Arrays, jax.Array]) -> tuple[Arrays, jax.Array]:
         nonlocal stepped
-        with blaming():
+        # Under vmap, the slices that have finished go on with the others.
+        with blaming(), in_branch(unchecked()(lambda: jnp.asarray(goes_on(carry)))):
             state = template.ordered(body_fun(template.build(carry[0])))
         stepped = only_labels(state)
         return template.next_carry(state, carry[0]), jnp.array(True)

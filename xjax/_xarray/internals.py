@@ -54,6 +54,7 @@ INDEX_LAYOUT = (
 # and "..." is any more. None is for what is not a function.
 PRIVATE: dict[str, str | None] = {
     **dict.fromkeys(LAYOUT + INDEX_LAYOUT),
+    "Coordinates._merge_inplace": "self other compat?",
     "Coordinates._construct_direct": "coords indexes dims",
     "DataArray._construct_direct": "variable coords name indexes",
     "DataArray._item_key_to_dict": "self key",
@@ -74,6 +75,7 @@ PRIVATE: dict[str, str | None] = {
     "Variable._unravel_argminmax": "self argminmax dim axis keep_attrs skipna",
     "Variable._unstack_once": "self index dim fill_value sparse full_product?",
     "accessor_dt:CombinedDatetimelikeAccessor.__new__": "cls obj",
+    "alignment:Aligner.__init__": "self objects join indexes exclude_dims ...",
     "alignment:_get_broadcast_dims_map_common_coords": "args exclude",
     "apply_ufunc:_UFuncSignature": None,
     "apply_ufunc:apply_variable_ufunc": "func args signature exclude_dims dask output_dtypes vectorize keep_attrs dask_gufunc_kwargs",
@@ -89,6 +91,7 @@ PRIVATE: dict[str, str | None] = {
     "dataarray:_THIS_ARRAY": None,
     "dtypes:NA": None,
     "duck_array_ops:array_equiv": "arr1 arr2",
+    "duck_array_ops:array_notnull_equiv": "arr1 arr2",
     "duck_array_ops:astype": "data dtype xp? kwargs",
     "duck_array_ops:datetime_to_numeric": "array offset datetime_unit dtype",
     "duck_array_ops:einsum": "args kwargs",

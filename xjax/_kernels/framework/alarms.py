@@ -113,29 +113,38 @@ _everywhere.define(
 )
 
 
-def _in_first_slice(flag: ArrayLike, tree: PyTree) -> tuple[jax.Array, Slice, PyTree]:
+def in_first_slice(flag: ArrayLike, tree: PyTree) -> tuple[jax.Array, Slice, PyTree]:
+    """Under vmap, the flag and the tree of the first slice whose flag is set, and which that is."""
     leaves, treedef = jax.tree.flatten(tree)
     first, position, total, *rest = _first.bind(flag, np.int32(0), np.int32(1), *leaves)
     return first, Slice(position, total), jax.tree.unflatten(treedef, rest)
 
 
 def raise_if(
-    flag: ArrayLike, evidence: Callable[[], PyTree], report: Callable[[Slice, PyTree], None]
+    flag: ArrayLike,
+    evidence: Callable[[], PyTree],
+    report: Callable[[Slice, PyTree], None],
+    *,
+    on_all_devices: bool = True,
 ) -> jax.Array | None:
     """If `flag` is set, call `report` on the host with what `evidence` gives.
+
+    Inside `shard_map`, `on_all_devices` has them compare flags, so that none waits for one that has
+    raised. That needs them all to come here.
 
     The result is None if that has been settled at once. Otherwise it is a traced flag that is known
     only after the report: make what follows depend on it, and the first fault is the one reported.
     """
+    first = in_first_slice if on_all_devices else lambda flag, tree: (flag, Slice(0, 1), tree)
 
     def fail() -> bool:
-        leaves, treedef = jax.tree.flatten(_in_first_slice(flag, evidence())[1:])
+        leaves, treedef = jax.tree.flatten(first(flag, evidence())[1:])
         _everywhere.bind(
             *leaves, callback=lambda *arrays: report(*jax.tree.unflatten(treedef, arrays))
         )
         return True
 
-    anywhere = _in_first_slice(flag, ())[0]
+    anywhere = first(flag, ())[0]
     if is_tracer(anywhere):
         return lax.cond(anywhere, fail, lambda: False)
     if anywhere:

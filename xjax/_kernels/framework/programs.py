@@ -8,7 +8,6 @@ keeps the compiled program. So labels or options that lead to the same steps com
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
@@ -22,7 +21,7 @@ from xjax._jax.internals import (
     ITS_PROGRAM,
     extend,
 )
-from xjax._jax.tracing import Recording, current_trace, recording
+from xjax._jax.tracing import Check, Recording, current_trace, recording
 from xjax._kernels.framework.modes import numpy_rules
 
 # Where a value is. Those that the steps make count up from 0, and the inputs down from -1.
@@ -59,15 +58,15 @@ class EagerJaxpr:
         self._steps: list[_Step] = []
         self._constants: list[ArrayLike] = []
         self._arity, self._count = len(arrays), 0
-        checks: list[tuple[jax.Array, Exception]] = []
+        checks: list[Check] = []
 
-        def recorded(*tracers: jax.Array) -> list[jax.Array]:
+        def recorded(*tracers: jax.Array) -> list[ArrayLike]:
             with setting(recording, Recording(current_trace(), checks)):
-                return [*function(*tracers), *(is_wrong for is_wrong, _ in checks)]
+                return [*function(*tracers), *(x for check in checks for x in check[:2])]
 
         arguments = tuple(~i for i in range(len(arrays)))
         self._results = self._add(jax.make_jaxpr(recorded)(*arrays), arguments)
-        self._errors = [error for _, error in checks]
+        self._reports = [report for _, _, report in checks]
 
     @property
     def nbytes(self) -> int:
@@ -111,8 +110,8 @@ class EagerJaxpr:
         if not self._results:
             return []
         values = _eager_operation(tuple(self._steps), self._results, [*arrays, *self._constants])
-        count = len(values) - len(self._errors)
-        for is_wrong, error in zip(values[count:], self._errors, strict=True):
-            if jax.device_get(is_wrong):
-                raise copy.copy(error)
+        count = len(values) - 2 * len(self._reports)
+        for i, report in enumerate(self._reports):
+            if jax.device_get(values[count + 2 * i]):
+                report(values[count + 2 * i + 1])
         return values[:count]

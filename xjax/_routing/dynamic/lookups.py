@@ -20,7 +20,7 @@ from xjax._dynamic.nodes import Value
 from xjax._dynamic.operations import apply, ask, holds_dynamic, node_of, on_examples, pinned
 from xjax._jax.arrays import OTHER_DUCK_TYPES, Dynamic, is_lazy
 from xjax._routing.conditions import any_operand
-from xjax._routing.ops.indexing import Indexer
+from xjax._routing.ops.indexing import Indexer, known_in_range
 from xjax._routing.ops.selection import with_default_indexes
 from xjax._routing.patch import Function
 from xjax._xarray.indexes import is_multiindex_wrapper
@@ -51,12 +51,12 @@ def _in_range(positions: np.ndarray, size: int) -> bool:
 
 
 def _for_jax(indexer: Indexer, size: int) -> Indexer:
-    """Dynamic positions as traced ones, unless they must raise, which traced ones cannot."""
+    """Dynamic positions as traced ones, once they have been checked on the host."""
     positions = _raw(indexer)
     if not isinstance(positions, Dynamic):
         return indexer
     fits = positions.dtype.kind in "iu" and true_in_all_slices(apply(_in_range, positions, size))
-    return with_values(indexer, positions.for_jax() if fits else pinned(positions))
+    return with_values(indexer, known_in_range(positions.for_jax()) if fits else pinned(positions))
 
 
 def _taken(values: np.ndarray, axis: int, positions: np.ndarray) -> np.ndarray:

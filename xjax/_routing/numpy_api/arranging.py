@@ -13,9 +13,12 @@ from xjax._jax.arrays import to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import moves
 from xjax._kernels.floats import is_inexact, with_wide_gradient
+from xjax._kernels.framework.checks import VALUE, raise_if_any
+from xjax._kernels.locate import check_positions
 from xjax._kernels.reductions import Axis
 from xjax._kernels.rolling import window_view
 from xjax._mesh.specs import may_be_cut
+from xjax._routing.numpy_api.guard import statistic
 from xjax._routing.numpy_api.operands import ArrayFunction, Operand
 from xjax._routing.numpy_api.padding import pad
 
@@ -52,7 +55,10 @@ def _unravel_index(
 ) -> tuple[jax.Array, ...]:
     if order == "F":
         return _unravel_index(indices, shape[::-1])[::-1]
-    indices = jnp.asarray(indices, int)
+    indices, size = jnp.asarray(indices, int), math.prod(shape)
+    if not statistic.get().is_running:  # xarray's `argmin` unravels positions that it has found
+        error = ValueError(f"index {VALUE} is out of bounds for array with size {size}")
+        raise_if_any((indices < 0) | (indices >= size), error, indices)
     # jnp would clip the out-of-range index that marks an all-NaN slice.
     positions = zip(jnp.unravel_index(indices, shape), shape, strict=True)
     return tuple(jnp.where(indices < math.prod(shape), each, size) for each, size in positions)
@@ -64,25 +70,22 @@ def _ravel_multi_index(
     multi_index = [jnp.asarray(each).astype(int) for each in multi_index]
     if mode != "raise" or not any(map(is_tracer, multi_index)):
         return jnp.ravel_multi_index(multi_index, dims, mode, order)
-    # A trace cannot raise, so a position out of range gives one that is out of range in turn.
+    # Unchecked, a position out of range gives one that is out of range in turn.
     flat = jnp.ravel_multi_index(multi_index, dims, "clip", order)
     for positions, size in zip(multi_index, dims, strict=True):
-        flat = jnp.where((positions < 0) | (positions >= size), math.prod(dims), flat)
+        is_outside = (positions < 0) | (positions >= size)
+        raise_if_any(
+            is_outside, ValueError(f"invalid entry {VALUE} in coordinates array"), positions
+        )
+        flat = jnp.where(is_outside, math.prod(dims), flat)
     return flat
-
-
-def _check_positions(indices: Operand, size: int) -> None:
-    if not is_tracer(indices):
-        positions = to_host(indices)
-        for outside in positions[(positions < -size) | (positions >= size)][:1]:
-            raise IndexError(f"index {outside} is out of bounds for size {size}")
 
 
 def _take(
     a: jax.Array, indices: Operand, axis: int | None = None, mode: str = "raise"
 ) -> jax.Array:
     if mode == "raise":
-        _check_positions(indices, a.size if axis is None else a.shape[axis])
+        check_positions(indices, a.size if axis is None else a.shape[axis])
     if mode == "raise" and axis is not None and not is_tracer(indices) and may_be_cut(a, [axis]):
         return moves.take(a, to_host(indices) % a.shape[axis], axis)
     positions = jnp.asarray(indices)
@@ -97,7 +100,7 @@ def _compress(condition: Operand, a: jax.Array, axis: int | None = None) -> jax.
 
 
 def _take_along_axis(arr: jax.Array, indices: jax.Array, axis: int | None = -1) -> jax.Array:
-    _check_positions(indices, arr.size if axis is None else arr.shape[axis])
+    check_positions(indices, arr.size if axis is None else arr.shape[axis])
     return jnp.take_along_axis(arr, indices, axis)
 
 
@@ -123,7 +126,7 @@ def _sorting(sort: ArrayFunction) -> ArrayFunction:
 
 def _partitioning(sort: ArrayFunction) -> ArrayFunction:
     def run(a: jax.Array, kth: Axis, axis: int | None = -1, kind: str = "introselect") -> jax.Array:
-        _check_positions(np.asarray(kth), a.size if axis is None else a.shape[axis])
+        check_positions(np.asarray(kth), a.size if axis is None else a.shape[axis])
         return sort(a, axis)  # a sorted array is partitioned at every place
 
     return run

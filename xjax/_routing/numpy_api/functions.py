@@ -23,9 +23,12 @@ from xjax._base.errors import (
     no_jax_form,
     unsupported,
 )
+from xjax._base.types import PyTree, Values
 from xjax._boundary.walk import as_tuples, flattened, map_arrays, replace
 from xjax._jax.arrays import as_of_now, checked_for_jax, is_jax, numpy_dtype_for, to_host
 from xjax._jax.tracing import is_tracer
+from xjax._kernels import overflow
+from xjax._kernels.framework.checks import raise_if_any
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._mesh.explicit import on_automatic_axes
@@ -99,7 +102,23 @@ FUNCTIONS: dict[object, ArrayFunction] = {
 }
 _JOINING = {np.where, np.concatenate, np.stack}
 # JAX's linear algebra gives NaN or infinity where NumPy's raises.
-_FAILING_WITH_NAN = {np.linalg.cholesky, np.linalg.inv, np.linalg.solve, np.linalg.tensorinv}
+_FAILING_WITH_NAN = {
+    np.linalg.cholesky: "Matrix is not positive definite",
+    **dict.fromkeys([np.linalg.inv, np.linalg.solve, np.linalg.tensorinv], "Singular matrix"),
+}
+# The functions whose integers can outgrow their operands'. Those of the first kind are sums of
+# products that have a cell from each operand.
+_ADDING_UP = {
+    *_namesakes("convolve correlate dot inner kron outer polymul tensordot vdot", np, np),
+    *_namesakes("cumsum cumulative_sum nancumsum nansum sum trace", np, np),
+    *_namesakes("matmul outer tensordot trace vecdot", np.linalg, np.linalg),
+}
+_MULTIPLYING_CELLS = {*_namesakes("cumprod cumulative_prod nancumprod nanprod prod", np, np)}
+_MULTIPLYING = {
+    *_MULTIPLYING_CELLS,
+    *_namesakes("cross diff ediff1d polyadd polyder polysub polyval ptp vander", np, np),
+    *_namesakes("cross matrix_power multi_dot", np.linalg, np.linalg),
+}
 _MUST_AGREE_IN_SIGN = {*_namesakes(_COMBINING, np, jnp), np.concatenate, np.stack, np.einsum}
 # Unlike a ufunc, these make an array of a Python int, and so widen narrow integers beside it.
 _WIDENING = {*_namesakes(_COMBINING, np, jnp), np.diff}
@@ -284,7 +303,50 @@ def call_function(
             f"JAX's form of it does not take these arguments ({error})",
             f"Cast them with .astype(float), or take .real or abs of complex ones. {ON_THE_HOST}",
         ) from error
-    may_have_failed = function in _FAILING_WITH_NAN and not is_tracer(result)
-    if may_have_failed and not np.isfinite(to_host(result)).all():
-        function(*jax.tree.map(to_host, args), **options)  # for its LinAlgError, if it has one
+    if function in _FAILING_WITH_NAN:
+        _check_solved(function, leading, result)
+    if (
+        function in _ADDING_UP | _MULTIPLYING
+        and is_jax(result)
+        and overflow.stands_in(result.dtype)
+    ):
+        _check_integers(function, (leading, named), result)
     return result
+
+
+def _check_solved(
+    function: Callable[..., object], args: Sequence[PyTree], result: jax.Array
+) -> None:
+    """Raise for a matrix that has no gaps and gives a result that is not finite."""
+    is_stack = function is not np.linalg.tensorinv
+    batch = max(np.ndim(args[0]) - 2, result.ndim - 2, 0) * is_stack
+
+    def is_finite(array: Values, kept: int) -> jax.Array:
+        return jnp.isfinite(array).all(tuple(range(max(kept, 0), np.ndim(array))))
+
+    has_failed = ~is_finite(result, batch) & is_finite(
+        args[0], np.ndim(args[0]) - 2 if is_stack else 0
+    )
+    if function is np.linalg.solve:
+        has_failed &= is_finite(args[1], np.ndim(args[1]) - 2)
+    raise_if_any(has_failed, np.linalg.LinAlgError(_FAILING_WITH_NAN[function]))
+
+
+def _check_integers(function: Callable[..., object], call: PyTree, result: jax.Array) -> None:
+    """Raise if a result of 32-bit integers has wrapped round."""
+    leading, named = call
+    named = {name: value for name, value in named.items() if name != "dtype"}
+
+    def is_data(value: object) -> bool:
+        return isinstance(value, jax.Array | np.ndarray) and value.dtype.kind in "biu"
+
+    counted = [x for x in flattened(leading) if is_data(x)]
+    only_booleans = all(x.dtype == bool for x in counted) and function in _MULTIPLYING_CELLS
+    is_bounded = (function in _ADDING_UP or only_booleans) and "initial" not in named
+    most = overflow.most_of_products(*counted) if is_bounded else np.inf
+
+    def on_floats(*arrays: jax.Array) -> jax.Array:
+        floats = iter(arrays)
+        return _runnable(function)(*replace(leading, is_data, lambda _: next(floats)), **named)
+
+    overflow.check_fits(_title(function), result, on_floats, counted, most)

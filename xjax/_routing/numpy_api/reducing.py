@@ -2,18 +2,21 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from string import ascii_lowercase, ascii_uppercase
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
+from xjax._base.errors import dynamic_size
 from xjax._base.types import Values
 from xjax._boundary.frozen import deduplicated_constant
 from xjax._jax.arrays import to_host
 from xjax._jax.tracing import is_tracer
-from xjax._kernels import masked, quantiles, reductions
+from xjax._kernels import masked, overflow, quantiles, reductions
 from xjax._kernels.floats import cast, is_half, is_inexact, widened
+from xjax._kernels.framework.checks import VALUE, raise_if_any
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
@@ -55,18 +58,26 @@ def _contracted(subscripts: str, factors: Sequence[jax.Array]) -> jax.Array:
     return jnp.einsum(subscripts, *factors) if total is None else total
 
 
+def _with_subscripts(operands: Sequence[object]) -> tuple[object, ...]:
+    """The operands of `einsum`, from the form with a list of axis numbers after each array."""
+
+    def letters(axes: object) -> str:
+        listed = np.asarray(axes).tolist()
+        return "".join(
+            "..." if x is ... else (ascii_uppercase + ascii_lowercase)[x] for x in listed
+        )
+
+    result = f"->{letters(operands[-1])}" if len(operands) % 2 else ""
+    return ",".join(map(letters, operands[1::2])) + result, *operands[:-1:2]
+
+
 def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object) -> jax.Array:
     """As `numpy.einsum`. Its other options are about memory and the order of the products."""
     for name in options.keys() - _EINSUM_OPTIONS:
         raise TypeError(f"einsum() got an unexpected keyword argument {name!r}")
-    if not isinstance(operands[0], str):  # the form with a list of axis numbers after each array
-        arrays = [operand(x) for x in operands[:-1:2]]
-        axes = [np.asarray(x).tolist() for x in operands[1::2]]
-        result = [np.asarray(operands[-1]).tolist()] * (len(operands) % 2)
-        return guarded(jnp.einsum)(
-            *(x for pair in zip(arrays, axes, strict=True) for x in pair), *result
-        )
-    arrays = [operand(x) for x in operands[1:]]
+    if not isinstance(operands[0], str):
+        operands = _with_subscripts(operands)
+    subscripts, arrays = str(operands[0]), [operand(x) for x in operands[1:]]
     check_signs("dot", arrays)
     common = jnp.result_type(*arrays) if dtype is None else jax_dtype(dtype)
     if is_half(common) and not all(is_inexact(jnp.asarray(each)) for each in arrays):
@@ -76,17 +87,24 @@ def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object)
     needs_guard = is_traced and sum(not is_plain_factor(each) for each in arrays) > 1
     arrays = list(map(deduplicated_constant, arrays)) if any(map(is_tracer, arrays)) else arrays
     factors = [cast(jnp.asarray(array), common) for array in arrays]
-    return (guarded(_contracted) if needs_guard else _contracted)(operands[0], factors)
+    result = (guarded(_contracted) if needs_guard else _contracted)(subscripts, factors)
+    if overflow.stands_in(result.dtype):
+        most = overflow.most_of_products(*arrays)
+        overflow.check_fits("dot", result, functools.partial(jnp.einsum, subscripts), factors, most)
+    return result
 
 
 def _bincount(x: jax.Array, weights: jax.Array | None = None, minlength: int = 0) -> jax.Array:
     weights = None if weights is None else widened(jnp.asarray(weights))
     if not (is_tracer(x) and minlength):
         return jnp.bincount(x, weights, minlength)
-    # A trace cannot make the result longer. So a position out of range spoils all of it.
+    # A trace cannot make the result longer. Unchecked, a position out of range spoils all of it.
+    is_outside = (x < 0) | (x >= minlength)
+    fix = f"The position {VALUE} is negative, or needs a minlength above {minlength}."
+    raise_if_any(is_outside, dynamic_size("numpy.bincount", fix), x)
     counts = jnp.bincount(x, weights, length=minlength)
     spoiled = jnp.nan if is_inexact(counts) else jnp.iinfo(counts.dtype).min
-    return jnp.where(((x < 0) | (x >= minlength)).any(), spoiled, counts)
+    return jnp.where(is_outside.any(), spoiled, counts)
 
 
 def _range(a: jax.Array, axis: Axis = None, keepdims: bool = False) -> jax.Array:

@@ -1,7 +1,7 @@
 """The ufuncs of `scipy.special`, by way of their namesakes in `jax.scipy.special`.
 
 A few of those hold for only a part of the arguments that SciPy takes, and give a wrong number for
-the rest. There they are refused, or under a trace give NaN.
+the rest. There they are refused.
 """
 
 import functools
@@ -15,8 +15,7 @@ import numpy as np
 from jax import lax
 
 from xjax._base.errors import ON_THE_HOST, unsupported
-from xjax._jax.arrays import to_host
-from xjax._jax.tracing import is_tracer
+from xjax._kernels.framework.checks import raise_if_any
 from xjax._routing.numpy_api.operands import ArrayFunction
 
 # Those of scipy.special that jax.scipy.special has, in some version, with the same meaning.
@@ -58,9 +57,8 @@ def _checked(
         & (sizes * jnp.finfo(sizes.dtype).eps < allowed)
     )
     is_gap = jnp.isnan(sum(tops) + bottom + x)
-    if not is_tracer(is_sound) and not to_host(is_sound | is_gap).all():
-        cause = "xjax has no JAX form of it for these values, where JAX's series is not accurate"
-        raise unsupported(f"scipy.special.{name}", cause, ON_THE_HOST)
+    cause = "xjax has no JAX form of it for these values, where JAX's series is not accurate"
+    raise_if_any(~(is_sound | is_gap), unsupported(f"scipy.special.{name}", cause, ON_THE_HOST))
     return jnp.where(is_sound & ~is_gap, result * factor, jnp.nan)
 
 

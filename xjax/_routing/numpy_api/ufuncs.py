@@ -6,6 +6,7 @@ NumPy 2's rules. Only the width of floats is left to JAX, so that bfloat16 stays
 """
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeGuard
 
@@ -22,11 +23,11 @@ from xjax._jax.arrays import (
     is_jax,
     native,
     numpy_dtype_for,
-    to_host,
 )
 from xjax._jax.tracing import is_tracer
-from xjax._kernels import integers
+from xjax._kernels import integers, overflow
 from xjax._kernels.floats import cast, is_half, is_inexact, larger, smaller
+from xjax._kernels.framework.checks import VALUE, raise_if_any
 from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
@@ -79,8 +80,11 @@ def _power(base: jax.Array, exponent: jax.Array | int | float) -> jax.Array:
         return jnp.sqrt(base) if _is_one_half(exponent) else jnp.power(base, exponent)
     if not jnp.size(base):
         return base * exponent
-    if not is_tracer(exponent) and (to_host(exponent) < 0).any():
-        raise ValueError("Integers to negative integer powers are not allowed.")
+    if np.result_type(getattr(exponent, "dtype", int)).kind == "i":
+        error = ValueError(
+            f"Integers to negative integer powers, such as {VALUE}, are not allowed."
+        )
+        raise_if_any(exponent < 0, error, exponent)
     return jnp.power(base, exponent) if type(exponent) is int else integers.power(base, exponent)
 
 
@@ -146,6 +150,36 @@ UFUNCS: dict[np.ufunc, Callable[..., Result]] = {
 }
 
 
+# The ufuncs whose integers can outgrow their operands', each with its form for floats.
+_GROWING: dict[np.ufunc, Callable[..., jax.Array]] = {
+    getattr(np, name): getattr(jnp, name)
+    for name in """absolute add matmul matvec multiply negative power square subtract
+    vecdot vecmat""".split()
+    if hasattr(np, name) and hasattr(jnp, name)
+} | {
+    np.floor_divide: lambda a, b: jnp.where(b == 0, 0, a / b),
+    np.lcm: lambda a, b: abs(a * b) / jnp.maximum(jnp.gcd(a.astype(int), b.astype(int)), 1),
+    np.left_shift: lambda a, b: jnp.where(b < 0, 0, a * 2.0**b),
+}
+
+
+def _most(ufunc: np.ufunc, values: Sequence[Operand]) -> float | None:
+    """A bound on the size of an integer result, as a trace can know it; or None if it must fit."""
+    sizes = list(map(overflow.magnitude, values))
+    is_unsigned = any(getattr(x, "dtype", np.dtype(int)).kind == "u" for x in values)
+    if ufunc is np.add or (ufunc is np.subtract and not is_unsigned):
+        return sum(sizes)
+    if ufunc is np.floor_divide:
+        # Only the least integer over -1 is too large.
+        is_safe = is_unsigned or (not is_jax(values[1]) and np.all(values[1] != -1))
+        return None if is_safe else sizes[0]
+    if ufunc in (np.absolute, np.negative) and not is_unsigned:
+        return sizes[0]
+    if ufunc is np.absolute:
+        return None
+    return math.prod(sizes) if ufunc is np.multiply else np.inf
+
+
 def _jax_form(ufunc: np.ufunc) -> Callable[..., Result]:
     if function := UFUNCS.get(ufunc) or special_function(ufunc):
         return function
@@ -199,8 +233,16 @@ def _as_integer(value: Operand, dtype: np.dtype) -> Operand:
     if weak_type(value) is int and dtype.kind != "b" and not is_tracer(value):
         number, limits = int(value), np.iinfo(dtype)  # type: ignore[arg-type]
         if not limits.min <= number <= limits.max:
+            if overflow.stands_in(dtype) and abs(number) > 2**30:
+                raise overflow.overflow_error("an operand", number)
             raise OverflowError(f"Python integer {number} out of bounds for {dtype}")
         value = np.asarray(number, dtype)
+    elif weak_type(value) is int and dtype.kind != "b" and is_tracer(value):
+        limits, own = np.iinfo(dtype), np.iinfo(value.dtype)
+        if limits.min > own.min or limits.max < own.max:
+            is_outside = (value < max(limits.min, own.min)) | (value > min(limits.max, own.max))
+            error = OverflowError(f"Python integer {VALUE} out of bounds for {dtype}")
+            raise_if_any(is_outside, error, value)
     array = value if is_jax(value) else np.asarray(value, dtype)
     return array.astype(canonical(dtype)) if is_jax(array) else checked_for_jax(array)
 
@@ -336,7 +378,14 @@ def _run_loop(
             if exponent is None
             else function(jnp.asarray(operands[0]), exponent)
         )
-        return result if isinstance(result, tuple) else result.astype(canonical(outputs[0]))
+        if isinstance(result, tuple):
+            return result
+        result = result.astype(canonical(outputs[0]))
+        # The integers inside a statistic are counts.
+        may_grow = ufunc in _GROWING and not statistic.get().is_running
+        if may_grow and overflow.stands_in(result.dtype) and (most := _most(ufunc, values)):
+            overflow.check_fits(ufunc.__name__, result, _GROWING[ufunc], operands, most)
+        return result
 
     width = _float_width(values) if asked is None or asked.kind == "b" else jax_dtype(asked)
     # A half float may not hold an integer operand, and some special functions do not take one.

@@ -22,7 +22,7 @@ from xjax._base.types import PyTree, T, Values
 from xjax._boundary.walk import contains, replace
 from xjax._jax.arrays import fits_jax, is_jax, is_numeric, to_device, to_host
 from xjax._jax.tracing import is_tracer
-from xjax._kernels import floats
+from xjax._kernels import floats, overflow
 from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import Duck, from_ducks, with_ducks, without_ducks
@@ -59,6 +59,7 @@ def cast(
         if is_numeric(wanted):
             if not np.can_cast(values.dtype, wanted, casting):
                 raise TypeError(f"Cannot cast {values.dtype} to {wanted} with casting={casting!r}.")
+            overflow.check_cast(values, wanted)
             result = floats.cast(values, jax_dtype(wanted))
             # Code casts to get a copy that it can write to.
             is_shared = result is values and hook.active.is_inside() and options.get("copy", True)

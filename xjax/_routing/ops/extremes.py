@@ -15,11 +15,13 @@ from xjax._base.types import Values
 from xjax._jax.arrays import canonical, is_jax, to_device, to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import is_inexact
+from xjax._kernels.framework.checks import known_to_pass
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._routing.duck import from_ducks
+from xjax._routing.duck import from_ducks, with_ducks
 from xjax._routing.eager import as_one_program
 from xjax._routing.explain import subject
-from xjax._routing.ops.indexing import gathered
+from xjax._routing.numpy_api.guard import in_statistic
+from xjax._routing.ops.indexing import gathered, known_in_range
 from xjax._routing.precision import survives_on_jax
 from xjax._xarray.features import idxmax_keeps_integers
 from xjax._xarray.internals import private
@@ -51,7 +53,8 @@ def _find(
     if skipna:
         has_values = array.notnull().any(dims)
         array, valid = array.where(has_values, 0), has_values.data
-    return func(array, dim=asked, skipna=skipna, keep_attrs=False), valid
+    with known_to_pass():  # no slice is all NaN now
+        return func(array, dim=asked, skipna=skipna, keep_attrs=False), valid
 
 
 @numpy_rules()
@@ -77,6 +80,7 @@ def label_of_extreme(
             set_data(result.variable, labels)
         # xarray 2024.7 also gives the dim's other coords, at the extreme, and 2025.1 does not.
         for name in (k for k in samples[dim].coords if array[k].dims == (dim,) and k != dim):
+            known_in_range(positions.data)
             other = xr.Dataset(coords={name: array[name].variable}).isel({dim: positions.variable})
             result = result.assign_coords({name: other[name].variable})
         result.attrs = samples[dim].attrs
@@ -119,3 +123,11 @@ def _labels_at(
     axes = [f"axis{i}" for i in range(positions.ndim)]
     other = () if fill is private("dtypes:NA") else (fill,)
     return xr.Variable(axes, picked).where(xr.Variable(axes, valid), *other).data
+
+
+def position_of_extreme(
+    original: Callable[..., Found], /, *args: object, **options: object
+) -> Found:
+    """`argmin` and `argmax`."""
+    with in_statistic(is_running=True):
+        return with_ducks(original, *args, **options)

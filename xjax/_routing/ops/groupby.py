@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from xjax._base.context import setting
 from xjax._base.errors import untraceable
-from xjax._base.types import DataWithCoords, Labelled, Names, as_names
+from xjax._base.types import DataWithCoords, Labelled, Names, PyTree, as_names
 from xjax._boundary.variables import map_variables
 from xjax._boundary.walk import contains
 from xjax._jax.arrays import is_jax, is_numeric, to_host, zeros
@@ -149,9 +149,8 @@ class _Reduction:
         if is_jax(data_of(variable)) and group_dim in variable.dims:
             others = [i for i, dim in enumerate(variable.dims) if dim in dims and dim != group_dim]
             axis = variable.dims.index(group_dim)
-            is_traced = isinstance(members, segments.Members)
-            kernel: Function = segments.reduce_members if is_traced else _reduce_groups
-            return kernel(self.kernel, variable.data, members, axis, others, **self.kernel_options)
+            options: PyTree = self.kernel_options
+            return _reduce_groups(self.kernel, variable.data, members, axis, others, **options)
 
         def reduced(indexers: dict[Hashable, np.ndarray]) -> xr.Variable:
             alone = xr.Dataset({DATA: variable.isel(indexers)})

@@ -15,12 +15,14 @@ import numpy as np
 import xarray as xr
 
 from xjax._base.errors import dynamic_size, untraceable
-from xjax._base.types import Dims, PyTree
+from xjax._base.types import Dims, PyTree, T
 from xjax._boundary.walk import contains
 from xjax._jax.arrays import as_jax_operand, is_jax, is_numeric, to_device, to_host
+from xjax._jax.notes import Notes
 from xjax._jax.tracing import is_eager, is_tracer
 from xjax._kernels.floats import is_half, spread, with_wide_gradient
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.locate import check_positions
 from xjax._kernels.moves import take
 from xjax._mesh.specs import may_be_cut
 from xjax._routing.duck import on_raw_arrays
@@ -31,6 +33,32 @@ from xjax._xarray.parts import data_of, own_data, set_data, with_data
 
 # Whatever xarray takes along one dim: a number, a slice, a list, or an array with or without dims.
 Indexer: TypeAlias = Any
+
+
+# The traced positions that need no check, each with the id of what it was looked up by.
+_in_range = Notes[int]()
+
+
+def known_in_range(positions: T, source: object = None) -> T:
+    """`positions`, noted as checked. `source` has the labels that they were looked up by."""
+    if is_tracer(positions):
+        _in_range.add(positions, id(positions if source is None else source))
+    return positions
+
+
+def _raw(indexer: Indexer) -> Indexer:
+    return indexer.data if isinstance(indexer, xr.DataArray | xr.Variable) else indexer
+
+
+def source_of(indexer: Indexer) -> int:
+    """A number that two traced indexers share if they come from the same array."""
+    return _in_range.get(_raw(indexer)) or id(_raw(indexer))
+
+
+def check_indexer(indexer: Indexer, dim: Hashable, size: int) -> None:
+    """Raise for a position that is out of range."""
+    if not _in_range.get(positions := _raw(indexer)):
+        check_positions(positions, size, f"dim {dim!r} with ")
 
 
 def on_host_if_known(indexer: Indexer) -> Indexer:
@@ -91,12 +119,12 @@ def _positions(indexer: Indexer, dim: Hashable, size: int) -> slice | int | xr.V
         values = indexer.data if isinstance(indexer, xr.Variable) else indexer
         # A masked-out cell gets a position out of range, where nothing is written.
         is_mask = values.dtype == bool
+        check_indexer(values, dim, size)
         return xr.Variable(dims, jnp.where(values, jnp.arange(size), size) if is_mask else values)
     values = np.asarray(indexer)
     values = np.flatnonzero(values) if values.dtype == bool else values.astype(np.int64)
-    outside = values[(values < -size) | (values >= size)]
-    if outside.size:
-        raise IndexError(f"index {outside[0]} is out of bounds for dim {dim!r} with size {size}")
+    if ((values < -size) | (values >= size)).any():
+        check_indexer(values, dim, size)
     values = np.where(values < 0, values + size, values).astype(np.int32)
     return xr.Variable(dims, values) if dims else int(values)
 
@@ -186,7 +214,7 @@ def gathered(data: jax.Array, picks: tuple[Indexer, ...], mode: str | None = Non
 def get_item(
     original: Callable[..., xr.Variable], variable: xr.Variable, key: Indexer
 ) -> xr.Variable:
-    """`variable[key]`. A traced position out of range gives NaN."""
+    """`variable[key]`. Unchecked, a traced position out of range gives NaN."""
     holds_labels = isinstance(variable, xr.IndexVariable) or not is_numeric(variable.dtype)
     if holds_labels and not is_jax(data_of(variable)) and not contains(key, is_tracer):
         return original(variable, _map_key(on_host_if_known, key))

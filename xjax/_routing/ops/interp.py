@@ -19,11 +19,12 @@ from jax.typing import ArrayLike
 from xjax._base.errors import ON_THE_HOST, no_jax_form, suggestion, unsupported
 from xjax._base.types import PyTree, T
 from xjax._boundary.walk import contains
-from xjax._jax.arrays import is_jax, to_device
+from xjax._jax.arrays import as_jax_operand, is_jax, to_device
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import splines
 from xjax._kernels.blends import blend, blend_sparing_hits
 from xjax._kernels.floats import float_dtype, widened
+from xjax._kernels.framework.checks import VALUE, known_to_pass, raise_if_any
 from xjax._kernels.framework.dispatch import marked_nonlinear
 from xjax._kernels.locate import bracket, nearest
 from xjax._routing.duck import from_ducks, on_raw_arrays, with_ducks
@@ -220,6 +221,11 @@ def _blend(
     return xr.apply_ufunc(blend_sparing_hits if spares_hits else blend, low, high, *weights)
 
 
+@known_to_pass()
+def _at(variable: xr.Variable, positions: Mapping[Hashable, xr.Variable]) -> xr.Variable:
+    return variable.isel(positions)
+
+
 def _on_spline(
     variable: xr.Variable, dim: Hashable, grid: xr.Variable, found: _Bracket, method: str
 ) -> xr.Variable:
@@ -231,10 +237,17 @@ def _on_spline(
     widths = (points[1:] - points[:-1]) / (points[-1] - points[0]) * len(points)
     rows = variable.transpose(..., dim)
     tilts = splines.tilts_on_a_grid(method, rows.data, widths)
-    start, end = (xr.Variable(rows.dims, each).isel({dim: found.low}) for each in tilts)
+    start, end = (_at(xr.Variable(rows.dims, each), {dim: found.low}) for each in tilts)
     weights = (each.astype(rows.real.dtype) for each in (found.weight, found.complement))
     curve = xr.apply_ufunc(functools.partial(splines.bend, method), start, end, *weights)
-    return _blend(variable.isel({dim: found.low}), variable.isel({dim: found.high}), found) + curve
+    return _blend(_at(variable, {dim: found.low}), _at(variable, {dim: found.high}), found) + curve
+
+
+def _check_inside(dim: Hashable, outside: xr.Variable, targets: xr.Variable) -> None:
+    is_shown = is_jax(targets.data) and targets.dims == outside.dims
+    which = f"The target {VALUE}" if is_shown else "A target"
+    error = ValueError(f"{which} is outside the interpolation range of {dim!r}.")
+    raise_if_any(as_jax_operand(outside.data), error, targets.data if is_shown else None)
 
 
 def _interp_together(
@@ -254,7 +267,7 @@ def _interp_together(
 
     def corners(chosen: dict[Hashable, xr.Variable]) -> xr.Variable:
         if len(chosen) == len(brackets):
-            return variable.isel(chosen)
+            return _at(variable, chosen)
         dim = list(brackets)[len(chosen)]
         low, high, weight, *_ = brackets[dim]
         if method == "nearest":
@@ -277,12 +290,10 @@ def _interp_together(
         result = corners({})
     for dim, found in {} if extrapolate else brackets.items():
         for outside, value in zip((found.below, found.above), ends or (), strict=True):
-            if is_jax(outside.data):
+            if options.get("bounds_error"):
+                _check_inside(dim, outside, axes[dim][1])
+            if is_jax(outside.data) or outside.any():
                 result = result.where(~outside, np.nan if options.get("bounds_error") else value)
-            elif outside.any():
-                if options.get("bounds_error"):
-                    raise ValueError(f"A target is outside the interpolation range of {dim!r}.")
-                result = result.where(~outside, value)
     order = (new for dim in variable.dims for new in (axes[dim][1].dims if dim in axes else [dim]))
     return result.transpose(*dict.fromkeys(order))
 

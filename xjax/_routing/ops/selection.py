@@ -19,12 +19,22 @@ from xjax._boundary.variables import host_values
 from xjax._boundary.walk import contains
 from xjax._jax.arrays import fits_jax, is_jax, is_numeric, to_device
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.framework.checks import VALUE, known_to_pass, raise_if_any
 from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._kernels.locate import look_up
 from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import on_raw_arrays
 from xjax._routing.explain import subject
-from xjax._routing.ops.indexing import Indexer, is_traced, mask_error, on_host_if_known
+from xjax._routing.ops.coords import PICKED_BY
+from xjax._routing.ops.indexing import (
+    Indexer,
+    check_indexer,
+    is_traced,
+    known_in_range,
+    mask_error,
+    on_host_if_known,
+    source_of,
+)
 from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_PICK, as_labels, check_targets, survives_on_jax
 from xjax._xarray.features import sorts_nan_last_when_descending
@@ -97,7 +107,18 @@ def isel(
         ]
         dataset = dataset.drop_vars(gone)
     operation = f"isel({', '.join(f'{dim}=...' for dim in traced)})"
-    return original(moved_for_picking(operation, dataset, on_device, traced), indexers, **options)
+    moved = moved_for_picking(operation, dataset, on_device, traced)
+    # Each variable would check the positions again.
+    for dim in (dim for dim in traced if dim in dataset.dims):
+        check_indexer(indexers[dim], dim, dataset.sizes[dim])
+    keys = {dim: source_of(indexers[dim]) for dim in traced}
+    with known_to_pass():
+        result = original(moved, indexers, **options)
+    for name, variable in disassemble(result).coords():
+        before = moved.variables.get(name)
+        if before is not None and (sources := [keys[dim] for dim in before.dims if dim in keys]):
+            variable.encoding[PICKED_BY] = *variable.encoding.get(PICKED_BY, ()), *sources
+    return result
 
 
 def has_traced_key(obj: object, key: object, value: object, /) -> bool:
@@ -175,7 +196,7 @@ def sel(
     method: str | None = None,
     tolerance: ArrayLike | None = None,
 ) -> xr.IndexSelResult:
-    """`PandasIndex.sel`. A traced label that is not found gives NaN, where NumPy's raises."""
+    """`PandasIndex.sel`."""
     ((name, label),) = labels.items()
     is_rounded, label = contains(label, is_jax), on_host_if_known(label)
     if not is_traced(label):
@@ -208,7 +229,9 @@ def sel(
         raise ValueError("tolerance argument only valid if doing pad, backfill or nearest")
     wanted = label.data if labelled else label
     check_targets(f"sel({name}=...) at traced labels", name, known, wanted, STEPS_TO_PICK)
-    found = look_up(known, wanted, method, tolerance)
+    found = known_in_range(look_up(known, wanted, method, tolerance), wanted)
+    missing = KeyError(f"not all values found in index {name!r}: {VALUE} is not among its labels")
+    raise_if_any(found == len(known), missing, wanted)
     return xr.IndexSelResult({index.dim: label.copy(deep=False, data=found) if labelled else found})
 
 
@@ -235,7 +258,7 @@ def sortby(
         columns = [_sortable(key) for key in reversed(keys) if key.dims == (dim,)]
         if not ascending and sorts_nan_last_when_descending():
             columns += [column == column for column in columns]
-        order[dim] = jnp.lexsort(columns)[:: 1 if ascending else -1]
+        order[dim] = known_in_range(jnp.lexsort(columns)[:: 1 if ascending else -1])
     return aligned.isel(order)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 
-from xjax._jax.tracing import raise_if_any
+from xjax._kernels.framework.checks import raise_if_any
 from xjax._kernels.splines import FEWEST_POINTS, GLOBAL
 from xjax._xarray.features import pchip_extrapolates
 
@@ -26,7 +26,7 @@ def as_interp1d_options(method: str, options: Mapping[str, object]) -> dict[str,
 def check_series(
     method: str, values: jax.Array, has_too_few: jax.Array | bool, spoiled: jax.Array
 ) -> None:
-    """Raise for data that SciPy rejects, if that is known. Under a trace such a series is NaN."""
+    """Raise for data that SciPy rejects. Unchecked, such a series is NaN."""
     if method not in GLOBAL and jnp.iscomplexobj(values):
         raise ValueError(f"The method {method!r} needs real numbers.")
     fewest = FEWEST_POINTS[method]

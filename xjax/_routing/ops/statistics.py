@@ -12,9 +12,10 @@ from jax.typing import DTypeLike
 from xjax._base.types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._boundary.variables import map_variables
 from xjax._boundary.walk import contains
-from xjax._jax.arrays import canonical, is_float, is_jax, to_device, to_host
+from xjax._jax.arrays import canonical, is_float, is_jax, to_device
 from xjax._jax.tracing import is_eager, is_tracer
 from xjax._kernels.floats import is_half, is_inexact
+from xjax._kernels.framework.checks import raise_if_any
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear
 from xjax._kernels.framework.gradients import with_nan_gradient
 from xjax._kernels.framework.modes import numpy_rules
@@ -89,16 +90,15 @@ def _centred(obj: LabelledT, dim: Names) -> LabelledT:
 def start_weighted(
     original: Function, weighted: Weighted, /, obj: DataWithCoords, weights: xr.DataArray
 ) -> None:
-    """`obj.weighted(weights)`. NaN in traced weights cannot raise; it makes the result NaN."""
+    """`obj.weighted(weights)`."""
     if not isinstance(weights, xr.DataArray) or not is_jax(own_data(weights)):
         original(weighted, obj, weights)
         return
-    has_nan = jnp.isnan(weights.data).any()
-    # xarray checks one number in place of the weights, and raises its own error if that is NaN.
-    original(
-        weighted, obj, xr.DataArray(np.nan if not is_tracer(has_nan) and to_host(has_nan) else 0)
-    )
+    original(weighted, obj, xr.DataArray(0))
     weighted.weights = weights
+    if is_inexact(weights):
+        message = "`weights` cannot contain missing values. Replace them, with weights.fillna(0)."
+        raise_if_any(jnp.isnan(weights.data), ValueError(message))
 
 
 def weighs_jax(weighted: Weighted, /, *args: object, **options: object) -> bool:
@@ -157,6 +157,9 @@ def weighted_reduction(
     def reduce(obj: DataWithCoords, weights: xr.DataArray) -> DataWithCoords:
         twin = copy.copy(weighted)
         twin.obj, twin.weights = obj, weights
+        has_integers = any(x.dtype.kind in "biu" for _, x in disassemble(obj).data_vars())
+        if weights.dtype.kind in "iu" and not (original.__name__ == "sum" and has_integers):
+            twin.weights = weights.astype(float)  # their sum could overflow
         if original.__name__ in ("mean", "var", "std", "sum_of_squares"):
             # The result is a float anyway, and a sum of integers on the way could overflow.
             whole = [name for name, dtype in _jax_dtypes(obj).items() if dtype.kind in "iu"]
