@@ -10,7 +10,7 @@ import xarray as xr
 import xjax
 from tests.samples import assert_same, counting, run_python
 
-xjax.compat.install()
+xjax.compat.install(exact=False)
 xj = importlib.import_module("xarray_jax")
 
 
@@ -21,7 +21,7 @@ def grid(**options):
 
 
 def test_the_modules_import():
-    xjax.compat.install()
+    xjax.compat.install(exact=False)
     core, pytree, transforms = (
         importlib.import_module(f"xarray_jax.{x}") for x in ("core", "pytree", "jax_transforms")
     )
@@ -198,7 +198,7 @@ def test_a_rollout_on_flat_leaves_trains():
     )
 
 
-def test_exact_sorts_variables_in_and_after_every_transform_and_plain_does_not():
+def test_variables_are_sorted_in_and_after_every_transform_unless_exact_is_off():
     printed = run_python("""
         import jax, xarray as xr, xjax
         ds = xr.Dataset({"v": ("x", [1.0, 2.0]), "u": ("x", [3.0, 4.0])})
@@ -208,7 +208,7 @@ def test_exact_sorts_variables_in_and_after_every_transform_and_plain_does_not()
             seen.append("".join(d))
             return d[["v", "u"]]
 
-        for options in ({}, {"exact": True}):
+        for options in ({"exact": False}, {}):
             xjax.compat.install(**options)
             import xarray_jax
             results = [

@@ -18,17 +18,17 @@ REGIONS = xr.DataArray(
 )
 
 
-def test_a_weight_that_fits_no_variable_is_reported_at_the_callers_line():
-    with pytest.warns(UserWarning, match=r"\('latitude',\) fits no variable.*'lat'") as caught:
+def test_a_weight_that_fits_no_variable_is_refused():
+    with pytest.raises(xjax.errors.XjaxError, match=r"\('latitude',\) fits no variable.*'lat'"):
         mse(PREDICTION, TARGET, weights=xr.DataArray(np.ones(4), dims="latitude"))
-    assert caught[0].filename == __file__
 
 
-def test_a_weight_that_is_skipped_whole_is_reported_and_its_factors_are_not():
+def test_a_weight_that_fits_in_part_is_refused_and_its_factors_are_not():
     factors = [xjax.weights.latitude(TARGET), xjax.weights.level(TARGET)]
-    with pytest.warns(UserWarning, match=r"\('lat', 'level'\) is skipped whole for 'height'"):
-        whole = mse(PREDICTION, TARGET, weights=factors[0] * factors[1])
-    assert_same(mse(PREDICTION, TARGET, weights=factors).per_variable.temp, whole.per_variable.temp)
+    with pytest.raises(xjax.errors.XjaxError, match=r"\('lat', 'level'\) does not fit 'height'"):
+        mse(PREDICTION, TARGET, weights=factors[0] * factors[1])
+    whole = mse(PREDICTION.temp, TARGET.temp, weights=factors[0] * factors[1])
+    assert_same(mse(PREDICTION, TARGET, weights=factors).per_variable.temp, whole.per_variable)
 
 
 @pytest.mark.parametrize("skipna", [True, False])
@@ -56,21 +56,30 @@ def test_an_ensemble_is_scored_by_region():
     assert_same(got, crps(members.isel(lat=[2, 3]), TARGET.isel(lat=[2, 3])).total)
 
 
-def test_other_stations_are_reported_but_not_stations_that_the_index_pairs():
+def test_other_stations_are_refused_but_not_stations_that_the_index_pairs():
     stations = line([1, 2, 3], name=list("ABC"))
-    with pytest.warns(UserWarning, match=r"'name' is \[C, B, A\] against \[A, B, C\]"):
-        assert float(mse(stations[::-1], stations).total) == pytest.approx(8 / 3)
+    with pytest.raises(xjax.errors.XjaxError, match=r"'name' is \[A, B, D\] against \[A, B, C\]"):
+        mse(line([1, 2, 3], name=list("ABD")), stations)
     indexed = stations.assign_coords(x=[0, 1, 2])
     assert float(mse(indexed[::-1], indexed).total) == 0
+    with pytest.raises(xjax.errors.XjaxError, match="'name' is"):
+        mse(stations[::-1].assign_coords(x=indexed.x.values), indexed)
 
 
-def test_other_valid_times_are_reported_when_they_are_dynamic_too():
+def test_another_scalar_coord_is_warned_of_at_the_callers_line():
+    series = line([1, 3], x=[0, 1])
+    with pytest.warns(xjax.errors.MismatchWarning, match="'x' is") as caught:
+        assert float(mse(series[0], series[1]).total) == 4
+    assert caught[0].filename == __file__
+
+
+def test_other_valid_times_are_refused_when_they_are_dynamic_too():
     def valid(start):
         return dated(start).rename(time="valid").swap_dims(valid="lead")
 
     loss = xjax.jit(lambda p, t: mse(p, t).total, dynamic="valid")
     loss(valid("2020"), valid("2020"))
-    with pytest.warns(UserWarning, match="'valid'"):
+    with pytest.raises(xjax.errors.XjaxError, match="'valid'"):
         loss(valid("2020"), valid("2021"))
     fixed = valid("2020")
     assert float(xjax.jit(lambda p: mse(p, fixed).total, dynamic="valid")(fixed)) == 0

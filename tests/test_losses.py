@@ -395,3 +395,58 @@ def test_the_energy_score_of_single_cells_is_their_crps():
         f(ENSEMBLE.height, TARGET.height, **each_cell) for f in (losses.energy, losses.crps)
     )
     np.testing.assert_allclose(got.total, want.total, atol=1e-6)
+
+
+@pytest.mark.parametrize("score", ["mse", "crps", "energy"])
+def test_a_cell_of_no_weight_does_not_count_even_if_its_prediction_is_nan(score):
+    target, weights = xr.DataArray([1.0, 2.0, 3.0], dims="x"), xr.DataArray([1.0, 0, 2], dims="x")
+    offsets = 1.0 if score == "mse" else xr.DataArray([1.0, -2.0], dims="member")
+
+    def total(bias, cells):
+        prediction = (target + offsets * bias).where(weights > 0).isel(x=cells)
+        return getattr(xjax.losses, score)(prediction, target[cells], weights=weights[cells]).total
+
+    got, want = (xjax.value_and_grad(total)(1.5, cells) for cells in ([0, 1, 2], [0, 2]))
+    np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
+def test_complex_scores_go_by_the_modulus():
+    truth = xr.DataArray([1j, 2 + 1j], dims="x")
+    members = xr.DataArray([[1 + 2j, 3 - 1j], [2j, 4 + 2j], [-2, 1 + 3j]], dims=("member", "x"))
+    error = (abs(members.mean("member") - truth) ** 2).mean()
+    want = np.sqrt(members.var("member", ddof=1).mean() / error)
+    for skips in False, True:
+        got = xjax.losses.spread_skill(members, truth, skip_missing_members=skips).total
+        np.testing.assert_allclose(got, want, rtol=1e-5)
+    a, b = members.values[0], truth.values
+    cosine = np.vdot(a, b).real / np.linalg.norm(a) / np.linalg.norm(b)
+    got = xjax.losses.acc(members[0], truth, climatology=0 * truth).total
+    np.testing.assert_allclose(got, cosine, rtol=1e-5)
+
+
+@pytest.mark.parametrize("skips", [False, True])
+def test_spread_does_not_depend_on_how_far_the_target_is(skips):
+    members = xr.DataArray(np.float32([1e-3, 2e-3, 3e-3]), dims="member")
+    got = xjax.losses.spread(members, xr.DataArray(1e5), skip_missing_members=skips).total
+    np.testing.assert_allclose(got, 1e-3, rtol=1e-5)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, lambda f: xjax.jit(f, dynamic="x")])
+def test_names_in_another_order_are_paired(transform):
+    stations = xr.DataArray([1.0, 2.0, 4.0], {"name": ("x", ["b", "c", "a"])}, "x")
+    score = transform(lambda p, t: xjax.losses.bias(p, t, keep="x").total)
+    for order in [2, 0, 1], [0, 1, 2], [1, 0, 2]:
+        got = score(2 * stations[order], stations)
+        xr.testing.assert_allclose(xjax.to_numpy(got), stations)
+
+
+def test_traced_coords_that_differ_raise_as_the_program_runs():
+    field = xr.DataArray([1.0, 2.0], dims="x")
+
+    @jax.jit
+    def score(mine, theirs):
+        return xjax.losses.mse(*(field.assign_coords(id=("x", x)) for x in (mine, theirs))).total
+
+    assert score(np.array([4, 5]), np.array([4, 5])) == 0
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="'id' is 5 in a cell"):
+        jax.block_until_ready(score(np.array([5, 4]), np.array([4, 5])))

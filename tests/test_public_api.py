@@ -83,7 +83,8 @@ def public_functions():
     "function", public_functions(), ids=lambda f: f"{f.__module__}.{f.__name__}"
 )
 def test_a_public_function_documents_its_arguments_and_result_with_an_example(function):
-    found = re.search(r"(?s)Args:\n(.*)\nReturns:\n.*\nExamples:\n +>>> ", inspect.getdoc(function))
-    assert re.findall(r"(?m)^    \**(\w+): ", found[1]) == list(
+    layout = r"(?s)(?:Args:\n(.*))?\nReturns:\n.*\nExamples:\n +>>> "
+    found = re.search(layout, inspect.getdoc(function))
+    assert re.findall(r"(?m)^    \**(\w+): ", found[1] or "") == list(
         inspect.signature(function).parameters
     )

@@ -125,13 +125,13 @@ def test_bounds_whose_name_has_moved_to_the_encoding_count_under_jit(name):
 
 
 @pytest.mark.parametrize("weights", [xjax.weights.latitude, xjax.weights.area])
-def test_a_globe_in_radians_without_units_is_warned_of(weights, recwarn):
+def test_a_globe_in_radians_without_units_is_refused(weights, recwarn):
     sines, quadrature = np.polynomial.legendre.leggauss(32)
     weights(xr.Dataset(coords={"lat": [-0.5, 0, 0.5]}))
     labelled = xr.Dataset(coords={"lat": ("lat", np.arcsin(sines), {"units": "Radians"})})
     np.testing.assert_allclose(weights(labelled), 16 * quadrature, rtol=0.07)
     assert not recwarn
-    with pytest.warns(xjax.errors.XjaxWarning, match="radians"):
+    with pytest.raises(xjax.errors.XjaxError, match="radians"):
         weights(xr.Dataset(coords={"lat": np.arcsin(sines)}))
 
 

@@ -2,8 +2,8 @@
 
 A variable's score comes from weighted means over all its dims but `keep`, and `total` is the sum
 of the scores, each times its entry in `variable_weights` (1 if it has none). Of `weights`, those
-with a dim that a variable lacks are skipped for it. With `skipna`, cells whose target is NaN are
-left out and the gradient stays finite; a NaN prediction at a valid target makes the score NaN.
+that share no dim with a variable are skipped for it. Cells of no weight are left out, and with
+`skipna` so are those whose target is NaN. A NaN prediction in any other cell makes the score NaN.
 Variables and labels must match, in any order. Sums are in float32 or wider, and the result has
 the dtype of the inputs.
 """
@@ -23,6 +23,7 @@ from xjax._kernels.framework.gradients import safe_sqrt
 from xjax._kernels.framework.modes import users_rules
 from xjax._losses import ensembles
 from xjax._losses.aggregation import Loss, Means, Score, VariableWeights, aggregate, pointwise
+from xjax._losses.ensembles import squared_size
 from xjax._losses.pairing import aligned, fields, pair
 from xjax._losses.weighting import Weights
 from xjax._xarray.parts import DATA
@@ -52,7 +53,7 @@ def _huber(prediction: Array, target: Array, delta: ArrayLike) -> tuple[Array]:
 
 def _anomaly_products(prediction: Array, target: Array, normal: Array) -> tuple[Array, ...]:
     predicted, observed = prediction - normal, target - normal
-    return predicted * observed, predicted**2, observed**2
+    return (predicted * observed.conj()).real, squared_size(predicted), squared_size(observed)
 
 
 def _spread(variance: Array, squared_error: Array) -> Array:
@@ -64,8 +65,7 @@ def _spread_over_error(variance: Array, squared_error: Array) -> Array:
 
 
 def _squared_error(prediction: Array, target: Array) -> tuple[Array]:
-    error = prediction - target
-    return (abs(error) ** 2 if jnp.iscomplexobj(error) else error**2,)
+    return (squared_size(prediction - target),)
 
 
 _MSE = pointwise(_squared_error)

@@ -12,12 +12,12 @@ from xjax._geo.areas import method_for
 from xjax._geo.edges import check_rows, row_areas
 from xjax._geo.grid import (
     LONGITUDE,
+    check_not_in_radians,
     latitude_of,
     possible_bounds,
     pressure_of,
     radians_in_a_unit,
     recognised,
-    warn_if_in_radians,
 )
 from xjax._jax.arrays import as_host, canonical, is_jax, to_host
 from xjax._jax.tracing import is_tracer
@@ -132,7 +132,7 @@ def latitude(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> 
     """
     coord = latitude_of(obj, dim)
     _check_not_scattered(obj, coord)
-    warn_if_in_radians(coord)
+    check_not_in_radians(coord)
     points = _floats(coord.data).ravel() * radians_in_a_unit(coord)
     if isinstance(points, np.ndarray):
         check_rows(coord.name, points)

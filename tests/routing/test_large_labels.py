@@ -136,3 +136,27 @@ def test_a_fit_that_repeated_labels_leave_open_is_numpys():
     array = line([1, 3, np.nan, np.nan, 2, np.nan], x=[1, 1, 2, 3, 4, 5])
     with pytest.warns(Warning, match="poorly conditioned"):
         assert_as_on_numpy(lambda a: a.polyfit("x", 2), array, rtol=1e-4)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_polyval_at_one_label_is_right_or_refused(transform):
+    years = np.arange(2000, 2020)
+    series = xr.DataArray(0.01 * (years - 2010.0) ** 3 + 1, {"x": years})
+
+    def at(label, degree):
+        return lambda a: xr.polyval(
+            xr.DataArray(label), a.polyfit("x", degree).polyfit_coefficients
+        )
+
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="too coarse for the labels"):
+        jax.block_until_ready(transform(at(2025, 3))(xjax.to_jax(series)))
+    got = transform(at(2025, 1))(xjax.to_jax(series))
+    np.testing.assert_allclose(got, at(2025, 1)(series), rtol=1e-3)
+
+
+def test_the_weighted_spread_of_julian_days_is_exact_where_numpys_is_not():
+    # NumPy adds float32 weights up in float32, which moves its mean by hours.
+    hours, weights = np.arange(7), np.float32([0.1, 1.4, 0.7, 0.4, 0.9, 0.1, 0.8])
+    days = xjax.to_jax(xr.DataArray(weights, {"x": 2459000 + hours / 24}))
+    want = np.sqrt(np.cov(hours / 24, aweights=weights, ddof=0))
+    np.testing.assert_allclose(days.x.weighted(days).std(), want, rtol=1e-5)

@@ -94,3 +94,12 @@ def test_a_coord_in_conflict_raises_only_if_it_is_used():
     assert run(difference, FIELD, 1.0, 1.0).time == 1
     with pytest.raises(FROM_A_PROGRAM, match=r"obj.drop_vars\('time'\)"):
         run(difference, FIELD, 1.0, 2.0)
+
+
+@pytest.mark.parametrize("labels", [lambda a: [7, 8, 9], lambda a: a.x + 1, lambda a: a.data])
+def test_new_labels_replace_traced_ones(labels):
+    def f(a):
+        ordered = a.sortby(a)
+        return ordered.assign_coords(x=labels(ordered))
+
+    xr.testing.assert_allclose(run(f, FIELD), f(FIELD))

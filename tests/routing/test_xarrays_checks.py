@@ -152,3 +152,20 @@ def test_labels_that_an_operation_cannot_use_raise_numpys_error(f):
         f(array)
     with pytest.raises(on_numpy.type):
         f(xjax.to_jax(array))
+
+
+def test_a_fit_with_too_few_points_warns():
+    with pytest.warns(np.exceptions.RankWarning if np.__version__ >= "2" else np.RankWarning):
+        xjax.to_jax(xr.DataArray([1.0, 3.0, 2.0], {"x": [1.0, 2.0, 4.0]})).polyfit("x", 4)
+
+
+def test_a_traced_key_whose_labels_clash_is_refused_in_a_write():
+    def write(a, key):
+        a = a.copy()
+        a[{"x": key}] = 0.0
+        return a
+
+    table = xr.DataArray(np.ones((3, 2)), {"x": [0, 1, 2], "y": [10, 20]})
+    for f in write, jax.jit(write):
+        with pytest.raises(IndexError, match="conflicts between"):
+            f(table, xr.DataArray([0, 2], {"y": [20, 10]}))

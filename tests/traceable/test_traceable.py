@@ -283,3 +283,16 @@ def test_xarrays_classes_are_as_they_were_after_a_call():
     with pytest.raises(OSError):
         xjax.traceable(failing)(1)
     assert "__array_function__" not in {*dir(xr.DataArray), *dir(xr.Variable)}
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: np.histogramdd([x, x[::-1]], bins=2)[0], np.float32([0, 3, 1, 2, 5])),
+        (lambda x: np.einsum(x, [0], x, [0], dtype="f4"), np.uint8([200, 100, 250])),
+        (lambda x: np.einsum(x, [..., 1, 0], [..., 0, 1]), np.float32([[[1, 2], [3, 4]]])),
+        (lambda x: (y := x.copy(), y.flat[1:3].fill(9), y)[2], np.eye(2, dtype="f4")),
+    ],
+)
+def test_numpys_functions_in_their_other_spellings(f, x):
+    np.testing.assert_array_equal(xjax.traceable(f)(jax.numpy.asarray(x)), f(x))

@@ -1,3 +1,5 @@
+import tempfile
+
 import jax
 import numpy as np
 import pytest
@@ -199,3 +201,47 @@ def test_without_like_dynamic_labels_that_pass_through_stay_dynamic(function, co
         assert_same(jitted(dated(start)), function(dated(start)))
         counts.append(len(traces))
     assert (counts[0] == counts[1]) == compiles_once
+
+
+@pytest.mark.parametrize("transform", [jax.jit, lambda f: xjax.jit(xjax.grad(f))])
+def test_a_call_for_its_effect_sees_only_the_real_values(transform):
+    seen, field = [], xr.DataArray([3.0, 1.0], {"x": [10, 20]})
+
+    def step(a):
+        xjax.callback(seen.append, 2 * a)
+        return xjax.callback(seen.append, 3 * a, like=()) or a.sum()
+
+    jitted = transform(step)
+    jax.block_until_ready((jitted(field), jitted(field)))
+    jax.effects_barrier()
+    assert sorted(each.sel(x=10).item() for each in seen) == [6, 6, 9, 9]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [lambda a, path: np.save(path, a.values), lambda a, path: a.to_netcdf(path)],
+    ids=["NumPy", "netCDF"],
+)
+def test_stand_ins_reach_no_file(save, tmp_path):
+    def saving(a):
+        save(a, tmp_path / "saved.npy")
+        return a
+
+    with pytest.raises(xjax.errors.XjaxError, match=r"writes to .*saved\.npy"):
+        jax.jit(lambda a: xjax.callback(saving, a))(xr.DataArray([3.0, 1.0]))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_function_may_use_temporary_files():
+    def by_way_of_a_file(a):
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(f"{folder}/a.npy", a.values)
+            return a.copy(data=np.load(f"{folder}/a.npy"))
+
+    result = jax.jit(lambda a: xjax.callback(by_way_of_a_file, a))(xr.DataArray([3.0, 1.0]))
+    assert result.values.tolist() == [3, 1]
+
+
+def test_a_function_that_returns_nothing_is_not_taken_for_a_pure_one():
+    with pytest.raises(xjax.errors.XjaxError, match="returns nothing"):
+        jax.jit(lambda a: xjax.callback(lambda host: None, a))(xr.DataArray([3.0, 1.0]))

@@ -1,8 +1,10 @@
 """The errors that xjax raises, and the wording they share."""
 
 import difflib
+import dis
 import importlib
 import inspect
+import itertools
 import linecache
 import pickle
 import warnings
@@ -90,7 +92,7 @@ class XjaxWarning(UserWarning):
 
 
 class MismatchWarning(XjaxWarning):
-    """A weight, a coord or a name in `dynamic` does not fit the data, and the call goes on."""
+    """A scalar coord or a name in `dynamic` does not fit the data, and the call goes on."""
 
 
 class RecompileWarning(XjaxWarning):
@@ -188,3 +190,12 @@ def import_extra(module: str, *, extra: str, package: str) -> ModuleType:
             f"This feature needs {package}. Install it with `pip install {package}`, "
             f'or install the extra xjax[{extra}] from a checkout: `pip install ".[{extra}]"`.'
         ) from error
+
+
+def next_instructions(count: int, frame: FrameType | None = None) -> list[str]:
+    """The names of the next things that Python will do in a frame, by default the user's."""
+    frame = frame or _first_frame_outside(*_PLUMBING)[1]
+    later = (
+        (x for x in dis.get_instructions(frame.f_code) if x.offset > frame.f_lasti) if frame else ()
+    )
+    return [each.opname for each in itertools.islice(later, count)]

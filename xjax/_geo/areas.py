@@ -22,13 +22,13 @@ from xjax._geo.grid import (
     LATITUDE,
     LONGITUDE,
     Quantity,
+    check_not_in_radians,
     named_measures,
     position_of,
     possible_bounds,
     radians_in_a_unit,
     recognised,
     units_of,
-    warn_if_in_radians,
 )
 from xjax._geo.unstructured import mesh_of
 from xjax._xarray.parts import disassemble
@@ -182,7 +182,7 @@ def method_for(obj: DataWithCoords, lat_name: Hashable | None, lon_name: Hashabl
             f"Found neither cell areas nor a latitude among {list(obj.coords)}.\nName the coords "
             "with lat= and lon=. A projected grid needs its 2-D latitudes and longitudes."
         )
-    warn_if_in_radians(lat)
+    check_not_in_radians(lat)
     if lat.ndim < 2 and (lon is None or (lon.ndim < 2 and set(lat.dims).isdisjoint(lon.dims))):
         return _from_axes(obj, lat, lon)
     if lon is None or set(lat.dims) != set(lon.dims) or lat.ndim > 2:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xjax._base.errors import XjaxError, XjaxWarning, suggestion, warn
+from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import DataWithCoords
 from xjax._jax.arrays import is_jax, is_numeric, to_host
 from xjax._jax.tracing import is_tracer
@@ -150,16 +150,15 @@ def radians_in_a_unit(coord: xr.DataArray) -> float:
     return 1 if units_of(coord).startswith("rad") else np.pi / 180
 
 
-def warn_if_in_radians(lat: xr.DataArray) -> None:
-    """Warn of latitudes that have no units, and would reach both poles if they were radians."""
+def check_not_in_radians(lat: xr.DataArray) -> None:
+    """Refuse latitudes that have no units, and would reach both poles if they were radians."""
     if units_of(lat) or is_tracer(lat.data) or lat.size < 3:
         return
     values = to_host(lat.data) if is_jax(lat.data) else lat.values
     if all(1 < end <= np.pi / 2 + 1e-6 for end in (-np.nanmin(values), np.nanmax(values))):
-        warn(
-            XjaxWarning,
-            f"The latitudes in {lat.name!r} have no units and are taken as degrees, but they look "
-            f"like a globe in radians.\nSet obj[{lat.name!r}].attrs['units'] to 'radians' or to "
+        raise XjaxError(
+            f"The latitudes in {lat.name!r} have no units, and look like a globe in radians."
+            f"\nSet obj[{lat.name!r}].attrs['units'] to 'radians' or to "
             "'degrees_north', and those of the longitudes likewise.",
         )
 

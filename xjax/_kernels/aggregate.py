@@ -40,6 +40,8 @@ def weighted_means(
         if unweighted and is_large(count):
             *values, count = run(Fold(SUM), [*values, count], unweighted)
         total = (count * weight).sum(axes)
-    sums = [(each * weight if weights else each).sum(axes) for each in values]
+    if weights:  # a cell of no weight does not count, whatever it holds
+        values = [jnp.where((weight == 0) & ~jnp.isfinite(x), 0, x) * weight for x in values]
+    sums = [each.sum(axes) for each in values]
     has_weight = jnp.broadcast_to(total != 0, sums[0].shape)
     return [quotient(each, total) for each in sums], has_weight

@@ -96,3 +96,25 @@ def smaller(left: ArrayLike, right: ArrayLike) -> jax.Array:
 def no_gradient_where(condition: jax.Array, values: jax.Array) -> jax.Array:
     """`values`, through which nothing flows back where `condition` holds, not even a NaN."""
     return jnp.where(condition, lax.stop_gradient(values), values)
+
+
+@jax.custom_jvp
+def computed_once(values: jax.Array) -> jax.Array:
+    """`values`, for a test of which of them equal their extreme.
+
+    XLA may compute an array anew for each use, with other rounding, and no cell would then be equal
+    (https://github.com/jax-ml/jax/issues/40564).
+    """
+    return lax.optimization_barrier(values)
+
+
+computed_once.defjvp(lambda primals, tangents: (computed_once(primals[0]), tangents[0]))
+
+
+@jax.custom_jvp
+def once_for_gradient(values: jax.Array) -> jax.Array:
+    """The same, where only a derivative makes that test."""
+    return values
+
+
+once_for_gradient.defjvp(lambda primals, tangents: (computed_once(primals[0]), tangents[0]))

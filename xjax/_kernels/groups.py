@@ -15,7 +15,7 @@ from jax import lax
 
 from xjax._base.types import PyTree
 from xjax._kernels import folds, moments, overflow, reductions, segments
-from xjax._kernels.floats import is_half, is_inexact, is_valid, widened
+from xjax._kernels.floats import is_half, is_inexact, is_valid, once_for_gradient, widened
 from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
 from xjax._kernels.framework.whole import Whole, run_whole
@@ -85,7 +85,7 @@ class _Parts:
             ties = valid & (primals[0] == self.at_cells(picked))
             return picked, self.total(tangents[0], ties) / jnp.maximum(self.total(ties), 1)
 
-        return pick(cells)
+        return pick(once_for_gradient(cells))
 
     def reduced(
         self, name: str, cells: jax.Array, mask: jax.Array, options: Mapping[str, float]

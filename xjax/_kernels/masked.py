@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from xjax._kernels import folds
+from xjax._kernels.floats import computed_once
 from xjax._kernels.framework.dispatch import is_large
 from xjax._kernels.framework.kernel import Axes
 
@@ -35,7 +36,7 @@ def minimum(values: jax.Array, valid: jax.Array, axes: Axes) -> jax.Array:
 
 def position_of_extreme(values: jax.Array, axis: int, largest: bool) -> jax.Array:
     """The position of the first greatest or least value, or the length if there is none."""
-    values = lax.stop_gradient(values)
+    values = computed_once(lax.stop_gradient(values))
     extreme = folds.fold(folds.LARGEST if largest else folds.SMALLEST, values, (axis,))
     # NumPy takes NaN for the infinity that cannot win, so the two can tie.
     ties = jnp.isnan(values) & (extreme == (-jnp.inf if largest else jnp.inf))

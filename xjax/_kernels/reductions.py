@@ -16,10 +16,12 @@ from jax.typing import DTypeLike
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import folds, masked, moments
 from xjax._kernels.floats import (
+    computed_once,
     float_dtype,
     is_half,
     is_inexact,
     is_valid,
+    once_for_gradient,
     widened,
     with_wide_gradient,
 )
@@ -229,6 +231,7 @@ def _extreme(plain: Reduction, skipping: Reduction) -> Reduction:
         values: jax.Array, axis: Axis = None, *, skipna: bool, **options: object
     ) -> jax.Array:
         pick = guarded(skipping if skipna else plain)
+        values = once_for_gradient(values) if is_tracer(values) and is_inexact(values) else values
         axes = as_axes(axis, values.ndim) if jnp.iscomplexobj(values) else ()
         if may_be_cut(values, axes) and options.keys() <= {"keepdims"}:
             # XLA cannot compare the complex results of several devices.
@@ -300,6 +303,7 @@ def position_of_extreme(
 def _first_extreme(values: jax.Array, axis: int | None, largest: bool, keepdims: bool) -> jax.Array:
     if not jnp.iscomplexobj(values):
         return (jnp.argmax if largest else jnp.argmin)(values, axis, keepdims=keepdims)
+    values = computed_once(values)
     extreme = (maximum if largest else minimum)(values, axis, skipna=False, keepdims=True)
     return jnp.argmax((values == extreme) | jnp.isnan(values), axis, keepdims=keepdims)
 

@@ -71,18 +71,22 @@ def of_spread(finish: Callable[[jax.Array, jax.Array], jax.Array], skips: bool) 
 
     def statistics(prediction: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
         _check_two(prediction, "A spread")
-        errors = prediction - target
+        # The variance is of the members themselves, which a target far from them would round.
         if not skips:
-            return errors.var(0, ddof=1), errors.mean(0) ** 2
+            return prediction.var(0, ddof=1), squared_size((prediction - target).mean(0))
         count, is_missing = member_count(prediction), jnp.isnan(prediction)
-        mean = sum_of_members(jnp.where(is_missing, 0, errors)) / count
-        departures = jnp.where(is_missing, 0, errors - mean)
-        return sum_of_members(_squared(departures)) / (count - 1), mean**2
+        mean, error = (
+            sum_of_members(jnp.where(is_missing, 0, x)) / count
+            for x in (prediction, prediction - target)
+        )
+        departures = jnp.where(is_missing, 0, prediction - mean)
+        return sum_of_members(squared_size(departures)) / (count - 1), squared_size(error)
 
     return pointwise(statistics, finish, 2 * skips)
 
 
-def _squared(values: jax.Array) -> jax.Array:
+def squared_size(values: jax.Array) -> jax.Array:
+    """The square of the absolute value, with a gradient at a complex 0 too."""
     return (values * values.conj()).real if jnp.iscomplexobj(values) else values**2
 
 
@@ -96,12 +100,14 @@ def energy(fair: float) -> Score:
         count, members, target = len(members), means.masked(members), means.masked(target)
         if count <= _MOST_WRITTEN_OUT and is_few(members):
             pairs = itertools.combinations([target, *members], 2)  # first those with the target
-            squares, has_data = means.of_masked([_squared(left - right) for left, right in pairs])
+            squares, has_data = means.of_masked(
+                [squared_size(left - right) for left, right in pairs]
+            )
             roots = safe_sqrt(jnp.stack(squares))
             return _less_spread(roots[:count].sum(0), roots[count:].sum(0), count, fair), has_data
 
         def distance(left: jax.Array, right: jax.Array) -> jax.Array:
-            return safe_sqrt(means.of_masked([_squared(left - right)])[0][0])
+            return safe_sqrt(means.of_masked([squared_size(left - right)])[0][0])
 
         # One member at a time, and again for the gradient, so that no array holds all the pairs.
         # Products of the members would be quicker, but would lose the distance between close ones.

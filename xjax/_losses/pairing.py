@@ -4,7 +4,9 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
@@ -14,7 +16,7 @@ from xjax._boundary.flat import Label
 from xjax._boundary.match import of_indexes, order_or_refusal
 from xjax._boundary.units import check_all_units, check_units
 from xjax._dynamic.graph import true_in_all_slices
-from xjax._dynamic.operations import apply, holds_dynamic, on_examples
+from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
 from xjax._geo.grid import describes_grid
 from xjax._jax.arrays import (
     as_jax_operand,
@@ -22,11 +24,14 @@ from xjax._jax.arrays import (
     checked_for_jax,
     is_jax,
     is_numeric,
+    to_device,
     to_host,
 )
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.floats import is_inexact
+from xjax._kernels.framework.checks import VALUE, raise_if_any
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._xarray.parts import DATA, Parts, data_of, disassemble
+from xjax._xarray.parts import DATA, Parts, assemble, data_of, disassemble
 
 
 class Field(NamedTuple):
@@ -167,8 +172,11 @@ def pair(
         raise XjaxError("There are no numeric variables to score.")
 
     pairs, lead = {}, () if member_dim is None else (member_dim,)
+    compared: list[tuple[Field, Field]] = []
     for name, predicted in predictions.items():
         observed = targets[name]
+        predicted = _in_order_of_other_coords(predicted, observed)
+        compared.append((predicted, observed))
         check_same_units(name, predicted, observed, ("prediction", "target"))
         sides, dims = [observed, predicted], _dims_of(name, predicted, observed, member_dim)
         ours = raw_array(aligned(predicted, [observed], ("prediction", "target")), (*lead, *dims))
@@ -183,7 +191,7 @@ def pair(
             references.append(aligned(normals[name], sides, ("climatology", "target")))
         title = observed.owner.name if name is DATA else name
         pairs[name] = Pair(title, dims, sides, ours, [raw_array(x, dims) for x in references])
-    _warn_of_other_coords((predictions[name], targets[name]) for name in targets)
+    _check_other_coords(compared)
     return Paired(pairs, grid)
 
 
@@ -204,33 +212,87 @@ def _agree(*pair: xr.Variable) -> bool:
     return xr.DataArray(left).equals(xr.DataArray(right))
 
 
-def unindexed_differences(prediction: Field, target: Field) -> Iterator[str]:
-    """How the coords that take no part in the pairing differ, once the cells are paired."""
+def _unindexed_pairs(
+    prediction: Field, target: Field
+) -> Iterator[tuple[Hashable, xr.Variable, xr.Variable]]:
+    """The coords that both sides have, but for those whose indexes pair the cells."""
     ours = dict(prediction.owner.coords())
     for name, theirs in target.owner.coords():
         mine = ours.get(name)
         if mine is None or data_of(mine) is data_of(theirs) or set(mine.dims) != set(theirs.dims):
             continue
         is_paired = name in prediction.owner.indexes and name in target.owner.indexes
-        if (is_paired and name in theirs.dims) or not set(theirs.dims) <= set(target.variable.dims):
-            continue
-        if is_tracer(data_of(mine)) or is_tracer(data_of(theirs)):
-            continue
-        mine = aligned(Field(mine, prediction.owner), [target], ("prediction", "target"))
-        pair = mine.transpose(*theirs.dims), theirs
-        if not (true_in_all_slices(apply(_agree, *pair)) if holds_dynamic(pair) else _agree(*pair)):
-            yield f"{name!r} is {on_examples(_contrasted, pair, {})}"
+        if not (is_paired and name in theirs.dims) and set(theirs.dims) <= set(
+            target.variable.dims
+        ):
+            yield name, mine, theirs
 
 
-def _warn_of_other_coords(pairs: Iterable[tuple[Field, Field]]) -> None:
-    """Warn if the cells that are compared have other valid times, station names and the like."""
+def _order_by_values(mine: xr.Variable, theirs: xr.Variable) -> np.ndarray | None:
+    """Where the values of one coord are in another, if they are the same but for their order."""
+    own, wanted = _on_host((mine, theirs))
+    if own.shape != wanted.shape or _agree(mine, theirs) or not pd.Index(wanted).is_unique:
+        return None
+    order = pd.Index(own).argsort()[pd.Index(wanted).argsort().argsort()]
+    return order if _agree(xr.Variable(mine.dims, own[order]), theirs) else None
+
+
+def _in_order_of_other_coords(prediction: Field, target: Field) -> Field:
+    """The prediction, in the order of the target's names or times, where no index pairs them."""
+    orders: dict[Hashable, np.ndarray] = {}
+    for _, mine, theirs in _unindexed_pairs(prediction, target):
+        is_known = not (is_tracer(data_of(mine)) or is_tracer(data_of(theirs)))
+        if not (is_known and mine.ndim == 1) or (dim := mine.dims[0]) in orders:
+            continue
+        if prediction.labels(dim) and target.labels(dim):
+            continue
+        if (order := ask(_order_by_values, mine, theirs)) is not None:
+            orders[dim] = order
+    if not orders:
+        return prediction
+    own = prediction.owner
+    coords = assemble(
+        Parts(xr.Dataset, None, None, dict(own.coords()), own.coord_names, own.indexes)
+    )
+    moved = disassemble(coords.isel(orders))
+    owner = own._replace(variables=moved.variables, indexes=moved.indexes)
+    return Field(prediction.variable.isel(orders, missing_dims="ignore"), owner)
+
+
+def _check_other_coords(pairs: Iterable[tuple[Field, Field]]) -> None:
+    """Refuse if the cells that are compared have other valid times, station names and the like."""
     distinct = {(id(p.owner), id(t.owner), t.variable.dims): (p, t) for p, t in pairs}
-    found = dict.fromkeys(x for pair in distinct.values() for x in unindexed_differences(*pair))
-    if found:
+    scalars: dict[str, None] = {}
+    for prediction, target in distinct.values():
+        for name, mine, theirs in _unindexed_pairs(prediction, target):
+            mine = aligned(Field(mine, prediction.owner), [target], ("prediction", "target"))
+            pair = mine.transpose(*theirs.dims), theirs
+            if any(is_tracer(data_of(each)) for each in pair):
+                if theirs.ndim and all(is_numeric(each.dtype) for each in pair):
+                    _check_traced(name, *(to_device(each.data) for each in pair))
+            elif not (
+                true_in_all_slices(apply(_agree, *pair)) if holds_dynamic(pair) else _agree(*pair)
+            ):
+                difference = f"{name!r} is {on_examples(_contrasted, pair, {})}"
+                if theirs.ndim:
+                    raise _other_cells(difference)
+                scalars[difference] = None
+    if scalars:  # a baseline such as persistence is meant to have another time
         warn(
             MismatchWarning,
-            "The prediction and the target differ in coords that have no index: "
-            f"{'; '.join(found)}.\nThey are compared by position. If that is meant, drop those "
-            "coords from one. To pair by a coord, make it the index of both, with "
-            "obj.swap_dims({dim: name}).",
+            f"The prediction and the target differ in scalar coords: {'; '.join(scalars)}."
+            "\nIf that is meant, drop those coords from one.",
         )
+
+
+def _other_cells(difference: str) -> Exception:
+    return XjaxError(
+        f"The prediction and the target differ in a coord that has no index: {difference}.\nTo "
+        "compare them by position, drop that coord from one, with obj.drop_vars(name)."
+    )
+
+
+def _check_traced(name: Hashable, left: jax.Array, right: jax.Array) -> None:
+    are_whole = not (is_inexact(left) or is_inexact(right))
+    agree = left == right if are_whole else jnp.isclose(left, right, 1e-6, 0, equal_nan=True)
+    raise_if_any(~agree, _other_cells(f"{name!r} is {VALUE} in a cell of only one"), left)

@@ -7,9 +7,11 @@ import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
+from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims
 from xjax._jax.arrays import is_jax
+from xjax._kernels.floats import is_inexact
+from xjax._kernels.framework.checks import raise_if_any
 from xjax._losses.pairing import Field, Pair, aligned, fields, raw_array
 from xjax._xarray.parts import DATA
 
@@ -30,7 +32,7 @@ def weigh(pairs: Mapping[Hashable, Pair], weights: Weights, keep: Dims) -> dict[
     listed = _weight_fields(weights)
     added = _added_dims(keep, listed, [pair.dims for pair in pairs.values()])
     adding = [each for each in listed if set(each.variable.dims) & set(added)]
-    _warn_of_skipped(listed, {x.sides[0].owner.title(k): x.dims for k, x in pairs.items()}, added)
+    _check_all_apply(listed, {x.sides[0].owner.title(k): x.dims for k, x in pairs.items()}, added)
 
     def of(pair: Pair) -> Weighing:
         applying = [each for each in listed if _fits(each, pair.dims, added)]
@@ -48,8 +50,9 @@ def _weight_fields(weights: Weights) -> list[Field]:
         raise TypeError(
             "weights must be a DataArray or several, such as xjax.weights.latitude(target)."
         )
-    if any(not is_jax(each.data) and np.isnan(each.data).any() for each in listed):
-        raise XjaxError("The weights hold NaN. Use weights.fillna(0) to leave those cells out.")
+    error = XjaxError("The weights hold NaN. Use weights.fillna(0) to leave those cells out.")
+    for values in (each.data for each in listed if is_inexact(each)):
+        raise_if_any(values != values if is_jax(values) else bool(np.isnan(values).any()), error)
     return [fields(each, "weights")[DATA] for each in listed]
 
 
@@ -71,27 +74,25 @@ def _fits(weight: Field, dims: Dims, added: Dims) -> bool:
     return set(weight.variable.dims) <= {*dims, *added}
 
 
-def _warn_of_skipped(weights: list[Field], scored: Mapping[str, Dims], added: Dims) -> None:
-    """Warn of a weight that is skipped for every variable, or for one that has some of its dims."""
+def _check_all_apply(weights: list[Field], scored: Mapping[str, Dims], added: Dims) -> None:
+    """Refuse a weight that fits no variable, or that shares only some of its dims with one."""
     known = dict.fromkeys(dim for dims in scored.values() for dim in dims)
     for weight in weights:
         own = weight.variable.dims
         skipped = {title: dims for title, dims in scored.items() if not _fits(weight, dims, added)}
         in_part = {title: dims for title, dims in skipped.items() if set(own) & set(dims)}
         if unknown := [dim for dim in own if dim not in known and dim not in added]:
-            warn(
-                MismatchWarning,
-                f"A weight with dims {own} fits no variable and is ignored: none has {unknown}. "
+            raise XjaxError(
+                f"A weight with dims {own} fits no variable: none has {unknown}. "
                 f"{suggestion(unknown[0], known)}\nRename the dim, or to score along it, name it "
                 "in keep=.",
             )
-        elif in_part or len(skipped) == len(scored):
+        if in_part or len(skipped) == len(scored):
             listed = ", ".join(
                 f"{title} with dims {dims}" for title, dims in (in_part or skipped).items()
             )
-            warn(
-                MismatchWarning,
-                f"A weight with dims {own} is skipped whole for {listed}.\nPass its factors "
+            raise XjaxError(
+                f"A weight with dims {own} does not fit {listed}.\nPass its factors "
                 "apart, as in weights=[by_latitude, by_level], or score those variables in a call "
                 "of their own.",
             )

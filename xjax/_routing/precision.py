@@ -6,10 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jax.typing import ArrayLike
 
 from xjax._base.errors import unsupported
 from xjax._jax.arrays import canonical, fits_jax, is_float, is_jax, to_host
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.framework.checks import raise_if_any
+from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.locate import blurs
 from xjax._xarray.parts import data_of, disassemble
 
@@ -101,30 +104,43 @@ def check_powers(dataset: xr.Dataset, dim: Hashable, degree: int) -> None:
         )
 
 
-def _cancels(x: np.ndarray, coefficients: jax.Array, degrees: np.ndarray) -> bool:
+def _cancels(x: np.ndarray, coefficients: jax.Array, degrees: np.ndarray) -> ArrayLike:
     """Whether a polynomial's terms are so much larger than their sum that it is partly noise."""
     eps = float(jnp.finfo(jnp.result_type(coefficients.dtype, np.float32)).eps)
-    if eps < 1e-10 or len(np.unique(x)) < 2:
+    if eps < 1e-10 or not x.size:
         return False
-    if is_tracer(coefficients):
+    if not np.ptp(x):
+        if eps * abs(x[0]) ** int(degrees.max()) <= _MOST_CANCELLATION:
+            return False
+        # One label shows no variation, and may be a root. So its neighbours are looked at too.
+        reach = max(1, 1e-4 * abs(x[0]))
+        x = x[0] + np.array([-reach, reach])
+    elif is_tracer(coefficients):
         # A polynomial that varies over the labels has terms this much larger than its variation.
         ratio = abs(x).max() / np.ptp(x)
         return bool(eps * ratio ** int(degrees.max()) > _MOST_CANCELLATION)
     powers = np.linspace(x.min(), x.max(), 2 * degrees.size + 1)[:, None] ** degrees
-    terms = to_host(coefficients).astype(complex)[..., None, :] * powers
-    noise, signal = (np.fmax.reduce(x, -1) for x in (abs(terms).sum(-1), abs(terms.sum(-1))))
-    return bool((eps * noise > _MOST_CANCELLATION * signal).any())
+    xp = jnp if is_tracer(coefficients) else np
+    if xp is jnp and abs(powers).max() > np.finfo(np.float32).max:
+        return True
+    known = (
+        jax.lax.stop_gradient(coefficients) if xp is jnp else to_host(coefficients).astype(complex)
+    )
+    terms = known[..., None, :] * powers
+    noise, signal = (xp.nanmax(x, -1, initial=0) for x in (abs(terms).sum(-1), abs(terms.sum(-1))))
+    return eps * noise > _MOST_CANCELLATION * signal
 
 
+@numpy_rules()
 def check_polynomial(x: np.ndarray, coefficients: jax.Array, degrees: np.ndarray) -> None:
     """Refuse labels so far from 0 that rounding swamps a polynomial, given along the last axis."""
-    if _cancels(x[np.isfinite(x)], coefficients, degrees):
-        raise unsupported(
-            "polyval",
-            "float32 is too coarse for the labels, which lie far from 0",
-            "Fit and evaluate against labels that start near 0, such as obj.assign_coords("
-            "time=(obj.time - obj.time[0]) / np.timedelta64(1, 'h')), or turn on jax_enable_x64.",
-        )
+    error = unsupported(
+        "polyval",
+        "float32 is too coarse for the labels, which lie far from 0",
+        "Fit and evaluate against labels that start near 0, such as obj.assign_coords("
+        "time=(obj.time - obj.time[0]) / np.timedelta64(1, 'h')), or turn on jax_enable_x64.",
+    )
+    raise_if_any(_cancels(x[np.isfinite(x)], coefficients, degrees), error)
 
 
 def polyval(

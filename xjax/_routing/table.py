@@ -3,6 +3,7 @@
 
 import operator
 
+from xjax._base import stand_ins
 from xjax._dynamic.indexes import computed, read_index, rewrapped
 from xjax._dynamic.operations import ask
 from xjax._kernels.quantiles import weighted_quantile
@@ -35,6 +36,7 @@ from xjax._routing.ops import (
     selection,
     statistics,
     traced_groups,
+    views,
 )
 from xjax._routing.ops.on_ducks import variable_with_ducks
 from xjax._routing.patch import Explain, Provide, Replace, Retry, Row, Substitute, Watch, installing
@@ -95,7 +97,7 @@ _with_rolling_rows = installing(ROLLING_ROWS)
 ROWS: list[Row] = [
     # Operators.
     Replace("Variable._binary_op", sharded(arithmetic.binary_op), either_operand, needed_by=_ARITHMETIC),
-    Replace("Variable._inplace_binary_op", sharded_in_place(arithmetic.inplace_op), either_operand, needed_by=_IN_PLACE),
+    Replace("Variable._inplace_binary_op", views.writing(sharded_in_place(arithmetic.inplace_op)), either_operand, needed_by=_IN_PLACE),
     Replace("Variable._unary_op", sharded(arithmetic.unary_op), own_array, needed_by=_UNARY),
     Replace("DataArray._unary_op", arithmetic.unary_op, needed_by=_UNARY),
     Replace("Dataset._binary_op", arithmetic.as_ufunc, arithmetic.raw_array_on_left, needed_by=tuple(f"Dataset.__r{name}__" for name in _OPERATORS)),
@@ -129,8 +131,9 @@ ROWS: list[Row] = [
 
     # Indexing. `isel` and `sel` index each coord, so a JAX key is looked for only after a failure.
     Retry("Variable.__getitem__", sharded(indexing.get_item), later_operand, _BAD_KEY),
-    Replace("Variable.__getitem__", sharded(indexing.get_item), own_array, named="isel"),
-    Replace("Variable.__setitem__", sharded_in_place(indexing.set_item), named="setitem"),
+    Replace("Variable.__getitem__", views.indexing(sharded(indexing.get_item)), own_array, named="isel"),
+    Replace("Variable.__setitem__", views.writing(sharded_in_place(indexing.set_item)), named="setitem"),
+    Replace("Variable.transpose", views.transpose, own_array),
     Replace("Dataset._isel_fancy", sharded(selection.isel), later_operand, needed_by=_both("isel")),
     Replace("DataArray.__setitem__", selection.assign_to_array, selection.has_traced_key),
     Replace("Dataset.__setitem__", selection.assign_to_dataset, selection.has_traced_key_or_number),
@@ -143,6 +146,7 @@ ROWS: list[Row] = [
     Replace(("Variable.to_index", "Variable._to_index"), coords.refuse_index, coords.is_traced),
     Replace("alignment:Aligner.__init__", alignment.align, alignment.has_traced_labels, needed_by=("align", *_ARITHMETIC)),
     Replace("Coordinates._merge_inplace", alignment.in_place, alignment.meet_traced_labels, needed_by=_IN_PLACE),
+    Replace("Coordinates.update", alignment.replace_labels, alignment.replaces_traced_labels),
     Retry("merge:unique_variable", coords.unique_variable, needed_by=("merge", *_ARITHMETIC)),
     Retry("coordinates:assert_coordinate_consistent", coords.check_consistent, needed_by=_both("isel", "__setitem__")),
     Retry("concat:_calc_concat_over", coords.keeping_both, needed_by=("concat",)),
@@ -195,6 +199,8 @@ ROWS: list[Row] = [
     # Results that leave xarray.
     Replace(_EXPORTS, output.export, output.exports_jax),
     Replace(("DataTree.to_netcdf", "DataTree.to_zarr"), output.export, output.exports_jax, since="2024.10"),
+    Replace(_both("to_netcdf", "to_zarr"), output.save, stand_ins.are_running),
+    Replace(("DataTree.to_netcdf", "DataTree.to_zarr"), output.save, stand_ins.are_running, since="2024.10"),
     Replace(("plot:DataArrayPlotAccessor.__init__", "plot:DatasetPlotAccessor.__init__"), output.start_plot),
     Replace("formatting:short_data_repr", output.data_repr),
     Replace("formatting:inline_variable_array_repr", output.inline_repr, own_array),

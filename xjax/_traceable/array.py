@@ -68,7 +68,8 @@ class NumpyProxy(NdarrayMethods):
     @property
     def flat(self) -> "NumpyProxy":
         """As `numpy.ndarray.flat`, but it is an array and not an iterator."""
-        return self._viewed(on_any_axes(jnp.ravel), lambda whole, cells: cells.reshape(whole.shape))
+        take = on_any_axes(jnp.ravel)
+        return _Flat(take(self.array), view=View(self, take, lambda x, new: new.reshape(x.shape)))
 
     def _viewed(
         self,
@@ -171,10 +172,19 @@ class NumpyProxy(NdarrayMethods):
     __copy__ = __deepcopy__ = copy
 
 
+class _Flat(NumpyProxy):
+    """What `.flat` gives. It can be assigned to, but a slice of it is a copy."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: object) -> NumpyProxy | MaskedCells:
+        cells = super().__getitem__(key)
+        return cells.copy() if isinstance(key, slice) and isinstance(cells, NumpyProxy) else cells
+
+
 # A function of JAX's that is given one sees the plain array.
-jax.tree_util.register_pytree_node(
-    NumpyProxy, lambda proxy: ((proxy.array,), None), lambda _, leaves: leaves[0]
-)
+for _class in NumpyProxy, _Flat:
+    jax.tree_util.register_pytree_node(_class, lambda x: ((x.array,), None), lambda _, x: x[0])
 
 
 def can_have_proxy(value: object) -> bool:

@@ -1,26 +1,29 @@
 """Running NumPy code on labelled host arrays from inside a transform."""
 
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NoReturn, overload
 
 import jax
 import numpy as np
 
-from xjax._base.errors import UnsupportedError
+from xjax._base.errors import UnsupportedError, next_instructions
 from xjax._base.types import PyTree, T
 from xjax._boundary.flat import Arrays, Flat
 from xjax._boundary.moving import to_numpy
+from xjax._boundary.objects import is_xarray
 from xjax._boundary.split_objects import rebuild_objects
 from xjax._dynamic.calls import Outputs, resolver_of_outputs
 from xjax._dynamic.graph import pin
 from xjax._dynamic.nodes import Node, Value
 from xjax._dynamic.shipping import receive, serialize_labels
 from xjax._jax.arrays import numpy_dtype_for, to_device
-from xjax._jax.tracing import is_tracer
+from xjax._jax.tracing import is_eager, is_tracer
 from xjax._transforms.callback_results import (
     Given,
     Rehearsed,
     map_numbers,
+    only_on_real_data,
     rehearse,
     with_coords_of,
     with_traced_coords,
@@ -65,12 +68,26 @@ def _rehearsed(
         return f(*host.filled(arrays, labels)), host.filled(arrays, labels) if nodes else None
 
     result, given = rehearse(call, traced)
+    if not jax.tree.leaves(result) and not is_xarray(result):
+        raise only_on_real_data("it returns nothing, so it has been called for its effect")
     example = with_traced_coords(result, names)
     if nodes and (dynamic := with_coords_of(example, given, args)) is not None:
         return Rehearsed(dynamic, names)
     for node in nodes:
         pin(node)
     return Rehearsed(example, names)
+
+
+def _for_effect(
+    f: Callable[..., object], host: _HostArguments, traced: dict[int, PyTree], nodes: Sequence[Node]
+) -> None:
+    def on_host(arrays: dict[int, jax.Array], shipped: jax.Array | None) -> None:
+        f(*host.filled(arrays, receive(shipped)))
+
+    if traced or nodes or not is_eager():
+        jax.debug.callback(on_host, jax.lax.stop_gradient(traced), serialize_labels(nodes))
+    else:
+        on_host({}, None)
 
 
 @overload
@@ -80,12 +97,14 @@ def callback(f: Callable[..., object], *args: PyTree, like: T) -> T: ...
 def callback(f: Callable[..., object], *args: PyTree, like: PyTree = None) -> PyTree:
     """Call `f` on NumPy-backed copies of `args`, also under jit and vmap.
 
-    Under a transform, `f` is first called on stand-in values, to find the labels, shapes and dtypes
-    of its result. Each real result is checked against those, and is an error if it differs.
+    If the call is a statement of its own, or `like` is `()`, `f` is called for its effect: on the
+    real values alone, each time that the program runs. Otherwise, under a transform, `f` is first
+    called on stand-in values, to find the labels, shapes and dtypes of its result. It may not write
+    a file then. Each real result is checked against those, and is an error if it differs.
 
     Args:
-        f: The function. As with `jax.pure_callback` it must have no side effects, and under vmap it
-            is called once for each slice. It has no gradient.
+        f: The function. If its result is not used, JAX may leave the call out. Under vmap it is
+            called once for each slice. It has no gradient.
         *args: Its arguments. It gets bfloat16 as float32.
         like: Something with the structure, labels, shapes and dtypes of the result, which spares
             the first call. Its values are ignored. What `f` returns is matched to it by name.
@@ -103,6 +122,10 @@ def callback(f: Callable[..., object], *args: PyTree, like: PyTree = None) -> Py
     leaves, treedef = jax.tree.flatten(labels.split(args))
     host = _HostArguments(leaves, treedef)
     traced = {i: leaf for i, leaf in enumerate(leaves) if is_tracer(leaf)}
+    is_statement = next_instructions(1, sys._getframe(1)) == ["POP_TOP"]
+    if is_statement or (isinstance(like, tuple) and not like):
+        _for_effect(f, host, traced, labels.nodes)
+        return like
     expected: Given | Rehearsed
     if like is not None:
         expected = Given(like)

@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from xjax._base.errors import XjaxError
+from xjax._base.stand_ins import WouldWrite, running
 from xjax._base.types import Labelled, PyTree, Shaped
 from xjax._boundary.compare import findings
 from xjax._boundary.flat import Arrays, Flat, Key, Label
@@ -166,6 +167,15 @@ def _stand_ins(like: Shaped, rng: np.random.Generator) -> Iterator[np.ndarray]:
     yield np.arange(1, size + 1).reshape(shape) / (size + 1 if is_inexact else 1)
 
 
+def only_on_real_data(cause: str) -> Exception:
+    """The error for a function that must not be run on stand-ins."""
+    return XjaxError(
+        f"xjax.callback finds the labels of a result by running the function on stand-in data, but "
+        f"{cause}.\nIf it has no result, make the call a statement of its own, or pass like=(). If "
+        "it has one, describe that with like=. It then runs on the real data alone."
+    )
+
+
 def rehearse(call: Callable[[dict[int, np.ndarray]], PyTree], traced: dict[int, Shaped]) -> PyTree:
     """What `call` gives for stand-ins of the traced arrays. Others are tried only if it raises."""
     rng, errors = np.random.default_rng(0), []
@@ -175,8 +185,10 @@ def rehearse(call: Callable[[dict[int, np.ndarray]], PyTree], traced: dict[int, 
     for arrays in candidates:
         typed = {i: x.astype(traced[i].dtype) for i, x in zip(traced, arrays, strict=True)}
         try:
-            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), running():
                 return call(typed)
+        except WouldWrite as path:
+            raise only_on_real_data(f"it writes to {path}") from None
         except Exception as error:
             errors.append(error)
     errors[0].add_note(

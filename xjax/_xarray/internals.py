@@ -125,6 +125,7 @@ PRIVATE: dict[str, str | None] = {
     "indexing:PandasMultiIndexingAdapter": None,
     "indexing:expanded_indexer": "key ndim",
     "merge:collect_variables_and_indexes": "list_of_mappings indexes",
+    "nputils:warn_on_deficient_rank": "rank order",
     "merge:unique_variable": "name variables compat equals",
     "missing:_floatize_x": "x new_x",
     "missing:_bfill": "arr n axis",

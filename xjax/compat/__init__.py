@@ -12,7 +12,7 @@ from xjax.compat import core, jax_transforms, pytree
 __all__ = ["install"]
 
 
-def install(*, exact: bool = False) -> None:
+def install(*, exact: bool = True) -> None:
     """Make `import xarray_jax` give a thin layer over xjax. Call it before any such import.
 
     Args:
@@ -24,7 +24,7 @@ def install(*, exact: bool = False) -> None:
         Nothing.
 
     Examples:
-        >>> install()
+        >>> install(exact=False)
         >>> import xarray_jax
         >>> xarray_jax.DataArray([1.0], dims="x").sizes
         Frozen({'x': 1})

@@ -25,8 +25,8 @@ _set_aside: contextvars.ContextVar[tuple[tuple[Mode, object], ...]] = contextvar
 def numpy_rules(*, allow_nan: bool = True) -> Iterator[None]:
     """Promote as NumPy does, and multiply matrices at full precision. It is a decorator too.
 
-    By default GPUs and TPUs round the float32 operands of a product to about three digits. A
-    precision that the user has chosen is kept.
+    By default GPUs and TPUs round the float32 operands of a product to about three digits, and a
+    user may have asked for that for a network.
     """
     config = jax.config
     with contextlib.ExitStack() as stack:
@@ -45,8 +45,8 @@ def numpy_rules(*, allow_nan: bool = True) -> Iterator[None]:
             set_aside(jax.debug_infs, True, False)
         if (guard := config.jax_transfer_guard_host_to_device) not in (None, "allow"):
             set_aside(jax.transfer_guard_host_to_device, guard, "allow")
-        if not config.jax_default_matmul_precision:
-            stack.enter_context(jax.default_matmul_precision("highest"))
+        if (precision := config.jax_default_matmul_precision) != "highest":
+            set_aside(jax.default_matmul_precision, precision, "highest")
         yield
 
 
@@ -54,7 +54,13 @@ def numpy_rules(*, allow_nan: bool = True) -> Iterator[None]:
 def users_rules() -> Iterator[None]:
     """Put back the modes that `numpy_rules` has set aside. It is a decorator too."""
     with contextlib.ExitStack() as stack:
-        for mode, setting in _set_aside.get():
+        for mode, setting in reversed(_set_aside.get()):  # the outermost is the user's
             stack.enter_context(mode(setting))
         stack.callback(_set_aside.reset, _set_aside.set(()))
         yield
+
+
+def users_precision() -> contextlib.AbstractContextManager[object]:
+    """For a product of matrices that the user has written: the precision they chose, if any."""
+    chosen = (x for mode, x in _set_aside.get() if mode is jax.default_matmul_precision and x)
+    return jax.default_matmul_precision(next(chosen, "highest"))

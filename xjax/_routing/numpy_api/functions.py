@@ -5,6 +5,7 @@ dropped. Any other option must be one that the JAX form has: none is ever ignore
 those about memory layout.
 """
 
+import contextlib
 import functools
 import inspect
 import itertools
@@ -35,6 +36,7 @@ from xjax._mesh.explicit import on_automatic_axes
 from xjax._routing.numpy_api.applying import APPLYING
 from xjax._routing.numpy_api.arranging import ARRANGING
 from xjax._routing.numpy_api.cellwise import CELLWISE
+from xjax._routing.numpy_api.guard import precision_of_products
 from xjax._routing.numpy_api.linalg import LINALG
 from xjax._routing.numpy_api.operands import (
     ArrayFunction,
@@ -119,6 +121,10 @@ _MULTIPLYING = {
     *_namesakes("cross diff ediff1d polyadd polyder polysub polyval ptp vander", np, np),
     *_namesakes("cross matrix_power multi_dot", np.linalg, np.linalg),
 }
+_PRODUCTS = {
+    *_namesakes("dot inner tensordot vdot", np, np),
+    *_namesakes("matmul multi_dot tensordot", np.linalg, np.linalg),
+}
 _MUST_AGREE_IN_SIGN = {*_namesakes(_COMBINING, np, jnp), np.concatenate, np.stack, np.einsum}
 # Unlike a ufunc, these make an array of a Python int, and so widen narrow integers beside it.
 _WIDENING = {*_namesakes(_COMBINING, np, jnp), np.diff}
@@ -145,7 +151,7 @@ _SIZES = frozenset(
     """.split()
 )
 _LISTS_OF_ARRAYS = frozenset(
-    {"arrays", "choicelist", "choices", "condlist", "keys", "multi_index", "tup"}
+    {"arrays", "choicelist", "choices", "condlist", "keys", "multi_index", "sample", "tup"}
 )
 
 
@@ -290,7 +296,8 @@ def call_function(
     if function in _MUST_AGREE_IN_SIGN:
         check_signs(_title(function), flattened(leading))
     try:
-        result = _runnable(function)(*leading, **named)
+        with precision_of_products() if function in _PRODUCTS else contextlib.nullcontext():
+            result = _runnable(function)(*leading, **named)
     except CONCRETIZATION_ERRORS as error:
         error.add_note(str(dynamic_size(_title(function), ON_THE_HOST)))
         raise
@@ -340,7 +347,7 @@ def _check_integers(function: Callable[..., object], call: PyTree, result: jax.A
     def is_data(value: object) -> bool:
         return isinstance(value, jax.Array | np.ndarray) and value.dtype.kind in "biu"
 
-    counted = [x for x in flattened(leading) if is_data(x)]
+    counted: list[PyTree] = [x for x in flattened(leading) if is_data(x)]
     only_booleans = all(x.dtype == bool for x in counted) and function in _MULTIPLYING_CELLS
     is_bounded = (function in _ADDING_UP or only_booleans) and "initial" not in named
     most = overflow.most_of_products(*counted) if is_bounded else np.inf

@@ -5,6 +5,7 @@ import contextvars
 from typing import NamedTuple, TypedDict, Unpack
 
 from xjax._base.context import setting
+from xjax._kernels.framework.modes import users_precision
 
 
 class Statistic(NamedTuple):
@@ -30,3 +31,8 @@ statistic = contextvars.ContextVar("statistic", default=Statistic())  # noqa: B0
 def in_statistic(**fields: Unpack[_Fields]) -> contextlib.AbstractContextManager[None]:
     """A block in which some fields of `statistic` have other values."""
     return setting(statistic, statistic.get()._replace(**fields))
+
+
+def precision_of_products() -> contextlib.AbstractContextManager[object]:
+    """For `dot` and its kin. They heed a precision that the user has set, unless in a statistic."""
+    return contextlib.nullcontext() if statistic.get().is_running else users_precision()

@@ -20,7 +20,7 @@ from xjax._kernels.framework.checks import VALUE, raise_if_any
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis
-from xjax._routing.numpy_api.guard import statistic
+from xjax._routing.numpy_api.guard import precision_of_products, statistic
 from xjax._routing.numpy_api.operands import (
     ArrayFunction,
     check_signs,
@@ -87,7 +87,8 @@ def einsum(*operands: object, dtype: DTypeLike | None = None, **options: object)
     needs_guard = is_traced and sum(not is_plain_factor(each) for each in arrays) > 1
     arrays = list(map(deduplicated_constant, arrays)) if any(map(is_tracer, arrays)) else arrays
     factors = [cast(jnp.asarray(array), common) for array in arrays]
-    result = (guarded(_contracted) if needs_guard else _contracted)(subscripts, factors)
+    with precision_of_products():
+        result = (guarded(_contracted) if needs_guard else _contracted)(subscripts, factors)
     if overflow.stands_in(result.dtype):
         most = overflow.most_of_products(*arrays)
         overflow.check_fits("dot", result, functools.partial(jnp.einsum, subscripts), factors, most)

@@ -5,6 +5,7 @@ NumPy is asked which loop it would run for the operands' dtypes. That settles wh
 NumPy 2's rules. Only the width of floats is left to JAX, so that bfloat16 stays bfloat16.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +33,7 @@ from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradi
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient
 from xjax._kernels.two_floats import TwoFloats
-from xjax._routing.numpy_api.guard import statistic
+from xjax._routing.numpy_api.guard import precision_of_products, statistic
 from xjax._routing.numpy_api.operands import (
     Operand,
     check_signs,
@@ -405,7 +406,8 @@ def _run_loop(
         operands = list(map(deduplicated_constant, operands))
     if is_half(working) and not ufunc.signature:
         operands = spread_together(operands)  # type: ignore[assignment]
-    result = function(*operands)
+    with precision_of_products() if ufunc.signature else contextlib.nullcontext():
+        result = function(*operands)
     if not is_widened:
         return result
     return jax.tree.map(lambda x: x.astype(width) if is_inexact(x) else x, result)

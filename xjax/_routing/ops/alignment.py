@@ -115,3 +115,18 @@ def in_place(
     """The coords of `a += b`, whose labels must be the same. xarray compares only their indexes."""
     xr.align(coords, other, join="exact", copy=False)
     return original(coords, other, *args, **options)
+
+
+def replaces_traced_labels(coords: xr.Coordinates, /, other: Mapping[Hashable, object]) -> bool:
+    """Whether `assign_coords` gives new labels to a dim that has such labels."""
+    return any(name in other and _lacks_its_index(x) for name, x in _labels_by_dim(coords).items())
+
+
+def replace_labels(
+    original: Function, coords: xr.Coordinates, /, other: Mapping[Hashable, object]
+) -> None:
+    """New labels replace the old, and are not aligned with them. xarray drops only an index."""
+    for name, variable in _labels_by_dim(coords).items():
+        if name in other and _lacks_its_index(variable):
+            del coords[name]
+    original(coords, other)

@@ -35,7 +35,7 @@ from xjax._xarray.helpers import CoreDims
 
 
 def _call_users(function: Function, /, *args: object, **options: object) -> object:
-    with blaming():
+    with blaming(), users_rules():
         result = hook.active.for_users(function)(*args, **options)
 
     def kept_on_jax(value: object) -> object:

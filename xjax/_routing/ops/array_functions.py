@@ -21,6 +21,7 @@ from xjax._routing.numpy_api import call_function, reducing
 from xjax._routing.numpy_api.operands import weak_type
 from xjax._routing.patch import Function
 from xjax._routing.precision import STEPS_TO_PICK, check_powers, check_targets
+from xjax._xarray.internals import private
 
 
 @on_raw_arrays
@@ -82,6 +83,9 @@ def least_squares(
     skipna: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
     """The fit of `polyfit`."""
+    singular = np.linalg.svd(lhs, compute_uv=False)
+    rank = (singular > singular.max(initial=0) * fit.cut_off(rcond, len(lhs))).sum()
+    private("nputils:warn_on_deficient_rank")(rank, lhs.shape[1])
     coefficients, residuals = fit.least_squares(lhs, rhs, rcond, skipna)
     return marked_nonlinear(coefficients) if skipna else coefficients, residuals
 

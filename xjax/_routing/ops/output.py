@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import xarray as xr
 
+from xjax._base.stand_ins import before_writing
 from xjax._base.types import T
 from xjax._boundary.objects import map_objects, take_objects
 from xjax._boundary.variables import map_variables
@@ -79,3 +80,10 @@ def start_plot(original: Callable[..., None], accessor: object, obj: object) -> 
 def byte_count(original: Callable[..., int], variable: xr.Variable) -> int:
     """`nbytes`, which printing needs."""
     return variable.size * variable.dtype.itemsize
+
+
+def save(original: Callable[..., T], obj: object, /, *args: object, **options: object) -> T:
+    """`to_netcdf` or `to_zarr` of stand-in data. Python does not see their libraries open files."""
+    named = (options.get(name) for name in ("path", "filepath", "store"))
+    before_writing(args[0] if args else next(filter(None, named), None))
+    return original(obj, *args, **options)

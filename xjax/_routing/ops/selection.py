@@ -25,6 +25,7 @@ from xjax._kernels.locate import look_up
 from xjax._routing.conditions import is_jax_data
 from xjax._routing.duck import on_raw_arrays
 from xjax._routing.explain import subject
+from xjax._routing.ops import views
 from xjax._routing.ops.coords import PICKED_BY
 from xjax._routing.ops.indexing import (
     Indexer,
@@ -114,6 +115,9 @@ def isel(
     keys = {dim: source_of(indexers[dim]) for dim in traced}
     with known_to_pass():
         result = original(moved, indexers, **options)
+    for name, variable in disassemble(result).data_vars():
+        if data_of(variable) is not data_of(moved.variables[name]):
+            views.hand_on(variable)
     for name, variable in disassemble(result).coords():
         before = moved.variables.get(name)
         if before is not None and (sources := [keys[dim] for dim in before.dims if dim in keys]):
@@ -139,13 +143,13 @@ def assign_to_array(original: Function, array: xr.DataArray, key: Indexer, value
         for dim, each in private("DataArray._item_key_to_dict")(array, key).items()
     }
     traced = [dim for dim, each in key.items() if is_traced(each)]
+    known = array.isel({dim: each for dim, each in key.items() if dim not in traced})
+    coords = {k: v for k, v in known.coords.variables.items() if k not in traced}
+    for positions in (key[dim] for dim in traced if isinstance(key[dim], xr.DataArray)):
+        private("coordinates:assert_coordinate_consistent")(positions, coords)
+        # The cells that they pick take their labels, even if it is a mask that picks them.
+        coords |= positions.coords.variables
     if isinstance(value, xr.DataArray):
-        known = array.isel({dim: each for dim, each in key.items() if dim not in traced})
-        coords = {k: v for k, v in known.coords.variables.items() if k not in traced}
-        for positions in (key[dim] for dim in traced if isinstance(key[dim], xr.DataArray)):
-            private("coordinates:assert_coordinate_consistent")(positions, coords)
-            # The cells that they pick take their labels, even if it is a mask that picks them.
-            coords |= positions.coords.variables
         private("coordinates:assert_coordinate_consistent")(value, coords)
     array.variable[{dim: getattr(each, "variable", each) for dim, each in key.items()}] = getattr(
         value, "variable", value
@@ -164,10 +168,10 @@ def assign_to_dataset(
     for name, array in dataset.data_vars.items():
         if not set(key) <= set(array.dims):
             raise ValueError(f"Variable {name!r}: indexer along {list(key)} not available")
-        updated[name] = array.copy(deep=False)
+        updated[name] = array.copy(deep=False, data=array.data.copy())
         updated[name][key] = value[name] if isinstance(value, xr.Dataset) else value
     for name, array in updated.items():
-        dataset.variables[name].data = array.data
+        dataset.variables[name][...] = array.variable
 
 
 def has_jax_labels(
