@@ -1,4 +1,4 @@
-"""A write through a view reaches the array that it came from, as on NumPy data."""
+"""An array and its views see each other's writes, as on NumPy data."""
 
 import gc
 import weakref
@@ -87,6 +87,35 @@ def after(write):
 @pytest.mark.parametrize("write", WRITES)
 def test_writes_give_what_they_give_on_numpy(write, transform):
     assert_same(transform(after(write))(xjax.to_jax(TABLE)), after(write)(TABLE))
+
+
+def seen_by_views(a):
+    a = a.copy()
+    views = a[0], a.T, a[:, 1:][1], a[:], a.isel(t=[0, 1])
+    a[:, 1] = -1.0
+    a *= 2
+    return views
+
+
+def seen_by_another_view(a):
+    a = a.copy()
+    left, right, last = a[:, :2], a.T[1:], a[-1]
+    del a
+    left[1] = -1.0
+    return left, right, last
+
+
+def swapped(a):
+    a = a.copy()
+    a[0], a[1] = a[1].drop_vars("s"), a[0].variable
+    return [a]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("f", [seen_by_views, seen_by_another_view, swapped])
+def test_a_view_sees_a_later_write(f, transform):
+    for got, want in zip(transform(f)(xjax.to_jax(TABLE)), f(TABLE), strict=True):
+        assert_same(got, want)
 
 
 def test_the_gradient_goes_through_the_write():

@@ -1,19 +1,20 @@
-"""Making a write through a view reach the array that it came from.
+"""Making an array and its views see each other's writes.
 
 On NumPy data, `a.isel(x=0)` and `a.T` share the memory of `a`. A JAX array has none to share: a
 write gives its Variable a new array. So each such view is noted, with the way that it was taken,
-and a write to it is put back into the Variables that it came from.
+and a write also gives new arrays to the Variables that would share its cells.
 
 A note must not keep those alive, or a small slice would hold a whole batch on the device. A
 Variable cannot be referred to weakly, but its array can. So a note has that array and the
 Variable's id, and on a write the garbage collector is asked what holds the array. That takes some
-milliseconds, which only a write through a view pays.
+milliseconds, which only a write to shared cells pays.
 """
 
 import gc
+import itertools
 import re
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -55,6 +56,9 @@ class _Transposing(NamedTuple):
         return part.transpose(np.argsort(self.axes))
 
 
+Move = _Slicing | _Transposing
+
+
 class _Holder:
     """A Variable that is a view or has views, known without keeping it alive."""
 
@@ -62,9 +66,13 @@ class _Holder:
         self,
         variable: xr.Variable,
         parent: "_Holder | None" = None,
-        move: _Slicing | _Transposing | None = None,
+        move: Move | None = None,
     ) -> None:
-        self.identity, self.parent, self.move = id(variable), parent, move
+        self.identity, self.shape = id(variable), variable.shape
+        self.parent, self.move = parent, move
+        self.views = weakref.WeakSet[_Holder]()
+        if parent is not None:
+            parent.views.add(self)
         self.follow(variable)
 
     def follow(self, variable: xr.Variable) -> None:
@@ -82,6 +90,28 @@ class _Holder:
             found.insert(0, found[0].parent)
         return found
 
+    def with_its_views(self) -> Iterator["_Holder"]:
+        """Itself, and all that have been taken from it."""
+        yield self
+        for view in list(self.views):
+            yield from view.with_its_views()
+
+    def sharers(self) -> Iterator["_Holder"]:
+        """The other holders that may have some of its cells."""
+        yield from itertools.islice(self.with_its_views(), 1, None)
+        for parent, each in itertools.pairwise(self.lineage()):
+            yield parent
+            for other in list(parent.views):
+                if other is not each and not _are_apart(each.move, other.move):
+                    yield from other.with_its_views()
+
+
+def _are_apart(*moves: Move | None) -> bool:
+    """Whether two views of one array are at different positions of an axis, as its rows are."""
+    keys = [move.key for move in moves if isinstance(move, _Slicing)]
+    pairs = zip(*keys, strict=True) if len(keys) == 2 else ()
+    return any(type(a) is type(b) is int and a != b and min(a, b) >= 0 for a, b in pairs)
+
 
 # For an array, its holders by the ids of their Variables.
 _holders = Notes[dict[int, _Holder]]()
@@ -92,7 +122,7 @@ def _holders_of(array: object) -> dict[int, _Holder]:
     return {} if found is None else found
 
 
-def _note_view(view: xr.Variable, source: xr.Variable, move: _Slicing | _Transposing) -> None:
+def _note_view(view: xr.Variable, source: xr.Variable, move: Move) -> None:
     # `traceable` has views of its own.
     if is_jax(data_of(view)) and is_jax(data_of(source)) and not hook.active.is_inside():
         _Holder(view, _holders_of(data_of(source)).get(id(source)) or _Holder(source), move)
@@ -140,11 +170,12 @@ def transpose(
     return result
 
 
-def _living(holders: Sequence[_Holder]) -> dict[_Holder, xr.Variable]:
+def _living(holders: Iterable[_Holder], at_hand: Iterable[object]) -> dict[_Holder, xr.Variable]:
     """The Variables of those holders that still hold their arrays."""
     arrays = {holder: array for holder in holders if (array := holder.array()) is not None}
-    referrers = gc.get_referrers(*arrays.values()) if arrays else ()
-    by_id = {id(each): each for each in referrers if isinstance(each, xr.Variable)}
+    by_id = {id(each): each for each in at_hand if isinstance(each, xr.Variable)}
+    if sought := [array for holder, array in arrays.items() if holder.identity not in by_id]:
+        by_id |= {id(x): x for x in gc.get_referrers(*sought) if isinstance(x, xr.Variable)}
     found = {holder: by_id[holder.identity] for holder in arrays if holder.identity in by_id}
     return {holder: x for holder, x in found.items() if data_of(x) is arrays[holder]}
 
@@ -160,46 +191,51 @@ def _refusal(cause: str) -> Exception:
 
 
 def writing(handler: Callable[..., T]) -> Callable[..., T]:
-    """The handler of a write to a Variable, which also reaches those that it is a view of."""
+    """The handler of a write to a Variable, which also reaches those that share its cells."""
 
     @numpy_rules()
     def write(original: Function, variable: xr.Variable, /, *args: object) -> T:
         known = _holders_of(data_of(variable))
         own = known.get(id(variable))
-        holder = own or next((x for x in known.values() if x.parent is not None), None)
-        lineage = [] if holder is None else holder.lineage()
-        living = _living(lineage[:-1]) if lineage[1:] and not _is_written_back() else {}
-        if living and own is None:
-            raise _refusal("its data may be that of a slice of another array, or may be a copy")
-        # The first Variable that is still there may have been written to since.
-        lineage = lineage[min(map(lineage.index, living)) :] if living else []
-        wholes: list[PyTree] = [data_of(living[lineage[0]])] if living else []
-        for each in lineage[1:]:
-            wholes.append(on_any_axes(_moved)(each, wholes[-1]))
-        if living:
-            _check_can_hold(wholes[0])
-            set_data(variable, wholes.pop())
+        if own is None:
+            if any(_living(each.lineage()[:-1], args) for each in known.copy().values()):
+                raise _refusal("its data may be that of a slice of another array, or may be a copy")
+            return handler(original, variable, *args)
+        sharers = {} if _is_written_back() else _living(own.sharers(), args)
+        for other in sharers.values():
+            _check_can_hold(other.data)
         result = handler(original, variable, *args)
-        values: PyTree = data_of(variable)
-        for child, parent in zip(lineage[:0:-1], lineage[-2::-1], strict=True):
-            values = on_any_axes(_moved)(child, wholes.pop(), values)
-            if parent in living:
-                set_data(living[parent], values)
-                parent.follow(living[parent])
-        if own is not None and is_jax(data_of(variable)):
+        if is_jax(data_of(variable)):
             own.follow(variable)
+        for holder, other in sharers.items():
+            set_data(other, _after_write(holder, other.data, own, variable.data))
+            holder.follow(other)
         return result
 
     return write
 
 
-def _moved(view: _Holder, whole: jax.Array, *part: jax.Array) -> jax.Array:
-    """The view of `whole`; or `whole` with a new view put back."""
-    assert view.move is not None
-    return view.move.put(whole, *part) if part else view.move.take(whole)
+def _take(moves: Sequence[Move], whole: jax.Array) -> jax.Array:
+    return _take(moves[1:], moves[0].take(whole)) if moves else whole
+
+
+def _put(moves: Sequence[Move], whole: jax.Array, part: jax.Array) -> jax.Array:
+    return moves[0].put(whole, _put(moves[1:], moves[0].take(whole), part)) if moves else part
+
+
+@on_any_axes
+def _after_write(holder: _Holder, old: jax.Array, written: _Holder, new: jax.Array) -> jax.Array:
+    """The values of `holder`, once those of `written` are `new`."""
+    both = holder.lineage(), written.lineage()
+    common = [each for each in both[0] if each in both[1]]
+    to_holder, to_written = ([x.move for x in each[len(common) :] if x.move] for each in both)
+    # The array that both came from may be gone. Only their own cells of it matter.
+    whole = _put(to_holder, jnp.zeros(common[-1].shape, old.dtype), old) if to_holder else old
+    values = _take(to_holder, _put(to_written, whole, new))
+    return jnp.copy(values) if values is new else values  # a note needs an array of its own
 
 
 def _check_can_hold(whole: jax.Array) -> None:
     # Under jit even a new constant is traced. Under grad and vmap it is not.
     if not is_tracer(whole) and is_tracer(jnp.arange(1) + 1):
-        raise _refusal("the array that it came from is outside this trace, and would outlive it")
+        raise _refusal("an array that shares its cells is outside this trace, and would outlive it")
