@@ -15,6 +15,7 @@ SECTIONS = {
     "crps": ("losses", "ensembles"),
     "areas": ("losses", "areas"),
     "gradients": ("gradients", "run"),
+    "checks": ("checks", "run"),
     "trees": ("calls", "trees"),
     "compile": ("compiling", "run"),
     "numpy": ("overhead", "small_operations"),

@@ -5,7 +5,6 @@ import pickle
 import jax
 import numpy as np
 import pytest
-import xarray as xr
 
 import xjax
 from tests.samples import series
@@ -41,7 +40,7 @@ RAISING = {
 }
 WARNING = {
     errors.MismatchWarning: lambda: xjax.losses.mse(
-        series(), series(), weights=xr.DataArray([1.0], dims="y")
+        series().assign_coords(run=1), series().assign_coords(run=2)
     ),
     errors.RecompileWarning: compile_for_many_labels,
 }

@@ -21,6 +21,7 @@ import xarray as xr
 # For each private target, something that cannot do without it.
 NEEDED_BY = {
     "Coordinates._construct_direct": "xr.DataArray(a.data, {'x': a.data[:, 0]}, a.dims)",
+    "Coordinates._merge_inplace": "a.__iadd__(a)",
     "DataArray._construct_direct": "a",
     "DataArray._item_key_to_dict": "a.__setitem__(a.data[0].argmax(), 0)",
     "DataArray._unary_op": "a.round(-1)",
@@ -38,6 +39,7 @@ NEEDED_BY = {
     "Variable._unary_op": "a.to_dataset().round()",
     "Variable._unravel_argminmax": "a.argmax('x')",
     "Variable._unstack_once": "xjax.traceable(abs)(a)",
+    "alignment:Aligner.__init__": "xr.align(a, a)",
     "alignment:_get_broadcast_dims_map_common_coords": "xr.broadcast(a.to_dataset())",
     "apply_ufunc:apply_variable_ufunc": "np.sqrt(a)",
     "common:_full_like_variable": "xr.zeros_like(a)",
@@ -49,6 +51,7 @@ NEEDED_BY = {
     "coordinates:create_coords_with_default_indexes": "xr.DataArray(a.data, {'x': a.data[:, 0]}, a.dims)",
     "dtypes:NA": "a.idxmax('x')",
     "duck_array_ops:array_equiv": "a.variable.equals(a.variable + 1)",
+    "duck_array_ops:array_notnull_equiv": "traced(a) + traced(a + 1)",
     "duck_array_ops:astype": "a.astype(int)",
     "duck_array_ops:einsum": "xr.dot(a, a)",
     "duck_array_ops:gradient": "a.differentiate('x')",
@@ -71,6 +74,7 @@ NEEDED_BY = {
     "missing:get_clean_interp_index": "a.interpolate_na('x')",
     "missing:interp": "a.interp(x=0.5)",
     "missing:interp_na": "a.interpolate_na('x')",
+    "nputils:warn_on_deficient_rank": "a.polyfit('x', 3)",
     "rolling:DataArrayRolling._array_reduce": "a.rolling(x=2).mean()",
     "rolling:DataArrayRolling.reduce": "a.rolling(x=2).reduce(np.sum)",
     "rolling:DataArrayRolling._counts": "a.rolling(x=2).count()",

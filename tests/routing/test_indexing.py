@@ -75,7 +75,8 @@ def test_a_scalar_and_an_array_around_a_slice_keep_their_dims_in_place():
 
 
 @pytest.mark.parametrize("position", [3, -4, 100])
-def test_a_traced_position_out_of_range_gives_nan(position):
+@xjax.debug.unchecked()
+def test_unchecked_a_traced_position_out_of_range_gives_nan(position):
     picked = jax.jit(lambda a, i: a.isel(x=i))(series(x=(1.0, 2.0, 3.0)), position)
     assert np.isnan(picked.data) and np.isnan(picked.x.data)
 
@@ -86,7 +87,8 @@ def test_a_known_position_out_of_range_raises(position):
         series().drop_vars("x").isel(x=position)
 
 
-def test_a_write_at_a_traced_position_out_of_range_is_dropped():
+@xjax.debug.unchecked()
+def test_unchecked_a_write_at_a_traced_position_out_of_range_is_dropped():
     def write(a, i):
         a[i] = 9
         return a
@@ -94,7 +96,8 @@ def test_a_write_at_a_traced_position_out_of_range_is_dropped():
     assert_same(jax.jit(write)(series(), 3), series())
 
 
-def test_the_argmax_of_all_nan_picks_no_neighbour():
+@xjax.debug.unchecked()
+def test_unchecked_the_argmax_of_all_nan_picks_no_neighbour():
     gaps = series([np.nan] * 3)
     assert np.isnan(jax.jit(lambda a, b: b.isel(x=a.argmax("x")))(gaps, series()).data)
     with pytest.raises(ValueError, match="All-NaN"):
@@ -116,7 +119,8 @@ def test_traced_labels_are_found_as_pandas_finds_them(labels, method):
     array = xr.DataArray(np.arange(4.0), {"x": labels})
     wanted = np.array([-1, 0, 0.5, 0.6, 2, 3, 5, 6.9, 8])
     found = array.indexes["x"].get_indexer(wanted, method, tolerance=1.5)
-    got = jax.jit(lambda a, x: a.sel(x=x, method=method, tolerance=1.5))(array, wanted)
+    with xjax.debug.unchecked():  # so that those which are not found show as NaN
+        got = jax.jit(lambda a, x: a.sel(x=x, method=method, tolerance=1.5))(array, wanted)
     np.testing.assert_array_equal(got.data, np.where(found < 0, np.nan, found))
 
 

@@ -126,7 +126,8 @@ def test_a_hypergeometric_function_is_right_or_nan_and_mostly_right(name):
     parameters = rng.normal(size=(function.nin - 1, 3000)) * rng.choice([1, 3, 6], 3000)
     x = rng.normal(size=3000) * 10 if name == "hyp1f1" else 1 - rng.lognormal(size=3000)
     arguments = np.float32([*parameters, x])
-    got = np.asarray(jax.jit(lambda *x: function(*map(xr.DataArray, x)))(*arguments))
+    with xjax.debug.unchecked():  # so that the cells which would be refused show as NaN
+        got = np.asarray(jax.jit(lambda *x: function(*map(xr.DataArray, x)))(*arguments))
     want, is_given = function(*arguments.astype(float)), ~np.isnan(got)
     np.testing.assert_allclose(got[is_given], want[is_given], rtol=2e-2, atol=1e-3)
     assert is_given.mean() > 0.8

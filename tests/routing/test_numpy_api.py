@@ -1,6 +1,7 @@
 # ruff: noqa: E501
 """Each entry of the lists of NumPy's functions and ufuncs, against NumPy."""
 
+import contextlib
 import io
 import warnings
 
@@ -12,6 +13,7 @@ import pytest
 import scipy.special
 import xarray as xr
 
+import xjax
 from tests.samples import message_of
 from xjax._base.errors import XjaxError
 from xjax._routing.duck import with_ducks
@@ -249,8 +251,10 @@ def compare_on_grid(ufunc, values, rtol):
 
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
 def test_ufunc_matches_numpy_on_each_kind_of_dtype(ufunc):
-    for values in EDGES:
-        compare_on_grid(ufunc, values, 2e-5)
+    # These outgrow int32, which is an error by default. Unchecked, they wrap as NumPy's int32 does.
+    with xjax.debug.unchecked() if ufunc in (np.left_shift, np.power) else contextlib.nullcontext():
+        for values in EDGES:
+            compare_on_grid(ufunc, values, 2e-5)
 
 
 @pytest.mark.parametrize("name", [x for x in SPECIAL_FUNCTIONS if hasattr(jax.scipy.special, x)])
@@ -330,4 +334,4 @@ def test_products_ask_for_full_precision_unless_the_user_has_chosen(product):
 
     assert "HIGHEST" in lowered() and "DEFAULT" not in lowered()
     with jax.default_matmul_precision("bfloat16"):
-        assert "HIGHEST" not in lowered() or product is np.linalg.solve
+        assert ("HIGHEST" in lowered()) == (product in (np.cov, np.linalg.solve))

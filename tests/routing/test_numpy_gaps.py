@@ -1,5 +1,6 @@
 """Each of NumPy's functions and ufuncs on xjax's lists, beside a gap that a later step skips."""
 
+import contextlib
 import re
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import scipy.special
 
+import xjax
 from tests.routing.test_numpy_api import ARRAYS, CASES, METHODS
 from xjax._routing.duck import with_ducks
 from xjax._routing.numpy_api.applying import APPLYING
@@ -49,7 +51,9 @@ def test_a_ufunc_sends_nothing_back_from_a_gap(ufunc):
     fixed = [0.5, 0.5] if ufunc.__name__ == "betainc" else []
     operands = [np.float32([[0.25, 0.5], [0.75, 0.5]])] * (ufunc.nin - len(fixed))
     for gap in np.nan, np.inf:
-        assert_gap_sends_nothing_back(lambda x: with_ducks(ufunc, *fixed, *x), operands, gap)
+        is_refused = gap == np.inf and ufunc.__name__ in ("hyp1f1", "hyp2f1")
+        with xjax.debug.unchecked() if is_refused else contextlib.nullcontext():
+            assert_gap_sends_nothing_back(lambda x: with_ducks(ufunc, *fixed, *x), operands, gap)
 
 
 @pytest.mark.parametrize("name", [x for x in ("hyp1f1", "hyp2f1") if hasattr(jax.scipy.special, x)])

@@ -180,11 +180,12 @@ def test_a_traced_size_is_fixed_by_static_argnames(what):
     assert_same(jax.jit(STATIC[what], static_argnames="n")(SST, n=2), want)
 
 
-def test_nan_weights_raise_when_known_and_give_nan_when_traced():
+def test_nan_weights_raise_and_unchecked_give_nan():
     data, weights = xjax.to_jax(SST.fillna(0)), xjax.to_jax(SST.lon.where(SST.lon > 0))
     with pytest.raises(ValueError, match="missing values"):
         data.weighted(weights)
-    assert np.isnan(jax.jit(lambda a, w: a.weighted(w).mean())(data, weights).data)
+    with xjax.debug.unchecked():
+        assert np.isnan(jax.jit(lambda a, w: a.weighted(w).mean())(data, weights).data)
 
 
 def test_large_host_integers_are_refused_not_wrapped():

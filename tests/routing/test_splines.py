@@ -9,7 +9,7 @@ import scipy.interpolate as scipy
 import xarray as xr
 
 import xjax
-from tests.samples import assert_as_on_numpy, line
+from tests.samples import FROM_A_PROGRAM, assert_as_on_numpy, line
 
 RNG = np.random.default_rng(0)
 X = np.array([0.0, 1.0, 1.5, 4.0, 4.25, 6.0, 9.0, 10.0])
@@ -115,7 +115,7 @@ def test_stations_may_lie_along_a_dim_that_is_named_as_the_grids(order, along, c
     np.testing.assert_allclose(got, np.diag(CURVES["cubic"](X, rows)(at["x"])), atol=1e-5)
 
 
-def test_what_scipy_rejects_raises_or_under_jit_is_nan():
+def test_what_scipy_rejects_raises_or_unchecked_is_nan():
     gappy = xjax.to_jax(line([1, np.nan, 2, 5], x=[0, 1, 2, 3]))
     for words, f in {
         "needs 4 points": lambda a: a.interpolate_na("x", method="cubic")[1],
@@ -123,7 +123,10 @@ def test_what_scipy_rejects_raises_or_under_jit_is_nan():
     }.items():
         with pytest.raises(ValueError, match=words):
             f(gappy)
-        assert np.isnan(jax.jit(f)(gappy))
+        with pytest.raises(FROM_A_PROGRAM, match=words):
+            jax.block_until_ready(jax.jit(f)(gappy))
+        with xjax.debug.unchecked():
+            assert np.isnan(jax.jit(f)(gappy))
 
 
 LEVELS = np.float32([1000, 850, 500, 200, 10])

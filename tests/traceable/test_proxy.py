@@ -213,7 +213,8 @@ def test_eagerly_the_values_are_at_hand(source):
     assert_equal_results(xjax.traceable(f)(*xjax.to_jax((A, B))), on_numpy(f))
 
 
-def test_a_traced_position_out_of_range_spoils_a_count():
+@xjax.debug.unchecked()
+def test_unchecked_a_traced_position_out_of_range_spoils_a_count():
     def count(cells):
         return np.bincount(np.ravel_multi_index([cells, cells], (2, 2)), cells * 1.0, minlength=4)
 

@@ -16,23 +16,12 @@ class Difference(NamedTuple):
 
 
 DIFFERENCES = [
-    Difference("arg(min|max)", "All-NaN slice", "The `argmin` or `argmax` of all NaN", True),
     Difference("idx(min|max)", "(float64|complex128), not int", "labels from `idxmax`", True),
-    Difference(
-        "isel|sel|__[gs]etitem__",
-        "dimension coordinate .* conflicts",
-        "Two variables should be equal, and one of them is traced",
-        True,
-    ),
-    Difference("__setitem__", "numbers", "Assignment gives the variable a new array"),
+    Difference("__setitem__", "numbers", "Only slices and transposes share their cells"),
     Difference(
         "__i[a-z]+__|__setitem__", "IndexVariable .* (immutable|modified)", "is ordinary data"
     ),
     Difference("astype|map", "-9223372036854775808", "NaN becomes 0 if it is cast to an integer"),
-    Difference(
-        "merge|concat|combine_.*|update", "MergeError", "Two variables should be equal", True
-    ),
-    Difference("merge", "Indexes only on the right", "A traced coord is named after its dim", True),
     Difference("rolling.reduce", "float64, not object", "Booleans with gaps become floats"),
     Difference(
         "interp", "difference among violations: .*e-0[5-9]", "cubic `interp` along several dims"

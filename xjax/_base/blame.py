@@ -124,4 +124,5 @@ def whereabouts() -> str:
     inside = [x for x in takewhile(is_plumbing, steps) if package_of(x) == "xarray"]
     operation = f" in {inside[-1].f_code.co_name.strip('_')}" if inside else ""
     name = next((x for x in map(_variable_in, inside) if x is not None), None)
-    return f"This is{operation}{'' if name is None else f' on {name!r}'}, at {users_line()}"
+    what = operation + ("" if name is None else f" on {name!r}")
+    return f"This is{what and f'{what},'} at {users_line()}"

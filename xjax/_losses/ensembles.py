@@ -72,15 +72,18 @@ def of_spread(finish: Callable[[jax.Array, jax.Array], jax.Array], skips: bool) 
     def statistics(prediction: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
         _check_two(prediction, "A spread")
         # The variance is of the members themselves, which a target far from them would round.
+        # They are first moved near 0, so that members which are all alike have none at all.
         if not skips:
-            return prediction.var(0, ddof=1), squared_size((prediction - target).mean(0))
+            moved = prediction - jax.lax.stop_gradient(prediction[0])
+            return moved.var(0, ddof=1), squared_size((prediction - target).mean(0))
         count, is_missing = member_count(prediction), jnp.isnan(prediction)
-        mean, error = (
-            sum_of_members(jnp.where(is_missing, 0, x)) / count
-            for x in (prediction, prediction - target)
-        )
-        departures = jnp.where(is_missing, 0, prediction - mean)
-        return sum_of_members(squared_size(departures)) / (count - 1), squared_size(error)
+
+        def mean(values: jax.Array) -> jax.Array:
+            return sum_of_members(jnp.where(is_missing, 0, values)) / count
+
+        moved = prediction - jax.lax.stop_gradient(mean(prediction))
+        squares = squared_size(jnp.where(is_missing, 0, moved - mean(moved)))
+        return sum_of_members(squares) / (count - 1), squared_size(mean(prediction - target))
 
     return pointwise(statistics, finish, 2 * skips)
 

@@ -81,6 +81,13 @@ def are_checks_off() -> bool:
     return _is_off.get()
 
 
+class _Verbatim(str):
+    """A message that KeyError, which shows the `repr` of its argument, leaves as it is."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 class Fault(NamedTuple):
     """An error that is still to be raised. It holds no tracers, and equal ones share a program."""
 
@@ -93,7 +100,7 @@ class Fault(NamedTuple):
         """Raise it, with this value in its message."""
         message = self.message.replace(VALUE, str(np.asarray(jax.device_get(value))))
         if self.place is not None:  # JAX 0.4 passes no notes on from a program
-            raise self.kind(f"{message}\n{self.place}")
+            raise self.kind(_Verbatim(f"{message}\n{self.place}"))
         error = self.kind(message)
         error.add_note(whereabouts())
         raise error

@@ -122,7 +122,7 @@ _MULTIPLYING = {
     *_namesakes("cross matrix_power multi_dot", np.linalg, np.linalg),
 }
 _PRODUCTS = {
-    *_namesakes("dot inner tensordot vdot", np, np),
+    *_namesakes("convolve correlate dot inner tensordot vdot", np, np),
     *_namesakes("matmul multi_dot tensordot", np.linalg, np.linalg),
 }
 _MUST_AGREE_IN_SIGN = {*_namesakes(_COMBINING, np, jnp), np.concatenate, np.stack, np.einsum}
@@ -179,6 +179,8 @@ def _translated(name: str, value: object) -> object:
 
 def _as_operand(value: object) -> object:
     if isinstance(value, list | tuple | range):
+        if any(each is ... for each in value):  # the axes of an operand of `einsum`
+            return value
         return jnp.asarray(value) if _holds_jax(value) else checked_for_jax(value)
     if isinstance(value, np.ndarray):
         return as_of_now(checked_for_jax(value))
