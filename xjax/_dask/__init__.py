@@ -2,5 +2,5 @@
 
 `cutting` decides the blocks, and gives the labelled arguments of each. `job` runs the function on
 one, and lays those runs out as a graph. `mapping` joins the results into lazy objects, once
-`seams` has shown that they fit together. `summing` adds them up instead.
+`trial` has shown that they fit together. `summing` adds them up instead.
 """

@@ -15,11 +15,11 @@ from dask.delayed import Delayed
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.flat import Key, Label
-from xjax._dask import seams
+from xjax._dask import trial
 from xjax._dask.cutting import Cutting
 from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
 from xjax._dask.results import Result, result_of, unlike
-from xjax._dask.seams import Seams
+from xjax._dask.trial import Seams
 from xjax._jax.arrays import zeros
 from xjax._xarray.parts import new_variable
 
@@ -37,16 +37,16 @@ class _Plan:
         self._job, self._dims = job, list(job.cuts)
         self.at = functools.cache(self._traced)
         self.first = self.at((0,) * len(self._dims))
-        seams.check_reductions(job, self.first)
-        for dim in seams.dims_with_seams(job):
+        trial.check_reductions(job, self.first)
+        for dim in trial.dims_with_seams(job):
             left, right, *others = self._along(dim)
-            with job.naming(both := seams.first_seam(job, dim)[2]):
+            with job.naming(both := trial.first_seam(job, dim)[2]):
                 union = result_of(job, both, None)
-            seams.check_labels(job, dim, left, right, union)
+            trial.check_labels(job, dim, left, right, union)
             if finding := next(
                 filter(None, (unlike(left, x.variables, [dim]) for x in others)), None
             ):
-                raise seams.seam_error(job, dim, f"in two blocks {finding}")
+                raise trial.seam_error(job, dim, f"in two blocks {finding}")
 
     def _traced(self, block: Block) -> Result:
         with self._job.naming(region := self._job.region(block)):
@@ -83,7 +83,7 @@ class _Plan:
         ]
         if was_unique and repeats[0] > sum(repeats[1:]):
             finding = "two blocks give the same label, as when a period of resample is split"
-            raise seams.seam_error(self._job, dim, finding)
+            raise trial.seam_error(self._job, dim, finding)
         return whole
 
     def labels(self) -> dict[Key, Label]:
@@ -156,7 +156,7 @@ def _with_seams(task: _Task, cutting: Cutting) -> Delayed:
     node, arrays = as_node("arguments", task), [array for _, array in cutting.arrays]
     blocks = [
         [(array.name, *(int(dim == moved) for dim in dims)) for dims, array in cutting.arrays]
-        for moved in (object(), *seams.dims_with_seams(task.job))
+        for moved in (object(), *trial.dims_with_seams(task.job))
     ]
     return as_node("first-seams", (_Task.with_seams, node.key, *blocks), [node, *arrays])
 
