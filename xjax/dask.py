@@ -44,10 +44,10 @@ def map_blocks(
         array([nan, 1.5, 4. , 5. ], dtype=float32)
     """
     import_extra("dask.array", extra="dask", package="dask[array]")
-    from xjax._dask import cutting, mapping
+    from xjax._dask.mapping import map_over
 
     periods = wrap if isinstance(wrap, Mapping) else dict.fromkeys(as_names(wrap))
-    return mapping.map_over(f, args, cutting.cut_up(args, overlap or {}, periods))
+    return map_over(f, args, overlap or {}, periods)
 
 
 def sum_blocks(f: Callable[..., _Result], /, *args: PyTree) -> _Result:
@@ -70,6 +70,6 @@ def sum_blocks(f: Callable[..., _Result], /, *args: PyTree) -> _Result:
         array([ 3., 10.])
     """
     import_extra("dask.array", extra="dask", package="dask[array]")
-    from xjax._dask import cutting, summing
+    from xjax._dask.summing import sum_over
 
-    return summing.sum_over(f, args, cutting.cut_up(args, {}, {}))
+    return sum_over(f, args)

@@ -1,6 +1,9 @@
 """`map_blocks` gives what the function gives on all the data in NumPy, or an error."""
 
+import pickle
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
@@ -8,6 +11,7 @@ import xarray as xr
 import xjax
 from tests.kernels.paths import PATHS, on_path
 from tests.samples import assert_same, counting, message_of, needs, needs_datatree
+from xjax._jax.releases import with_x64
 from xjax.dask import map_blocks
 
 dask = pytest.importorskip("dask")
@@ -142,23 +146,46 @@ def test_from_zarr_to_zarr(tmp_path):
     assert_same(xr.open_zarr(tmp_path / "out").t.compute(), MAPS["dates"](store.compute()).t)
 
 
+GAPPY = HOST.where(HOST > 0)
 WINDOWS = {
-    "rolling": (lambda a: a.rolling(time=7, center=True, min_periods=1).mean(), 3),
-    "threshold": (lambda a: (300 + a).rolling(time=5).mean() > 300, 4),
-    "shift": (lambda a: a - a.shift(time=-2), 2),
-    "differentiate": (lambda a: a.differentiate("time", datetime_unit="D"), 1),
-    "diff": (lambda a: a.diff("time", 2), 2),
-    "ffill": (lambda a: a.where(a > 0).ffill("time", limit=2), 2),
-    "longer than a chunk": (lambda a: a.rolling(time=26, min_periods=1).sum(), 25),
+    "rolling": lambda a: a.rolling(time=7, center=True, min_periods=1).mean(),
+    "threshold": lambda a: (300 + a).rolling(time=5, min_periods=1).mean() > 301,
+    "median": lambda a: a.rolling(time=3, min_periods=1).median(),
+    "shift": lambda a: a - a.shift(time=-2),
+    "differentiate": lambda a: a.differentiate("time", datetime_unit="D"),
+    "diff": lambda a: a.diff("time", 2).shift(time=-1),
+    "ffill": lambda a: a.ffill("time", limit=2).bfill("time", limit=1),
+    "most of the record": lambda a: a.rolling(time=46, min_periods=1).sum(),
+    "coarsen": lambda a: a.coarsen(time=3, boundary="trim").max(),
+    "resample": lambda a: a.resample(time="7D").sum(),
+    "months": lambda a: a.rolling(time=3, min_periods=1).mean().resample(time="MS").max(),
+    "jax.numpy": lambda a: a.copy(data=jnp.diff(a.data, axis=0, prepend=a.data[:1] * np.nan)),
 }
 
 
 @pytest.mark.parametrize("name", WINDOWS)
-def test_just_enough_overlap_is_right_and_less_is_an_error(name):
-    f, reach = WINDOWS[name]
-    check(f, LAZY, overlap={"time": reach})
-    with pytest.raises(ValueError, match=r"(?s)blocks of 'time'.*overlap="):
-        map_blocks(f, LAZY, overlap={"time": reach - 1}).compute()
+def test_the_reach_of_a_window_or_a_group_need_not_be_given(name):
+    check(WINDOWS[name], GAPPY.chunk(time=20))
+
+
+def test_a_reach_may_be_longer_than_two_blocks_or_than_the_overlap_that_is_given():
+    check(WINDOWS["rolling"], GAPPY[:9].chunk(time=1), overlap={"time": 1})
+
+
+@pytest.mark.thorough
+def test_a_gap_that_is_filled_has_a_reach():
+    check(lambda a: a.interpolate_na("time", max_gap="3D"), GAPPY.chunk(time=20))
+
+
+def test_a_spline_along_another_dim_is_fitted_in_each_block():
+    check(lambda a: a.interp(lon=[15.0, 40.0], method="cubic"), LAZY)
+
+
+def test_the_seams_move_to_the_ends_of_the_groups():
+    def departures(a):
+        return a.groupby("time.month") - a.groupby("time.month").mean()
+
+    assert check(departures, LAZY).chunks[0] == (31, 28, 11)
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -189,9 +216,7 @@ def test_an_overlap_of_two_dims_has_corners_and_reaches_data_in_memory():
 @pytest.mark.parametrize("order", [1, -1])
 def test_longitude_wraps_with_labels_that_go_on(order, chunk):
     data = HOST[:3].isel(lon=slice(None, None, order))
-    got = map_blocks(
-        lambda a: a.differentiate("lon"), data.chunk(lon=chunk), overlap={"lon": 1}, wrap="lon"
-    )
+    got = map_blocks(lambda a: a.differentiate("lon"), data.chunk(lon=chunk), wrap="lon")
     np.testing.assert_allclose(got, order * (data.roll(lon=-1) - data.roll(lon=1)) / 60, atol=1e-6)
     assert got.lon.identical(data.lon)
 
@@ -205,49 +230,120 @@ def test_another_period_can_be_given():
     assert got.values[:2].tolist() == [-395, 0]
 
 
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda a: a.max("time"),
-        lambda a: a.groupby("time.month").sum(),
-        lambda a: a.isel(time=0),
-        lambda a: a[::-1],
-        lambda a: a.diff("time"),
-        lambda a: a.coarsen(time=3, boundary="trim").mean(),
-        lambda a: a.resample(time="MS").mean(),
-    ],
-)
-def test_what_tracing_shows_to_cross_a_seam_is_refused_at_once(f):
+NOT_LOCAL = [
+    ("is a reduction of it", lambda a: a.max("time")),
+    ("is a reduction of it", lambda a: a.groupby("time.month").sum()),
+    ("is a reduction of it", lambda a: a.isel(time=0)),
+    ("69 away", lambda a: a[::-1]),
+    ("69 away", lambda a: a.roll(time=1)),
+    ("mean takes in", lambda a: a - a.mean("time")),
+    ("cumsum takes in", lambda a: (a > 9).cumsum("time")),
+    ("cumsum takes in", lambda a: a.copy(data=jnp.cumsum(a.data, 0))),
+    ("ffill takes in", lambda a: a.ffill("time")),
+    ("takes in", lambda a: a.cumulative("time").sum() if hasattr(a, "cumulative") else a[::-1]),
+    ("climatology", lambda a: a.groupby("time.dayofweek") - a.groupby("time.dayofweek").mean()),
+    ("labels of 'time' are", lambda a: a.assign_coords(time=np.arange(a.time.size))),
+    ("how many there are", lambda a: a * a.time.size),
+    ("how many there are", lambda a: a * (a.time.dt.dayofyear - a.time.dt.dayofyear[0])),
+    ("how many there are", lambda a: a * (a.time.dt.month.max() + 1)),
+    ("how many there are", lambda a: a * jnp.arange(len(a))[:, None, None]),
+]
+
+
+@pytest.mark.parametrize(("words", "f"), NOT_LOCAL)
+def test_what_is_not_local_is_refused_before_any_data_is_read(words, f):
     data, reads = counted_reads(LAZY)
-    with pytest.raises(ValueError, match=r"(?s)blocks of 'time'.*chunk\(.*sum_blocks"):
+    with pytest.raises(xjax.errors.XjaxError, match=f"(?s)blocks of 'time'.*{words}"):
         map_blocks(f, data)
     assert reads == []
 
 
-def test_a_period_that_is_split_at_a_later_seam_is_refused():
-    with pytest.raises(ValueError, match="same label"):
-        map_blocks(lambda a: a.resample(time="MS").mean(), HOST.chunk(time=(31, 20, 19)))
-    check(lambda a: a.resample(time="MS").mean(), HOST.chunk(time=(31, 28, 11)))
+def test_a_stride_is_not_begun_again_in_each_block():
+    data = xr.DataArray(np.arange(7.0), dims="x").chunk(x=(3, 4))
+    with pytest.raises(ValueError, match="from other cells"):
+        map_blocks(lambda a: a[::2], data)
+
+
+def test_a_whole_whose_labels_give_too_many_numbers_is_surveyed_in_stretches(monkeypatch):
+    monkeypatch.setattr("xjax._dask.survey._MOST_BYTES", 4000)
+    sizes = []
+
+    def sunlit(a):
+        sizes.append(a.time.size)
+        return (a * np.cos(a.time.dt.dayofyear + a.lon)).rolling(time=2, min_periods=1).max()
+
+    lazy = map_blocks(sunlit, HOST.chunk(time=10))
+    assert max(sizes) < 70
+    assert_same(lazy.compute(), sunlit(HOST), atol=1e-5)
+
+
+def doubled_at_first(a):
+    return xr.concat([2 * a[:1], a[1:]], "time")
+
+
+def convolved(a):
+    """Each cell with its neighbours in time, by a step whose reach xjax does not know."""
+    return a.copy(data=jax.lax.reduce_window(a.data, 0.0, jax.lax.add, (3, 1, 1), (1,) * 3, "SAME"))
 
 
 @pytest.mark.parametrize(
     ("f", "data"),
     [
-        (lambda a: a - a.mean("time"), HOST),
-        (lambda a: a.cumsum("time"), HOST),
-        (lambda a: a * a.time.size, HOST),
-        (lambda a: a.rolling(time=9).mean(), HOST.where(HOST.time > HOST.time[45])),
-        (
-            lambda a: a.rolling(time=9, min_periods=1).max(),
-            HOST.where(HOST.time > HOST.time[45], 0),
-        ),
-        (lambda a: a.ffill("time"), HOST),
+        (convolved, HOST),
+        (convolved, HOST.where(HOST.time > HOST.time[45], 0)),
+        (doubled_at_first, HOST),
+        (lambda a: a * xr.ones_like(a).cumsum("time"), HOST),
     ],
 )
-def test_values_that_cross_a_seam_are_refused_even_if_the_first_blocks_hide_it(f, data):
-    result = map_blocks(f, data.chunk(time=20), overlap={"time": 2})
-    with pytest.raises(ValueError, match="differs at the start of time from 2021-01-21"):
-        result[-1].compute()
+def test_a_trial_judges_what_tracing_cannot_even_if_the_first_blocks_hide_it(f, data):
+    with pytest.raises(ValueError, match="differs if it is cut at the start of time from 2021-01"):
+        map_blocks(f, data.chunk(time=20))[-1].compute()
+
+
+def test_a_step_of_unknown_reach_takes_the_overlap_that_is_given():
+    got = map_blocks(convolved, LAZY, overlap={"time": 1})
+    want = HOST.rolling(time=3, center=True, min_periods=1).sum()
+    np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_a_callback_gets_no_noise_from_a_trial():
+    seen = []
+
+    def f(a):
+        xjax.callback(lambda host: seen.append(host.values), a)
+        return convolved(a)
+
+    map_blocks(f, LAZY, overlap={"time": 1}).compute()
+    jax.effects_barrier()
+    assert seen and all(np.isin(each, VALUES).all() for each in seen)
+
+
+def test_a_job_is_fixed_when_it_is_called():
+    factor, offsets, weights = [2], np.ones(12, "float32"), xr.ones_like(HOST)
+    data = HOST.astype(float).chunk(time=20, lat=3)
+    with with_x64(True):
+        lazy = map_blocks(lambda a, w: a.copy(data=a.data + offsets) * w * factor[0], data, weights)
+    factor[0], offsets[:] = 3, 9
+    weights *= 100
+    jax.clear_caches()
+    np.testing.assert_array_equal(lazy, 2 * (HOST.astype(float) + 1))
+
+
+SCALE = {"factor": 2}
+
+
+def scaled(a):
+    return a * SCALE["factor"]
+
+
+def test_another_process_gets_the_closure_of_the_call_and_refuses_a_changed_global(monkeypatch):
+    factor = [2]
+    closed, found = map_blocks(lambda a: a * factor[0], LAZY), map_blocks(scaled, LAZY)
+    factor[0] = 3
+    monkeypatch.setitem(SCALE, "factor", 3)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(closed)), 2 * HOST)
+    with pytest.raises(ValueError, match="global of a module"):
+        pickle.loads(pickle.dumps(found)).compute()
 
 
 def test_an_error_in_a_block_names_its_labels():
@@ -259,7 +355,7 @@ def test_an_error_in_a_block_names_its_labels():
     assert "in the block with time from 2021-02-10 to 2021-03-01" in message_of(error)
     with pytest.raises(KeyError) as error:
         map_blocks(lambda a: NORMALS[:2].sel(month=a.time.dt.month) * a, LAZY)
-    assert "in the block with time from 2021-02-10" in message_of(error)
+    assert "in the block with time from 2021-01-01 to 2021-03-11" in message_of(error)
 
 
 @pytest.mark.parametrize(
@@ -274,7 +370,7 @@ def test_an_error_in_a_block_names_its_labels():
         ((LAZY.data,), {}, "bare dask array"),
         ((LAZY,), {"overlap": {"tine": 1}}, "Did you mean 'time'"),
         ((LAZY,), {"overlap": {"time": -1}}, "number of cells"),
-        ((LAZY,), {"wrap": "lon"}, "needs an overlap"),
+        ((LAZY,), {"wrap": "lon", "overlap": {"lon": 7}}, "overlap of up to 6"),
         ((LAZY,), {"wrap": "x"}, "dim 'x' of wrap"),
         ((LAZY[..., :6],), {"wrap": "lon", "overlap": {"lon": 1}}, "do not go once round 360"),
     ],

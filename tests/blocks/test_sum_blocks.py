@@ -3,13 +3,12 @@
 import os
 from pathlib import Path
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
 
 import xjax
-from tests.blocks.test_map_blocks import AREA, HOST, LAZY, NORMALS, dask
+from tests.blocks.test_map_blocks import AREA, HOST, LAZY, NORMALS, convolved, counted_reads, dask
 from tests.samples import assert_same, counting, needs
 from xjax.dask import map_blocks, sum_blocks
 
@@ -33,11 +32,67 @@ def test_it_gives_the_sum_over_the_whole(name, chunks):
 
 def test_any_pytree_is_added_in_64_bits():
     data = xr.DataArray(np.float32([2**24, 1, 1, 1, 1]), dims="x").chunk(x=1)
-    total = sum_blocks(
-        lambda a: {"a": a.sum(), "raw": (a.data[0], jnp.int32(2**30)), "no": None}, data
-    )
+    large = xr.DataArray(np.int32([2**30] * 5), dims="x")
+
+    def f(a, n):
+        return {"a": a.sum(), "raw": (a.data.sum(), n.sum().data, a.size), "no": None}
+
+    total = sum_blocks(f, data, large)
     assert total["a"].dtype == np.float64 and total["a"] == 2**24 + 4
-    assert total["raw"] == (2**24 + 4, 5 * 2**30) and total["no"] is None
+    assert total["raw"] == (2**24 + 4, 5 * 2**30, 5) and total["no"] is None
+
+
+def test_what_lacks_a_chunked_dim_is_counted_once():
+    data = xr.Dataset({"t": HOST, "height": AREA.astype("float32")})
+    for f in (lambda d: d.sum("time"), lambda d: d.sum()):
+        assert_same(sum_blocks(f, data.chunk(time=35, lat=2)), f(data), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: a.sum("time").mean("lat"),
+        lambda a: a.weighted(np.cos(a.lat / 60)).sum_of_weights(),
+        lambda a: a.groupby_bins(a, [-1, 0, 1]).count().fillna(0),
+    ],
+)
+def test_a_sum_may_be_tested_for_gaps(f):
+    np.testing.assert_allclose(sum_blocks(f, LAZY), f(HOST), atol=1e-3)
+
+
+NOT_SUMS = [
+    ("mean is not linear", lambda a: a.mean("time")),
+    ("how many there are", lambda a: a.mean("time", skipna=False)),
+    ("how many there are", lambda a: a.sum() / a.time.size),
+    ("max combines", lambda a: a.max("time")),
+    ("any combines", lambda a: (a > 300).any("time")),
+    ("rolling.mean combines", lambda a: a.rolling(time=2).mean().sum()),
+    ("is not linear", lambda a: (a > 300).sum() > 0),
+    ("is not linear", lambda a: a.sum() + 1e-9),
+    ("is not linear", lambda a: np.sqrt((a * a).sum())),
+    ("is not linear", lambda a: a - a.sum("time")),
+    ("labels that the whole lacks", lambda a: a.resample(time="7D").sum()),
+]
+
+
+@pytest.mark.parametrize(("words", "f"), NOT_SUMS)
+def test_what_does_not_add_up_is_refused_before_any_data_is_read(words, f):
+    data, reads = counted_reads(LAZY)
+    with pytest.raises(xjax.errors.XjaxError, match=words):
+        sum_blocks(f, data)
+    assert reads == []
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: a[1:].sum(),
+        lambda a: a.groupby(xr.DataArray(np.arange(len(a)) % 3, dims="time", name="k")).sum(),
+    ],
+)
+def test_members_that_depend_on_where_a_block_starts_are_refused(f):
+    with pytest.raises(ValueError, match="differs if it is cut at the start of time from 2021-02"):
+        sum_blocks(f, HOST.chunk(time=(40, 30)))
 
 
 def test_nan_is_not_taken_for_an_absent_label():
@@ -71,8 +126,8 @@ def test_only_a_jitted_function_is_kept_from_call_to_call():
     ("f", "words"),
     [
         (lambda a: a.drop_vars("time"), "chunked dim 'time', with no labels"),
-        (lambda a: a.data, "has the shapes"),
-        (lambda a: a.rename(time="t").drop_vars("t"), "no labels to join them by"),
+        (lambda a: a.data, "no labels to join the blocks by"),
+        (lambda a: a.rename(time="t").drop_vars("t"), "no labels to join the blocks by"),
         (lambda a: a.time[0].drop_vars("time"), "not numbers"),
     ],
 )
@@ -116,7 +171,7 @@ def test_on_a_cluster_each_worker_compiles_once_and_one_may_die(tmp_path):
         traces = [file.read_text().split() for file in tmp_path.glob("*.traces")]
         total = sum_blocks(SUMS["months"], fragile)
         with pytest.raises(ValueError, match="overlap"):
-            map_blocks(lambda a: a.cumsum("time"), data).compute()
+            map_blocks(convolved, data).compute()
     assert_same(smooth, noting_traces(tmp_path, HOST, NORMALS), atol=1e-5)
     # A shape is traced twice, since numbers are computed from its dates.
     assert len(traces) > 1 and all(each.count("7") <= 2 for each in traces)

@@ -6,7 +6,7 @@ data in memory alike, stays whole in an `Argument`, which travels once and is sl
 
 import dataclasses
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import dask
@@ -23,7 +23,7 @@ from xjax._boundary.match import paired_along, size_along
 from xjax._boundary.objects import is_xarray, take_objects
 from xjax._boundary.placeholder import Placeholder
 from xjax._boundary.variables import is_leaf_variable, map_variables
-from xjax._jax.arrays import canonical, fits_jax, native, to_device
+from xjax._jax.arrays import as_of_now, canonical, fits_jax, native, to_device
 from xjax._xarray.parts import (
     Parts,
     assemble,
@@ -47,6 +47,12 @@ class Chunking(NamedTuple):
     def blocks(self) -> int:
         """How many there are."""
         return len(self.edges) - 1
+
+    def refitted(self, edges: Sequence[int], halo: int) -> "Chunking":
+        """The same dim with other edges and another halo. dask wants no block smaller than that."""
+        sizes, halo = np.diff(edges).tolist(), max(min(halo, edges[-1]), self.wraps)
+        sizes = ensure_minimum_chunksize(halo, sizes) if halo else sizes
+        return Chunking((0, *itertools.accumulate(sizes)), halo, self.wraps)
 
     def window(self, first: int, last: int) -> slice:
         """The cells of some blocks and their halo. A dim that wraps has `halo` more in front."""
@@ -74,11 +80,14 @@ def _is_streamed(parts: Parts, name: Hashable) -> bool:
     return is_data and _is_chunked(parts.variables[name])
 
 
-def _with_labels_read(objects: Sequence[Labelled]) -> list[Labelled]:
-    """The objects with their lazy coords, text and dates in memory."""
+def taken(args: PyTree) -> list[PyTree]:
+    """The objects and other leaves of a call, with their labels read and their host data copied."""
+    items = take_objects(args)[0]
+    if any(isinstance(item, dask.array.Array) for item in items):
+        raise TypeError("A bare dask array has no dims to be cut along.\nWrap it in a DataArray.")
     lazy = {
         id(data_of(variable)): data_of(variable)
-        for parts in map(disassemble, objects)
+        for parts in map(disassemble, filter(is_xarray, items))
         for name, variable in parts.variables.items()
         if _is_chunked(variable) and not _is_streamed(parts, name)
     }
@@ -86,10 +95,12 @@ def _with_labels_read(objects: Sequence[Labelled]) -> list[Labelled]:
 
     def read(parts: Parts, name: Hashable) -> xr.Variable | None:
         variable = parts.variables[name]
-        data = None if _is_streamed(parts, name) else values.get(id(data_of(variable)))
-        return None if data is None else with_data(variable, data)
+        data = data_of(variable)
+        data = data if _is_streamed(parts, name) else values.get(id(data), data)
+        return with_data(variable, as_of_now(data)) if isinstance(data, np.ndarray) else None
 
-    return [map_variables(obj, read) for obj in objects]
+    items = [as_of_now(x) if isinstance(x, np.ndarray) else x for x in items]
+    return [map_variables(x, read) if is_xarray(x) else x for x in items]
 
 
 def _check_halos(halos: Mapping[Hashable, int], known: Mapping[Hashable, int]) -> None:
@@ -100,9 +111,7 @@ def _check_halos(halos: Mapping[Hashable, int], known: Mapping[Hashable, int]) -
             raise XjaxError(f"The overlap along {dim!r} must be a number of cells, not {halo!r}.")
 
 
-def _cuts(
-    all_parts: Sequence[Parts], halos: Mapping[Hashable, int], wrapped: Mapping[Hashable, object]
-) -> dict[Hashable, Chunking]:
+def _chunks(all_parts: Sequence[Parts]) -> dict[Hashable, tuple[int, ...]]:
     """Each dim is cut as in the variable that has the most chunks along it."""
     chunks: dict[Hashable, tuple[int, ...]] = {}
     for parts in all_parts:
@@ -116,17 +125,25 @@ def _cuts(
                         "its array first."
                     )
                 chunks[dim] = max(chunks.get(dim, ()), (*filter(None, sizes),) or (0,), key=len)
+    return chunks
+
+
+def first_cuts(
+    items: Sequence[PyTree], halos: Mapping[Hashable, int], wrapped: Collection[Hashable]
+) -> dict[Hashable, Chunking]:
+    """The cuts that dask has made, with no halo yet. A dim that wraps gets the widest there is."""
+    chunks, cuts = _chunks([disassemble(x) for x in items if is_xarray(x)]), {}
     _check_halos(halos, {dim: sum(sizes) for dim, sizes in chunks.items()})
-    cuts = {}
+    for dim in set(wrapped) - chunks.keys():
+        raise XjaxError(f"No argument has the dim {dim!r} of wrap.")
     for dim, sizes in chunks.items():
         size, halo, wraps = sum(sizes), int(halos.get(dim, 0)), dim in wrapped
-        if wraps and not 0 < 2 * halo <= size:
-            raise XjaxError(f"To wrap, {dim!r} needs an overlap of 1 to {size // 2}, not {halo}.")
-        if wraps and len(sizes) == 1:  # so that there is a seam at which to check the overlap
+        if wraps and 2 * max(halo, 1) > size:
+            raise XjaxError(f"To wrap, {dim!r} takes an overlap of up to {size // 2}, not {halo}.")
+        if wraps and len(sizes) == 1:  # so that there is a seam for a trial
             sizes = size // 2, size - size // 2
-        sizes = ensure_minimum_chunksize(min(halo, size), sizes) if halo else sizes
-        if len(sizes) > 1 or wraps:
-            cuts[dim] = Chunking((0, *itertools.accumulate(sizes)), halo, wraps)
+        if len(sizes) > 1:
+            cuts[dim] = Chunking((0, *itertools.accumulate(sizes)), size // 2 * wraps, wraps)
     return cuts
 
 
@@ -209,8 +226,11 @@ class Cutting(NamedTuple):
     cuts: dict[Hashable, Chunking]
     # An `Argument` for each xarray object, and the other leaves as they are.
     items: list[PyTree]
-    # The dims and the dask array of each streamed variable, whose chunks are the blocks' windows.
-    arrays: list[tuple[Dims, dask.array.Array]]
+    streamed: list[xr.Variable]
+
+    def arrays(self) -> list[tuple[Dims, dask.array.Array]]:
+        """The dims and the dask array of each streamed variable, with a chunk for each window."""
+        return [(each.dims, _in_windows(each, self.cuts)) for each in self.streamed]
 
 
 def _in_windows(variable: xr.Variable, cuts: Mapping[Hashable, Chunking]) -> dask.array.Array:
@@ -223,17 +243,13 @@ def _in_windows(variable: xr.Variable, cuts: Mapping[Hashable, Chunking]) -> das
 
 
 def cut_up(
-    args: PyTree, halos: Mapping[Hashable, int], periods: Mapping[Hashable, float | None]
+    items: Sequence[PyTree],
+    cuts: dict[Hashable, Chunking],
+    periods: Mapping[Hashable, float | None],
 ) -> Cutting:
-    """Plan the blocks of some arguments. Their labels are read, and their data is not."""
-    items = take_objects(args)[0]
-    if any(isinstance(item, dask.array.Array) for item in items):
-        raise TypeError("A bare dask array has no dims to be cut along.\nWrap it in a DataArray.")
-    objects = _with_labels_read([item for item in items if is_xarray(item)])
-    cuts, arrays, arguments = _cuts(list(map(disassemble, objects)), halos, periods), [], []
-    objects = paired_along(objects, cuts, "xjax.dask")
-    for dim in periods.keys() - cuts.keys():
-        raise XjaxError(f"No argument has the dim {dim!r} of wrap.")
+    """Lay out the blocks of what `taken` has given."""
+    objects = paired_along([item for item in items if is_xarray(item)], cuts, "xjax.dask")
+    variables, arguments = list[xr.Variable](), []
     for dim in cuts:
         size_along(objects, dim, "xjax.dask")
     for parts in map(disassemble, objects):
@@ -251,6 +267,6 @@ def cut_up(
         frame = parts._replace(variables={}, coord_names=names, indexes={})
         frame = frame._replace(dim_order=tuple(parts.dim_order))
         arguments.append(Argument(frame, tuple(parts.variables), streamed, rest))
-        arrays += [(variable.dims, _in_windows(variable, cuts)) for variable in lazy.values()]
+        variables += lazy.values()
     in_turn = iter(arguments)
-    return Cutting(cuts, [next(in_turn) if is_xarray(x) else x for x in items], arrays)
+    return Cutting(cuts, [next(in_turn) if is_xarray(x) else x for x in items], variables)

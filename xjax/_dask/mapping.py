@@ -1,29 +1,24 @@
 """Lazy objects whose chunks are the results of a function on each block."""
 
-import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
 
-import dask
 import dask.array
 import numpy as np
 import xarray as xr
-from dask.delayed import Delayed
 
-from xjax._base.errors import XjaxError
-from xjax._base.types import Dims, PyTree
+from xjax._base.types import PyTree
 from xjax._boundary.flat import Key, Label
-from xjax._dask import trial
-from xjax._dask.cutting import Cutting
-from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
-from xjax._dask.results import Result, result_of, unlike
-from xjax._dask.trial import Seams
-from xjax._jax.arrays import zeros
-from xjax._xarray.parts import new_variable
+from xjax._dask import survey
+from xjax._dask.cutting import Region, cut_up, first_cuts, taken
+from xjax._dask.graph import Block, for_each_block, unique_name, with_layer
+from xjax._dask.job import Job, Result, block_function
+from xjax._dask.results import result_of
+from xjax._dask.trial import Arrays, Trial, agree
 
-Block = tuple[int, ...]
+# How many cells beyond the overlap a trial compares, on each side of a seam.
+_MARGIN = 4
 
 
 class _Plan:
@@ -35,22 +30,8 @@ class _Plan:
 
     def __init__(self, job: Job) -> None:
         self._job, self._dims = job, list(job.cuts)
-        self.at = functools.cache(self._traced)
-        self.first = self.at((0,) * len(self._dims))
-        trial.check_reductions(job, self.first)
-        for dim in trial.dims_with_seams(job):
-            left, right, *others = self._along(dim)
-            with job.naming(both := trial.first_seam(job, dim)[2]):
-                union = result_of(job, both, None)
-            trial.check_labels(job, dim, left, right, union)
-            if finding := next(
-                filter(None, (unlike(left, x.variables, [dim]) for x in others)), None
-            ):
-                raise trial.seam_error(job, dim, f"in two blocks {finding}")
-
-    def _traced(self, block: Block) -> Result:
-        with self._job.naming(region := self._job.region(block)):
-            return result_of(self._job, region, None)
+        self.at = functools.cache(lambda block: result_of(job, job.region(block), None))
+        self.first: Result = self.at((0,) * len(self._dims))
 
     def _moved(self, block: Block, dim: Hashable) -> list[Block]:
         axis = self._dims.index(dim)
@@ -76,15 +57,7 @@ class _Plan:
 
     def _index(self, key: Key, dim: Hashable) -> xr.Index:
         pieces = [result.objects[key[0]].indexes[key[1]] for result in self._along(dim)]
-        whole, given = type(pieces[0]).concat(pieces, dim), self._job.labels(dim)
-        was_unique = key[1] == dim and given is not None and given.to_index().is_unique
-        repeats = [
-            len(x) - len(x.unique()) for x in (y.to_pandas_index() for y in (whole, *pieces))
-        ]
-        if was_unique and repeats[0] > sum(repeats[1:]):
-            finding = "two blocks give the same label, as when a period of resample is split"
-            raise trial.seam_error(self._job, dim, finding)
-        return whole
+        return type(pieces[0]).concat(pieces, dim)
 
     def labels(self) -> dict[Key, Label]:
         """The variables of the whole result that are not computed."""
@@ -102,63 +75,25 @@ class _Plan:
         return labels
 
 
-class _Expected(NamedTuple):
-    """What has been planned for one variable of the result."""
-
-    dims: Dims
-    dtype: np.dtype
-    # Along each of its dims, where the blocks start, and then the size.
-    edges: Sequence[np.ndarray]
-    # All its values, unless it is computed.
-    labels: xr.Variable | None
-
-    def in_block(self, block: Mapping[Hashable, int]) -> xr.Variable:
-        spans = (x[block.get(d, 0) :][:2] for d, x in zip(self.dims, self.edges, strict=True))
-        cells = tuple(slice(*span.tolist()) for span in spans)
-        if self.labels is None:
-            return new_variable(
-                self.dims, zeros(tuple(x.stop - x.start for x in cells), self.dtype)
-            )
-        return self.labels[cells]
+def _computed(job: Job, keys: Sequence[Key], block: Block, arrays: Arrays) -> list[np.ndarray]:
+    result = result_of(job, job.region(block), arrays)
+    return [result.variables[key].data for key in keys]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Task:
-    """Gives the computed arrays of a block, which must have the labels that were planned for it."""
-
-    job: Job
-    expected: Mapping[Key, _Expected]
-    computed: Sequence[Key]
-    # The dims of each streamed variable of the arguments.
-    all_dims: Sequence[Dims]
-    seams: Seams | None = None
-
-    def with_seams(self, *blocks: Sequence[np.ndarray]) -> "_Task":
-        return dataclasses.replace(self, seams=Seams(self.job, self.all_dims, blocks))
-
-    def __call__(self, block: Block, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        assert self.seams is not None
-        self.seams.check()
-        at = dict(zip(self.job.cuts, block, strict=True))
-        with self.job.naming(region := self.job.region(block)):
-            result = result_of(self.job, region, arrays)
-            if finding := unlike(result, {k: x.in_block(at) for k, x in self.expected.items()}):
-                raise XjaxError(
-                    f"This block's result is not what tracing had shown: {finding}.\nThe function "
-                    "must treat all blocks alike, and the workers need JAX's settings, such as "
-                    "JAX_ENABLE_X64, to be those of this process."
-                )
-        return [result.variables[key].data for key in self.computed]
-
-
-def _with_seams(task: _Task, cutting: Cutting) -> Delayed:
-    """The node of the task, once it has the data at the first seams."""
-    node, arrays = as_node("arguments", task), [array for _, array in cutting.arrays]
-    blocks = [
-        [(array.name, *(int(dim == moved) for dim in dims)) for dims, array in cutting.arrays]
-        for moved in (object(), *trial.dims_with_seams(task.job))
-    ]
-    return as_node("first-seams", (_Task.with_seams, node.key, *blocks), [node, *arrays])
+def _differing(job: Job, dim: Hashable, calls: Sequence[tuple[Region, Arrays]]) -> str | None:
+    """The first result that is not the same near a seam, if two blocks are run as one."""
+    results, reach = [result_of(job, *call) for call in calls], job.cuts[dim].halo + _MARGIN
+    for key, dtype in results[0].computed.items():
+        left, right, both = (each.variables[key].to_base_variable() for each in results)
+        pairs = [(left, both), (right, both)]
+        if dim in both.dims:
+            start = max(left.sizes[dim] - reach, 0)
+            near = [left.isel({dim: slice(start, None)}), right.isel({dim: slice(reach)})]
+            apart = xr.Variable.concat(near, dim)
+            pairs = [(apart, both.isel({dim: slice(start, start + apart.sizes[dim])}))]
+        if not all(agree(got.values, want.values, dtype) for got, want in pairs):
+            return results[0].name_of(key)
+    return None
 
 
 def _lazy(results: dask.array.Array, plan: _Plan, job: Job, position: int) -> dask.array.Array:
@@ -176,19 +111,30 @@ def _lazy(results: dask.array.Array, plan: _Plan, job: Job, position: int) -> da
     )
 
 
-def map_over(f: Callable[..., PyTree], args: Sequence[PyTree], cutting: Cutting) -> PyTree:
+def map_over(
+    f: Callable[..., PyTree],
+    args: Sequence[PyTree],
+    overlap: Mapping[Hashable, int],
+    periods: Mapping[Hashable, float | None],
+) -> PyTree:
     """The lazy result of `f` on all the blocks."""
-    job = Job(f, args, cutting)
+    items = taken(args)
+    cutting = cut_up(items, first_cuts(items, overlap, periods), periods)
+    job = Job(block_function(f, tuple(cutting.cuts)), args, cutting)
+    cuts = {d: x.refitted(*survey.fitted(job, d, overlap.get(d, 0))) for d, x in job.cuts.items()}
+    if cuts != job.cuts:
+        job = Job(job.function, args, cutting := cut_up(items, cuts, periods))
+    all_dims, trials = [each.dims for each in cutting.streamed], []
+    for dim in (dim for dim, cut in cuts.items() if cut.blocks > 1):
+        if (block := survey.doubt_in_map(job, dim)) is not None:
+            compare = functools.partial(_differing, job, dim)
+            trials.append(Trial(job, dim, block, all_dims, compare, takes_real_data=True))
     plan = _Plan(job)
-    first = plan.first
-    labels, expected = plan.labels(), {}
-    for key, variable in first.variables.items():
-        edges = [np.cumsum([0, *sizes]) for sizes in plan.chunks(key)]
-        values = labels[key].variable.copy(deep=False) if key in labels else None
-        expected[key] = _Expected(variable.dims, variable.dtype, edges, values)
-    task = _Task(job, expected, list(first.computed), [dims for dims, _ in cutting.arrays])
-    results = for_each_block(_with_seams(task, cutting), cutting, job.program.name)
+    first, labels = plan.first, plan.labels()
+    task = functools.partial(_computed, job, list(first.computed))
+    results = for_each_block(task, trials, cutting, job.function.name)
     for position, key in enumerate(first.computed):
         like = first.variables[key]
         labels[key] = Label.holding(like, like.dims, _lazy(results, plan, job, position))
+    job.fix([*job.regions(), *(region for trial in trials for region in trial.regions())])
     return first.build(changes=labels)

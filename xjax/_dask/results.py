@@ -1,50 +1,42 @@
-"""What `map_blocks` keeps of a block's result, and how two such results differ."""
+"""What `map_blocks` keeps of a block's result, and how its labels differ from the whole's."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
-import jax
 import numpy as np
 import xarray as xr
 
 from xjax._base.errors import XjaxError
-from xjax._base.types import Labelled, PyTree
+from xjax._base.types import Labelled
 from xjax._boundary.describe import contrast
-from xjax._boundary.flat import Flat, Key, Label
+from xjax._boundary.flat import Label
 from xjax._boundary.objects import map_objects
 from xjax._boundary.variables import raw_leaf
 from xjax._dask.cutting import Region
-from xjax._dask.job import Job
-from xjax._jax.arrays import is_jax, numpy_dtype_for, to_host, zeros
-from xjax._xarray.parts import disassemble
+from xjax._dask.job import Job, Result
+from xjax._jax.arrays import numpy_dtype_for, to_host, zeros
+from xjax._xarray.parts import Parts, disassemble
 
 
-class Result(Flat):
-    """A region's result on the host, without its halo."""
-
-    def __init__(self, tree: PyTree, computed: dict[Key, np.dtype]) -> None:
-        super().__init__(tree)
-        # The variables that the program computes, with their dtypes in it. The others are labels.
-        self.computed = computed
-
-    def name_of(self, key: Key) -> str:
-        """How a message names one of its variables."""
-        path, name = key
-        return self.objects[path].title(name) + (f" in result{path}" if path else "")
+def positions_in(job: Job, region: Region, dim: Hashable, parts: Parts) -> np.ndarray | None:
+    """Where each cell of a result is in the region's window, or -1; None if that does not show."""
+    window, labels = job.cuts[dim].window(*region[dim]), job.labels(dim)
+    size = next(x.sizes[dim] for x in parts.variables.values() if dim in x.dims)
+    if size == window.stop - window.start:
+        return np.arange(size)
+    if labels is None or dim not in parts.indexes or not labels[window].is_unique:
+        return None
+    return labels[window].get_indexer(parts.indexes[dim].to_pandas_index())
 
 
-def _own_cells(job: Job, region: Region, dim: Hashable, obj: PyTree) -> slice:
+def own_cells(job: Job, region: Region, dim: Hashable, parts: Parts) -> slice:
     """Which cells of a result are not the halo's."""
-    cut, labels = job.cuts[dim], job.labels(dim)
-    window = cut.window(*region[dim])
-    if obj.sizes[dim] == window.stop - window.start:
-        return cut.own(*region[dim])
-    index = disassemble(obj).indexes.get(dim)
-    if labels is not None and index is not None:
-        mine, given = index.to_pandas_index(), labels.to_index()
-        if given[window].is_unique and mine.isin(given[window]).all():
-            own = np.flatnonzero(mine.isin(given[job.own_cells(region, dim)]))
-            if (np.diff(own) == 1).all():
-                return slice(own[0], own[-1] + 1) if own.size else slice(0)
+    if not job.cuts[dim].halo:
+        return slice(None)
+    own, at = job.cuts[dim].own(*region[dim]), positions_in(job, region, dim, parts)
+    if at is not None and (not at.size or (at >= 0).any()):
+        (kept,) = np.nonzero((at >= own.start) & (at < own.stop))
+        if (np.diff(kept) == 1).all():
+            return slice(kept[0], kept[-1] + 1) if kept.size else slice(0)
     raise XjaxError(
         f"The function has changed the size of {dim!r}, and its labels do not show which cells are "
         "those of the overlap.\nDo the step that needs an overlap in one map_blocks, and the one "
@@ -52,43 +44,52 @@ def _own_cells(job: Job, region: Region, dim: Hashable, obj: PyTree) -> slice:
     )
 
 
-def result_of(job: Job, region: Region, arrays: Sequence[np.ndarray] | None) -> Result:
-    """Run the function on a region. With no arrays, what it computes is zeros that take no room."""
-    flat, computed, on_host = Flat(job.run(region, arrays)), {}, {}
-    if plain := [path for path in flat.items if path not in flat.objects]:
+def check_labelled(result: Result) -> None:
+    """Refuse a result that has plain arrays in it."""
+    for path in result.items.keys() - result.objects.keys():
         raise TypeError(
-            f"map_blocks joins results by their dims, but result{plain[0]} has none."
+            f"map_blocks joins results by their dims, but result{path} has none."
             "\nReturn xarray objects. To add up the blocks' results, use xjax.dask.sum_blocks."
         )
-    for key, variable in flat.variables.items():
-        data = raw_leaf(variable)
-        if is_jax(data) or isinstance(data, jax.ShapeDtypeStruct):
-            computed[key], dtype = data.dtype, numpy_dtype_for(data.dtype)
-            values = zeros(data.shape, dtype) if arrays is None else to_host(data)
-            on_host[key] = Label.holding(variable, variable.dims, values.astype(dtype, copy=False))
+
+
+def result_of(job: Job, region: Region, arrays: Sequence[np.ndarray] | None) -> Result:
+    """A region's result on the host, without its halo. With no arrays, zeros stand in for data."""
+    flat, on_host = job.trace(region).result if arrays is None else job.run(region, arrays), {}
+    check_labelled(flat)
+    for key in flat.computed:
+        variable = flat.variables[key]
+        data, dtype = raw_leaf(variable), numpy_dtype_for(flat.computed[key])
+        values = zeros(data.shape, dtype) if arrays is None else to_host(data)
+        on_host[key] = Label.holding(variable, variable.dims, values.astype(dtype, copy=False))
 
     def without_halo(obj: Labelled) -> Labelled:
         with_halo = [dim for dim, cut in job.cuts.items() if cut.halo and dim in obj.dims]
-        own = {dim: _own_cells(job, region, dim, obj) for dim in with_halo}
+        own = {dim: own_cells(job, region, dim, disassemble(obj)) for dim in with_halo}
         return obj.isel(own) if own else obj
 
-    return Result(map_objects(without_halo, flat.build(changes=on_host)), computed)
+    return Result(map_objects(without_halo, flat.build(changes=on_host)), flat.computed)
 
 
-def unlike(
-    one: Result, other: Mapping[Key, xr.Variable], apart_from: Sequence[Hashable] = ()
-) -> str | None:
-    """How a result differs from some variables, but for its values and what is along some dims."""
-    if one.variables.keys() != other.keys():
-        return "the variables or coords are not the same"
-    for key, mine in one.variables.items():
-        theirs, title = other[key], one.name_of(key)
-        sizes = [{d: n for d, n in x.sizes.items() if d not in apart_from} for x in (mine, theirs)]
-        if mine.dims != theirs.dims or sizes[0] != sizes[1]:
-            return f"{title} has the sizes {dict(mine.sizes)} against {dict(theirs.sizes)}"
-        if key in one.computed:
-            if mine.dtype != theirs.dtype:
-                return f"{title} is {mine.dtype} against {theirs.dtype}"
-        elif set(apart_from).isdisjoint(mine.dims) and not mine.equals(theirs):
-            return f"the labels of {title} are {contrast(mine.values, theirs.values)}"
+def difference_in_labels(pieces: Sequence[Result], whole: Result, dim: Hashable) -> str | None:
+    """How some results, side by side along `dim`, differ from one in anything but their values."""
+    if any(each.variables.keys() != whole.variables.keys() for each in pieces):
+        return "a block gives other variables or coords than the whole"
+    for key, wanted in whole.variables.items():
+        title, found = whole.name_of(key), [each.variables[key] for each in pieces]
+        for each in found:
+            if each.dims != wanted.dims or {**each.sizes, dim: 0} != {**wanted.sizes, dim: 0}:
+                return (
+                    f"{title} has the sizes {dict(each.sizes)} in a block, and {dict(wanted.sizes)}"
+                )
+            if key in whole.computed and each.dtype != wanted.dtype:
+                return f"{title} is {each.dtype} in a block, and {wanted.dtype} on the whole"
+        if dim in wanted.dims:
+            if (size := sum(each.sizes[dim] for each in found)) != wanted.sizes[dim]:
+                return f"{title} has {size} cells from the blocks, and {wanted.sizes[dim]} in all"
+            if key not in whole.computed:
+                found = [xr.Variable.concat([each.to_base_variable() for each in found], dim)]
+        for each in () if key in whole.computed else found:
+            if not each.equals(wanted):
+                return f"the labels of {title} are {contrast(each.values, wanted.values)}"
     return None

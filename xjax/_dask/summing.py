@@ -7,21 +7,28 @@ from types import EllipsisType
 from typing import cast
 
 import dask.array
+import jax
 import numpy as np
 import xarray as xr
 
 from xjax._base.errors import XjaxError
 from xjax._base.types import Labelled, PyTree
+from xjax._boundary.flat import Key
 from xjax._boundary.moving import to_numpy
 from xjax._boundary.objects import Skeleton, is_xarray, map_objects, take_objects
 from xjax._boundary.variables import is_leaf_variable
-from xjax._dask.cutting import Cutting
-from xjax._dask.job import Job, as_node, for_each_block, unique_name, with_layer
+from xjax._dask import survey
+from xjax._dask.cutting import Region, cut_up, first_cuts, taken
+from xjax._dask.graph import Block, for_each_block, unique_name, with_layer
+from xjax._dask.job import Job, Result, block_function
+from xjax._dask.trial import Arrays, Trial, agree
 from xjax._jax.arrays import is_jax, numpy_dtype_for, to_host
 from xjax._xarray.parts import Parts, assemble, disassemble, labelled_like
 
 # For some dims, the positions of a block's labels among those of all the blocks.
 Places = Mapping[Hashable, np.ndarray]
+# For each cut dim, the results that do not depend on it. Only its first block counts for those.
+Repeated = Mapping[Hashable, frozenset[Key]]
 # One variable in each of some blocks.
 Terms = Sequence[tuple[xr.Variable, Places]]
 
@@ -135,8 +142,11 @@ def _added(*sums: _Sum) -> _Sum:
     )
 
 
-def _of_block(job: Job, block: Sequence[int], arrays: Sequence[np.ndarray]) -> _Sum:
-    """One block's result. A cut dim that has no labels is labelled by position, to be joined by."""
+def _term(job: Job, repeated: Repeated, region: Region, arrays: Arrays, start: Region) -> _Sum:
+    """A region's result, in a sum whose first region is `start`.
+
+    A cut dim that has no labels is labelled by position, to be joined by.
+    """
 
     def numbered(obj: Labelled) -> Labelled:
         obj = to_numpy(obj)
@@ -155,11 +165,36 @@ def _of_block(job: Job, block: Sequence[int], arrays: Sequence[np.ndarray]) -> _
                 obj = obj.assign_coords({dim: cells})
         return obj
 
-    with job.naming(region := job.region(block)):
-        result = map_objects(
-            numbered, job.run(region, arrays), lambda x: to_host(x) if is_jax(x) else x
-        )
-        return _Sum(*take_objects(result))
+    result = job.run(region, arrays)
+    again = {
+        key for dim, keys in repeated.items() if region[dim][0] != start[dim][0] for key in keys
+    }
+    blanks = {
+        x: np.zeros_like(result.arrays[x]) for x, key in result.leaves.items() if key in again
+    }
+    tree = map_objects(numbered, result.build(blanks), lambda x: to_host(x) if is_jax(x) else x)
+    return _Sum(*take_objects(tree))
+
+
+def _of_block(job: Job, repeated: Repeated, block: Block, arrays: Arrays) -> _Sum:
+    return _term(job, repeated, job.region(block), arrays, job.region([0] * len(block)))
+
+
+def _differing(job: Job, repeated: Repeated, calls: Sequence[tuple[Region, Arrays]]) -> str | None:
+    """The first result that is not the sum of two blocks' own, if they are run as one."""
+    left, right, both = (_term(job, repeated, *call, start=calls[0][0]) for call in calls)
+    # With nothing of the other added, each side has the labels of both, in one order.
+    sides = _added(left, right, _blank(both)), _added(both, _blank(left), _blank(right))
+    got, want, *terms = (Result(x.skeleton.rebuild(x.items)) for x in (*sides, left, right, both))
+    for name, key in want.leaves.items():
+        values = [np.asarray(x.arrays[name]) for x in (got, want, *terms)]
+        if not agree(values[0], values[1], values[-1].dtype, values[2:]):
+            return want.name_of(key)
+    return None
+
+
+def _blank(term: _Sum) -> _Sum:
+    return _Sum(jax.tree.map(np.zeros_like, list(term.items)), term.skeleton)
 
 
 def _as_in_the_arguments(job: Job, obj: Labelled) -> Labelled:
@@ -168,8 +203,8 @@ def _as_in_the_arguments(job: Job, obj: Labelled) -> Labelled:
         assert not isinstance(obj, xr.Variable)
         if (labels := job.labels(dim)) is None:
             obj = obj.drop_vars([dim])
-        elif labels.to_index().is_unique:
-            positions = labels.to_index().get_indexer(obj[dim].to_index())
+        elif labels.is_unique:
+            positions = labels.get_indexer(obj[dim].to_index())
             if (positions >= 0).all() and (np.diff(positions) < 0).any():
                 obj = obj.isel({dim: np.argsort(positions)})
     return obj
@@ -181,11 +216,25 @@ def _boxed(total: _Sum) -> np.ndarray:
     return box
 
 
-def sum_over(f: Callable[..., PyTree], args: Sequence[PyTree], cutting: Cutting) -> PyTree:
+def sum_over(f: Callable[..., PyTree], args: Sequence[PyTree]) -> PyTree:
     """The sum of `f` over all the blocks."""
-    job, name = Job(f, args, cutting), unique_name("add")
-    task = as_node("arguments", functools.partial(_of_block, job))
-    blocks = for_each_block(task, cutting, job.program.name)
+    items = taken(args)
+    cutting = cut_up(items, first_cuts(items, {}, ()), {})
+    job, name = Job(block_function(f, tuple(cutting.cuts)), args, cutting), unique_name("add")
+    terms = {dim: survey.terms_of_sum(job, dim) for dim in job.cuts}
+    repeated = {dim: each.repeated for dim, each in terms.items()}
+    all_dims, compare = (
+        [x.dims for x in cutting.streamed],
+        functools.partial(_differing, job, repeated),
+    )
+    trials = [
+        Trial(job, dim, block, all_dims, compare, takes_real_data=False)
+        for dim, (_, block) in terms.items()
+        if block is not None
+    ]
+    job.fix([*job.regions(), *(region for trial in trials for region in trial.regions())])
+    task = functools.partial(_of_block, job, repeated)
+    blocks = for_each_block(task, trials, cutting, job.function.name)
     graph: dict[Hashable, object] = {}
     keys: list[Hashable] = [(blocks.name, *block) for block in np.ndindex(blocks.numblocks)]
     while len(keys) > 1 or not graph:

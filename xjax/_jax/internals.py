@@ -65,8 +65,8 @@ JAXPRS = (
 PRODUCTS = _in("primitives", "mul_p div_p dot_general_p conv_general_dilated_p triangular_solve_p")
 # Without these, `jet` finds no rule for a kernel.
 TAYLOR = _in("jet", "jet jet_rules")
-# Without this, `xjax.dask.map_blocks` refuses a result that lacks a chunked dim.
-PRUNING = _in("partial_eval", "dce_jaxpr")
+# Without this or `JAXPRS`, `xjax.dask` refuses.
+SCOPES = _in("core", "JaxprEqn.source_info")
 # Without this, labels cannot be compared between processes.
 COORDINATOR = _in("multihost_utils", "distributed.global_state.client")
 # The only sign that `jax.export` gives of itself. Without it, a function with dynamic labels cannot
@@ -75,7 +75,7 @@ EXPORTING = _in("stages", "Traced.lower._private_parameters")
 
 PRIVATE = (
     *(*TRACES, *PRIMITIVES, *LOWERING, *PARTITIONING, *CHECKS, *JAXPRS, *PRODUCTS),
-    *(*TAYLOR, *PRUNING, *COORDINATOR, *EXPORTING),
+    *(*TAYLOR, *SCOPES, *COORDINATOR, *EXPORTING),
 )
 
 # Names and options of JAX's primitives. One that is not known here gets the general treatment.

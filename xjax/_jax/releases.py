@@ -8,6 +8,8 @@ from typing import TypeVar
 import jax
 from jax import lax
 
+from xjax._base.types import PyTree
+
 F = TypeVar("F", bound=Callable[..., object])
 
 
@@ -76,3 +78,8 @@ def held_by(tracer: jax.Array) -> jax.Array | None:
     """The array behind a tracer of `shard_map` or `vmap`, if those run without jit."""
     held = getattr(tracer, "val", None)
     return None if isinstance(held, jax.core.Tracer) else held
+
+
+def plain_jaxpr(traced: jax.stages.Traced) -> PyTree:
+    """The jaxpr of a trace. In JAX 0.12, custom derivatives hide their steps until expanded."""
+    return getattr(traced, "lojax", traced).jaxpr

@@ -77,7 +77,6 @@ class _Fill(Running[_Last]):
     """Its state is the last valid value, and how many gaps have followed it."""
 
     derivatives_need_scratch = False
-    limit: int | None
 
     def lift(self, *cells: jax.Array) -> _Last:
         return cells[0], jnp.isnan(cells[0]).astype(jnp.int32)
@@ -102,7 +101,8 @@ def fill(values: jax.Array, limit: int | None, axis: int, *, backward: bool) -> 
     if not is_inexact(values) or not values.size:
         return values
     limit = None if limit is None or limit >= values.shape[axis] else int(limit)
-    return with_nan_gradient(run(_Fill(limit, reverse=backward), [values], [axis])[0], values)
+    (filled,) = run(_Fill(limit=limit, reverse=backward), [values], [axis])
+    return with_nan_gradient(filled, values)
 
 
 class _Grid(NamedTuple):
@@ -124,6 +124,12 @@ class _Gaps(Kernel):
     limit: int | None
     # How many tables each field of the grid has.
     counts: tuple[int, ...]
+    # The most steps from one end of a gap that is filled to the other, if only the ends matter.
+    widest: int | None
+
+    @property
+    def reach(self) -> list[tuple[int, int]] | None:
+        return None if self.widest is None else [(self.widest, self.widest)]
 
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
         (axis,), (values, *rest) = axes, arrays
@@ -252,7 +258,9 @@ def fill_gaps(
     along = [-1 if i == axis else 1 for i in range(values.ndim)]
     tables = [jnp.asarray(each.reshape(along)) for each in itertools.chain(*grid)]
     one_cell = jnp.zeros_like(lax.slice_in_dim(values, 0, 1, axis=axis))
-    kernel = _Gaps(method, limit, tuple(map(len, grid)))
+    is_bounded = grid.reach and method not in splines.FEWEST_POINTS
+    widest = int((grid.reach[0] - np.arange(len(x))).max()) if is_bounded else None
+    kernel = _Gaps(method, limit, tuple(map(len, grid)), widest)
     return run(kernel, [values, *tables, *(one_cell + each for each in ends or ())], [axis])[0]
 
 

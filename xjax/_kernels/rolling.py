@@ -118,6 +118,10 @@ class _Moving(Kernel):
     min_periods: int = 0
     ddof: float = 0
 
+    @property
+    def reach(self) -> list[tuple[int, int]]:
+        return [window.reach(0, window.size)[1:] for window in self.windows]
+
     def lift(self, cells: jax.Array) -> State:
         """The state of each cell alone. A state starts with a count, and ends with a result."""
         raise NotImplementedError

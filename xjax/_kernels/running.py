@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import sys
 from typing import Generic, TypeVar
 
 import jax
@@ -30,6 +31,13 @@ class Running(Kernel, Generic[State]):
     # Along the last axis a step takes one cell of each series, and only so many stay in the cache.
     needs_scratch, fewest_series = False, 64
     reverse: bool = dataclasses.field(default=False, kw_only=True)
+    # How many cells back a result may look, if the kernel sets a limit to that.
+    limit: int | None = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def reach(self) -> list[tuple[int, int]]:
+        cells = sys.maxsize if self.limit is None else self.limit
+        return [(0, cells) if self.reverse else (cells, 0)]
 
     def lift(self, *cells: jax.Array) -> State:
         """The state of each cell alone."""

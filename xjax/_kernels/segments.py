@@ -172,6 +172,7 @@ class _Regroup(Kernel):
     """
 
     needs_scratch = derivatives_need_scratch = False
+    is_plain = True
     # For each new position, the old one or -1, as int32. Bytes can be hashed.
     packed_sources: bytes
 

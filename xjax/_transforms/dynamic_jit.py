@@ -68,11 +68,12 @@ class Call(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What one of JAX's methods returned, and the program and outputs that go with it."""
+    """What one of JAX's methods returned, and the program, outputs and feeds that go with it."""
 
     returned: PyTree
     program: LabelReplay
     outputs: Sequence[Value]
+    feeds: Sequence[Value] = ()
 
     def labelled(self) -> PyTree:
         """The result, with the call's own labels."""
@@ -132,7 +133,7 @@ class DynamicFunction:
         token = _attempt.set(attempt)  # `setting` would slow each call
         try:
             returned = call.pass_to(getattr(variant.function, method), replayed.feeds)
-            return Outcome(returned, variant.program, replayed.outputs)
+            return Outcome(returned, variant.program, replayed.outputs, replayed.feeds)
         except _TraceAgain:
             # JAX traced again, as it does when its settings change, and got another program.
             self._roots.pop(signature, None)
@@ -172,7 +173,7 @@ class DynamicFunction:
         self._count += 1
         if self._count > _MOST_TRACES:
             self.clear()
-        return Outcome(returned, attempt.program, attempt.outputs)
+        return Outcome(returned, attempt.program, attempt.outputs, attempt.feeds)
 
     def _new_function(self, count: int, has_feeds: bool, failure: str | None) -> jax.stages.Wrapped:
         """A jitted function of `count` split arguments, with a JAX cache of its own."""

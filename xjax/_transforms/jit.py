@@ -140,6 +140,11 @@ class _Stage:
         return getattr(self._stage, name)
 
     @property
+    def feeds(self) -> Sequence[PyTree]:
+        """The program's first inputs: the numbers that the staged call's labels have given."""
+        return self._outcome.feeds
+
+    @property
     def out_info(self) -> PyTree:
         """The shapes of the results, with the labels that the staged call would give them."""
         return self._outcome._replace(returned=self._stage.out_info).labelled()

@@ -42,6 +42,16 @@ class Kernel:
     # Whether it is linear in data that has no NaN, so that `jax.linear_transpose` may take it.
     is_linear: ClassVar[bool] = False
 
+    @property
+    def reach(self) -> Sequence[tuple[int, int]] | None:
+        """For a window: how many cells behind and ahead a result takes in, along each axis."""
+        return None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the steps of `differentiated` show which cells each result takes in."""
+        return self.reach is None and (self.is_linear or self.is_derived_inline)
+
     def portable(self, arrays: Arrays, axes: Axes) -> Arrays:
         """The form for accelerators. It has no loop along a long axis."""
         raise NotImplementedError
@@ -121,6 +131,15 @@ class _Derivative(Kernel):
     @property
     def needs_scratch(self) -> bool:  # type: ignore[override]
         return self.base.derivatives_need_scratch
+
+    @property
+    def reach(self) -> Sequence[tuple[int, int]] | None:
+        # A cell gets something back from each window that it is in, and so from all their cells.
+        return self.base.reach and [(sum(each),) * 2 for each in self.base.reach]
+
+    @property
+    def is_plain(self) -> bool:
+        return self.base.is_plain
 
     def derive(self, form: Form, arrays: Arrays, directions: Arrays, axes: Axes) -> Arrays:
         """The derivative of a form that takes only the operands that vary."""
