@@ -43,7 +43,7 @@ PYTEST = ["pytest", "pytest-xdist", "hypothesis"]
 # The doctests of these need a library that some cells lack.
 NEED_LIBRARIES = [
     *(f"xjax/{x}" for x in "nnx.py orbax.py dask.py _dask _transforms/nnx_optimizer.py".split()),
-    "xjax/_sharding/writing.py",
+    "xjax/_zarr",
 ]
 # These do not depend on the versions of xarray and JAX, or take long; the main test run has them.
 NOT_IN_MATRIX = [

@@ -22,7 +22,7 @@ LAYERS = [
     ["_routing", "_transforms", "_formats"],
     ["_traceable", "_geo", "_specs", "_finite", "_sharding"],
     ["_losses"],
-    ["_packing", "_checkpoints", "_dask", "_setup"],
+    ["_packing", "_checkpoints", "_dask", "_zarr", "_setup"],
     ["tree", "weights", "losses", "random", "debug", "errors", "typing", "io", "testing"],
     ["haiku", "nnx", "orbax", "dask", "compat"],
     ["__init__"],

@@ -166,6 +166,6 @@ def to_zarr(
         # This is the name by which `xr.open_dataarray` knows an array that has none.
         obj = obj.to_dataset(name="__xarray_dataarray_variable__" if obj.name is None else obj.name)
     import_extra("zarr.abc.store", extra="zarr", package="zarr>=3")
-    from xjax._sharding import writing
+    from xjax._zarr import writing
 
     writing.write(obj, store, append_dim, overwrites=mode == "w")

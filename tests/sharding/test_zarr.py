@@ -32,7 +32,7 @@ def test_it_reads_back_the_same_with_a_chunk_for_each_shard(tmp_path):
 
 
 def test_a_large_shard_is_several_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr("xjax._sharding.writing._LARGEST_CHUNK_BYTES", 100)
+    monkeypatch.setattr("xjax._zarr.writing._LARGEST_CHUNK_BYTES", 100)
     xjax.io.to_zarr(placed(DATA), tmp_path)
     assert_holds(tmp_path, DATA)
     assert xr.open_zarr(tmp_path).wind.encoding["chunks"] == (1, 1, 4, 3)
