@@ -16,6 +16,7 @@ import xjax
 from tests.formats.objects import ARRAYS, ATTRS, LABELS, hours, stored
 from tests.samples import needs_datatree, series, weather
 from tests.transforms.worker import run_two_processes
+from xjax._jax.releases import with_x64
 
 ocp = pytest.importorskip("orbax.checkpoint")
 optax = pytest.importorskip("optax")
@@ -125,6 +126,49 @@ def test_a_template_that_differs_is_refused(saved, like, words):
 def test_integers_too_large_for_jax_are_the_checkpoints_own(tmp_path, value, template):
     save(tmp_path / "c", xr.DataArray([value]))
     assert restore(tmp_path / "c", like=xr.DataArray([template])).item() == value
+
+
+CASTS = [
+    (np.int64([3_000_000_000]), "int32"),
+    (np.uint32([3_000_000_000]), "int32"),
+    (np.int32([2**24 + 1]), "float32"),
+    (np.int32([2**31 - 1]), "float32"),
+    (np.int32([300]), "int8"),
+    (np.float64([1e39]), "float32"),
+    (np.float32([1e5]), "float16"),
+]
+
+
+@pytest.mark.parametrize("put", [np.asarray, jnp.asarray], ids=["host", "device"])
+@pytest.mark.parametrize(("values", "dtype"), CASTS)
+def test_a_cast_that_changes_an_integer_or_overflows_is_refused(tmp_path, values, dtype, put):
+    save(tmp_path / "c", {"large": values, "small": np.ones_like(values)})
+    like = put(np.zeros(1, dtype))
+    with pytest.raises(xjax.errors.XjaxError, match=r"\['large'\].* cannot hold"):
+        restore(tmp_path / "c", like={"large": like, "small": like})
+    assert_identical(restore(tmp_path / "c", {"large": values, "small": like})["small"], like + 1)
+
+
+def test_a_cast_is_checked_in_an_object_that_is_put_in_order(tmp_path):
+    save(tmp_path / "c", series([1, 2, 1e5]))
+    with pytest.raises(xjax.errors.XjaxError, match="float16 of like cannot hold"):
+        restore(tmp_path / "c", like=series()[::-1].astype("float16"))
+
+
+def test_64_bits_that_were_on_jax_come_back_whole_without_x64(tmp_path):
+    with with_x64(True):
+        save(tmp_path / "c", {"ids": xr.DataArray(jnp.array([2**33 + 5])), "n": jnp.array([7])})
+    restored = restore(tmp_path / "c")
+    assert restored["ids"].item() == 2**33 + 5
+    assert_identical(restored["n"], jnp.array([7]))
+
+
+def test_keys_that_differ_only_in_where_a_dot_falls_are_kept_apart(tmp_path):
+    data = xr.Dataset({"b.c": series([1, 2, 3])})
+    tree = {"a": data, "a.b": {"c": jnp.ones(3)}, "a.b.c": 2 * jnp.ones(3)}
+    save(tmp_path / "c", tree)
+    assert_identical(restore(tmp_path / "c"), tree)
+    assert_identical(restore(tmp_path / "c", like=jax.tree.map(jnp.zeros_like, tree)), tree)
 
 
 def test_another_size_of_a_dim_with_no_labels_is_refused(tmp_path):

@@ -5,7 +5,8 @@ Orbax stores the arrays of a tree by their key paths, as it would without xjax. 
 that record, and nothing of Orbax's handlers.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ from xjax._boundary.objects import is_xarray
 from xjax._boundary.register import TreeLabels, unflatten_tree
 from xjax._formats.export import labels_from_bytes, labels_to_bytes
 from xjax._formats.reading import expect, located
-from xjax._jax.arrays import is_jax, is_numeric, numpy_dtype_for, zeros
+from xjax._jax.arrays import canonical, is_float, is_jax, is_numeric, numpy_dtype_for, zeros
 
 VERSION = 1
 _KEY = "xjax"
@@ -67,6 +68,46 @@ def _for_orbax(arrays: dict[str, PyTree]) -> dict[str, PyTree]:
     return arrays or {"no_arrays": 0}
 
 
+def _leaves(tree: PyTree) -> dict[Path, PyTree]:
+    keyed = jax.tree_util.tree_flatten_with_path(tree)[0]
+    if len(leaves := {_path(keys): leaf for keys, leaf in keyed}) < len(keyed):
+        raise FormatError("Two keys of the tree are one as text, as 1 and '1' are.\nRename one.")
+    return leaves
+
+
+def _with_leaves(tree: PyTree, new: Mapping[Path, PyTree]) -> PyTree:
+    if not new:
+        return tree
+    return jax.tree_util.tree_map_with_path(lambda keys, leaf: new.get(_path(keys), leaf), tree)
+
+
+def _clashes(tree: PyTree) -> list[Path]:
+    """Orbax names an array by its keys with dots between. These would take an earlier one's name."""
+    firsts: dict[str, Path] = {}
+    return [path for path in _leaves(tree) if firsts.setdefault(".".join(path), path) != path]
+
+
+def _nested(tree: PyTree, clashes: Sequence[Path]) -> PyTree:
+    """A tree with those arrays one level down, each under a key of its own."""
+    leaves = _leaves(tree) if clashes else {}
+    return _with_leaves(
+        tree, {x: {f"{_KEY}_{i}": leaves[x]} for i, x in enumerate(clashes) if x in leaves}
+    )
+
+
+def _unnested(tree: PyTree, clashes: Sequence[Path]) -> PyTree:
+    keys = [[f"{_KEY}_{number}"] for number in range(len(clashes))]
+
+    def is_nest(node: PyTree) -> bool:
+        return isinstance(node, dict) and list(node) in keys
+
+    if not clashes:
+        return tree
+    return jax.tree.map(
+        lambda x: next(iter(x.values())) if is_nest(x) else x, tree, is_leaf=is_nest
+    )
+
+
 def for_saving(tree: PyTree) -> tuple[PyTree, dict[str, object]]:
     """A tree with dicts of arrays for its objects, and the record of their labels."""
     records, plain = [], {}
@@ -76,7 +117,10 @@ def for_saving(tree: PyTree) -> tuple[PyTree, dict[str, object]]:
         text = labels_to_bytes(labels).decode()
         records.append({"path": list(path), "arrays": list(arrays), "labels": text})
         plain[path] = _for_orbax(arrays)
-    return _replaced(tree, plain), {_KEY: {"version": VERSION, "objects": records}}
+    arrays, record = _replaced(tree, plain), {"version": VERSION, "objects": records}
+    if clashes := _clashes(arrays):
+        record["nested"] = list(map(list, clashes))
+    return _nested(arrays, clashes), {_KEY: record}
 
 
 class _Stored(NamedTuple):
@@ -133,7 +177,7 @@ def _is_key(leaf: PyTree) -> bool:
 
 def _check_fits(path: Path, stored: PyTree, wanted: PyTree, *, by_shape: bool) -> None:
     """Refuse what Orbax would let pass: NumPy data of another shape, and a cast that truncates."""
-    dtype = np.dtype(type(wanted)) if isinstance(wanted, int | float) else wanted.dtype
+    dtype = _dtype_wanted(wanted)
     if not (is_numeric(dtype) and is_numeric(getattr(stored, "dtype", None))):
         return
     fits = not by_shape or tuple(stored.shape) == np.shape(wanted)
@@ -146,15 +190,55 @@ def _check_fits(path: Path, stored: PyTree, wanted: PyTree, *, by_shape: bool) -
         )
 
 
-def _placed(array: PyTree, like: PyTree) -> PyTree:
-    """An array from the host, with the dtype and the devices of `like`."""
-    array = array if _is_key(array) else np.asarray(array, like.dtype)
-    if not (is_jax(like) or isinstance(like, jax.ShapeDtypeStruct)):
+def _is_on_devices(like: PyTree) -> bool:
+    return is_jax(like) or isinstance(like, jax.ShapeDtypeStruct)
+
+
+def _dtype_wanted(like: PyTree) -> np.dtype:
+    dtype = np.dtype(type(like)) if isinstance(like, int | float) else like.dtype
+    return canonical(dtype) if _is_on_devices(like) and is_numeric(dtype) else dtype
+
+
+def _survives(array: PyTree, dtype: np.dtype) -> bool:
+    """Whether a cast keeps each integer, and keeps each finite number finite."""
+    xp = jax.numpy if is_jax(array) else np
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+        if array.dtype.kind not in "iu":
+            return bool((xp.isfinite(cast) == xp.isfinite(array)).all())
+        # The way back would hide a change of sign, and a float that has rounded up to the limit.
+        is_kept = (cast.astype(array.dtype) == array) & ((cast < 0) == (array < 0))
+        if is_float(dtype):
+            is_kept &= cast.astype(canonical(float)) < float(np.iinfo(array.dtype).max + 1)
+        return bool(is_kept.all())
+
+
+def _placed(path: Path, array: PyTree, like: PyTree) -> PyTree:
+    """An array as it was stored, with the dtype and the devices of `like`."""
+    if not _is_key(array):
+        array, dtype = array if is_jax(array) else np.asarray(array), _dtype_wanted(like)
+        if array.dtype != dtype and not _survives(array, dtype):
+            raise XjaxError(
+                f"The checkpoint{_shown(path)} is {array.dtype}, and has values that the {dtype} of "
+                "like cannot hold.\nGive like a wider dtype. For 64 bits on JAX, turn on "
+                "jax_enable_x64."
+            )
+        array = array.astype(dtype)
+        if isinstance(like, int | float):
+            return array.item()
+    if not _is_on_devices(like) or (is_jax(array) and not _is_key(array)):
         return array
     if like.sharding is None or _is_key(array):
         return jax.device_put(array, like.sharding)
     # `device_put` would ask the other processes if they have the same array, and NaN never is.
     return jax.make_array_from_callback(array.shape, like.sharding, array.__getitem__)
+
+
+def _as_stored(stored: PyTree, like: PyTree) -> PyTree:
+    """What to ask Orbax for, to get an array with no cast. JAX gets it if it can hold that dtype."""
+    if _is_on_devices(like) and canonical(stored.dtype) == stored.dtype:
+        return jax.ShapeDtypeStruct(like.shape, stored.dtype, sharding=like.sharding)
+    return zeros(np.shape(like), stored.dtype)
 
 
 class Checkpoint:
@@ -164,9 +248,31 @@ class Checkpoint:
     """
 
     def __init__(self, layout: PyTree, metadata: object, read: Reader) -> None:
-        self._layout, self._read = layout, read
-        has_labels = isinstance(metadata, Mapping) and _KEY in metadata
-        self._stored = _stored_objects(metadata[_KEY]) if has_labels else None  # type: ignore[index]
+        record = metadata.get(_KEY) if isinstance(metadata, Mapping) else None
+        self._stored = None if record is None else _stored_objects(record)
+        for path in _clashes(layout):
+            raise FormatError(
+                f"The checkpoint{_shown(path)} and another array were saved under one name, so one "
+                "has overwritten the other.\nRead the rest with plain Orbax, and save it again."
+            )
+        self._clashes = [tuple(path) for path in (record or {}).get("nested", ())]
+        self._layout, self._reader = _unnested(layout, self._clashes), read
+
+    def _read(self, request: PyTree) -> PyTree:
+        return _unnested(self._reader(_nested(request, self._clashes)), self._clashes)
+
+    def _whole_arrays(self) -> PyTree:
+        """All the arrays. One that had 64 bits on JAX stays on the host if 32 cannot hold it."""
+        tree, layouts = self._read(None), _leaves(self._layout)
+        cut = {
+            path: zeros(array.shape, layouts[path].dtype)
+            for path, array in _leaves(tree).items()
+            if is_jax(array) and is_numeric(array.dtype) and array.dtype != layouts[path].dtype
+        }
+        wide = _leaves(self._read(_with_leaves(tree, cut))) if cut else {}
+        return _with_leaves(
+            tree, {x: wide[x] for x in cut if not _survives(wide[x], canonical(wide[x].dtype))}
+        )
 
     def whole(self) -> PyTree:
         """The tree as it was saved."""
@@ -175,7 +281,7 @@ class Checkpoint:
                 "This checkpoint has no labels, since xjax.orbax did not write it.\nPass like=, a "
                 "template whose dims and labels are in the order that they were saved in."
             )
-        tree = self._read(None)
+        tree = self._whole_arrays()
         for path, stored in self._stored.items():
             tree = _put(tree, path, stored.holding(_at(tree, path)))
         return tree
@@ -210,7 +316,10 @@ class Checkpoint:
                 arrays, labels = _opened(_conformed(path, self._stored[path].holding(read), item))
                 # Integers that are too large for JAX count as labels, so the keys may differ.
                 read = {
-                    k: jax.tree.map(_placed, x, wanted[path].get(k, x)) for k, x in arrays.items()
+                    k: jax.tree.map(
+                        functools.partial(_placed, (*path, k)), x, wanted[path].get(k, x)
+                    )
+                    for k, x in arrays.items()
                 }
             return _Stored(list(arrays), labels).holding(read)
 
@@ -234,11 +343,19 @@ class Checkpoint:
         return request
 
     def _checked_read(self, request: PyTree) -> PyTree:
-        layouts = {_path(k): x for k, x in jax.tree_util.tree_flatten_with_path(self._layout)[0]}
-        for keys, wanted in jax.tree_util.tree_flatten_with_path(request)[0]:
-            if _path(keys) in layouts:  # Orbax has its own words for trees that differ
-                _check_fits(_path(keys), layouts[_path(keys)], wanted, by_shape=True)
-        return self._read(request)
+        """Orbax's own casts would wrap round in silence, so they are made here."""
+        layouts, cast = _leaves(self._layout), {}
+        # Orbax has its own words for trees that differ.
+        for path, wanted in (x for x in _leaves(request).items() if x[0] in layouts):
+            _check_fits(path, layouts[path], wanted, by_shape=True)
+            dtypes = getattr(layouts[path], "dtype", None), _dtype_wanted(wanted)
+            if all(map(is_numeric, dtypes)) and dtypes[0] != dtypes[1]:
+                cast[path] = wanted
+        tree = self._read(
+            _with_leaves(request, {k: _as_stored(layouts[k], x) for k, x in cast.items()})
+        )
+        found = _leaves(tree) if cast else {}
+        return _with_leaves(tree, {k: _placed(k, found[k], like) for k, like in cast.items()})
 
 
 def _conformed(path: Path, obj: PyTree, like: PyTree) -> PyTree:

@@ -14,13 +14,17 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import numpy as np
 import xarray as xr
 
-from xjax._base.errors import import_extra
+from xjax._base.errors import XjaxError, import_extra, suggestion, unsupported
 from xjax._base.types import Labelled, PyTree, Values
 from xjax._formats import json_format, protobuf_format
 from xjax._formats.reading import MAX_BYTES, MAX_DEPTH, MAX_EXPANSION, Budget, located
+from xjax._xarray.features import is_at_least
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
+
+    from xjax._zarr.fitting import Region
+    from xjax._zarr.plans import Encodings
 
 __all__ = ["from_json", "from_protobuf", "to_json", "to_protobuf", "to_zarr"]
 
@@ -133,19 +137,31 @@ def to_zarr(
     store: "Store | str | os.PathLike[str]",
     *,
     append_dim: Hashable | None = None,
-    mode: Literal["w", "w-", "a"] | None = None,
+    mode: Literal["w", "w-", "a", "r+"] | None = None,
+    region: "Region | None" = None,
+    encoding: "Encodings | None" = None,
+    zarr_format: Literal[2, 3] | None = None,
+    storage_options: dict[str, object] | None = None,
 ) -> None:
     """Write to a Zarr store with no gather: each process writes the shards that it holds.
 
     All the processes that hold the data must make the call. What it writes becomes visible only
-    when all are done, so after a write that was cut short the same call can be made again.
+    when all are done, so after a write that was cut short the same call can be made again. Values
+    that would not read back as given are refused, and so is a write that meets another.
 
     Args:
-        obj: What to write. Its `encoding` is not used: a chunk is a shard, or an even part of one.
+        obj: What to write.
         store: A path or a URL that all the processes can reach, or one of Zarr's stores.
         append_dim: The dim along which to add to the store, if that exists. Other dims are matched
             by label. Variables without this dim, and attrs, stay as they were first written.
-        mode: "w" replaces a store that exists. By default that is an error, unless appending.
+        mode: "w" replaces a store that exists, once the new one is complete. By default that is an
+            error, unless appending.
+        region: As in xarray: a slice or "auto" for some dims, or "auto" for all. Those cells of the
+            store are written in place. Writers of different chunks may run side by side.
+        encoding: As in xarray, for a new store. It takes the place of a variable's own `encoding`.
+            If neither gives `chunks`, a chunk is a shard, or a part of one.
+        zarr_format: That of a new store.
+        storage_options: What fsspec needs to open a URL.
 
     Returns:
         Nothing, once all the processes have written.
@@ -158,14 +174,28 @@ def to_zarr(
         ...     xr.open_zarr(path).day.values
         array([1, 2])
     """
-    if mode not in ((None, "w", "w-") if append_dim is None else (None, "a")):
-        raise ValueError(f'mode is "w" or "w-", or with append_dim "a", and not {mode!r}.')
+    if region is not None and (append_dim is not None or encoding):
+        raise ValueError(
+            "region writes to a store as it is, so it takes no append_dim or encoding."
+        )
+    modes = ("a", "r+") if region is not None else ("w", "w-") if append_dim is None else ("a",)
+    if mode not in (None, *modes):
+        raise ValueError(f"With these options mode must be one of {modes}, and not {mode!r}.")
     if not isinstance(obj, xr.DataArray | xr.Dataset):
         raise TypeError(f"to_zarr takes a DataArray or a Dataset, not a {type(obj).__name__}.")
     if isinstance(obj, xr.DataArray):
         # This is the name by which `xr.open_dataarray` knows an array that has none.
         obj = obj.to_dataset(name="__xarray_dataarray_variable__" if obj.name is None else obj.name)
-    import_extra("zarr.abc.store", extra="zarr", package="zarr>=3")
-    from xjax._zarr import writing
+    if append_dim is not None and append_dim not in obj.dims:
+        raise XjaxError(f"There is no dim {append_dim!r}. {suggestion(append_dim, obj.dims)}")
+    import_extra("zarr.abc.store", extra="zarr", package="zarr>=3.1")
+    import_extra("dask.array", extra="zarr", package="dask[array]")
+    if not is_at_least("2025.6"):
+        raise unsupported("xjax.io.to_zarr", "it needs xarray 2025.6", "Upgrade xarray.")
+    from xjax._zarr.writing import Writer, opened
 
-    writing.write(obj, store, append_dim, overwrites=mode == "w")
+    writer = Writer(obj, opened(store, storage_options))
+    if region is None:
+        writer.whole_or_not_at_all(append_dim, mode == "w", encoding or {}, zarr_format)
+    else:
+        writer.in_region(region)

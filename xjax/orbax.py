@@ -10,7 +10,7 @@ import os
 from typing import TYPE_CHECKING
 
 import jax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from xjax._base.errors import import_extra
 from xjax._base.types import PyTree
@@ -26,7 +26,7 @@ __all__ = ["Handler", "Restore", "Save", "restore", "save"]
 
 def _on_every_process() -> jax.sharding.Sharding:
     if jax.process_count() == 1:
-        return SingleDeviceSharding(jax.devices()[0])
+        return jax.device_put(0, jax.devices()[0]).sharding
     return NamedSharding(Mesh(jax.devices(), ("devices",)), PartitionSpec())
 
 

@@ -86,7 +86,7 @@ def check_forward(chain, derivatives, point, direction):
                 try:
                     judge_tangent(step, inputs, given, got, tangent)
                 except AssertionError:
-                    if listed_difference(step.source, inputs, False) != "spoiled in NumPy":
+                    if listed_difference(step.source, inputs) != "spoiled in NumPy":
                         raise
                     exempt("spoiled in NumPy")
         if went_on:

@@ -86,7 +86,7 @@ def precisions(f):
     [
         lambda a: a.polyfit("t", 1),
         lambda a: a.weighted(a.x + 1).mean("x"),
-        lambda a: xr.cov(a, 2 * a, "x", weights=a.x + 1),
+        lambda a: a.weighted(a.x + 1).var("x"),
     ],
 )
 def test_the_precision_for_a_network_does_not_reach_a_statistic(f):

@@ -98,11 +98,8 @@ NEEDED_BY |= dict.fromkeys(
     ],
     "repr(a * 2) + repr(a.to_dataset())",
 )
-# Only explicit mesh axes and `xjax.io.to_zarr` need these.
-NEEDED_BY |= dict.fromkeys(
-    ["groupby:GroupBy._binary_op", "conventions:encode_cf_variable"],
-    "repr(grouped(a) - grouped(a).mean())",
-)
+# Only explicit mesh axes need this.
+NEEDED_BY["groupby:GroupBy._binary_op"] = "repr(grouped(a) - grouped(a).mean())"
 # Without these, xarray's own code gives the same results more slowly.
 NEEDED_BY |= dict.fromkeys(
     ["duck_array_ops:sum_where", "missing:_bfill"], "repr(a.bfill('x').sum())"

@@ -76,6 +76,9 @@ def parts_that_do_not_fit_are_refused_in_both(_):
         xjax.shard(own().assign_coords(x=WHOLE.x + me), line(), {"time": "d"}, local=True)
     with pytest.raises(ValueError, match=r"obj\['raw'\] differs"):
         xjax.shard({"own": own(), "raw": np.full(4, me)}, line(), {"time": "d"}, local=True)
+    with pytest.raises(ValueError, match=r"dtype of obj\['a'\] differs"):
+        part = own().assign(a=own().a.astype(["float32", "int32"][me]))
+        xjax.shard(part, line(), {"time": "d"}, local=True)
     with pytest.raises(ValueError, match="'time' has size 3"):
         xjax.shard(own().isel(time=slice(4 - me)), line(), {"time": "d"}, local=True)
 
@@ -118,6 +121,24 @@ def other_reads_name_the_fix(_):
     assert "4 devices" in repr(data)
 
 
+def eager_operations_that_look_at_values_gather_them(_):
+    data = xjax.shard(WHOLE, line(), {"time": "d"}).a
+    for f in (
+        lambda a: a.idxmax("x"),
+        lambda a: a.assign_coords(x=list("abcd")).idxmin("x"),
+        lambda a: a.where(a > 9, drop=True),
+        lambda a: a.weighted(a + 1).mean("x"),
+        lambda a: (a.astype("int32") * 3).sum("x"),
+    ):
+        np.testing.assert_array_equal(xjax.to_numpy(f(data)), f(xjax.to_jax(WHOLE.a)))
+
+
+def processes_with_separate_disks_are_refused(folder):
+    path = Path(folder, str(jax.process_index()), "out.zarr")
+    with pytest.raises(ValueError, match="not the same place"):
+        xjax.io.to_zarr(xjax.shard(WHOLE, line(), {"time": "d"}), path)
+
+
 def each_writes_its_shards_and_appends(folder):
     path = Path(folder, "out.zarr")
     xjax.io.to_zarr(xjax.shard(WHOLE, line(), {"time": "d"}), path)
@@ -153,8 +174,10 @@ STEPS = [
     a_call_in_one_process_neither_hangs_nor_puts_the_others_out_of_step,
     a_process_that_comes_late_still_finds_the_difference,
     other_reads_name_the_fix,
+    eager_operations_that_look_at_values_gather_them,
 ]
 WRITING = [
+    processes_with_separate_disks_are_refused,
     each_writes_its_shards_and_appends,
     a_write_that_fails_in_one_fails_in_both_and_leaves_no_store,
 ]

@@ -13,6 +13,7 @@ from xjax._boundary.keys import checksum
 from xjax._boundary.labels import leaf_key
 from xjax._boundary.split_objects import SplitObject, is_split, split_objects
 from xjax._boundary.variables import host_values
+from xjax._jax.arrays import canonical, is_numeric
 from xjax._xarray.datatree import Outline
 from xjax._xarray.parts import DATA
 
@@ -105,6 +106,9 @@ def summary(
     for path, item in flat.items.items() if with_data else ():
         if isinstance(item, np.ndarray):
             values[f"obj{path}"] = _summary_of(item)
+    for key, array in flat.arrays.items() if with_data else ():
+        if is_numeric(getattr(array, "dtype", None)):
+            sizes[f"the dtype of obj{key}"] = str(canonical(array.dtype))
     for (path, name), variable in flat.variables.items():
         title = f"{'the data' if name is DATA else repr(name)} of obj{path}"
         if (with_data or (path, name) in flat.labels) and set(apart_from).isdisjoint(variable.dims):

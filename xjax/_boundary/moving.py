@@ -90,10 +90,6 @@ def _fetch(values: PyTree) -> PyTree:
             "xjax.to_numpy cannot run under jit: a traced array has no values yet.\n"
             "Call it on the result, or use xjax.callback(f, obj) to run NumPy inside."
         )
-    if is_jax(values) and not (values.is_fully_addressable or values.is_fully_replicated):
-        from jax.experimental import multihost_utils
-
-        return np.array(multihost_utils.process_allgather(values, tiled=True))
     return np.array(to_host(values)) if is_jax(values) else values
 
 

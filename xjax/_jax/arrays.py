@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 
 from xjax._base.errors import UnsupportedError, note_if_remote
@@ -206,10 +207,19 @@ def to_device(values: object, what: str = "an operand") -> jax.Array:
         return jnp.asarray(host) if host.size else jax.device_put(host)
 
 
-def to_host(values: object) -> np.ndarray:
-    """`values` as a NumPy array. The transfer is explicit, so `jax.transfer_guard` allows it."""
+def to_host(values: object, *, may_gather: bool = True) -> np.ndarray:
+    """`values` as a NumPy array. The transfer is explicit, so `jax.transfer_guard` allows it.
+
+    Parts that other processes hold are gathered. They all run each operation, so they all come
+    here. Code that one process may run alone, such as `.values`, would hang, and may not gather.
+    """
+    if is_tracer(values):
+        return np.asarray(values)
+    is_local = not isinstance(values, jax.Array) or values.is_fully_addressable
+    if may_gather and not (is_local or values.is_fully_replicated):  # type: ignore[attr-defined]
+        return np.asarray(multihost_utils.process_allgather(values, tiled=True))
     try:
-        return np.asarray(values if is_tracer(values) else jax.device_get(values))
+        return np.asarray(jax.device_get(values))
     except RuntimeError as error:
         note_if_remote(error)
         raise

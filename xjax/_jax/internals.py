@@ -46,6 +46,7 @@ LOWERING = (
 PARTITIONING = (
     *_in("mlir", "ModuleContext.lowering_parameters LoweringParameters.for_export"),
     *_in("mlir", "ModuleContext.backend ModuleContext.replace ShardingContext.device_assignment"),
+    *_in("mlir", "ModuleContext.keepalives"),
     *_in("custom_partitioning", "custom_partitioning.def_partition"),
     *_in("core", "Tracer.to_concrete_value"),
 )

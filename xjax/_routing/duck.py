@@ -81,7 +81,7 @@ class Duck(NDArrayOperatorsMixin, Wrapper):
         return numpy_dtype_for(to_ducks(call_function(function, *given)))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(to_host(self.array), dtype)
+        return np.asarray(to_host(self.array, may_gather=False), dtype)
 
     @numpy_rules()
     def __getitem__(self, key: object) -> "Duck":

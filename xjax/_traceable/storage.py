@@ -115,4 +115,4 @@ def before_fetching(array: jax.Array) -> None:
 
 def on_host(array: jax.Array) -> np.ndarray:
     """The values as NumPy-backed xarray would hold them. For a tracer JAX raises."""
-    return to_host(array).astype(numpy_dtype_for(array.dtype), copy=False)
+    return to_host(array, may_gather=False).astype(numpy_dtype_for(array.dtype), copy=False)

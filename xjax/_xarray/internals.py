@@ -85,7 +85,6 @@ PRIVATE: dict[str, str | None] = {
     "computation:_cov_corr": "da_a da_b weights? dim ddof method",
     "computation:polyval": "coord coeffs degree_dim",
     "concat:_calc_concat_over": "datasets dim dim_names|all_dims data_vars coords compat",
-    "conventions:encode_cf_variable": "var needs_copy name ...",
     "coordinates:assert_coordinate_consistent": "obj coords",
     "coordinates:create_coords_with_default_indexes": "coords data_vars",
     "dataarray:_THIS_ARRAY": None,

@@ -1,278 +1,204 @@
-"""Writing sharded data to Zarr, each process its own shards.
+"""Writing to Zarr, each process its own shards. xarray encodes and writes each, as a region."""
 
-A reader finds arrays by their metadata, and takes a missing chunk for NaN. So the chunks are
-written first, where no metadata leads to them yet, and the metadata only once all the processes are
-done. xarray drafts that metadata in memory, from one cell of each variable.
-"""
-
+import contextlib
+import itertools
 import json
-import math
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
 
 import jax
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
+from zarr.storage import FsspecStore, LocalStore
 
-from xjax._base.errors import XjaxError, suggestion, untraceable
+from xjax._base.errors import XjaxError, untraceable
+from xjax._base.types import PyTree
 from xjax._boundary.compare import summary
-from xjax._boundary.match import in_order_of
-from xjax._boundary.units import check_all_units
-from xjax._boundary.variables import is_leaf_variable
-from xjax._jax.arrays import is_jax, numpy_dtype_for, to_host
+from xjax._jax.arrays import is_jax, is_numeric, numpy_dtype_for, to_host
 from xjax._jax.tracing import is_tracer
-from xjax._mesh.messages import exchange, team_of, together
+from xjax._mesh.messages import Team, exchange, team_of, together
 from xjax._sharding.agreement import check_summaries
-from xjax._xarray.internals import private
-from xjax._xarray.parts import data_of, disassemble, new_variable
+from xjax._xarray.parts import Parts, assemble, data_of
+from xjax._zarr import claims, drafts, plans
+from xjax._zarr.fitting import Region, check_reads_back
+from xjax._zarr.plans import Encodings, Plan
 
 _OPERATION = "xjax.io.to_zarr"
-_ROOT_KEYS = ("zarr.json", ".zgroup", ".zmetadata")
-_METADATA_KEYS = (*_ROOT_KEYS, ".zarray", ".zattrs")
-# Some of Zarr's codecs stop at 2 GB, and a reader of one cell must fetch its whole chunk.
-_LARGEST_CHUNK_BYTES = 2**26
 # JAX ends the job if a process dies, so this need only be longer than any write.
 _LONGEST_WRITE_SECONDS = 24 * 3600
 
 
-class _Target(NamedTuple):
-    """One variable, and where it goes. The array has its final shape, which is not stored yet."""
-
-    variable: xr.Variable
-    array: zarr.Array
-    encoding: Mapping[Hashable, object]
-
-    @property
-    def corner(self) -> np.ndarray:
-        return np.subtract(self.array.shape, self.variable.shape).astype(int)
-
-    def pieces(self, is_leader: bool) -> Iterator[tuple[tuple[slice, ...], object]]:
-        """Those that this process writes. Of what all hold, the leader does."""
-        data = data_of(self.variable)
-        if is_jax(data) and (is_leader or not data.is_fully_addressable):
-            yield from ((x.index, x.data) for x in data.addressable_shards if not x.replica_id)
-        elif is_leader:
-            yield (slice(None),) * self.variable.ndim, self.variable.values
-
-    def shares_chunks(self) -> bool:
-        """Whether two processes would have to write to one chunk."""
-        data, chunks = data_of(self.variable), self.array.shards or self.array.chunks
-        if not is_jax(data) or data.is_fully_addressable:
-            return False
-        keys = data.sharding.devices_indices_map(data.shape).values()
-        starts = np.array([[cells.start or 0 for cells in key] for key in keys], int)
-        return bool(((starts > 0) & ((starts + self.corner) % np.array(chunks, int) > 0)).any())
-
-    def encoded(self, values: object) -> np.ndarray:
-        """Some of the values as the store keeps them, or an error if it cannot."""
-        host = to_host(values)
-        given = xr.Variable(
-            self.variable.dims, host.astype(numpy_dtype_for(host.dtype), copy=False)
-        )
-        given.encoding = dict(self.encoding)
-        encoded = private("conventions:encode_cf_variable")(given)
-        # xarray turns to a finer unit if dates need it, which would misread the earlier ones.
-        units = [str(x.get("units")).split()[0] for x in (encoded.attrs, self.encoding)]
-        stored = encoded.values.astype(self.array.dtype, copy=False)
-        is_cut = host.dtype.kind in "iuUS" and not np.array_equal(stored, host)
-        if "units" in encoded.attrs and units[0] != units[1]:
-            is_cut = True
-        if is_cut and "scale_factor" not in self.encoding:
-            raise XjaxError(
-                f"The store keeps {self.array.basename!r} as {self.array.dtype} in the units "
-                f"{self.encoding.get('units')}, which cannot hold the new values.\n"
-                "Write a new store."
-            )
-        return stored
-
-    def write(self, is_leader: bool) -> None:
-        for key, values in self.pieces(is_leader) if self.variable.size else ():
-            spans = (cells.indices(n) for cells, n in zip(key, self.variable.shape, strict=True))
-            region = [
-                slice(at + a, at + b)
-                for at, (a, b, _) in zip(self.corner.tolist(), spans, strict=True)
-            ]
-            self.array[tuple(region)] = self.encoded(values)
-
-
-class _Plan(NamedTuple):
-    targets: list[_Target]
-    # Makes them visible.
-    commit: Callable[[], None]
-
-
-def _unlisted(like: zarr.Array, store: Store, shape: tuple[int, ...]) -> zarr.Array:
-    """An array in `store` whose metadata is not written there."""
-    return zarr.Array(
-        zarr.AsyncArray(like.metadata.update_shape(shape), StorePath(store, like.path))
-    )
-
-
-def _chunks(variable: xr.Variable) -> tuple[int, ...]:
-    """A shard, cut evenly along its first dims if it is too large."""
-    data = data_of(variable)
-    chunks = list(data.sharding.shard_shape(data.shape) if is_jax(data) else variable.shape)
-    for axis, size in enumerate(chunks):
-        row = math.prod(chunks) // max(size, 1) * variable.dtype.itemsize
-        fitting = range(min(size, _LARGEST_CHUNK_BYTES // max(row, 1)), 0, -1)
-        chunks[axis] = next((each for each in fitting if not size % each), 1)
-    return tuple(chunks)
-
-
-def _sample(variable: xr.Variable) -> xr.Variable:
-    """One cell, with the encoding of the whole."""
-    first = (slice(1),) * variable.ndim
-    if is_jax(data_of(variable)):
-        cell = np.zeros([min(size, 1) for size in variable.shape], numpy_dtype_for(variable.dtype))
-    else:
-        cell = variable[first].values
-    sample = new_variable(variable.dims, cell, variable.attrs)
-    sample.encoding = {"chunks": _chunks(variable)} if variable.ndim else {}
-    # xarray would choose the coarsest unit that fits these dates, and later ones might not.
-    if variable.dtype.kind in "mM":
-        values, kind = variable.values, variable.dtype.kind
-        is_whole = np.array_equal(values, values.astype(f"{kind}8[s]"), equal_nan=True)
-        unit = "seconds" if is_whole else "nanoseconds"
-        sample.encoding |= {"units": unit + " since 1970-01-01" * (kind == "M"), "dtype": "int64"}
-    elif cell.size and hasattr(cell.flat[0], "calendar"):
-        sample.encoding |= {"units": "seconds since 1970-01-01", "dtype": "int64"}
-    return sample
-
-
-def _new(dataset: xr.Dataset, store: Store) -> _Plan:
-    parts, files = disassemble(dataset), dict[str, Buffer]()
-    samples = {name: _sample(variable) for name, variable in parts.variables.items()}
-    draft = MemoryStore(files)
-    template = xr.Dataset(samples, attrs=dataset.attrs).set_coords(list(parts.coord_names))
-    template.to_zarr(draft, consolidated=False)
-    encodings = xr.open_zarr(draft, chunks=None, consolidated=False).variables
-    arrays = dict(zarr.open_group(draft).arrays())
-    targets = [
-        _Target(
-            variable, _unlisted(arrays[str(name)], store, variable.shape), encodings[name].encoding
-        )
-        for name, variable in parts.variables.items()
-    ]
-
-    def commit() -> None:
-        for target in targets:
-            arrays[target.array.path].resize(target.array.shape)
-        zarr.consolidate_metadata(draft)
-        metadata = [key for key in files if key.rpartition("/")[2] in _METADATA_KEYS]
-        for key in sorted(metadata, key=lambda key: key in _ROOT_KEYS):
-            sync(store.set(key, files[key]))
-
-    return _Plan(targets, commit)
-
-
-def _check_fits(dataset: xr.Dataset, stored: xr.Dataset, dim: Hashable) -> None:
-    """Refuse what would not line up with the store, by name."""
-
-    def mismatch(detail: str) -> Exception:
-        return XjaxError(
-            f"Cannot append along {dim!r}: {detail}.\nMatch the store, or write a new one."
-        )
-
-    parts = disassemble(dataset)
-    along = {name for name, variable in stored.variables.items() if dim in variable.dims}
-    for name in [
-        *(along - parts.variables.keys()),
-        *(parts.variables.keys() - stored.variables.keys()),
-    ]:
-        raise mismatch(f"only one of the store and the object has {name!r}")
-    check_all_units(parts, disassemble(stored), parts.variables, ("the object", "the store"))
-    for name, variable in parts.variables.items():
-        old = stored.variables[name]
-        if set(old.dims) != set(variable.dims) or any(
-            variable.sizes[x] != n for x, n in old.sizes.items() if x != dim
-        ):
-            raise mismatch(
-                f"{name!r} has the sizes {dict(variable.sizes)}, and there {dict(old.sizes)}"
-            )
-        if name in along:
-            if is_leaf_variable(parts, name) and not np.can_cast(
-                numpy_dtype_for(variable.dtype), old.dtype, "same_kind"
-            ):
-                raise mismatch(f"{name!r} is {variable.dtype}, and there {old.dtype}")
-        elif not (is_leaf_variable(parts, name) or old.equals(variable.transpose(*old.dims))):
-            raise mismatch(f"the labels of {name!r} differ from the stored ones")
-    if dim in stored.indexes and stored.indexes[dim].is_unique:
-        for label in stored.indexes[dim].intersection(dataset.indexes[dim])[:1]:
-            raise mismatch(f"the store has the label {label} already")
-
-
-def _appended(dataset: xr.Dataset, store: Store, dim: Hashable) -> _Plan:
-    group = zarr.open_group(store)
-    is_consolidated = group.metadata.consolidated_metadata is not None
-    stored = xr.open_zarr(store, chunks=None, consolidated=is_consolidated)
-    if dim not in stored.dims:
-        raise XjaxError(f"The store has no dim {dim!r}. {suggestion(dim, stored.dims)}")
-    dataset = in_order_of(stored.drop_indexes([dim], errors="ignore"), dataset)
-    _check_fits(dataset, stored, dim)
-    arrays, targets = dict(group.arrays()), []
-    for name, old in stored.variables.items():
-        if dim in old.dims:
-            shape = tuple(n + dataset.sizes[dim] * (x == dim) for x, n in old.sizes.items())
-            array = _unlisted(arrays[str(name)], store, shape)
-            targets.append(
-                _Target(dataset.variables[name].transpose(*old.dims), array, old.encoding)
-            )
-
-    def commit() -> None:
-        for target in targets:
-            arrays[target.array.path].resize(target.array.shape)
-        if is_consolidated:  # xarray goes by this copy of the shapes, so all grow at once
-            zarr.consolidate_metadata(store)
-
-    return _Plan(targets, commit)
-
-
-def _opened(store: Store | str | os.PathLike[str]) -> Store:
+def opened(
+    store: Store | str | os.PathLike[str], storage_options: dict[str, PyTree] | None
+) -> Store:
+    """Zarr's store for a path or a URL."""
     if isinstance(store, Store):
         return store
-    return FsspecStore.from_url(str(store)) if "://" in str(store) else LocalStore(os.fspath(store))
+    if "://" in (text := os.fspath(store)) and not text.startswith("file://"):
+        return FsspecStore.from_url(text, storage_options)
+    return LocalStore(os.path.abspath(os.path.expanduser(text.removeprefix("file://"))))
 
 
-def write(
-    dataset: xr.Dataset,
-    store: Store | str | os.PathLike[str],
-    append_dim: Hashable | None,
-    overwrites: bool,
-) -> None:
-    """All the steps of `xjax.io.to_zarr`."""
-    arrays = [x for x in map(data_of, dataset.variables.values()) if is_jax(x)]
-    if any(map(is_tracer, arrays)):
-        raise untraceable(_OPERATION, "a traced array has no values yet", "Call it on the result.")
-    if append_dim is not None and append_dim not in dataset.dims:
-        raise XjaxError(f"There is no dim {append_dim!r}. {suggestion(append_dim, dataset.dims)}")
-    me, store = jax.process_index(), _opened(store)
-    team = team_of(device for x in arrays for device in x.sharding.device_set) or (me,)
-    texts = exchange(_OPERATION, team, json.dumps(summary(dataset) if team[1:] else {}))
-    check_summaries(
-        _OPERATION, {k: json.loads(v) for k, v in texts.items()}, "Give all the same labels."
-    )
+def _pieces(variable: xr.Variable, is_leader: bool) -> Iterator[tuple[list[int], np.ndarray]]:
+    """The corner and the values of each piece that this process writes."""
+    data = data_of(variable)
+    if is_jax(data) and (is_leader or not data.is_fully_addressable):
+        for shard in (each for each in data.addressable_shards if not each.replica_id):
+            yield [cells.start or 0 for cells in shard.index], to_host(shard.data)
+    elif is_leader:  # of what all the processes hold
+        all_sizes = variable.chunks or [(size,) for size in variable.shape]
+        edges = (itertools.pairwise(itertools.accumulate(x, initial=0)) for x in all_sizes)
+        for spans in itertools.product(*edges):
+            yield [start for start, _ in spans], variable[tuple(slice(*x) for x in spans)].values
 
-    with together(_OPERATION, team):
-        exists = any(sync(store.exists(key)) for key in _ROOT_KEYS)
-        if exists and append_dim is None and not overwrites:
-            raise FileExistsError(
-                f'{store} exists.\nPass mode="w" to replace it, or append_dim= to add to it.'
-            )
-        appends = exists and append_dim is not None
-        targets, commit = _appended(dataset, store, append_dim) if appends else _new(dataset, store)
-    with together(_OPERATION, team, _LONGEST_WRITE_SECONDS):
-        for key in (*_ROOT_KEYS, "") if exists and overwrites and me == team[0] else ():
-            sync(store.delete(key) if key else store.delete_dir(key))
-    for writers in [(x,) for x in team] if any(x.shares_chunks() for x in targets) else [team]:
-        with together(_OPERATION, team, _LONGEST_WRITE_SECONDS):
-            for target in targets if me in writers else ():
-                target.write(me == team[0])
-    with together(_OPERATION, team):
-        if me == team[0]:
-            commit()
+
+def _shares_chunks(plan: Plan) -> bool:
+    """Whether two processes would have to write to one chunk."""
+    arrays = dict(zarr.open_group(plan.draft).arrays())
+    for name, variable in plan.left.items():
+        if is_jax(data := data_of(variable)) and not data.is_fully_addressable:
+            keys = data.sharding.devices_indices_map(data.shape).values()
+            own = np.array([[cells.start or 0 for cells in key] for key in keys])
+            starts = own + [plan.starts.get(dim, 0) for dim in variable.dims]
+            if (
+                (own > 0) & (starts % (arrays[str(name)].shards or arrays[str(name)].chunks) > 0)
+            ).any():
+                return True
+    return False
+
+
+def _drafted(plan: Plan, dataset: xr.Dataset, is_leader: bool, is_new: bool) -> Iterator[None]:
+    """Write this process's pieces to the draft, and pause once each has been read back."""
+    names = list(zarr.open_group(plan.draft).array_keys())
+    for name, variable in plan.left.items():
+        has_dates = not is_numeric(variable.dtype)
+        for corner, values in _pieces(variable, is_leader) if variable.size else ():
+            values = values.astype(numpy_dtype_for(values.dtype), copy=False)
+            starts = np.add(corner, [plan.starts.get(dim, 0) for dim in variable.dims]).tolist()
+            cells = map(slice, starts, np.add(starts, values.shape).tolist())
+            region = dict(zip(variable.dims, cells, strict=True))
+            # It has no index, since xarray would leave the labels of one out.
+            held = {name: xr.Variable(variable.dims, values)}
+            piece: PyTree = assemble(Parts(xr.Dataset, None, None, held, held.keys() & region, {}))
+            try:
+                piece.to_zarr(plan.draft, mode="r+", region=region, consolidated=False)
+            except (TypeError, ValueError, OverflowError) as error:
+                raise XjaxError(f"The store cannot hold the new {name!r}: {error}") from error
+            if not is_new or values.dtype != zarr.open_array(plan.draft, path=str(name)).dtype:
+                stored = xr.open_zarr(
+                    plan.draft,
+                    chunks=None,
+                    consolidated=False,
+                    # Bounds take their units from another variable.
+                    drop_variables=[] if has_dates else [x for x in names if x != name],
+                    decode_times=has_dates,
+                    decode_timedelta=has_dates,
+                ).variables[name]
+                is_label = name in dataset.coords
+                check_reads_back(name, values, stored[region], is_label=is_label, is_new=is_new)
+            yield
+
+
+def _check_one_disk(store: Store, team: Team, token: str) -> None:
+    """Raise unless each process sees a file that the first has put in the store."""
+    key, is_leader = f"{claims.KEY}-{token}", jax.process_index() == team[0]
+    try:
+        with together(_OPERATION, team):
+            if is_leader:
+                sync(store.set(key, drafts.as_buffer(token)))
+        with together(_OPERATION, team):
+            if drafts.read_text(store, key) is None:
+                raise XjaxError(
+                    f"{store} is not the same place in all the processes, so each would have only "
+                    "a part of the data.\nWrite to a shared disk or a bucket, or gather the data "
+                    "with xjax.to_numpy."
+                )
+    finally:
+        if is_leader:
+            sync(store.delete(key))
+
+
+class Writer:
+    """One call of `xjax.io.to_zarr`, in all the processes that hold the data."""
+
+    def __init__(self, dataset: xr.Dataset, store: Store) -> None:
+        arrays = [x for x in map(data_of, dataset.variables.values()) if is_jax(x)]
+        if any(map(is_tracer, arrays)):
+            cause = "a traced array has no values yet"
+            raise untraceable(_OPERATION, cause, "Call it on the result.")
+        self._dataset, self._store, self._me = dataset, store, jax.process_index()
+        team = team_of(device for x in arrays for device in x.sharding.device_set) or (self._me,)
+        self._team, self._is_leader = team, self._me == team[0]
+        own = json.dumps([claims.new_token(), summary(dataset) if team[1:] else {}])
+        messages = {k: json.loads(text) for k, text in exchange(_OPERATION, team, own).items()}
+        summaries = {process: message[1] for process, message in messages.items()}
+        check_summaries(_OPERATION, summaries, "Give all the same labels.")
+        self._token = messages[team[0]][0]
+        if team[1:]:
+            _check_one_disk(store, team, self._token)
+
+    def _step(self) -> contextlib.AbstractContextManager[None]:
+        return together(_OPERATION, self._team, _LONGEST_WRITE_SECONDS)
+
+    def _write_pieces(self, plan: Plan, after_each: Callable[[], None], is_new: bool) -> None:
+        for writers in [(x,) for x in self._team] if _shares_chunks(plan) else [self._team]:
+            with self._step():
+                if self._me in writers:
+                    for _ in _drafted(plan, self._dataset, self._is_leader, is_new):
+                        after_each()
+
+    def in_region(self, region: Region) -> None:
+        """Write in place. All the pieces are tried first, so that a refusal changes nothing."""
+        with self._step():
+            plan = plans.addition(self._dataset, self._store, None, region)
+        self._write_pieces(plan, plan.draft.discard, is_new=False)
+        self._write_pieces(plan, plan.draft.flush, is_new=False)
+
+    def whole_or_not_at_all(
+        self, dim: Hashable | None, replaces: bool, encoding: Encodings, version: int | None
+    ) -> None:
+        """Write a new store, or append along `dim` to one that exists."""
+        with contextlib.ExitStack() as stack:
+            with self._step():
+                if self._is_leader:
+                    stack.enter_context(claims.claimed(self._store, self._token))
+                    if (replaces or dim is not None) and drafts.roots_of(self._store):
+                        drafts.consolidate(self._store)
+            with self._step():
+                roots = drafts.roots_of(self._store)
+                is_new = not roots or dim is None
+                if is_new and roots and not replaces:
+                    fix = 'Pass mode="w" to replace it, or append_dim= to add to it.'
+                    raise FileExistsError(f"{self._store} exists.\n{fix}")
+                if is_new:
+                    version = version or zarr.config.get("default_zarr_format")
+                    plan = plans.new(self._dataset, self._store, bool(roots), encoding, version)
+                else:
+                    plan = plans.addition(self._dataset, self._store, dim, None)
+            self._carry_out(plan, roots, is_new)
+
+    def _carry_out(self, plan: Plan, roots: drafts.Metadata, is_new: bool) -> None:
+        store = self._store
+
+        def flush() -> None:
+            # A writer that is not xjax makes no claim, but it changes the root.
+            if not claims.is_held(store, self._token) or drafts.roots_of(store) != roots:
+                raise claims.other_writer(store)
+            plan.draft.flush()
+
+        with self._step():
+            if self._is_leader and is_new:
+                drafts.clear_the_way(store, plan.metadata)
+                flush()
+        plan.draft.discard()
+        plan.draft.reads_store = True
+        self._write_pieces(plan, flush, is_new)
+        with self._step():
+            if self._is_leader:
+                flush()
+                drafts.publish(store, plan.metadata)
+                if is_new and roots:
+                    drafts.delete_the_rest(store, plan.metadata, but=claims.KEY)

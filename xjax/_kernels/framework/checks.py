@@ -30,6 +30,7 @@ from jax.typing import ArrayLike
 
 from xjax._base.blame import whereabouts
 from xjax._base.context import setting
+from xjax._jax.arrays import to_host
 from xjax._jax.enclosing import is_reached
 from xjax._jax.internals import CHECKS, LOWERING, ir, mlir
 from xjax._jax.primitives import Primitive
@@ -111,7 +112,7 @@ def _one_of(values: ArrayLike | None, is_wrong: jax.Array | np.ndarray) -> Array
     if values is None or not is_wrong.size:
         return np.int32(0)
     if isinstance(is_wrong, np.ndarray):
-        return np.broadcast_to(jax.device_get(values), is_wrong.shape)[is_wrong].max()
+        return np.broadcast_to(to_host(values), is_wrong.shape)[is_wrong].max()
     shown = lax.stop_gradient(jnp.asarray(values)).real
     shown = shown.astype(np.int8) if shown.dtype == bool else shown
     least = -np.inf if jnp.issubdtype(shown.dtype, jnp.floating) else jnp.iinfo(shown.dtype).min
@@ -123,7 +124,7 @@ def raise_if_any(is_wrong: ArrayLike, error: Exception, values: ArrayLike | None
     """Raise `error` if any cell is wrong. `VALUE` in its message becomes that cell of `values`."""
     fault, recording = Fault(type(error), error.args[0]), innermost_recording()
     if not isinstance(is_wrong, jax.core.Tracer):
-        if (known := np.asarray(jax.device_get(is_wrong))).any():
+        if (known := to_host(is_wrong)).any():
             fault.raise_for(_one_of(None if is_tracer(values) else values, known))
     elif recording is not None:
         recording.checks.append((is_wrong.any(), _one_of(values, is_wrong), fault.raise_for))

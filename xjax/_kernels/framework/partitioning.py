@@ -36,6 +36,16 @@ Devices = tuple[jax.Device, ...]
 Spec = list[tuple[str, ...]]
 
 
+class _UntilCompiled(list[object]):
+    """The functions that XLA calls back as it compiles.
+
+    JAX keeps them with the compiled program, which is done with them, and cannot pickle them.
+    """
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return list, ()
+
+
 def knowing_devices(
     context: mlir.LoweringRuleContext,
 ) -> tuple[mlir.LoweringRuleContext, Devices] | None:
@@ -58,7 +68,8 @@ def knowing_devices(
     devices = tuple(module.backend.devices()[:count])
     if len(devices) < count:
         return None
-    module = module.replace(axis_context=mlir.ShardingContext(count, devices))
+    module.keepalives.append(kept := _UntilCompiled())
+    module = module.replace(axis_context=mlir.ShardingContext(count, devices), keepalives=kept)
     return context.replace(module_context=module), devices
 
 

@@ -50,7 +50,11 @@ def inline_repr(original: Callable[..., str], variable: xr.Variable, max_width: 
 
 def _on_host(variable: xr.Variable) -> xr.Variable:
     # File formats, pandas and Matplotlib have no bfloat16.
-    values = to_host(data_of(variable)) if not is_tracer(data_of(variable)) else variable.values
+    values = (
+        to_host(data_of(variable), may_gather=False)
+        if not is_tracer(data_of(variable))
+        else variable.values
+    )
     return with_data(variable, values.astype(numpy_dtype_for(values.dtype)))
 
 
