@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from xjax._base.errors import import_extra
 from xjax._base.types import PyTree
-from xjax._checkpoints import Checkpoint, for_saving
+from xjax._checkpoints.record import Checkpoint, for_saving
 
 if TYPE_CHECKING:
     import orbax.checkpoint as ocp

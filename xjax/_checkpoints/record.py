@@ -6,11 +6,10 @@ that record, and nothing of Orbax's handlers.
 """
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
-import numpy as np
 
 from xjax._base.context import setting
 from xjax._base.errors import FormatError, XjaxError
@@ -20,44 +19,42 @@ from xjax._boundary.loading import Reads, current_reads
 from xjax._boundary.match import Template
 from xjax._boundary.objects import is_xarray
 from xjax._boundary.register import TreeLabels, unflatten_tree
+from xjax._checkpoints.casts import as_stored, check_fits, dtype_wanted, is_key, placed, survives
+from xjax._checkpoints.paths import (
+    Path,
+    leaves_by_path,
+    name_clashes,
+    nested,
+    path_of,
+    shown,
+    unnested,
+    with_leaves,
+)
 from xjax._formats.export import labels_from_bytes, labels_to_bytes
 from xjax._formats.reading import expect, located
-from xjax._jax.arrays import canonical, is_float, is_jax, is_numeric, numpy_dtype_for, zeros
+from xjax._jax.arrays import canonical, is_jax, is_numeric, zeros
 
 VERSION = 1
 _KEY = "xjax"
-# The keys of a node, as the text by which Orbax knows them.
-Path = tuple[str, ...]
 # Reads the arrays that a tree describes, or with None all of them.
 Reader = Callable[[PyTree], PyTree]
 
 
-def _path(keys: jax.tree_util.KeyPath) -> Path:
-    return tuple(
-        str(next(getattr(key, x) for x in ("key", "name", "idx") if hasattr(key, x)))
-        for key in keys
-    )
-
-
-def _shown(path: Path) -> str:
-    return "".join(f"[{key!r}]" for key in path)
-
-
 def _objects(tree: PyTree) -> Iterator[tuple[Path, PyTree]]:
     keyed = jax.tree_util.tree_flatten_with_path(tree, is_leaf=is_xarray)[0]
-    return ((_path(keys), item) for keys, item in keyed if is_xarray(item))
+    return ((path_of(keys), item) for keys, item in keyed if is_xarray(item))
 
 
 def _replaced(tree: PyTree, new: Mapping[Path, PyTree]) -> PyTree:
     return jax.tree_util.tree_map_with_path(
-        lambda keys, item: new.get(_path(keys), item), tree, is_leaf=is_xarray
+        lambda keys, item: new.get(path_of(keys), item), tree, is_leaf=is_xarray
     )
 
 
 def _opened(obj: PyTree) -> tuple[dict[str, PyTree], Labels | TreeLabels]:
     """An object's arrays by key, and its labels."""
     keyed, treedef = jax.tree_util.tree_flatten_with_path(obj, is_leaf=lambda x: x is not obj)
-    arrays = {_path(keys)[0]: array for keys, array in keyed}
+    arrays = {path_of(keys)[0]: array for keys, array in keyed}
     if len(arrays) < len(keyed):
         raise FormatError(f"Two variables have names that are one as text: {list(arrays)}.")
     return arrays, treedef.node_data()[1]  # type: ignore[attr-defined]
@@ -66,46 +63,6 @@ def _opened(obj: PyTree) -> tuple[dict[str, PyTree], Labels | TreeLabels]:
 def _for_orbax(arrays: dict[str, PyTree]) -> dict[str, PyTree]:
     # Orbax refuses a tree that has no arrays at all, as that of a Dataset of text would.
     return arrays or {"no_arrays": 0}
-
-
-def _leaves(tree: PyTree) -> dict[Path, PyTree]:
-    keyed = jax.tree_util.tree_flatten_with_path(tree)[0]
-    if len(leaves := {_path(keys): leaf for keys, leaf in keyed}) < len(keyed):
-        raise FormatError("Two keys of the tree are one as text, as 1 and '1' are.\nRename one.")
-    return leaves
-
-
-def _with_leaves(tree: PyTree, new: Mapping[Path, PyTree]) -> PyTree:
-    if not new:
-        return tree
-    return jax.tree_util.tree_map_with_path(lambda keys, leaf: new.get(_path(keys), leaf), tree)
-
-
-def _clashes(tree: PyTree) -> list[Path]:
-    """Orbax names an array by its keys with dots between. These would take an earlier one's name."""
-    firsts: dict[str, Path] = {}
-    return [path for path in _leaves(tree) if firsts.setdefault(".".join(path), path) != path]
-
-
-def _nested(tree: PyTree, clashes: Sequence[Path]) -> PyTree:
-    """A tree with those arrays one level down, each under a key of its own."""
-    leaves = _leaves(tree) if clashes else {}
-    return _with_leaves(
-        tree, {x: {f"{_KEY}_{i}": leaves[x]} for i, x in enumerate(clashes) if x in leaves}
-    )
-
-
-def _unnested(tree: PyTree, clashes: Sequence[Path]) -> PyTree:
-    keys = [[f"{_KEY}_{number}"] for number in range(len(clashes))]
-
-    def is_nest(node: PyTree) -> bool:
-        return isinstance(node, dict) and list(node) in keys
-
-    if not clashes:
-        return tree
-    return jax.tree.map(
-        lambda x: next(iter(x.values())) if is_nest(x) else x, tree, is_leaf=is_nest
-    )
 
 
 def for_saving(tree: PyTree) -> tuple[PyTree, dict[str, object]]:
@@ -118,9 +75,9 @@ def for_saving(tree: PyTree) -> tuple[PyTree, dict[str, object]]:
         records.append({"path": list(path), "arrays": list(arrays), "labels": text})
         plain[path] = _for_orbax(arrays)
     arrays, record = _replaced(tree, plain), {"version": VERSION, "objects": records}
-    if clashes := _clashes(arrays):
+    if clashes := name_clashes(arrays):
         record["nested"] = list(map(list, clashes))
-    return _nested(arrays, clashes), {_KEY: record}
+    return nested(arrays, clashes), {_KEY: record}
 
 
 class _Stored(NamedTuple):
@@ -171,76 +128,6 @@ def _put(tree: PyTree, path: Path, node: PyTree) -> PyTree:
     return root[0]
 
 
-def _is_key(leaf: PyTree) -> bool:
-    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _check_fits(path: Path, stored: PyTree, wanted: PyTree, *, by_shape: bool) -> None:
-    """Refuse what Orbax would let pass: NumPy data of another shape, and a cast that truncates."""
-    dtype = _dtype_wanted(wanted)
-    if not (is_numeric(dtype) and is_numeric(getattr(stored, "dtype", None))):
-        return
-    fits = not by_shape or tuple(stored.shape) == np.shape(wanted)
-    if not (
-        fits and np.can_cast(numpy_dtype_for(stored.dtype), numpy_dtype_for(dtype), "same_kind")
-    ):
-        raise XjaxError(
-            f"The checkpoint{_shown(path)} is {stored.dtype}{list(stored.shape)}, which does not "
-            f"fit the {dtype}{list(np.shape(wanted))} of like.\nCorrect like, or restore with none."
-        )
-
-
-def _is_on_devices(like: PyTree) -> bool:
-    return is_jax(like) or isinstance(like, jax.ShapeDtypeStruct)
-
-
-def _dtype_wanted(like: PyTree) -> np.dtype:
-    dtype = np.dtype(type(like)) if isinstance(like, int | float) else like.dtype
-    return canonical(dtype) if _is_on_devices(like) and is_numeric(dtype) else dtype
-
-
-def _survives(array: PyTree, dtype: np.dtype) -> bool:
-    """Whether a cast keeps each integer, and keeps each finite number finite."""
-    xp = jax.numpy if is_jax(array) else np
-    with np.errstate(all="ignore"):
-        cast = array.astype(dtype)
-        if array.dtype.kind not in "iu":
-            return bool((xp.isfinite(cast) == xp.isfinite(array)).all())
-        # The way back would hide a change of sign, and a float that has rounded up to the limit.
-        is_kept = (cast.astype(array.dtype) == array) & ((cast < 0) == (array < 0))
-        if is_float(dtype):
-            is_kept &= cast.astype(canonical(float)) < float(np.iinfo(array.dtype).max + 1)
-        return bool(is_kept.all())
-
-
-def _placed(path: Path, array: PyTree, like: PyTree) -> PyTree:
-    """An array as it was stored, with the dtype and the devices of `like`."""
-    if not _is_key(array):
-        array, dtype = array if is_jax(array) else np.asarray(array), _dtype_wanted(like)
-        if array.dtype != dtype and not _survives(array, dtype):
-            raise XjaxError(
-                f"The checkpoint{_shown(path)} is {array.dtype}, and has values that the {dtype} of "
-                "like cannot hold.\nGive like a wider dtype. For 64 bits on JAX, turn on "
-                "jax_enable_x64."
-            )
-        array = array.astype(dtype)
-        if isinstance(like, int | float):
-            return array.item()
-    if not _is_on_devices(like) or (is_jax(array) and not _is_key(array)):
-        return array
-    if like.sharding is None or _is_key(array):
-        return jax.device_put(array, like.sharding)
-    # `device_put` would ask the other processes if they have the same array, and NaN never is.
-    return jax.make_array_from_callback(array.shape, like.sharding, array.__getitem__)
-
-
-def _as_stored(stored: PyTree, like: PyTree) -> PyTree:
-    """What to ask Orbax for, to get an array with no cast. JAX gets it if it can hold that dtype."""
-    if _is_on_devices(like) and canonical(stored.dtype) == stored.dtype:
-        return jax.ShapeDtypeStruct(like.shape, stored.dtype, sharding=like.sharding)
-    return zeros(np.shape(like), stored.dtype)
-
-
 class Checkpoint:
     """What is known of a checkpoint before its arrays are read.
 
@@ -250,28 +137,28 @@ class Checkpoint:
     def __init__(self, layout: PyTree, metadata: object, read: Reader) -> None:
         record = metadata.get(_KEY) if isinstance(metadata, Mapping) else None
         self._stored = None if record is None else _stored_objects(record)
-        for path in _clashes(layout):
+        for path in name_clashes(layout):
             raise FormatError(
-                f"The checkpoint{_shown(path)} and another array were saved under one name, so one "
+                f"The checkpoint{shown(path)} and another array were saved under one name, so one "
                 "has overwritten the other.\nRead the rest with plain Orbax, and save it again."
             )
         self._clashes = [tuple(path) for path in (record or {}).get("nested", ())]
-        self._layout, self._reader = _unnested(layout, self._clashes), read
+        self._layout, self._reader = unnested(layout, self._clashes), read
 
     def _read(self, request: PyTree) -> PyTree:
-        return _unnested(self._reader(_nested(request, self._clashes)), self._clashes)
+        return unnested(self._reader(nested(request, self._clashes)), self._clashes)
 
     def _whole_arrays(self) -> PyTree:
         """All the arrays. One that had 64 bits on JAX stays on the host if 32 cannot hold it."""
-        tree, layouts = self._read(None), _leaves(self._layout)
+        tree, layouts = self._read(None), leaves_by_path(self._layout)
         cut = {
             path: zeros(array.shape, layouts[path].dtype)
-            for path, array in _leaves(tree).items()
+            for path, array in leaves_by_path(tree).items()
             if is_jax(array) and is_numeric(array.dtype) and array.dtype != layouts[path].dtype
         }
-        wide = _leaves(self._read(_with_leaves(tree, cut))) if cut else {}
-        return _with_leaves(
-            tree, {x: wide[x] for x in cut if not _survives(wide[x], canonical(wide[x].dtype))}
+        wide = leaves_by_path(self._read(with_leaves(tree, cut))) if cut else {}
+        return with_leaves(
+            tree, {x: wide[x] for x in cut if not survives(wide[x], canonical(wide[x].dtype))}
         )
 
     def whole(self) -> PyTree:
@@ -301,7 +188,7 @@ class Checkpoint:
             x for x in objects | self._stored if (x in objects) != (x in self._stored)
         ]:
             side = "like" if unmatched[0] in objects else "the checkpoint"
-            raise XjaxError(f"Only {side} has an xarray object at tree{_shown(unmatched[0])}.")
+            raise XjaxError(f"Only {side} has an xarray object at tree{shown(unmatched[0])}.")
         moved = [path for path in objects if self._stored[path].labels != opened[path][1]]
         wanted = {path: arrays for path, (arrays, _) in opened.items()}
         requests = {path: self._on_host(path, objects[path], wanted[path]) for path in moved}
@@ -309,7 +196,7 @@ class Checkpoint:
         tree = self._checked_read(_replaced(like, plain))
 
         def rebuilt(keys: jax.tree_util.KeyPath, item: PyTree, read: PyTree) -> PyTree:
-            if (path := _path(keys)) not in objects or self._stored is None:
+            if (path := path_of(keys)) not in objects or self._stored is None:
                 return read
             arrays, labels = opened[path]
             if path in moved:
@@ -317,7 +204,7 @@ class Checkpoint:
                 # Integers that are too large for JAX count as labels, so the keys may differ.
                 read = {
                     k: jax.tree.map(
-                        functools.partial(_placed, (*path, k)), x, wanted[path].get(k, x)
+                        functools.partial(placed, (*path, k)), x, wanted[path].get(k, x)
                     )
                     for k, x in arrays.items()
                 }
@@ -333,30 +220,30 @@ class Checkpoint:
             layout, own = layouts[key], wanted.get(key)
             if not hasattr(layout, "shape"):  # such as Optax's mark for a masked parameter
                 request[key] = own
-            elif own is not None and _is_key(own):  # Orbax counts the axis of each key's own bits
+            elif own is not None and is_key(own):  # Orbax counts the axis of each key's own bits
                 request[key] = jax.numpy.zeros(layout.shape[: own.ndim], own.dtype)
             else:
                 request[key] = zeros(layout.shape, layout.dtype)
                 if hasattr(own, "dtype"):
-                    _check_fits((*path, key), layout, own, by_shape=False)
+                    check_fits((*path, key), layout, own, by_shape=False)
         _conformed(path, stored.holding(jax.tree.map(lambda x: zeros(x.shape), request)), like)
         return request
 
     def _checked_read(self, request: PyTree) -> PyTree:
         """Orbax's own casts would wrap round in silence, so they are made here."""
-        layouts, cast = _leaves(self._layout), {}
+        layouts, cast = leaves_by_path(self._layout), {}
         # Orbax has its own words for trees that differ.
-        for path, wanted in (x for x in _leaves(request).items() if x[0] in layouts):
-            _check_fits(path, layouts[path], wanted, by_shape=True)
-            dtypes = getattr(layouts[path], "dtype", None), _dtype_wanted(wanted)
+        for path, wanted in (x for x in leaves_by_path(request).items() if x[0] in layouts):
+            check_fits(path, layouts[path], wanted, by_shape=True)
+            dtypes = getattr(layouts[path], "dtype", None), dtype_wanted(wanted)
             if all(map(is_numeric, dtypes)) and dtypes[0] != dtypes[1]:
                 cast[path] = wanted
         tree = self._read(
-            _with_leaves(request, {k: _as_stored(layouts[k], x) for k, x in cast.items()})
+            with_leaves(request, {k: as_stored(layouts[k], x) for k, x in cast.items()})
         )
-        found = _leaves(tree) if cast else {}
-        return _with_leaves(tree, {k: _placed(k, found[k], like) for k, like in cast.items()})
+        found = leaves_by_path(tree) if cast else {}
+        return with_leaves(tree, {k: placed(k, found[k], like) for k, like in cast.items()})
 
 
 def _conformed(path: Path, obj: PyTree, like: PyTree) -> PyTree:
-    return Template(like, f"The checkpoint{_shown(path)}", f"like{_shown(path)}").conformed(obj)
+    return Template(like, f"The checkpoint{shown(path)}", f"like{shown(path)}").conformed(obj)
