@@ -121,6 +121,7 @@ def long_on_oldest(session: nox.Session) -> None:
 def fuzz(session: nox.Session) -> None:
     """Many generated chains of operations, against xarray on NumPy."""
     install(session, ".", "pytest", "hypothesis", "scipy", "cftime", "bottleneck", "numbagg")
+    session.install("dask[array]")
     session.run("python", "-m", "tests.generated.long_run", *session.posargs)
 
 

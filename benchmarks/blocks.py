@@ -69,7 +69,7 @@ JOBS: dict[str, tuple[Job, Job]] = {
         lambda a: squared_anomaly(a, normals()).mean() ** 0.5,
     ),
     "Rolling mean with a threshold": (
-        lambda a: xjax.dask.map_blocks(is_warm, a, overlap={"time": 3}).sum("time"),
+        lambda a: xjax.dask.map_blocks(is_warm, a).sum("time"),
         lambda a: is_warm(a).sum("time"),
     ),
     "Monthly sums": (lambda a: xjax.dask.sum_blocks(monthly, a), monthly),
@@ -123,6 +123,7 @@ def run() -> Iterator[Row]:
         write_stores(Path(folder))
         short, long = Path(folder, "short"), Path(folder, "long")
         reading = statistics.median(fresh(short, "reading", 1)[0] for _ in range(ROUNDS))
+        times = []
         for name in JOBS:
             rounds = [[fresh(short, name, side) for side in (0, 1)] for _ in range(ROUNDS)]
             (mine, peak, got), (theirs, their_peak, want) = np.median(rounds, 0)
@@ -134,6 +135,9 @@ def run() -> Iterator[Row]:
                 "much at ten times the length"
             )
             yield Row(f"{name}, against xarray", mine, theirs, mine / theirs, 1, note)
+            times.append((mine, theirs))
+    mine, theirs = map(statistics.geometric_mean, zip(*times, strict=True))
+    yield Row("The geometric mean of those jobs", mine, theirs, mine / theirs, 0.35)
     yield graph_building()
 
 

@@ -244,6 +244,8 @@ NOT_LOCAL = [
     ("climatology", lambda a: a.groupby("time.dayofweek") - a.groupby("time.dayofweek").mean()),
     ("labels of 'time' are", lambda a: a.assign_coords(time=np.arange(a.time.size))),
     ("how many there are", lambda a: a * a.time.size),
+    ("how many there are", lambda a: xr.concat([2 * a[:1], a[1:]], "time")),
+    ("how many there are", lambda a: a.copy(data=a.data.at[np.arange(0, len(a), 3)].multiply(2))),
     ("how many there are", lambda a: a * (a.time.dt.dayofyear - a.time.dt.dayofyear[0])),
     ("how many there are", lambda a: a * (a.time.dt.month.max() + 1)),
     ("how many there are", lambda a: a * jnp.arange(len(a))[:, None, None]),
@@ -277,10 +279,6 @@ def test_a_whole_whose_labels_give_too_many_numbers_is_surveyed_in_stretches(mon
     assert_same(lazy.compute(), sunlit(HOST), atol=1e-5)
 
 
-def doubled_at_first(a):
-    return xr.concat([2 * a[:1], a[1:]], "time")
-
-
 def convolved(a):
     """Each cell with its neighbours in time, by a step whose reach xjax does not know."""
     return a.copy(data=jax.lax.reduce_window(a.data, 0.0, jax.lax.add, (3, 1, 1), (1,) * 3, "SAME"))
@@ -291,7 +289,6 @@ def convolved(a):
     [
         (convolved, HOST),
         (convolved, HOST.where(HOST.time > HOST.time[45], 0)),
-        (doubled_at_first, HOST),
         (lambda a: a * xr.ones_like(a).cumsum("time"), HOST),
     ],
 )

@@ -71,6 +71,11 @@ NOT_SUMS = [
     ("is not linear", lambda a: a.sum() + 1e-9),
     ("is not linear", lambda a: np.sqrt((a * a).sum())),
     ("is not linear", lambda a: a - a.sum("time")),
+    ("from other cells", lambda a: a[1:].sum()),
+    (
+        "from other cells",
+        lambda a: a.assign_coords(k=("time", np.arange(len(a)) % 3)).groupby("k").sum(),
+    ),
     ("labels that the whole lacks", lambda a: a.resample(time="7D").sum()),
 ]
 
@@ -83,16 +88,13 @@ def test_what_does_not_add_up_is_refused_before_any_data_is_read(words, f):
     assert reads == []
 
 
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda a: a[1:].sum(),
-        lambda a: a.groupby(xr.DataArray(np.arange(len(a)) % 3, dims="time", name="k")).sum(),
-    ],
-)
-def test_members_that_depend_on_where_a_block_starts_are_refused(f):
-    with pytest.raises(ValueError, match="differs if it is cut at the start of time from 2021-02"):
-        sum_blocks(f, HOST.chunk(time=(40, 30)))
+def test_a_bin_that_is_empty_in_some_blocks_is_refused_unless_it_is_filled():
+    def binned(a):
+        return a.groupby_bins(a.time.dt.dayofyear, [0, 30, 60, 90]).sum()
+
+    with pytest.raises(ValueError, match="differs if it is cut"):
+        sum_blocks(binned, LAZY)
+    assert_same(sum_blocks(lambda a: binned(a).fillna(0), LAZY), binned(HOST), atol=1e-4)
 
 
 def test_nan_is_not_taken_for_an_absent_label():

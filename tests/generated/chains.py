@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import functools
+import importlib.util
 import random
 import re
 
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 import xjax
 from tests.generated import objects
+from tests.generated.blocks import check_in_blocks
 from tests.generated.gaps import check_through_gaps, tangents_only
 from tests.generated.operations import MESH, NUMPY_1, TEMPLATES, draw_step
 from tests.generated.oracle import (
@@ -32,6 +34,7 @@ from xjax._base.context import setting
 from xjax._jax.releases import HAS_TYPED_MESHES, with_x64
 
 TRANSFORMS = ("jit", "vmap", "jvp", "grad", "gaps", "dynamic", "traceable", "sharded")
+TRANSFORMS += ("blocks",) * bool(importlib.util.find_spec("dask"))
 MODES = ("eager", *TRANSFORMS)
 # The name "p" takes the first dim, and "q" the last.
 MESHES = [((2,), ("p",)), ((3,), ("p",)), ((2,), ("q",)), ((4,), ("p",)), ((2, 2), ("p", "q"))]
@@ -239,6 +242,17 @@ class Chain:
             with self.blaming("grad", step, inputs):
                 if judge(step, inputs, result) == "agrees":
                     self.tally[judge_gradient(step, inputs, result)] += 1
+            if can_go_on(outcome):
+                inputs = inputs._replace(a=result)
+
+    def check_blocks(self):
+        """Each step alone, from the input that it had eagerly, in chunks that the seed picks."""
+        rng, inputs = random.Random(repr(self)), self.inputs
+        for step, outcome in zip(self.steps, self.eager, strict=True):
+            result = on_host(outcome)
+            if isinstance(result, xr.DataArray | xr.Dataset):
+                with self.blaming("blocks", step, inputs):
+                    self.tally.update(check_in_blocks(step, inputs, result, rng))
             if can_go_on(outcome):
                 inputs = inputs._replace(a=result)
 

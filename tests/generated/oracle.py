@@ -72,17 +72,22 @@ def map_data(change, obj):
     return obj.copy(data=changed if isinstance(obj, xr.Dataset) else changed[None])
 
 
-def evaluate(source, inputs):
-    """The result of one step, or the error that it raised."""
+def partner(inputs):
+    """`b`, which is like `a` and has the spare values."""
 
     def resized(like):
         values = inputs.spare[np.arange(like.size).reshape(like.shape) % len(inputs.spare)]
         return jax.device_put(values) if isinstance(like, jax.Array) else values
 
+    return map_data(resized, inputs.a)
+
+
+def evaluate(source, inputs, b=None):
+    """The result of one step, or the error that it raised."""
     # `xr.where(keep_attrs=True)` can edit the attrs of its argument's coords.
     names = HELPERS | inputs._asdict() | {"a": inputs.a.copy(deep=False)}
     if re.search(r"\bb\b", source):
-        names["b"] = map_data(resized, inputs.a)
+        names["b"] = partner(inputs) if b is None else b
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             return eval(source, names)

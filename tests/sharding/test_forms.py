@@ -169,3 +169,14 @@ def test_complex_numbers_have_extremes_across_devices(source):
     with on_mesh("automatic", m=4) as mesh:
         got = jax.jit(evaluate, static_argnums=0)(source, xjax.shard(data, mesh, {"t": "m"}))
     assert_same(got, evaluate(source, data))
+
+
+@needs_typed_meshes
+def test_a_compiled_program_can_be_serialised():
+    from jax.experimental.serialize_executable import deserialize_and_load, serialize
+
+    with on_mesh("automatic", m=2) as mesh:
+        data = xjax.shard(field(8), mesh, {"t": "m"})
+    compiled = jax.jit(lambda a: a.rolling(t=3).mean()).lower(data).compile()
+    loaded = deserialize_and_load(*serialize(compiled), execution_devices=list(mesh.devices.flat))
+    assert_same(loaded(data), field(8).rolling(t=3).mean())

@@ -248,3 +248,11 @@ def test_an_argument_of_both_arrays_and_text_is_not_told_to_be_static():
 def test_a_function_with_dynamic_labels_is_refused_at_export():
     with pytest.raises(xjax.errors.UnsupportedError, match=r"(?s)dynamic=\['time'\].*drop_vars"):
         jax.export.export(xjax.jit(lambda a: a * 2, dynamic="time"))(dated())
+
+
+def test_a_result_that_is_not_in_memory_has_values_in_a_lowered_function():
+    def f(a):
+        return a.to_dataset(name="a").assign(levels=("y", pd.Index([1.5, 2.5])))
+
+    data = xr.DataArray([1.0], dims="x")
+    assert xjax.jit(f).lower(data).compile()(data).levels.values.tolist() == [1.5, 2.5]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xjax._dask.moves import MOVES, TooLarge, known_values
+from xjax._dask.moves import MOVES, known_values
 from xjax._dask.spans import CELLWISE, Spans
 from xjax._dask.steps import Step, Steps
 
@@ -51,10 +51,7 @@ class Additivity:
 
     def _is_blank(self, step: Step) -> bool:
         """Whether a constant can be in each block's result: it is 0, or a gap."""
-        try:
-            values = known_values(step, self._feeds)
-        except TooLarge:
-            return False
+        values = known_values(step, self._feeds)
         return values is not None and bool(((values == 0) | (values != values)).all())
 
     def _goes_on(self, step: Step) -> bool:

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from xjax._boundary.keys import content_of
+from xjax._dask.moves import places
 from xjax._dask.spans import Spans, axes_of
 from xjax._dask.steps import Step, Steps
 
@@ -53,7 +54,7 @@ def _own_values(step: Step, feeds: Sequence[np.ndarray]) -> np.ndarray | None:
 
 def _is_trivial(values: np.ndarray) -> bool:
     """Masks and counts are made of these, in whichever form suits the size of the data."""
-    return values.size == 1 and (values.item() in (0, 1, -1) or not np.isfinite(values.item()))
+    return values.size == 1 and (values.item() in (0, 1, -1) or not abs(values.item()) < np.inf)
 
 
 def _uses(steps: Steps, spans: Spans) -> dict[Step, bool]:
@@ -76,30 +77,40 @@ def _uses(steps: Steps, spans: Spans) -> dict[Step, bool]:
     return uses
 
 
+def _layout(step: Step, spans: Spans, feeds: Sequence[np.ndarray]) -> np.ndarray | None:
+    """For a step that treats some cells of the dim apart, as `a[0] *= 2` does: which those are."""
+    is_scatter = step.name.startswith("scatter") and step.name != "scatter-add"
+    span = spans.known.get(step.operands[0] if is_scatter else step)
+    if span is None or _TRUSTED.search(step.scope):
+        return None
+    if step.name == "concatenate" and all(map(spans.has_cells, step.operands)):
+        lengths = [each.shape[step.options["dimension"]] for each in step.operands]
+        is_along = span.varies_along([step.options["dimension"]])
+        return np.repeat(np.arange(len(lengths)), lengths) if is_along else None
+    for axis in step.options["dimension_numbers"][2] if is_scatter else ():
+        if span.varies_along([axis]) and (written := places(step, axis, feeds)) is not None:
+            return np.isin(np.arange(step.shape[axis]), written).astype(int)
+    return None
+
+
 def numbers_of(steps: Steps, spans: Spans, feeds: Sequence[np.ndarray]) -> list[Number]:
-    """The constants and feeds of a program that can change its results."""
-    found = ((_own_values(step, feeds), how) for step, how in _uses(steps, spans).items())
-    return [Number(x, how) for x, how in found if x is not None and not _is_trivial(x)]
+    """The constants, feeds and layouts of a program that can change its results."""
+    uses = _uses(steps, spans)
+    found = [(_own_values(step, feeds), is_direct) for step, is_direct in uses.items()]
+    found += [(_layout(step, spans, feeds), True) for step in uses if step.operands]
+    return [Number(x, is_direct) for x, is_direct in found if x is not None and not _is_trivial(x)]
 
 
-def treats_cells_apart(steps: Steps, spans: Spans, size: int) -> bool:
-    """Whether a program does what neither spans nor numbers show, along a dim of this size.
-
-    It may write to some positions, as in `a[0] *= 2`, or run a window over what is not data.
-    """
-    for step in _uses(steps, spans):
-        axes, span = axes_of(step) or (), spans.known.get(step)
-        if span is None:
-            operands = (each for each in step.operands if each.shape)
-            is_apart = any(each.shape[axis] == size for each in operands for axis in axes)
-        elif step.name.startswith("scatter") and step.name != "scatter-add":
-            is_apart = span.varies_along(step.options["dimension_numbers"][2])
-        else:
-            is_joining = step.name == "concatenate" and all(map(spans.has_cells, step.operands))
-            is_apart = is_joining and span.varies_along(axes)
-        if is_apart and step not in spans.unknown and not _TRUSTED.search(step.scope):
-            return True
-    return False
+def mixes_constants(steps: Steps, spans: Spans, size: int) -> bool:
+    """Whether a step may work along a dim of this size on what is not data, and so has no spans."""
+    constant = (step for step in _uses(steps, spans) if not spans.has_cells(step))
+    return any(
+        operand.shape[axis] == size
+        for step in constant
+        for operand in step.operands
+        for axis in axes_of(step) or ()
+        if operand.shape and not _TRUSTED.search(step.scope)
+    )
 
 
 def _equal(left: np.ndarray, right: np.ndarray) -> bool:
@@ -120,13 +131,13 @@ class Window(NamedTuple):
         if whole.ndim != block.ndim:
             return None
         pairs = zip(whole.shape, block.shape, strict=True)
-        part = whole[(..., *(self.cells if a == self.size != b else slice(None) for a, b in pairs))]
+        part = whole[tuple(self.cells if a == self.size != b else slice(None) for a, b in pairs)]
         return part if part.shape == block.shape else None
 
     def agree_inside(self, part: np.ndarray, block: np.ndarray) -> bool:
         """Whether two arrays differ only in the halo."""
         length = self.cells.stop - self.cells.start
-        own = (..., *(self.own if n == length else slice(None) for n in block.shape))
+        own = tuple(self.own if n == length else slice(None) for n in block.shape)
         return _equal(part[own], block[own])
 
 

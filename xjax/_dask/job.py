@@ -171,8 +171,8 @@ class BlockFunction:
 
         on_block.__name__ = self.name = getattr(f, "__name__", "f")
         self._jitted, self._programs = Jitted(on_block, dims, {}), dict[int, _Program]()
-        # The programs that have been through a trial together.
-        self.tried: set[tuple[_Program, ...]] = set()
+        # The seams that have been through a trial, each with its programs.
+        self.tried: set[tuple[int, tuple[_Program, ...]]] = set()
         self._token = uuid.uuid4().hex
         self._pickled: bytes | Exception
         try:

@@ -126,7 +126,7 @@ def map_over(
         job = Job(job.function, args, cutting := cut_up(items, cuts, periods))
     all_dims, trials = [each.dims for each in cutting.streamed], []
     for dim in (dim for dim, cut in cuts.items() if cut.blocks > 1):
-        if (block := survey.doubt_in_map(job, dim)) is not None:
+        for block in survey.doubts_in_map(job, dim):
             compare = functools.partial(_differing, job, dim)
             trials.append(Trial(job, dim, block, all_dims, compare, takes_real_data=True))
     plan = _Plan(job)

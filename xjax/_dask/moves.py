@@ -5,6 +5,7 @@ of (time, lat, lon) that varies only in time takes no more room than the labels 
 """
 
 import bisect
+import functools
 import itertools
 import math
 import operator
@@ -12,10 +13,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from xjax._base.types import PyTree
 from xjax._dask.steps import Step
 
 # A compact array may grow to this many cells, or to this many times what it has.
 _MOST_CELLS, _MOST_GROWTH = 2**22, 64
+# Values are followed back through this many steps.
+_DEEPEST = 32
 
 
 class TooLarge(Exception):
@@ -97,37 +101,50 @@ MOVES: dict[str, Callable[..., np.ndarray]] = {
     "squeeze": lambda step, array: array.squeeze(tuple(step.options["dimensions"])),
     "transpose": lambda step, array: array.transpose(step.options["permutation"]),
 }
-# What JAX does to positions before it uses them.
+# What JAX does to positions and masks before it uses them.
 _ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
     **{x: getattr(operator, x) for x in "add eq ge gt le lt mul ne neg sub".split()},
     "clamp": lambda low, values, high: np.clip(values, low, high),
     "convert_element_type": np.asarray,
     "max": np.maximum,
     "min": np.minimum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "not": np.invert,
     "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
 }
 
 
-def known_values(step: Step, feeds: Sequence[np.ndarray]) -> np.ndarray | None:
-    """The values of a step, if they follow simply from constants and the first inputs, `feeds`."""
-    if step.name == "constant":
-        return np.asarray(step.options["value"])
-    if step.name == "input":
-        number = step.options["number"]
-        return np.asarray(feeds[number]) if number < len(feeds) else None
-    if step.name == "iota":
-        return counting(step.shape, step.options["dimension"])
-    if step.name not in MOVES and step.name not in _ARITHMETIC:
-        return None
-    operands = []
-    for operand in step.operands:
-        if (values := known_values(operand, feeds)) is None:
-            return None
-        operands.append(values)
+@np.errstate(all="ignore")
+def _computed(step: Step, *operands: PyTree) -> np.ndarray:
     if step.name in MOVES:
         return MOVES[step.name](step, *operands)
     check_size(np.broadcast_shapes(*(x.shape for x in operands)), *operands)
     return np.asarray(_ARITHMETIC[step.name](*operands), step.options.get("new_dtype"))
+
+
+def known_values(step: Step, feeds: Sequence[np.ndarray]) -> np.ndarray | None:
+    """The values of a step, if they follow simply from constants and the first inputs, `feeds`."""
+
+    @functools.cache
+    def values_of(step: Step, depth_left: int) -> np.ndarray | None:
+        if step.name == "constant":
+            return np.asarray(step.options["value"])
+        if step.name == "input":
+            number = step.options["number"]
+            return np.asarray(feeds[number]) if number < len(feeds) else None
+        if step.name == "iota":
+            return counting(step.shape, step.options["dimension"])
+        if not depth_left or (step.name not in MOVES and step.name not in _ARITHMETIC):
+            return None
+        found = (values_of(each, depth_left - 1) for each in step.operands)
+        operands = list(itertools.takewhile(lambda each: each is not None, found))
+        return _computed(step, *operands) if len(operands) == len(step.operands) else None
+
+    try:
+        return values_of(step, _DEEPEST)
+    except TooLarge:
+        return None
 
 
 def _column(indices: Step, number: int, feeds: Sequence[np.ndarray]) -> np.ndarray | None:

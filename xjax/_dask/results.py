@@ -88,7 +88,12 @@ def difference_in_labels(pieces: Sequence[Result], whole: Result, dim: Hashable)
             if (size := sum(each.sizes[dim] for each in found)) != wanted.sizes[dim]:
                 return f"{title} has {size} cells from the blocks, and {wanted.sizes[dim]} in all"
             if key not in whole.computed:
-                found = [xr.Variable.concat([each.to_base_variable() for each in found], dim)]
+                # By their values, since xarray cannot join zoned dates or categories.
+                joined = np.concatenate([x.values for x in found], wanted.dims.index(dim))
+                found, wanted = (
+                    [xr.Variable(wanted.dims, joined)],
+                    xr.Variable(wanted.dims, wanted.values),
+                )
         for each in () if key in whole.computed else found:
             if not each.equals(wanted):
                 return f"the labels of {title} are {contrast(each.values, wanted.values)}"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xjax._dask.moves import MOVES, TooLarge, check_size, counting, places
+from xjax._dask.moves import MOVES, TooLarge, check_size, counting, known_values, places
 from xjax._dask.steps import Step, Steps
 
 CELLWISE = frozenset(
@@ -44,11 +44,17 @@ class Span(NamedTuple):
         """Whether cells along these axes have different spans."""
         return bool(self.first.ndim) and any(self.first.shape[axis] > 1 for axis in axes)
 
+    def joined(self, axes: Sequence[int]) -> "Span":
+        """The spans of all the cells along some axes together."""
+        return Span(
+            self.first.min(tuple(axes), keepdims=True, initial=_FAR),
+            self.last.max(tuple(axes), keepdims=True, initial=-_FAR),
+        )
+
     def along(self, axis: int, size: int) -> "Span":
         """The spans of the slices along one axis."""
-        others = tuple(i for i in range(self.first.ndim) if i != axis)
-        joined = self.first.min(others, initial=_FAR), self.last.max(others, initial=-_FAR)
-        return Span(*(np.broadcast_to(each, size).astype(int) for each in joined))
+        joined = self.joined([i for i in range(self.first.ndim) if i != axis])
+        return Span(*(np.broadcast_to(each.ravel(), size).astype(int) for each in joined))
 
 
 def _each_end(rule: Callable[..., np.ndarray], spans: Sequence[Span]) -> Span:
@@ -149,6 +155,20 @@ def _scatter(
     return _least(whole, result)
 
 
+def _mask_of(step: Step, span: Span, feeds: Sequence[np.ndarray]) -> np.ndarray | None:
+    """What a step selects by, if that is known and would add no axis to spans that have one."""
+    mask = known_values(step.operands[0], feeds) if step.name == "select_n" else None
+    if mask is None:
+        return None
+    mask, shape = _compacted(Span(mask, mask)).first, span.first.shape
+    fits = span.first.size == 1 or np.broadcast_shapes(mask.shape, shape) == shape
+    return mask.astype(int) if fits else None
+
+
+def _select(mask: np.ndarray, _: np.ndarray, *cases: np.ndarray) -> np.ndarray:
+    return np.asarray(np.choose(mask, cases))
+
+
 def _followed(step: Step, given: Sequence[Span | None], feeds: Sequence[np.ndarray]) -> Span | None:
     """The span of a step from those of its operands, or None if there is no rule for it."""
     known, axes = [each for each in given if each is not None], axes_of(step)
@@ -157,12 +177,14 @@ def _followed(step: Step, given: Sequence[Span | None], feeds: Sequence[np.ndarr
     is_row = step.name == "concatenate" and all(each.first.size == 1 for each in known)
     if is_across and not is_row and step.name not in _REDUCTIONS:
         joined = _joined(known)
-        if joined.first.ndim == len(step.shape):
+        if joined.first.ndim != len(step.shape):
+            return _each_end(lambda x: x.min().reshape([1] * len(step.shape)), [joined])
+        if (mask := _mask_of(step, joined, feeds)) is None:
             return joined
-        return _each_end(lambda x: x.min().reshape([1] * len(step.shape)), [joined])
-    if axes is not None and step.name not in MOVES:
+        rule = functools.partial(_select, mask)
+    elif axes is not None and step.name not in MOVES:
         return _each_end(functools.partial(_along_axes, step, axes), known)
-    if step.name in MOVES:
+    elif step.name in MOVES:
         rule = functools.partial(MOVES[step.name], step)
     elif step.name == "gather" or step.name.startswith("scatter"):
         rule = functools.partial(_gather if step.name == "gather" else _scatter, step, feeds)

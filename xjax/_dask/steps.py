@@ -106,7 +106,8 @@ def _constant(value: PyTree) -> Step:
 
 
 def _written_out(program: PyTree, inputs: Sequence[Step], scope: str) -> list[Step]:
-    jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
+    jaxpr: PyTree = getattr(program, "jaxpr", program)
+    constants = getattr(program, "consts", ())
     given = *map(_constant, constants), *inputs
     steps = dict(zip((*jaxpr.constvars, *jaxpr.invars), given, strict=True))
 

@@ -87,7 +87,7 @@ def _joined_shape(terms: Terms, union: Parts, title: str) -> list[int]:
 
 def _total(terms: Terms, shape: Sequence[int]) -> xr.Variable:
     like = terms[0][0]
-    total = np.zeros(shape, _wide(like.dtype))
+    total = np.zeros(shape, np.result_type(*(_wide(term.dtype) for term, _ in terms)))
     for term, places in terms:
         total[_cells(term, places)] += term.values
     return labelled_like(like, like.dims, total)
@@ -199,7 +199,7 @@ def _blank(term: _Sum) -> _Sum:
 
 def _as_in_the_arguments(job: Job, obj: Labelled) -> Labelled:
     """A sum whose cut dims have the order of the arguments' labels, or like them have none."""
-    for dim in job.cuts.keys() & disassemble(obj).indexes.keys():
+    for dim in job.cuts.keys() & disassemble(obj).indexes.keys() & set(obj.dims):
         assert not isinstance(obj, xr.Variable)
         if (labels := job.labels(dim)) is None:
             obj = obj.drop_vars([dim])
@@ -229,8 +229,8 @@ def sum_over(f: Callable[..., PyTree], args: Sequence[PyTree]) -> PyTree:
     )
     trials = [
         Trial(job, dim, block, all_dims, compare, takes_real_data=False)
-        for dim, (_, block) in terms.items()
-        if block is not None
+        for dim, each in terms.items()
+        for block in each.doubts
     ]
     job.fix([*job.regions(), *(region for trial in trials for region in trial.regions())])
     task = functools.partial(_of_block, job, repeated)

@@ -8,7 +8,7 @@ the numbers that the whole has there. If that leaves a doubt, a trial on values 
 import functools
 import math
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -116,7 +116,7 @@ class _View:
     def is_in_doubt(self) -> bool:
         """Whether the program has steps that only a trial can judge."""
         steps, spans = self.traced.steps, self.spans
-        return spans.has_guessed or constants.treats_cells_apart(steps, spans, self.size)
+        return spans.has_guessed or constants.mixes_constants(steps, spans, self.size)
 
 
 def _stretches(job: Job, dim: Hashable, longest: float = math.inf) -> Iterator[_View]:
@@ -172,13 +172,18 @@ def fitted(job: Job, dim: Hashable, overlap: int) -> tuple[tuple[int, ...], int]
     if reach <= max(overlap, size // 2) or (_WINDOWS.match(culprit) and reach < size - 1):
         return cut.edges, max(overlap, int(reach))
     if reach == math.inf and not is_whole:
-        return cut.edges, overlap  # the blocks may yet fit, which `doubt_in_map` will see
+        return cut.edges, overlap  # the blocks may yet fit, which `doubts_in_map` will see
     extent = "of several blocks" if reach == math.inf else f"that are {int(reach)} away, of {size}"
     raise job.refusal(dim, f"{culprit} takes in cells {extent}")
 
 
-def doubt_in_map(job: Job, dim: Hashable) -> int | None:
-    """Refuse blocks that would not give the whole's result, or say which one needs a trial."""
+def _to_try(doubts: Sequence[int]) -> set[int]:
+    """The first and the last of the blocks that are in doubt. Block 0 has the seam of block 1."""
+    return {max(min(doubts), 1), max(*doubts, 1)} if doubts else set()
+
+
+def doubts_in_map(job: Job, dim: Hashable) -> set[int]:
+    """Refuse blocks that would not give the whole's result, or say which need a trial."""
     doubts = []
     for whole in _stretches(job, dim):
         blocks = dict(whole.blocks())
@@ -194,7 +199,7 @@ def doubt_in_map(job: Job, dim: Hashable) -> int | None:
                 raise job.refusal(dim, f"in a block, {title} is computed from other cells")
         doubts += [i for i, block in blocks.items() if whole.verdict_on(block)]
         doubts += [0] * whole.is_in_doubt()
-    return next(iter(doubts), None)
+    return _to_try(doubts)
 
 
 def _places(whole: _View, block: _View, key: Key) -> list[np.ndarray]:
@@ -225,24 +230,34 @@ def _places(whole: _View, block: _View, key: Key) -> list[np.ndarray]:
     return places
 
 
-def _has_its_share(whole: _View, block: _View) -> bool:
-    """Whether each of a block's results takes in just those of its cells that the whole's does."""
-    start = block.window.start - whole.window.start
-    shares, agree = whole.spans_from(slice(start, start + block.size)), True
+def _check_share(whole: _View, block: _View) -> Hashable:
+    """Refuse unless a block's results take in just those of its cells that the whole's do.
+
+    It gives a key for the labels at which the block's results take in none.
+    """
+    start, gaps = block.window.start - whole.window.start, []
+    shares = whole.spans_from(slice(start, start + block.size))
     for key, step in whole.traced.outputs.items():
         places, found = _places(whole, block, key), block.spans.known.get(block.traced.outputs[key])
-        if (wanted := shares.known.get(step)) is None or found is None:
-            agree &= wanted is found
+        if whole.spans.has_guessed or block.spans.has_guessed or step not in shares.known:
             continue
+        wanted, ones = shares.known[step], [1] * len(places)
+        found = found or Span(np.ones(ones, int), np.zeros(ones, int))
         cells = np.ix_(
             *(x if n > 1 else [0] for x, n in zip(places, wanted.first.shape, strict=True))
         )
+        is_empty = found.first > found.last
+        gaps.append(is_empty.tobytes() if is_empty.any() else None)
+        found = found.joined([i for i, size in enumerate(wanted.first.shape) if size == 1])
         has_cells = wanted.first <= wanted.last
-        agree &= has_cells.sum() == has_cells[cells].sum()
-        for theirs, ours in zip(wanted, found, strict=True):
-            is_empty = ~has_cells[cells] & (found.first > found.last)
-            agree &= (is_empty | (theirs[cells] - start == ours)).all()
-    return bool(agree)
+        agrees = (wanted.first[cells] - start == found.first) & (
+            wanted.last[cells] - start == found.last
+        )
+        agrees |= (found.first > found.last) & ~has_cells[cells]
+        if not agrees.all() or has_cells.sum() > has_cells[cells].sum():
+            title, where = whole.traced.result.name_of(key), whole.job.describe(block.region)
+            raise whole.job.refusal(whole.dim, f"for {where}, {title} is computed from other cells")
+    return tuple(gaps)
 
 
 class Terms(NamedTuple):
@@ -250,7 +265,7 @@ class Terms(NamedTuple):
 
     # The results that each block gives whole, since they do not depend on the dim.
     repeated: frozenset[Key]
-    doubtful_block: int | None
+    doubts: set[int]
 
 
 def terms_of_sum(job: Job, dim: Hashable) -> Terms:
@@ -263,17 +278,17 @@ def terms_of_sum(job: Job, dim: Hashable) -> Terms:
         if found.obstacle is not None:
             raise _not_a_sum(job, dim, found)
         constant = {key for key, step in traced.outputs.items() if not whole.spans.has_cells(step)}
-        repeated = constant if repeated is None else repeated
+        repeated, gaps = constant if repeated is None else repeated, []
         for i, block in whole.blocks():
             if block.traced.outputs.keys() != traced.outputs.keys():
                 raise job.refusal(dim, "a block gives other variables than the whole")
             repeated = {x for x in repeated if block.recipes.get(x) == whole.recipes.get(x)}
-            has_its_share = _has_its_share(whole, block)
-            # Counts may come from the size, or from the labels.
-            is_counted = bool(constant - repeated)
-            doubts += [i] * bool(is_counted or whole.verdict_on(block) or not has_its_share)
+            # An empty bin is NaN, which would spoil the sum. Counts may come from the size.
+            gaps.append(_check_share(whole, block))
+            is_doubtful = gaps[-1] != gaps[-2:][0] or constant - repeated or whole.verdict_on(block)
+            doubts += [i] * bool(is_doubtful)
         doubts += [0] * (found.is_in_doubt or whole.is_in_doubt())
-    return Terms(frozenset(repeated or ()), next(iter(doubts), None))
+    return Terms(frozenset(repeated or ()), _to_try(doubts))
 
 
 def _not_a_sum(job: Job, dim: Hashable, found: Additivity) -> XjaxError:

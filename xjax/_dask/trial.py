@@ -60,7 +60,7 @@ def _first_half(shape: tuple[int, ...]) -> np.ndarray:
 
 @dataclasses.dataclass
 class Trial:
-    """The trial of the seam before one block along `dim`, or after the first block."""
+    """The trial of the seam before one block along `dim`."""
 
     job: Job
     dim: Hashable
@@ -85,7 +85,7 @@ class Trial:
 
     def blocks(self) -> list[dict[Hashable, int]]:
         """The positions of the two blocks. Along other dims they are the first."""
-        return [{self.dim: i} for i in (max(self.block, 1) - 1, max(self.block, 1))]
+        return [{self.dim: i} for i in (self.block - 1, self.block)]
 
     def regions(self) -> list[Region]:
         """Those of the two blocks, and that of both."""
@@ -99,9 +99,9 @@ class Trial:
             if self.data:
                 with self.job.settings.applied():
                     programs = tuple(map(self.job.program, self.regions()))
-                if programs not in self.job.function.tried:
+                if (self.block, programs) not in self.job.function.tried:
                     self._run(any(each.has_effects for each in programs))
-                self.job.function.tried.add(programs)
+                self.job.function.tried.add((self.block, programs))
                 self.data = ()
 
     def _run(self, has_effects: bool) -> None:

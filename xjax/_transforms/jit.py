@@ -62,7 +62,9 @@ class Jitted(Transformed[P, R]):
 
     def _call_users_function(self, args: Sequence[PyTree], kwargs: Mapping[str, PyTree]) -> R:
         self._diagnosis.check_dynamic(self._names, (args, kwargs))
-        # It may flatten lazy objects of its own, and need their values.
+        # It may flatten lazy objects of its own, and need their values. So may JAX, in its result.
+        if (reads := current_reads.get()) is not None and reads.is_abstract:
+            current_reads.set(None)
         with setting(current_reads, None), blaming():
             return call_keeping_updates("jit", self._function, args, kwargs)
 

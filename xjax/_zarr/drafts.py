@@ -156,8 +156,9 @@ def spells_keys_plainly(array: zarr.Array) -> bool:
 def _test_for_chunks(store: Store, metadata: Metadata) -> Callable[[str], object]:
     """Whether a key is one to which this metadata could lead."""
     arrays = zarr.open_group(Draft(store, metadata), mode="r").arrays()
-    starts = (re.escape(f"{k}/") + (r"\d" if spells_keys_plainly(x) else "c") for k, x in arrays)
-    return re.compile("|".join(starts) or "$").match
+    numbers = {True: r"\d+([./]\d+)*", False: r"c([./]\d+)*"}
+    patterns = (re.escape(f"{name}/") + numbers[spells_keys_plainly(x)] for name, x in arrays)
+    return re.compile("|".join(patterns)).fullmatch
 
 
 def clear_the_way(store: Store, metadata: Metadata) -> None:

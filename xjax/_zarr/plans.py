@@ -73,14 +73,14 @@ def _inherited(variable: xr.Variable, version: int) -> dict[str, PyTree]:
 
 def _free_spelling(old: zarr.Array | None, version: int) -> dict[str, PyTree]:
     """The encoding that keeps an array's chunks apart from those of the one that it replaces."""
-    if old is None or spells_keys_plainly(old) != (version == 2):
-        return {}
-    if version == 2:
+    if old is not None and version == 3:
+        return {"chunk_key_encoding": {"name": "default" if spells_keys_plainly(old) else "v2"}}
+    if old is not None and spells_keys_plainly(old):
         raise XjaxError(
-            f"Format 2 of Zarr cannot hold the old {old.basename!r} and a new one side by side, so "
-            "a failure would lose both.\nWrite to another path and rename it, or pass zarr_format=3."
+            f"Format 2 of Zarr cannot hold the old {old.basename!r} and a new one side by side, "
+            "so a failure would lose both.\nWrite to another path and rename it, or use format 3."
         )
-    return {"chunk_key_encoding": {"name": "v2", "configuration": {"separator": "."}}}
+    return {}
 
 
 def new(dataset: xr.Dataset, store: Store, replaces: bool, given: Encodings, version: int) -> Plan:
