@@ -18,8 +18,8 @@ from xjax._finite import Context, FiniteCheck, Subject
 from xjax._jax.arrays import as_jax_operand, is_numeric
 from xjax._jax.enclosing import current_loops
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.checks import unchecked
 from xjax._kernels.framework.alarms import on_the_way_back
-from xjax._kernels.framework.checks import unchecked
 from xjax._xarray.parts import DATA, Parts, assemble, disassemble, with_data
 
 __all__ = ["check_finite", "unchecked"]

@@ -33,7 +33,7 @@ from xjax._dask.cutting import Argument, Cutting, Region
 from xjax._dask.steps import Step, Steps, steps_of
 from xjax._jax.arrays import is_jax, is_numeric
 from xjax._jax.releases import with_x64
-from xjax._kernels.framework.checks import are_checks_off, unchecked
+from xjax._kernels.checks import are_checks_off, unchecked
 from xjax._transforms.jit import Jitted
 from xjax._xarray.parts import disassemble
 

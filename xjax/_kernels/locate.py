@@ -14,7 +14,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from xjax._base.types import Values
-from xjax._kernels.framework.checks import VALUE, raise_if_any
+from xjax._kernels.checks import VALUE, raise_if_any
 from xjax._kernels.two_floats import TwoFloats
 
 

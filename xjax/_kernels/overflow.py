@@ -18,7 +18,7 @@ from jax.typing import ArrayLike
 from xjax._base.errors import IntegerOverflowError
 from xjax._jax.arrays import canonical, is_jax
 from xjax._jax.notes import Notes
-from xjax._kernels.framework.checks import VALUE, are_checks_off, raise_if_any
+from xjax._kernels.checks import VALUE, are_checks_off, raise_if_any
 from xjax._kernels.framework.modes import numpy_rules
 
 _HALF_OF_RANGE = 2.0**31

@@ -15,6 +15,7 @@ from jax.typing import DTypeLike
 
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import folds, masked, moments
+from xjax._kernels.checks import raise_if_any
 from xjax._kernels.floats import (
     computed_once,
     float_dtype,
@@ -25,7 +26,6 @@ from xjax._kernels.floats import (
     widened,
     with_wide_gradient,
 )
-from xjax._kernels.framework.checks import raise_if_any
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear, run
 from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Kernel, resized

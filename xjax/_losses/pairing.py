@@ -28,8 +28,8 @@ from xjax._jax.arrays import (
     to_host,
 )
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.checks import VALUE, raise_if_any
 from xjax._kernels.floats import is_inexact
-from xjax._kernels.framework.checks import VALUE, raise_if_any
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._xarray.parts import DATA, Parts, assemble, data_of, disassemble
 

@@ -10,8 +10,8 @@ import xarray as xr
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims
 from xjax._jax.arrays import is_jax
+from xjax._kernels.checks import raise_if_any
 from xjax._kernels.floats import is_inexact
-from xjax._kernels.framework.checks import raise_if_any
 from xjax._losses.pairing import Field, Pair, aligned, fields, raw_array
 from xjax._xarray.parts import DATA
 

@@ -25,7 +25,7 @@ from xjax._boundary.copies import Copy
 from xjax._jax.arrays import is_jax
 from xjax._jax.releases import HAS_TYPED_MESHES
 from xjax._jax.tracing import is_eager
-from xjax._kernels.framework.checks import are_checks_off
+from xjax._kernels.checks import are_checks_off
 from xjax._kernels.framework.programs import EagerJaxpr
 from xjax._routing.duck import is_duck
 from xjax._routing.numpy_api.guard import statistic

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from xjax._base.errors import unsupported
 from xjax._jax.arrays import canonical, fits_jax, is_float, is_jax, to_host
 from xjax._jax.tracing import is_tracer
-from xjax._kernels.framework.checks import raise_if_any
+from xjax._kernels.checks import raise_if_any
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.locate import blurs
 from xjax._xarray.parts import data_of, disassemble

@@ -19,7 +19,7 @@ from xjax._boundary.objects import is_xarray
 from xjax._jax.arrays import as_jax_operand
 from xjax._jax.enclosing import in_branch, keeping_loops
 from xjax._jax.tracing import is_tracer
-from xjax._kernels.framework.checks import unchecked
+from xjax._kernels.checks import unchecked
 from xjax._mesh.explicit import with_spec
 from xjax._mesh.specs import spec_of
 from xjax._transforms.carry import StepFingerprint, changed, check_later_steps, index_changes

@@ -12,8 +12,8 @@ from jax.typing import DTypeLike
 from xjax._jax.arrays import to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import moves
+from xjax._kernels.checks import VALUE, raise_if_any
 from xjax._kernels.floats import is_inexact, with_wide_gradient
-from xjax._kernels.framework.checks import VALUE, raise_if_any
 from xjax._kernels.locate import check_positions
 from xjax._kernels.reductions import Axis
 from xjax._kernels.rolling import window_view

@@ -29,7 +29,7 @@ from xjax._boundary.walk import as_tuples, flattened, map_arrays, replace
 from xjax._jax.arrays import as_of_now, checked_for_jax, is_jax, numpy_dtype_for, to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import overflow
-from xjax._kernels.framework.checks import raise_if_any
+from xjax._kernels.checks import raise_if_any
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._mesh.explicit import on_automatic_axes

@@ -15,8 +15,8 @@ from xjax._boundary.frozen import deduplicated_constant
 from xjax._jax.arrays import to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import masked, overflow, quantiles, reductions
+from xjax._kernels.checks import VALUE, raise_if_any
 from xjax._kernels.floats import cast, is_half, is_inexact, widened
-from xjax._kernels.framework.checks import VALUE, raise_if_any
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.quotients import quotient
 from xjax._kernels.reductions import Axis

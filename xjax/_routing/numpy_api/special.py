@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from xjax._base.errors import ON_THE_HOST, unsupported
-from xjax._kernels.framework.checks import raise_if_any
+from xjax._kernels.checks import raise_if_any
 from xjax._routing.numpy_api.operands import ArrayFunction
 
 # Those of scipy.special that jax.scipy.special has, in some version, with the same meaning.

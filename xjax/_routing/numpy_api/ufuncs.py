@@ -27,8 +27,8 @@ from xjax._jax.arrays import (
 )
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import integers, overflow
+from xjax._kernels.checks import VALUE, raise_if_any
 from xjax._kernels.floats import cast, is_half, is_inexact, larger, smaller
-from xjax._kernels.framework.checks import VALUE, raise_if_any
 from xjax._kernels.framework.gradients import guarded, safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.quotients import quotient

@@ -9,7 +9,7 @@ from xjax._base.errors import untraceable
 from xjax._base.types import Names, PyTree, as_names
 from xjax._boundary.variables import is_traced_coord
 from xjax._jax.arrays import is_numeric, to_host
-from xjax._kernels.framework.checks import VALUE, raise_if_any
+from xjax._kernels.checks import VALUE, raise_if_any
 from xjax._routing.duck import from_ducks
 from xjax._routing.ops.coords import is_traced, where_unequal
 from xjax._routing.patch import Function

@@ -19,7 +19,7 @@ from xjax._base.errors import CONCRETIZATION_ERRORS, XjaxError, untraceable
 from xjax._base.types import PyTree, T
 from xjax._boundary.walk import contains, replace
 from xjax._jax.tracing import is_tracer
-from xjax._kernels.framework.checks import VALUE, raise_if_any, raising_if_used
+from xjax._kernels.checks import VALUE, raise_if_any, raising_if_used
 from xjax._routing.conditions import any_operand
 from xjax._routing.duck import from_ducks, to_ducks
 from xjax._routing.patch import Function

@@ -14,8 +14,8 @@ from xjax._base.errors import untraceable
 from xjax._base.types import Values
 from xjax._jax.arrays import canonical, is_jax, to_device, to_host
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.checks import known_to_pass
 from xjax._kernels.floats import is_inexact
-from xjax._kernels.framework.checks import known_to_pass
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.duck import from_ducks, with_ducks
 from xjax._routing.eager import as_one_program

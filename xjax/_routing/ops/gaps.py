@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xjax._kernels.checks import raise_if_any
 from xjax._kernels.fill import fill_gaps
 from xjax._kernels.floats import is_valid
-from xjax._kernels.framework.checks import raise_if_any
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._kernels.splines import FEWEST_POINTS
 from xjax._routing.ops.interp import SCIPY_OPTIONS, check_options, ends_of, unknown_method

@@ -23,8 +23,8 @@ from xjax._jax.arrays import as_jax_operand, is_jax, to_device
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import splines
 from xjax._kernels.blends import blend, blend_sparing_hits
+from xjax._kernels.checks import VALUE, known_to_pass, raise_if_any
 from xjax._kernels.floats import float_dtype, widened
-from xjax._kernels.framework.checks import VALUE, known_to_pass, raise_if_any
 from xjax._kernels.framework.dispatch import marked_nonlinear
 from xjax._kernels.locate import bracket, nearest
 from xjax._routing.duck import from_ducks, on_raw_arrays, with_ducks

@@ -19,7 +19,7 @@ from xjax._boundary.variables import host_values
 from xjax._boundary.walk import contains
 from xjax._jax.arrays import fits_jax, is_jax, is_numeric, to_device
 from xjax._jax.tracing import is_tracer
-from xjax._kernels.framework.checks import VALUE, known_to_pass, raise_if_any
+from xjax._kernels.checks import VALUE, known_to_pass, raise_if_any
 from xjax._kernels.framework.modes import numpy_rules, users_rules
 from xjax._kernels.locate import look_up
 from xjax._routing.conditions import is_jax_data

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 
-from xjax._kernels.framework.checks import raise_if_any
+from xjax._kernels.checks import raise_if_any
 from xjax._kernels.splines import FEWEST_POINTS, GLOBAL
 from xjax._xarray.features import pchip_extrapolates
 

@@ -14,8 +14,8 @@ from xjax._boundary.variables import map_variables
 from xjax._boundary.walk import contains
 from xjax._jax.arrays import canonical, is_float, is_jax, to_device
 from xjax._jax.tracing import is_eager, is_tracer
+from xjax._kernels.checks import raise_if_any
 from xjax._kernels.floats import is_half, is_inexact
-from xjax._kernels.framework.checks import raise_if_any
 from xjax._kernels.framework.dispatch import is_large, marked_nonlinear
 from xjax._kernels.framework.gradients import with_nan_gradient
 from xjax._kernels.framework.modes import numpy_rules
