@@ -99,6 +99,15 @@ def test_a_program_raises_where_numpy_does(name):
     np.testing.assert_allclose(finished(jitted, FIELD, good), f(FIELD, good), rtol=1e-5)
 
 
+@pytest.mark.parametrize("wrong", [-7, 2**30 + 1, -(2**31) + 1])
+def test_one_wrong_cell_in_a_large_array_is_found_and_named(wrong):
+    positions, pick = np.zeros((600, 500), "int32"), jax.jit(lambda a, i: a.isel(x=i))
+    assert finished(pick, FIELD, xr.DataArray(positions)).sum() == 3 * positions.size
+    positions[599, 17] = wrong
+    with pytest.raises(FROM_A_PROGRAM, match=f"index {wrong} is out of bounds"):
+        finished(pick, FIELD, xr.DataArray(positions))
+
+
 def test_an_int_argument_must_fit_the_integers_that_it_meets():
     small, add = line(1, 2, dtype="uint8"), jax.jit(lambda a, n: a + n)
     with pytest.raises(FROM_A_PROGRAM, match="300 out of bounds for uint8"):

@@ -30,13 +30,15 @@ from jax.typing import ArrayLike
 
 from xjax._base.blame import whereabouts
 from xjax._base.context import setting
-from xjax._jax.arrays import to_host
+from xjax._jax.arrays import is_float, to_host
 from xjax._jax.enclosing import is_reached
 from xjax._jax.internals import CHECKS, LOWERING, ir, mlir
 from xjax._jax.primitives import Primitive
 from xjax._jax.releases import held_by, traced_apart
 from xjax._jax.tracing import innermost_recording, is_tracer
+from xjax._kernels import folds
 from xjax._kernels.framework.alarms import Arrays, Axes, in_first_slice, raise_if
+from xjax._kernels.framework.dispatch import is_large
 from xjax._kernels.framework.modes import numpy_rules
 
 # In the message of an error, this stands for one of the wrong values.
@@ -107,16 +109,25 @@ class Fault(NamedTuple):
         raise error
 
 
-def _one_of(values: ArrayLike | None, is_wrong: jax.Array | np.ndarray) -> ArrayLike:
-    """The greatest of the wrong values. To pick the first would take a gather, and another pass."""
-    if values is None or not is_wrong.size:
-        return np.int32(0)
-    if isinstance(is_wrong, np.ndarray):
-        return np.broadcast_to(to_host(values), is_wrong.shape)[is_wrong].max()
-    shown = lax.stop_gradient(jnp.asarray(values)).real
-    shown = shown.astype(np.int8) if shown.dtype == bool else shown
-    least = -np.inf if jnp.issubdtype(shown.dtype, jnp.floating) else jnp.iinfo(shown.dtype).min
-    return jnp.where(is_wrong, shown, np.array(least, shown.dtype)).max()
+_GREATEST = folds.Operation(jnp.maximum, lambda dtype: jnp.iinfo(dtype).min, jnp.max, lax.pmax)
+
+
+def _found(is_wrong: jax.Array, values: ArrayLike | None) -> tuple[jax.Array, jax.Array]:
+    """Whether any cell is wrong, and the value of one that is.
+
+    Both come from one pass, which stores no mask: the greatest of the wrong values' bits, among
+    cells that are otherwise the least integer.
+    """
+    shown = lax.stop_gradient(jnp.asarray(np.int32(0) if values is None else values)).real
+    if shown.dtype.itemsize < 4:
+        shown = shown.astype(np.float32 if is_float(shown.dtype) else np.int32)
+    bits = lax.bitcast_convert_type(shown, np.dtype(f"i{shown.dtype.itemsize}"))
+    least = np.array(jnp.iinfo(bits.dtype).min, bits.dtype)
+    marks = jnp.where(is_wrong, jnp.maximum(bits, least + 1), least)
+    if is_large(marks):
+        marks = folds.fold(_GREATEST, marks, tuple(range(marks.ndim)))
+    greatest = marks.max(initial=least)
+    return greatest > least, lax.bitcast_convert_type(greatest, shown.dtype)
 
 
 @numpy_rules()
@@ -125,9 +136,10 @@ def raise_if_any(is_wrong: ArrayLike, error: Exception, values: ArrayLike | None
     fault, recording = Fault(type(error), error.args[0]), innermost_recording()
     if not isinstance(is_wrong, jax.core.Tracer):
         if (known := to_host(is_wrong)).any():
-            fault.raise_for(_one_of(None if is_tracer(values) else values, known))
+            shown = 0 if values is None or is_tracer(values) else to_host(values)
+            fault.raise_for(np.broadcast_to(shown, known.shape)[known].max())
     elif recording is not None:
-        recording.checks.append((is_wrong.any(), _one_of(values, is_wrong), fault.raise_for))
+        recording.checks.append((*_found(is_wrong, values), fault.raise_for))
     elif is_wrong.size:
         _bind(fault, is_wrong, values)
 
@@ -143,10 +155,11 @@ def _bind(
 ) -> jax.Array:
     if are_checks_off():
         return (is_wrong, *carried)[-1]
-    flag = functools.reduce(jnp.logical_and, is_reached(), is_wrong.any())
+    flag, value = _found(is_wrong, values)
+    flag = functools.reduce(jnp.logical_and, is_reached(), flag)
     place = f"{whereabouts()}\nTo run without such checks, use xjax.debug.unchecked."
     options = {"fault": fault._replace(place=place), "is_in_step": _devices_are_in_step()}
-    (result,) = _primitive.bind(flag, _one_of(values, is_wrong), *carried, **options)
+    (result,) = _primitive.bind(flag, value, *carried, **options)
     # Without jit, `shard_map` runs each step as a program, whose error waits in its result.
     jax.block_until_ready(held_by(result))
     return result
