@@ -49,7 +49,6 @@ nav:
       - Scores and weights: scores.md
       - Checkpoints: checkpoints.md
       - Sharding: sharding.md
-      - Blocks of lazy data: blocks.md
       - traceable: traceable.md
       - Validation: validation.md
       - Formats: formats.md

@@ -80,7 +80,7 @@ def rmse(bias: xr.DataArray, errors: xr.DataArray) -> xr.DataArray:
 
 
 def run(record: xr.DataArray, passes: int, output: Path) -> None:
-    errors = map_blocks(persistence_errors, record, overlap={"time": int(LEADS.max())})
+    errors = map_blocks(persistence_errors, record)
     split = record.time.size * 2 // 3
     training, held_out = errors.isel(time=slice(split)), errors.isel(time=slice(split, None))
     layout = {"term": 3} | {dim: size for dim, size in errors.sizes.items() if dim != "time"}

@@ -23,16 +23,18 @@ def map_blocks(
 ) -> _Result:
     """Compile `f`, and apply it lazily to each block of its arguments.
 
-    It needs no template. `f` is traced to find the labels of the result, and no data is read. If
-    blocks would not give what the whole gives, that is an error: now, or when they are computed.
+    It needs no template. `f` is traced to find the labels of the result, and how far its windows
+    and groups reach. No data is read. If blocks would not give what the whole gives, that is an
+    error.
 
     Args:
         f: Takes a block of each argument, and returns xarray objects, in any pytree.
         *args: Any pytrees. Each dim that dask has chunked in one xarray object is cut in them all.
             Arrays and floats are passed whole. Other values, such as ints and text, are constants.
-        overlap: For some dims, how many more cells a block gets on each side. They are trimmed off.
-        wrap: Those of these dims that go round, as longitude does. Beyond an end, the labels go on
-            by a period of 360. A dict gives another period for each dim.
+        overlap: For some dims, the fewest extra cells that a block gets on each side. It is needed
+            only for a step whose reach xjax cannot see, such as a convolution or a callback.
+        wrap: The dims that go round, as longitude does. Beyond an end, the labels go on by a period
+            of 360. A dict gives another period for each dim.
 
     Returns:
         What `f` gives for the whole, with dask arrays whose blocks are NumPy's.
@@ -40,7 +42,7 @@ def map_blocks(
     Examples:
         >>> import xarray as xr
         >>> rain = xr.DataArray([1.0, 2.0, 6.0, 4.0], {"day": [1, 2, 3, 4]}).chunk(day=2)
-        >>> map_blocks(lambda a: a.rolling(day=2).mean(), rain, overlap={"day": 1}).values
+        >>> map_blocks(lambda a: a.rolling(day=2).mean(), rain).values
         array([nan, 1.5, 4. , 5. ], dtype=float32)
     """
     import_extra("dask.array", extra="dask", package="dask[array]")
@@ -52,6 +54,8 @@ def map_blocks(
 
 def sum_blocks(f: Callable[..., _Result], /, *args: PyTree) -> _Result:
     """Compile `f`, run it on each block of its arguments, and add up the results.
+
+    If that would not give what `f` gives for the whole, as for a mean, it is an error.
 
     Args:
         f: Takes a block of each argument, and returns any pytree: sums and counts, say, or a

@@ -1,10 +1,12 @@
 """Grouped reductions on dynamic dates give xarray's answer, from one trace for each count."""
 
+import jax
 import numpy as np
 import pytest
 import xarray as xr
 
 import xjax
+from tests.kernels.paths import on_path
 from tests.samples import assert_same, counting, dated, needs
 from xjax._routing.dynamic import groups
 
@@ -98,3 +100,22 @@ def test_the_gradient_goes_once_to_each_member():
         data = dated(start, 9, "D")
         size = xr.ones_like(data).groupby("time.month").sum().sel(month=data.time.dt.month)
         np.testing.assert_allclose(slope(data), 1 / size, rtol=1e-5)
+
+
+@pytest.mark.parametrize("path", ["large", pytest.param("portable", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("name", ["sum", "mean"])
+def test_the_sums_of_large_data_and_their_gradients_are_those_of_fixed_dates(name, path):
+    values = np.random.default_rng(0).normal(size=(3, 9, 4)).astype("float32")
+    values[values > 1] = values[0, :2, 0] = np.nan
+    data = xr.DataArray(
+        values, {"time": xr.date_range("2020-01-20", periods=9, freq="9D")}, ("y", "time", "x")
+    )
+
+    def reduced(a):
+        return getattr(a.groupby("time.month"), name)()
+
+    slope = xjax.grad(lambda a: (reduced(a) ** 2).sum())
+    want = jax.jit(slope)(data)
+    with on_path(path):
+        assert_same(xjax.jit(reduced, dynamic="time")(data), reduced(data), atol=1e-6)
+        assert_same(xjax.jit(slope, dynamic="time")(data), xjax.to_numpy(want), atol=1e-6)

@@ -249,6 +249,18 @@ def test_unchecked_leaves_the_checks_out_and_shares_no_trace():
         finished(jitted, FIELD, rows(10, 25))
 
 
+def test_serialising_a_program_with_a_check_names_the_fix():
+    from jax.experimental.serialize_executable import serialize
+
+    def compiled():
+        return jax.jit(total_at).lower(*xjax.to_jax((FIELD, rows(10)))).compile()
+
+    with pytest.raises(xjax.errors.UnsupportedError, match="unchecked"):
+        serialize(compiled())
+    with xjax.debug.unchecked():
+        assert serialize(compiled())[0]
+
+
 def test_an_export_gives_the_marker():
     export = pytest.importorskip("jax.export", exc_type=ImportError)
     pick = jax.jit(lambda labels: xjax.to_jax(FIELD).sel(x=labels).data)

@@ -107,9 +107,12 @@ class Result(Flat):
 class _Program:
     """One trace of the function, which serves all blocks of a kind."""
 
-    def __init__(self, stage: PyTree) -> None:
+    def __init__(self, stage: PyTree, items: Sequence[PyTree], results: Sequence[Key]) -> None:
         self._stage, self._lock = stage, threading.Lock()
         self.steps, self.has_effects = steps_of(stage), bool(stage.jaxpr.effects)
+        self.outputs = dict(zip(results, self.steps.outputs, strict=True))
+        with setting(current_reads, Reads({}, is_abstract=True)):
+            self.dims_of_inputs = list(_dims_of_leaves(items))
 
     @functools.cached_property
     def _fixed(self) -> tuple[PyTree, np.ndarray]:
@@ -136,10 +139,12 @@ class Traced(NamedTuple):
     program: _Program
     # The numbers that come from the region's labels, which are the program's first inputs.
     feeds: Sequence[np.ndarray]
-    # The dims of each of its other inputs.
-    inputs: Sequence[Dims]
     result: Result
-    outputs: Mapping[Key, Step]
+
+    @property
+    def outputs(self) -> Mapping[Key, Step]:
+        """The step that gives each array of the result."""
+        return self.program.outputs
 
     @property
     def steps(self) -> Steps:
@@ -148,7 +153,7 @@ class Traced(NamedTuple):
 
     def axes_of(self, dim: Hashable) -> dict[int, int]:
         """The axis of a dim, in each input that has it."""
-        numbered = enumerate(self.inputs, len(self.feeds))
+        numbered = enumerate(self.program.dims_of_inputs, len(self.feeds))
         return {number: dims.index(dim) for number, dims in numbered if dim in dims}
 
 
@@ -187,19 +192,15 @@ class BlockFunction:
 
     def trace(self, skeleton: _Constant, items: list[PyTree]) -> Traced:
         """Its trace for some arguments, whose data need be no more than shapes."""
-        with setting(current_reads, Reads({}, is_abstract=True)):
-            inputs = list(_dims_of_leaves(items))
         stage = self._jitted.trace(skeleton, items)
+        result = Result(tree := stage.out_info)
         # The program keeps the stage, and with it the jaxpr, so no other can get this id.
         if (program := self._programs.get(id(stage.jaxpr.jaxpr))) is None:
-            program = self._programs.setdefault(id(stage.jaxpr.jaxpr), _Program(stage))
-        result = Result(tree := stage.out_info)
-        keys = {id(array): result.leaves[key] for key, array in result.arrays.items()}
-        in_order = [
-            keys[id(x)] for x in jax.tree.leaves(tree) if keys.get(id(x)) in result.computed
-        ]
-        outputs = dict(zip(in_order, program.steps.outputs, strict=True))
-        return Traced(program, getattr(stage, "feeds", ()), inputs, result, outputs)
+            keys = {id(array): result.leaves[key] for key, array in result.arrays.items()}
+            in_order = (keys.get(id(leaf)) for leaf in jax.tree.leaves(tree))
+            program = _Program(stage, items, [key for key in in_order if key in result.computed])
+            program = self._programs.setdefault(id(stage.jaxpr.jaxpr), program)
+        return Traced(program, getattr(stage, "feeds", ()), result)
 
 
 _by_token: collections.OrderedDict[str, BlockFunction] = collections.OrderedDict()
@@ -225,6 +226,14 @@ def block_function(f: Callable[..., PyTree], dims: Dims) -> BlockFunction:
     not expect what it closes over to be read once and for all.
     """
     return (_kept if isinstance(f, Jitted) else BlockFunction)(f, dims)
+
+
+def needing_all(dim: Hashable) -> str:
+    """The ways to run a function that needs all of a dim."""
+    return (
+        f"Pass obj.chunk({{{dim!r}: -1}}), and chunk another dim. If it needs only a total or a "
+        "climatology, get that from xjax.dask.sum_blocks first, and pass it as an argument."
+    )
 
 
 class Job:
@@ -276,10 +285,8 @@ class Job:
     def refusal(self, dim: Hashable, finding: str, fix: str | None = None) -> XjaxError:
         """The error for a function that cannot be run on blocks of `dim`."""
         fix = fix or (
-            f"If it needs all of {dim!r}, pass obj.chunk({{{dim!r}: -1}}), and chunk another dim. "
-            "If it needs a total or a climatology, get that from xjax.dask.sum_blocks first, and "
-            "pass it as an argument. If it reads only neighbouring cells, say how many, as in "
-            f"overlap={{{dim!r}: {max(2 * self.cuts[dim].halo, 1)}}}, and give ffill a limit."
+            f"{needing_all(dim)} If it reads only neighbouring cells, say how many, as in "
+            f"overlap={{{dim!r}: {max(2 * self.cuts[dim].halo, 1)}}}."
         )
         return XjaxError(f"{self.function.name} cannot run on blocks of {dim!r}: {finding}.\n{fix}")
 

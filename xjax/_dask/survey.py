@@ -19,7 +19,7 @@ from xjax._dask import constants
 from xjax._dask.additivity import Additivity
 from xjax._dask.constants import Verdict, Window
 from xjax._dask.cutting import Chunking, Region
-from xjax._dask.job import Job, Traced
+from xjax._dask.job import Job, Traced, needing_all
 from xjax._dask.results import (
     check_labelled,
     difference_in_labels,
@@ -64,7 +64,8 @@ class _View:
         for key, step in self.traced.outputs.items():
             variable = result.variables[key]
             if self.dim not in variable.dims and self.spans.has_cells(step):
-                raise self.job.refusal(self.dim, f"{result.name_of(key)} is a reduction of it")
+                finding = f"{result.name_of(key)} is a reduction of it"
+                raise self.job.refusal(self.dim, finding, needing_all(self.dim))
             if step in self.spans.known:
                 axis = variable.dims.index(self.dim)
                 yield key, self.spans.known[step].along(axis, step.shape[axis])
@@ -174,7 +175,8 @@ def fitted(job: Job, dim: Hashable, overlap: int) -> tuple[tuple[int, ...], int]
     if reach == math.inf and not is_whole:
         return cut.edges, overlap  # the blocks may yet fit, which `doubts_in_map` will see
     extent = "of several blocks" if reach == math.inf else f"that are {int(reach)} away, of {size}"
-    raise job.refusal(dim, f"{culprit} takes in cells {extent}")
+    fix = needing_all(dim) + " Give a fill a limit." * ("fill" in culprit)
+    raise job.refusal(dim, f"{culprit} takes in cells {extent}", fix)
 
 
 def _to_try(doubts: Sequence[int]) -> set[int]:

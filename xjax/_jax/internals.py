@@ -53,6 +53,7 @@ PARTITIONING = (
 # Without these, checks on values refuse.
 CHECKS = (
     *_in("mlir", "ModuleContext.lowering_parameters LoweringParameters.for_export"),
+    *_in("mlir", "ModuleContext.keepalives"),
     *_in("partial_eval", "dce_rules custom_partial_eval_rules"),
 )
 # Without these, an eager operation runs step by step, and gradients and `np.piecewise` refuse.

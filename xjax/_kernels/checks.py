@@ -20,7 +20,7 @@ import functools
 import inspect
 import traceback
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,7 @@ from jax.typing import ArrayLike
 
 from xjax._base.blame import whereabouts
 from xjax._base.context import setting
+from xjax._base.errors import unsupported
 from xjax._jax.arrays import is_float, to_host
 from xjax._jax.enclosing import is_reached
 from xjax._jax.internals import CHECKS, LOWERING, ir, mlir
@@ -181,12 +182,21 @@ def _eagerly(*operands: jax.Array, fault: Fault, is_in_step: bool) -> Arrays:
     return _result(*operands)
 
 
+class _CannotBeSaved:
+    """Goes with a program that has a check. JAX's own error would name only a callback."""
+
+    def __reduce__(self) -> NoReturn:
+        fix = "Trace it inside `with xjax.debug.unchecked():`."
+        raise unsupported("Serialising a program", "its checks on values call the host", fix)
+
+
 def _lower(
     context: mlir.LoweringRuleContext, *operands: ir.Value, fault: Fault, is_in_step: bool
 ) -> Sequence[ir.Value]:
     @numpy_rules()
     def run(*arrays: jax.Array) -> Arrays:
         if not context.module_context.lowering_parameters.for_export:
+            context.module_context.keepalives.append(_CannotBeSaved())
             flag, value = arrays[:2]
             raise_if(
                 flag, lambda: value, lambda _, x: fault.raise_for(x), on_all_devices=is_in_step

@@ -1,4 +1,4 @@
-"""Reductions over static groups, along an axis that may be cut among devices.
+"""Reductions over groups, along an axis that may be cut among devices.
 
 With few groups, each device reduces the members that it holds, and only those partial results
 travel. With many, the result is cut too, and each device fetches the members of its own groups.
@@ -16,6 +16,7 @@ from jax import lax
 from xjax._base.types import PyTree
 from xjax._kernels import folds, moments, overflow, reductions, segments
 from xjax._kernels.floats import is_half, is_inexact, is_valid, once_for_gradient, widened
+from xjax._kernels.framework.dispatch import is_large
 from xjax._kernels.framework.gradients import safe_sqrt, with_nan_gradient
 from xjax._kernels.framework.kernel import Arrays, Axes, Form, Shapes
 from xjax._kernels.framework.whole import Whole, run_whole
@@ -237,6 +238,41 @@ def _on_any_devices(
     return moved.reshape(len(groups), *q.shape, *moved.shape[len(axes) :])
 
 
+@dataclasses.dataclass(frozen=True)
+class _InTiles(Whole):
+    """A dynamic table has room to spare. In tiles, the copy that it gathers stays in the cache."""
+
+    needs_scratch = is_plain = True
+
+
+def _by_table(arrays: Arrays, axes: Axes, name: str, count: int) -> Arrays:
+    values, table, sizes = arrays
+    members = segments.Members(table.reshape(count, -1), sizes.ravel())
+    results = segments.reduce_members(name, values, members, axes[0], axes[1:])
+    return [jnp.moveaxis(jnp.expand_dims(results, range(1, len(axes))), range(len(axes)), axes)]
+
+
+def _of_dynamic_groups(
+    name: str,
+    values: jax.Array,
+    members: segments.Members,
+    axis: int,
+    other_axes: Sequence[int] = (),
+    **options: PyTree,
+) -> jax.Array:
+    axes, skipna = (axis, *other_axes), options.get("skipna") in (None, True)
+    is_plain = name in ("sum", "mean") and skipna and options.get("min_count") is None
+    if not (is_plain and values.dtype == np.float32 and is_large(values)) or may_be_cut(
+        values, axes
+    ):
+        return segments.reduce_members(name, values, members, axis, other_axes, **options)
+    along = [-1 if i == axis else 1 for i in range(values.ndim)]
+    tables = [jnp.reshape(each, along) for each in members]
+    (results,) = run_whole(_InTiles(_by_table, (name, len(members.sizes))), [values, *tables], axes)
+    moved = jnp.moveaxis(with_nan_gradient(results, values), axes, range(len(axes)))
+    return moved.squeeze(tuple(range(1, len(axes))))
+
+
 def reduce_groups(
     name: str,
     values: jax.Array,
@@ -246,7 +282,7 @@ def reduce_groups(
     **options: Hashable | np.ndarray,
 ) -> jax.Array:
     """As `segments.reduce_members`, for static or dynamic groups, on any devices."""
-    reduce = segments.reduce_members if isinstance(groups, segments.Members) else _on_any_devices
+    reduce = _of_dynamic_groups if isinstance(groups, segments.Members) else _on_any_devices
 
     def of_groups(cells: jax.Array, **options: object) -> jax.Array:
         return reduce(name, cells, groups, axis, other_axes, **options)  # type: ignore[arg-type]
