@@ -1,7 +1,6 @@
 """What a check on values costs a compiled program, against the same under `unchecked`."""
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -15,6 +14,17 @@ SIDE = 1000
 
 def grid(values: np.ndarray) -> xr.DataArray:
     return xr.DataArray(values, {"x": 2 * np.arange(SIDE), "y": np.arange(SIDE)})
+
+
+def repeated(f: Callable[..., object], args: Sequence[object]) -> Callable[[], object]:
+    """A jitted call that keeps its last result, as a loop does. Otherwise page faults swamp it."""
+    jitted, kept = jax.jit(f), [None]
+
+    def call() -> object:
+        kept[0] = jitted(*args)
+        return kept[0]
+
+    return call
 
 
 def run() -> Iterator[Row]:
@@ -36,9 +46,5 @@ def run() -> Iterator[Row]:
         "a * b + a on integers": (lambda a, b: a * b + a, integers, integers + 1),
     }
     for name, (f, *args) in cases.items():
-        args = xjax.to_jax(args)
-        checked = jax.jit(f).lower(*args).compile()
-        with xjax.debug.unchecked():
-            unchecked = jax.jit(f).lower(*args).compile()
-        calls = (functools.partial(program, *args) for program in (checked, unchecked))
-        yield compare(f"The check in {name}", *calls, 1.1)
+        calls = (repeated(each, xjax.to_jax(args)) for each in (f, xjax.debug.unchecked()(f)))
+        yield compare(f"The check in {name}", *calls, 1.1, rounds=61)
