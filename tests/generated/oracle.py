@@ -373,6 +373,9 @@ def judge_error(step, inputs, got, want):
     if is_listed_refusal(got):
         return "refused"
     has_two = 0 in inputs.a.sizes.values() or re.search(TWO_FAULTS, f"{step.source} {want}")
+    # A program checks its values only once it has run, and so may meet another fault first.
+    if CHECKS_ON_VALUES.search(str(want)):
+        has_two = has_two or type(on_numpy(step.source, inputs, np.nan_to_num)) is type(got)
     if has_two and isinstance(got, TypeError | ValueError | LookupError | AttributeError):
         return exempt("first of two faults")
     raise AssertionError(f"NumPy raises {want!r}, but JAX data raises {got!r}") from got

@@ -198,7 +198,7 @@ class BlockFunction:
         if (program := self._programs.get(id(stage.jaxpr.jaxpr))) is None:
             keys = {id(array): result.leaves[key] for key, array in result.arrays.items()}
             in_order = (keys.get(id(leaf)) for leaf in jax.tree.leaves(tree))
-            program = _Program(stage, items, [key for key in in_order if key in result.computed])
+            program = _Program(stage, items, [x for x in in_order if x and x in result.computed])
             program = self._programs.setdefault(id(stage.jaxpr.jaxpr), program)
         return Traced(program, getattr(stage, "feeds", ()), result)
 

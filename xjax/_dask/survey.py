@@ -204,17 +204,21 @@ def doubts_in_map(job: Job, dim: Hashable) -> set[int]:
     return _to_try(doubts)
 
 
+def _dims_of_results(view: _View) -> dict[Key, Sequence[Hashable]]:
+    """The axes of a plain array have None."""
+    variables = view.traced.result.variables
+    return {
+        key: variables[key].dims if key in variables else (None,) * len(step.shape)
+        for key, step in view.traced.outputs.items()
+    }
+
+
 def _places(whole: _View, block: _View, key: Key) -> list[np.ndarray]:
     """Where a block's result lies in the whole's, along each of its axes."""
     ours, theirs = (each.traced.result.objects.get(key[0]) for each in (block, whole))
     sizes = (each.traced.outputs[key].shape for each in (block, whole))
-    dims = (
-        [None] * len(block.traced.outputs[key].shape)
-        if ours is None
-        else ours.variables[key[1]].dims
-    )
     places = []
-    for dim, own, size in zip(dims, *sizes, strict=True):
+    for dim, own, size in zip(_dims_of_results(block)[key], *sizes, strict=True):
         if ours and theirs and dim in ours.indexes and dim in theirs.indexes:
             mine, labels = (each.indexes[dim].to_pandas_index() for each in (ours, theirs))
             at = np.arange(size) if mine.equals(labels) else labels.get_indexer_for(mine)
@@ -282,8 +286,8 @@ def terms_of_sum(job: Job, dim: Hashable) -> Terms:
         constant = {key for key, step in traced.outputs.items() if not whole.spans.has_cells(step)}
         repeated, gaps = constant if repeated is None else repeated, []
         for i, block in whole.blocks():
-            if block.traced.outputs.keys() != traced.outputs.keys():
-                raise job.refusal(dim, "a block gives other variables than the whole")
+            if _dims_of_results(block) != _dims_of_results(whole):
+                raise job.refusal(dim, "a block gives other variables or dims than the whole")
             repeated = {x for x in repeated if block.recipes.get(x) == whole.recipes.get(x)}
             # An empty bin is NaN, which would spoil the sum. Counts may come from the size.
             gaps.append(_check_share(whole, block))
