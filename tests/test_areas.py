@@ -20,10 +20,11 @@ def sample(name, **options):
 
 
 def assert_weights(obj, areas, rtol=1e-6, atol=0):
-    """Eagerly, and under jit with whatever that traces."""
+    """Eagerly, and under jit once the grid is among the labels."""
     want = np.asarray(areas) / np.asarray(areas).mean()
     np.testing.assert_allclose(area(obj), want, rtol, atol)
-    np.testing.assert_allclose(jax.jit(area)(obj), want, max(rtol, 2e-4), atol + 1e-6)
+    labelled = obj.set_coords(set(obj) - {"t", "ice"}) if isinstance(obj, xr.Dataset) else obj
+    np.testing.assert_allclose(jax.jit(area)(labelled), want, max(rtol, 2e-4), atol + 1e-6)
 
 
 def vectors(lat, lon):
@@ -103,15 +104,14 @@ def test_a_cell_with_no_position_gets_no_weight_and_spares_its_neighbours(fill):
     assert_weights(grid.t, areas, rtol=0.02)
 
 
-def test_a_cell_that_has_shrunk_to_a_line_or_a_point_has_no_area():
+def test_a_cell_that_has_shrunk_to_a_line_or_a_point_gets_its_area_from_the_centres():
     grid, areas = curvilinear()
     for name in "ab":
         grid[name][0, 0], grid[name][0, 1] = (
             grid[name].values[0, 0, 0],
             grid[name].values[0, 1, [0, 0, 2, 2]],
         )
-    areas[0, :2] = 0
-    assert_weights(grid, areas, atol=1e-12)
+    assert_weights(grid, areas, rtol=0.02)
 
 
 @pytest.mark.filterwarnings("ignore:Variable.*referenced in cell_measures")
@@ -172,9 +172,11 @@ def test_a_tripolar_ocean(name, decode_coords):
     lat, lon = (ocean[ocean[x].bounds].values for x in ("nav_lat", "nav_lon"))
     weights = area(sample(name, decode_coords=decode_coords))
     assert weights.dims == ocean.nav_lat.dims and weights.min() >= 0
-    inside = np.s_[40:-3, 2:-2]  # the rim has cells that are not convex
-    ratios = weights.values[inside] / by_girard(lat[inside], lon[inside])
-    assert np.quantile(abs(ratios / np.median(ratios) - 1), 0.99) < 1e-6
+    field = ocean["votemper" if "orca2" in name else "tos"].notnull()
+    sea = field.any(set(field.dims) - set(weights.dims)).values
+    sea[-3:] = sea[:, :2] = sea[:, -2:] = False  # the fold and the halo
+    ratios = weights.values[sea] / by_girard(lat[sea], lon[sea])
+    assert sea.mean() > 0.4 and np.quantile(abs(ratios / np.median(ratios) - 1), 0.999) < 1e-6
 
 
 def test_a_cubed_sphere_in_ugrid_on_its_faces_and_its_nodes():
@@ -230,8 +232,21 @@ def test_what_has_no_areas_is_refused(name):
         area(grid)
 
 
-def test_areas_taken_from_a_traced_target_pass_no_gradient_to_its_corners():
+def test_traced_corners_are_refused_with_the_fix_and_coords_need_no_callback():
+    grid, _ = curvilinear()
+    with pytest.raises(xjax.errors.UnsupportedError, match=r"(?s)'a' is traced.*set_coords"):
+        jax.jit(area)(grid)
+    assert "callback" not in jax.jit(area).lower(grid.set_coords(["a", "b"])).as_text()
+
+
+def test_traced_measures_and_ends_of_axes_serve_and_get_no_gradient():
     grid, areas = curvilinear()
+    grid = grid.drop_vars(["a", "b"]).assign(areacello=(("j", "i"), areas))
     gradient = jax.jit(xjax.grad(lambda d: d.t.weighted(area(d)).mean()))(grid)
     np.testing.assert_allclose(gradient.t, areas / areas.sum(), rtol=2e-4)
-    assert not gradient.a.any()
+    assert not gradient.areacello.any()
+    ends = {"lon_bnds": (("lon", "nv"), [[170.0, 175], [175, -170], [-170, -160]])}
+    row = xr.Dataset(ends, {"lat": 10, "lon": [172, -178, -165]})
+    np.testing.assert_allclose(jax.jit(area)(row), [0.5, 1.5, 1], rtol=1e-4)
+    with pytest.raises(xjax.errors.UnsupportedError, match="'lon_bnds' is traced"):
+        jax.jit(area)(row.assign_coords(lon=[170, 170.001, 170.002]))

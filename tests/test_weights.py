@@ -181,7 +181,27 @@ def test_pressure_is_found_by_its_units_before_its_name_and_is_not_in_metres():
         xjax.weights.level(heights)
     np.testing.assert_allclose(xjax.weights.level(heights, dim="level"), [0.5, 1.5])
     numbered = xr.Dataset(coords={"level": [1, 2], "p0": ((), 1e5, {"units": "Pa"})})
-    np.testing.assert_allclose(xjax.weights.level(numbered), [2 / 3, 4 / 3])
+    with pytest.raises(ValueError, match="counts in steps of 1"):
+        xjax.weights.level(numbered)
     for grid in (heights, numbered):
         grid = grid.assign_coords(p=("level", [1000.0, 500], {"units": "hPa"}))
         np.testing.assert_allclose(xjax.weights.level(grid), [4 / 3, 2 / 3])
+
+
+def test_log_pressure_gives_the_pressure_that_it_stands_for():
+    attrs = {"standard_name": "atmosphere_ln_pressure_coordinate", "units": "1"}
+    weights = xjax.weights.level(xr.Dataset(coords={"lev": ("lev", np.log([1, 2, 4]), attrs)}))
+    np.testing.assert_allclose(weights, np.array([4, 2, 1]) * 3 / 7)
+
+
+@pytest.mark.parametrize(
+    ("values", "attrs"),
+    [
+        ([60, 90, 137], {"long_name": "model_level_number"}),
+        ([1.0, 2.0, 3.0], {"standard_name": "hybrid_sigma_pressure", "units": "level"}),
+        ([6.9, 6.2], {"long_name": "Log-pressure"}),
+    ],
+)
+def test_what_numbers_the_levels_or_is_some_other_logarithm_is_refused(values, attrs):
+    with pytest.raises(ValueError, match="not a pressure"):
+        xjax.weights.level(xr.Dataset(coords={"level": ("level", values, attrs)}))

@@ -16,14 +16,8 @@ from xjax._boundary.match import have_same_labels, of_indexes
 from xjax._boundary.units import check_all_units
 from xjax._boundary.walk import on_any_axes
 from xjax._dynamic.operations import ask
-from xjax._geo.grid import (
-    GRID_LATITUDE,
-    GRID_LONGITUDE,
-    LATITUDE,
-    LONGITUDE,
-    bounds_and_mappings,
-    recognised,
-)
+from xjax._geo.grid import GRID_LATITUDE, GRID_LONGITUDE, LATITUDE, LONGITUDE, recognised
+from xjax._geo.links import bounds_and_mappings
 from xjax._geo.positions import order_of_positions
 from xjax._jax.arrays import canonical, is_float, to_device
 from xjax._kernels.framework.modes import numpy_rules

@@ -1,26 +1,25 @@
 """Weights for averaging over a grid."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 
-import jax
 import numpy as np
 import xarray as xr
 
 from xjax._base.errors import XjaxError
-from xjax._base.types import PyTree, Values
-from xjax._geo.areas import method_for
-from xjax._geo.edges import check_rows, row_areas
+from xjax._base.types import Values
+from xjax._geo.areas import areas_of, bounds_of_axis
+from xjax._geo.edges import check_rows, module_for, row_areas
 from xjax._geo.grid import (
     LONGITUDE,
     check_not_in_radians,
     latitude_of,
-    possible_bounds,
-    pressure_of,
     radians_in_a_unit,
     recognised,
 )
-from xjax._jax.arrays import as_host, canonical, is_jax, to_host
+from xjax._geo.pressure import is_logarithm, pressure_of
+from xjax._jax.arrays import as_host, is_jax, to_host
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.checks import raise_if_any
 from xjax._kernels.framework.modes import numpy_rules
 
 __all__ = ["area", "latitude", "level"]
@@ -58,12 +57,11 @@ def area(
 ) -> xr.DataArray:
     """The area of each cell of a grid or a mesh, scaled to a mean of 1.
 
-    It comes from the first of these that `obj` has: CF's `cell_measures`; the cells' corners, as
-    CF bounds or a UGRID mesh; a rectilinear grid, rotated or not; 2-D latitudes and longitudes; a
-    list of points that covers the globe. A DataArray cannot hold bounds, so pass the Dataset.
+    It comes from the first of these that `obj` has: CF's `cell_measures`; a UGRID or MPAS mesh; a
+    position for each cell, with its corners if they fit; the axes of a rectilinear grid. A cell
+    that is there twice counts once. A DataArray cannot hold bounds, so pass the Dataset.
 
-    The work is done on the host in float64. Where it needs traced variables, it is done on each
-    call of the jitted function, so it is quicker to take the weights outside.
+    The work is done on the host in float64. So under jit, positions and corners must be coords.
 
     Args:
         obj: Anything with such a grid. Stations in one region are refused.
@@ -79,37 +77,14 @@ def area(
         >>> area(grid).sel(lat=0).values.round(2)
         array([0.89, 1.33, 1.78])
     """
-    dims, variables, compute = method_for(obj, lat, lon)
-    shape = tuple(obj.sizes[dim] for dim in dims)
-
-    def on_host(*arrays: Values) -> np.ndarray:
-        areas = compute(*map(_floats, arrays)) if all(shape) else np.zeros(shape)
-        if areas.size and not areas.any():
-            raise XjaxError("No cell has an area. Check the grid's positions, and their units.")
-        return np.asarray(areas / areas.mean()) if areas.size else areas
-
-    arrays = [each.data for each in variables]
-    values = (
-        _once_known(on_host, shape, arrays) if any(map(is_tracer, arrays)) else on_host(*arrays)
-    )
+    areas = areas_of(obj, lat, lon)
+    dims, values = areas.dims, areas.data
+    if areas.size:
+        error = XjaxError("No cell has an area. Check the grid's positions, and their units.")
+        raise_if_any(~values.any(), error)
+        values = values / values.mean()
     others = [k for k, v in obj.coords.items() if not v.dims or not set(v.dims) <= set(dims)]
     return xr.DataArray(xr.Variable(dims, values), obj.coords.to_dataset().drop_vars(others).coords)
-
-
-def _once_known(
-    function: Callable[..., np.ndarray], shape: tuple[int, ...], arrays: Sequence[PyTree]
-) -> jax.Array:
-    """A host function of arrays that are partly traced. The others keep all their digits."""
-    dtype, traced = canonical(float), [i for i, each in enumerate(arrays) if is_tracer(each)]
-    fixed = [None if is_tracer(each) else _floats(each) for each in arrays]
-
-    def call(*values: jax.Array) -> np.ndarray:
-        given = dict(enumerate(fixed)) | dict(zip(traced, values, strict=True))
-        return function(*given.values()).astype(dtype)
-
-    operands = [jax.lax.stop_gradient(arrays[i]) for i in traced]
-    result = jax.ShapeDtypeStruct(shape, dtype)
-    return jax.pure_callback(call, result, *operands, vmap_method="sequential")
 
 
 @numpy_rules()
@@ -136,9 +111,7 @@ def latitude(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> 
     points = _floats(coord.data).ravel() * radians_in_a_unit(coord)
     if isinstance(points, np.ndarray):
         check_rows(coord.name, points)
-    held = (each.data for each in possible_bounds(obj, coord, range(2, 3)))
-    bounds = [_floats(jax.lax.stop_gradient(x) if is_tracer(x) else x) for x in held]
-    return _normalised(coord, row_areas(points, [x * radians_in_a_unit(coord) for x in bounds]))
+    return _normalised(coord, row_areas(points, bounds_of_axis(obj, coord)))
 
 
 @numpy_rules()
@@ -149,7 +122,7 @@ def level(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> xr.
         obj: Anything with a pressure coord.
         dim: That coord's name. By default it is found by its units, and then by its name.
             Unless it is named here, a coord is refused if its attrs say that it is no pressure:
-            one in metres or kelvin, say, or one that rises with height.
+            one in metres or kelvin, one that rises with height, or one that numbers the levels.
 
     Returns:
         Each level's pressure over the mean pressure, along the coord's dim.
@@ -160,6 +133,7 @@ def level(obj: xr.DataArray | xr.Dataset, *, dim: Hashable | None = None) -> xr.
     """
     coord = pressure_of(obj, dim)
     pressure = _floats(coord.data).ravel()
+    pressure = module_for(pressure).exp(-pressure) if is_logarithm(coord) else pressure
     if not is_tracer(pressure) and not ((pressure >= 0).all() and pressure.any()):
         raise XjaxError(f"The pressures in {coord.name!r} must be positive.")
     return _normalised(coord, pressure)

@@ -11,12 +11,13 @@ from xjax._base.types import Values
 from xjax._jax.tracing import is_tracer
 
 
-def _module_for(*arrays: Values) -> ModuleType:
+def module_for(*arrays: Values) -> ModuleType:
+    """NumPy, unless one of these is traced."""
     return jnp if any(map(is_tracer, arrays)) else np
 
 
 def _band_areas(south: Values, north: Values) -> Values:
-    xp = _module_for(south, north)
+    xp = module_for(south, north)
     south, north = (xp.clip(edge, -np.pi / 2, np.pi / 2) for edge in (south, north))
     # This is sin(north) - sin(south), without the subtraction that loses digits near a pole.
     areas: Values = 2 * xp.cos((north + south) / 2) * xp.sin((north - south) / 2)
@@ -29,7 +30,7 @@ def _are_gaps(steps: Values) -> Values:
     A step is a gap if it is five times as long as those on both sides of it. Where the grid is
     even on both sides, one missing row is enough.
     """
-    xp = _module_for(steps)
+    xp = module_for(steps)
     padded = xp.pad(steps, 2)
     far_south, south, _, north, far_north = (padded[i : i + len(steps)] for i in range(5))
 
@@ -44,7 +45,7 @@ def _are_gaps(steps: Values) -> Values:
 
 def _reaches(ordered: Values) -> tuple[Values, Values]:
     """Cells reach halfway to their neighbours. At an end or a gap, they mirror their other side."""
-    xp = _module_for(ordered)
+    xp = module_for(ordered)
     steps = xp.diff(ordered)
     reach = xp.pad(xp.where(_are_gaps(steps), 0, steps / 2), 1)
     # A row that has a gap on one side and nothing on the other is as wide as the narrowest.
@@ -66,10 +67,10 @@ def check_rows(name: Hashable, points: np.ndarray) -> None:
 
 def row_areas(points: Values, possible_bounds: Sequence[Values]) -> Values:
     """The area of each row, from the first bounds that enclose the points, or else from those."""
-    xp = _module_for(points, *possible_bounds)
+    xp = module_for(points, *possible_bounds)
     areas = xp.ones_like(points)
     if len(points) > 1:
-        order = _module_for(points).argsort(points)
+        order = module_for(points).argsort(points)
         back, on = _reaches(rows := points[order])
         areas = _band_areas(rows - back, rows + on)[order.argsort()]
     for bounds in reversed(possible_bounds):
@@ -80,23 +81,31 @@ def row_areas(points: Values, possible_bounds: Sequence[Values]) -> Values:
     return areas
 
 
-def column_widths(points: np.ndarray, possible_bounds: Sequence[np.ndarray]) -> np.ndarray:
+def same_angle(steps: np.ndarray) -> float:
+    """How far apart two copies of a position may be: float32's rounding, or less in a fine grid."""
+    steps = abs(steps[abs(steps) > 0])
+    return min(1e-6, float(np.median(steps)) / 1000) if steps.size else 1e-6
+
+
+def column_widths(points: np.ndarray, possible_bounds: Sequence[Values]) -> Values:
     """As `row_areas` for longitudes, which go round. A column that is there twice counts once."""
-    turn = 2 * np.pi
+    turn, tolerance = 2 * np.pi, same_angle(np.diff(points))
     if not np.isfinite(points).all():
         raise XjaxError("The longitudes must be finite.")
-    _, firsts, column, copies = np.unique(
-        np.round(points / turn % 1, 7) % 1,
-        return_index=True,
-        return_inverse=True,
-        return_counts=True,
-    )
-    for bounds in possible_bounds:
-        offsets = (bounds.reshape(-1, 2) - points[:, None] + np.pi) % turn - np.pi
-        west, east = offsets.min(1), offsets.max(1)
-        if ((west <= 1e-6) & (east >= -1e-6) & (west < east)).all():
-            # Bounds may have cut the first and the last column in half already.
-            return (east - west) / (copies[column] if (east - west).sum() > turn + 1e-5 else 1)
-    ordered = points[firsts] - turn * np.floor(points[firsts] / turn + 5e-8)
+    angles = (points + tolerance) % turn
+    order = np.argsort(angles)
+    is_new = np.diff(angles[order], prepend=-1) > tolerance
+    column = (np.cumsum(is_new) - 1)[np.argsort(order)]
+    ordered, copies = angles[order][is_new], np.bincount(column)[column]
     back, on = _reaches(np.concatenate([ordered - turn, ordered, ordered + turn]))
-    return (np.split(np.add(back, on), 3)[1] / copies)[column]
+    widths: Values = np.split(np.add(back, on), 3)[1][column] / copies
+    xp = module_for(*possible_bounds)
+    for bounds in reversed(possible_bounds):
+        offsets = bounds.reshape(-1, 2) - points[:, None]
+        offsets -= turn * xp.round(offsets / turn)
+        west, east = offsets.min(1), offsets.max(1)
+        are_current = ((west <= 1e-6) & (east >= -1e-6) & (west < east)).all()
+        # Bounds may have cut the first and the last column in half already.
+        shares = xp.where((east - west).sum() > turn + 1e-4, copies, 1)
+        widths = xp.where(are_current, (east - west) / shares, widths)
+    return widths

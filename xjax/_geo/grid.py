@@ -1,18 +1,20 @@
-"""Finding an object's position, pressure and cell bounds, by CF's conventions and common names."""
+"""Finding an object's position and cell bounds, by CF's conventions and common names."""
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import xarray as xr
 
-from xjax._base.errors import XjaxError, suggestion
-from xjax._base.types import DataWithCoords
+from xjax._base.errors import XjaxError, suggestion, untraceable
+from xjax._base.types import DataWithCoords, Values
+from xjax._geo.links import links
 from xjax._jax.arrays import is_jax, is_numeric, to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.floats import is_half
-from xjax._xarray.parts import Parts, disassemble
+from xjax._xarray.parts import disassemble
 
 
 class Quantity(NamedTuple):
@@ -24,41 +26,26 @@ class Quantity(NamedTuple):
     units: frozenset[str]
 
 
-def _words(text: str) -> frozenset[str]:
+def words(text: str) -> frozenset[str]:
+    """The set of those in a text."""
     return frozenset(text.split())
 
 
 LATITUDE = Quantity(
     "latitude",
     "latitude",
-    _words("lat latitude"),
-    _words("degrees_north degree_north degrees_n degree_n degreesn degreen"),
+    words("lat latitude"),
+    words("degrees_north degree_north degrees_n degree_n degreesn degreen"),
 )
 LONGITUDE = Quantity(
     "longitude",
     "longitude",
-    _words("lon long longitude"),
-    _words("degrees_east degree_east degrees_e degree_e degreese degreee"),
+    words("lon long longitude"),
+    words("degrees_east degree_east degrees_e degree_e degreese degreee"),
 )
 # The axes of a grid whose pole has been rotated.
-GRID_LATITUDE = Quantity("latitude", "grid_latitude", _words("rlat grid_latitude"), frozenset())
-GRID_LONGITUDE = Quantity("longitude", "grid_longitude", _words("rlon grid_longitude"), frozenset())
-PRESSURE = Quantity(
-    "pressure",
-    "air_pressure",
-    _words("level lev plev pressure pressure_level isobaricinhpa"),
-    _words("pa hpa kpa mpa mb mbar dbar cbar atm torr mmhg mm_hg psi n/m2 n/m^2")
-    | {"n m-2", "n m^-2", "n m**-2"}
-    | {
-        f"{unit}{plural}"
-        for unit in _words("bar decibar centibar millibar pascal hectopascal kilopascal atmosphere")
-        for plural in ("", "s")
-    },
-)
-# What files give as the units of a vertical coord that has none.
-_NO_UNITS = _words("1 - none level levels layer sigma sigma_level hybrid_sigma_pressure") | {""}
-# The attrs in which a UGRID mesh names its variables end in these.
-_OF_A_MESH = "_coordinates", "_connectivity"
+GRID_LATITUDE = Quantity("latitude", "grid_latitude", words("rlat grid_latitude"), frozenset())
+GRID_LONGITUDE = Quantity("longitude", "grid_longitude", words("rlon grid_longitude"), frozenset())
 # What files call a variable of bounds, or the dim along which it has them.
 _BOUNDS = re.compile(r"bnd|bound|vert(ex|ices)|corner|edge|^nv\d*$", re.IGNORECASE)
 
@@ -87,12 +74,13 @@ def recognised(obj: DataWithCoords, quantity: Quantity) -> dict[Hashable, _Signs
     return {name: signs for name, signs in found.items() if any(signs)}
 
 
-def _likeliest(
+def likeliest(
     obj: DataWithCoords,
     quantity: Quantity,
     ranks: Mapping[Hashable, tuple[bool, ...]],
     option: str = "dim",
 ) -> Hashable:
+    """The name with the highest rank. A tie is an error, which `option` settles."""
     best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
     if len(best) != 1:
         raise XjaxError(
@@ -102,7 +90,8 @@ def _likeliest(
     return best[0]
 
 
-def _coord(obj: DataWithCoords, name: Hashable, quantity: Quantity) -> xr.DataArray:
+def named_coord(obj: DataWithCoords, name: Hashable, quantity: Quantity) -> xr.DataArray:
+    """A numeric coord along at most one dim."""
     if name not in obj.coords:
         raise XjaxError(
             f"There is no coord {name!r} to take {quantity.title} from. "
@@ -117,42 +106,81 @@ def _coord(obj: DataWithCoords, name: Hashable, quantity: Quantity) -> xr.DataAr
     return coord
 
 
-def position_of(
+def all_positions(obj: DataWithCoords, quantity: Quantity) -> dict[Hashable, tuple[bool, ...]]:
+    """The variables that may be latitudes, or longitudes; each with the signs of that."""
+    everything = obj.set_coords(list(obj.data_vars)) if isinstance(obj, xr.Dataset) else obj
+    # Names such as nav_lat, XLAT, lat_rho, latCell and grid_center_lat.
+    prefixes = "nav_|geo|grid_(center_|corner_)?|corner_|[a-z]"
+    like_it = re.compile(rf"({prefixes})?{quantity.title[:3]}([gst]|cell|_[a-z]+)?", re.IGNORECASE)
+    stated = recognised(everything, quantity)
+    return {
+        name: (name in stated, name in stated and name in obj.coords, *stated.get(name, ()))
+        for name, coord in everything.coords.items()
+        if is_numeric(coord.dtype) and (name in stated or like_it.fullmatch(str(name)))
+    }
+
+
+def _position(
     obj: DataWithCoords, name: Hashable | None, quantity: Quantity
 ) -> xr.DataArray | None:
     """A latitude or a longitude along any dims. Files also keep them among the data."""
-    option = quantity.title[:3]
-    everything = obj.set_coords(list(obj.data_vars)) if isinstance(obj, xr.Dataset) else obj
+    variables = disassemble(obj).variables
     if name is None:
-        # Names such as nav_lat, XLAT, lat_rho and latCell.
-        like_it = re.compile(rf"(nav_|geo|grid_|[a-z])?{option}(g|s|cell|_[a-z]+)?", re.IGNORECASE)
-        not_bounds = (x for x in everything.coords if not _BOUNDS.search(str(x)))
-        others = everything.drop_vars(set(everything.coords) - set(not_bounds))
-        ranks: Mapping[Hashable, tuple[bool, ...]] = (
-            recognised(obj.drop_vars(set(obj.coords) - set(others.coords)), quantity)
-            or recognised(others, quantity)
-            or {x: () for x in others.coords if like_it.fullmatch(str(x))}
-        )
+        ranks = {
+            k: x for k, x in all_positions(obj, quantity).items() if not _BOUNDS.search(str(k))
+        }
         if not ranks:
             return None
-        name = _likeliest(obj, quantity, ranks, option)
-    if name not in everything.coords or not is_numeric(everything[name].dtype):
+        data = [set(x.dims) for k, x in disassemble(obj).data_vars() if k not in ranks]
+        for key, rank in ranks.items():
+            own = variables[key]
+            has_data = any(set(own.dims) <= dims for dims in data)
+            # On a staggered grid, WRF says which points are the cells' centres.
+            ranks[key] = *rank, own.ndim > 1, own.attrs.get("stagger") in ("", "M"), has_data
+        name = likeliest(obj, quantity, ranks, quantity.title[:3])
+    if name not in variables or not is_numeric(variables[name].dtype):
         raise XjaxError(
             f"There is no numeric coord {name!r} to take {quantity.title} from. "
-            + suggestion(name, everything.coords)
+            + suggestion(name, variables)
         )
-    coord: xr.DataArray = everything[name]
-    return coord.squeeze(drop=True) if coord.ndim > 2 else coord
+    found: xr.DataArray = obj[name]
+    return found
+
+
+def positions_of(
+    obj: DataWithCoords, lat_name: Hashable | None, lon_name: Hashable | None
+) -> tuple[xr.DataArray | None, xr.DataArray | None]:
+    """An object's latitude and longitude. Those of each cell outrank the axes of its grid."""
+    found = [_position(obj, lat_name, LATITUDE), _position(obj, lon_name, LONGITUDE)]
+    if lat_name is None and lon_name is None and all(x is not None and x.ndim == 1 for x in found):
+        dims = {dim for each in found if each is not None for dim in each.dims}
+        true = [
+            [obj[x] for x in all_positions(obj, quantity) if dims <= set(obj[x].dims)]
+            for quantity in (LATITUDE, LONGITUDE)
+        ]
+        true = [[x for x in each if not _BOUNDS.search(str(x.name))] for each in true]
+        if len(dims) == 2 and len(true[0]) == len(true[1]) == 1:
+            return true[0][0], true[1][0]
+    return found[0], found[1]
+
+
+def is_time(obj: DataWithCoords, dim: Hashable) -> bool:
+    """Whether a dim is, by its name, its attrs or its labels."""
+    labels = obj[dim]
+    is_cftime = labels.dtype == object and isinstance(obj.indexes.get(dim), xr.CFTimeIndex)
+    is_named = "time" in str(dim).lower() or labels.attrs.get("axis") == "T"
+    return is_named or is_cftime or labels.dtype.kind == "M"
 
 
 def radians_in_a_unit(coord: xr.DataArray) -> float:
-    """Of a latitude or a longitude, which is in degrees unless it says otherwise."""
-    return 1 if units_of(coord).startswith("rad") else np.pi / 180
+    """Of a latitude or a longitude, which is in degrees unless it says otherwise, or is MPAS's."""
+    is_of_mpas = not units_of(coord) and re.fullmatch("l(at|on)(Cell|Vertex)", str(coord.name))
+    return 1 if is_of_mpas or units_of(coord).startswith("rad") else np.pi / 180
 
 
 def check_not_in_radians(lat: xr.DataArray) -> None:
     """Refuse latitudes that have no units, and would reach both poles if they were radians."""
-    if units_of(lat) or is_tracer(lat.data) or lat.size < 3:
+    if units_of(lat) or radians_in_a_unit(lat) == 1 or is_tracer(lat.data) or lat.size < 3:
         return
     values = to_host(lat.data) if is_jax(lat.data) else lat.values
     if all(1 < end <= np.pi / 2 + 1e-6 for end in (-np.nanmin(values), np.nanmax(values))):
@@ -166,88 +194,19 @@ def check_not_in_radians(lat: xr.DataArray) -> None:
 def latitude_of(obj: DataWithCoords, name: Hashable | None) -> xr.DataArray:
     """The coord `name`, or else the one that is latitude by its name, or else by its attrs."""
     if name is None:
-        name = _likeliest(obj, LATITUDE, recognised(obj, LATITUDE))
-    return _coord(obj, name, LATITUDE)
+        name = likeliest(obj, LATITUDE, recognised(obj, LATITUDE))
+    return named_coord(obj, name, LATITUDE)
 
 
-def _why_not_pressure(coord: xr.DataArray) -> str | None:
-    """By CF, units tell a pressure. A coord without any may still grow with it, as sigma does."""
-    standard_name = str(coord.attrs.get("standard_name", "pressure")).lower()
-    if units_of(coord) in PRESSURE.units:
-        return None
-    if units_of(coord) not in _NO_UNITS:
-        return f"is in {coord.attrs['units']}"
-    if str(coord.attrs.get("positive")).strip().lower() == "up":
-        return "rises with height"
-    return None if re.search("pressure|sigma", standard_name) else f"is a {standard_name}"
-
-
-def pressure_of(obj: DataWithCoords, name: Hashable | None) -> xr.DataArray:
-    """The coord `name`, or else the one that is pressure by its units, or else by its name."""
-    if name is not None:
-        return _coord(obj, name, PRESSURE)
-    # A scalar in Pa is a reference pressure, and a field in Pa is that at the surface.
-    ranks = {
-        key: (
-            not _why_not_pressure(obj[key]),
-            obj[key].ndim == 1,
-            by_units,
-            by_name,
-            by_standard,
-        )
-        for key, (by_name, by_units, by_standard) in recognised(obj, PRESSURE).items()
-    }
-    coord = _coord(obj, _likeliest(obj, PRESSURE, ranks), PRESSURE)
-    if cause := _why_not_pressure(coord):
-        raise XjaxError(
-            f"The coord {coord.name!r} {cause}, so it is not a pressure.\nAdd a coord in Pa or "
-            f"hPa, or to weight by {coord.name!r} all the same, pass dim={coord.name!r}."
-        )
-    return coord
-
-
-def _references(parts: Parts, *keys: str) -> Iterator[str]:
-    """The values of these CF attributes, which `decode_coords="all"` moves to the encoding."""
-    for variable in parts.variables.values():
-        for source in (variable.attrs, variable.encoding):
-            yield from (str(source[key]) for key in keys if key in source)
-
-
-def bounds_and_mappings(parts: Parts) -> set[Hashable]:
-    """The variables that `bounds`, `climatology` or the short form of `grid_mapping` name."""
-    return set(_references(parts, "bounds", "climatology", "grid_mapping"))
-
-
-def describes_grid(parts: Parts) -> set[Hashable]:
-    """The names of all the variables that describe the grid, and so are not data."""
-    # "crs: x y other_crs: lat lon" names mappings before its colons, and "area: cells" after.
-    mappings = (text.split(":")[:-1] for text in _references(parts, "grid_mapping"))
-    measures = (text.split(":")[1:] for text in _references(parts, "cell_measures"))
-    meshes = {k: v.attrs for k, v in parts.variables.items() if "node_coordinates" in v.attrs}
-    of_meshes = (str(v) for x in meshes.values() for k, v in x.items() if k.endswith(_OF_A_MESH))
-    return bounds_and_mappings(parts).union(
-        meshes,
-        " ".join(of_meshes).split(),
-        (word for pieces in mappings for piece in pieces for word in piece.split()[-1:]),
-        (word for pieces in measures for piece in pieces for word in piece.split()[:1]),
-    )
-
-
-def named_measures(parts: Parts, source: str) -> list[Hashable]:
-    """The cell areas that `cell_measures` names, in the variables' "attrs" or "encoding"."""
-    texts = (str(getattr(x, source).get("cell_measures", "")) for x in parts.variables.values())
-    return list(dict.fromkeys(re.findall(r"(?i)\barea\s*:\s*(\S+)", " ".join(texts))))
-
-
-def possible_bounds(obj: DataWithCoords, coord: xr.DataArray, counts: range) -> list[xr.Variable]:
+def possible_bounds(obj: DataWithCoords, coord: xr.DataArray, counts: range) -> list[xr.DataArray]:
     """The variables that may hold the ends or corners of a coord's cells, along a last dim.
 
-    That is the one that its attrs name. But `decode_coords="all"` moves the name to the encoding,
-    which does not cross a transform. So without one, any variable of the right shape may be it,
-    and the caller must see whether its values lie round the coord's.
+    That is the one that it names. But some files name none, and arithmetic drops the name. Then any
+    variable of the right shape may be it, and the caller must see whether its values lie round the
+    coord's.
     """
     parts, found = disassemble(obj), []
-    stated = coord.attrs.get("bounds")
+    stated = links(coord).get("bounds")
     for name, each in parts.variables.items():
         extra = [dim for dim in each.dims if dim not in coord.dims]
         ends = [dim for dim in extra if each.sizes[dim] in counts]
@@ -259,6 +218,41 @@ def possible_bounds(obj: DataWithCoords, coord: xr.DataArray, counts: range) -> 
         is_likely = name in parts.coord_names or any(_BOUNDS.search(str(x)) for x in (name, end))
         if name == stated if stated in parts.variables else is_likely and coord.ndim:
             # Joining files along time repeats the bounds along it.
-            once = each.isel({dim: 0 for dim in extra if dim != end})
-            found.append(once.transpose(*coord.dims, end))
+            once = each.isel({dim: 0 for dim in extra if dim != end}).transpose(*coord.dims, end)
+            units = {
+                "units": units_of(each) or ("radians" if radians_in_a_unit(coord) == 1 else "")
+            }
+            found.append(xr.DataArray(once.data, dims=once.dims, name=name, attrs=units))
     return found
+
+
+def possible_corner_grids(
+    obj: DataWithCoords, coord: xr.DataArray, quantity: Quantity
+) -> list[xr.DataArray]:
+    """The positions that have one more row and one more column than a grid's centres."""
+    shape = (*coord.shape[:-2], *(size + 1 for size in coord.shape[-2:]))
+    names = all_positions(obj, quantity) if coord.ndim > 1 else ()
+    return [obj[name] for name in names if obj[name].shape == shape]
+
+
+def on_host(variable: xr.DataArray) -> np.ndarray:
+    """The values of a variable that describes the grid, in float64."""
+    if is_tracer(variable.data):
+        raise untraceable(
+            "xjax.weights",
+            f"{variable.name!r} is traced, so its values are not known and have lost digits",
+            "Take the weights outside jit. Or before it, make coords of all the variables that "
+            f"describe the grid, as with ds.set_coords([{variable.name!r}, ...]).",
+        )
+    return np.asarray(to_host(variable.data) if is_jax(variable.data) else variable.values, float)
+
+
+def in_radians(angles: xr.DataArray) -> np.ndarray:
+    """Those values, for a latitude or a longitude."""
+    return on_host(angles) * radians_in_a_unit(angles)
+
+
+def maybe_traced(variable: xr.DataArray) -> Values:
+    """As `on_host`, but traced values stay as they are. No gradient flows back to them."""
+    data = variable.data
+    return jax.lax.stop_gradient(data.astype(float)) if is_tracer(data) else on_host(variable)

@@ -4,14 +4,17 @@ Positions are unit vectors, with their three components on the first axis. So ne
 line nor a pole is a special case. A position that is missing is NaN, and its cell has no area.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 # The arrays for this many cells stay in a CPU's cache.
 _CELLS_AT_ONCE = 2**13
+# A centre may lie a little outside a side: until the triangles that face the wrong way come to
+# half this share of the cell.
+_MOST_OUTSIDE = 0.2
 # Points that are closer than this, about 10 m on the Earth, are one place.
 _SAME_PLACE = 1.5e-6
-# A step to a neighbour that is this many times the opposite one jumps a seam or hits a fill value.
-_LONGEST_STEP = 5
 # Points cover the globe if none of it is further from them than this many times their mean spacing,
 # nor further than the angle below. The holes between a million random points reach about 2.3.
 _WIDEST_HOLE, _WIDEST_ANGLE = 3, np.pi / 3
@@ -25,74 +28,79 @@ def unit_vectors(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
         return np.stack([radius * np.cos(lon), radius * np.sin(lon), np.sin(lat)])
 
 
-def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return (left * right).sum(0)
+def dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The scalar products of two arrays of vectors."""
+    return left[0] * right[0] + left[1] * right[1] + left[2] * right[2]
 
 
-def _volume(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    x, y, z = (a[i] * (b[i - 2] * c[i - 1] - b[i - 1] * c[i - 2]) for i in range(3))
-    return x + y + z
+def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Their vector products."""
+    return np.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)])
 
 
-def _polygons(corners: np.ndarray) -> np.ndarray:
-    """The sum of a fan of signed triangles, each by the formula of Van Oosterom and Strackee."""
-    first = corners[:, :1]
-    # A mesh pads the faces that have fewer corners than others.
-    corners = np.where(np.isnan(corners), first, corners)
-    second, third = corners[:, 1:-1], corners[:, 2:]
-    # The differences keep the digits of a small cell.
-    volume = _volume(first, second - first, third - first)
-    halves = np.arctan2(volume, 1 + _dot(first, second + third) + _dot(second, third))
-    return np.nan_to_num(2 * abs(halves.sum(0)))
+class Polygons(NamedTuple):
+    """What the corners of some cells show."""
+
+    areas: np.ndarray
+    # Whether the corners lie round the centre.
+    are_round: np.ndarray
+    # The distances from the centre to the nearest and the furthest corner.
+    inner: np.ndarray
+    outer: np.ndarray
+    # The centres that were given, or else the middles of the corners.
+    centres: np.ndarray
 
 
-def polygon_areas(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
-    """The area inside great circles between the corners, which are on the last axis."""
-    shape, count = lat.shape[:-1], lat.shape[-1]
-    lat, lon = (each.reshape(-1, count).T for each in (lat, lon))
-    order = np.arange(count)
-    if count == 4:  # some files list the corners row by row, and not round the cell
-        sample = unit_vectors(*(each[:, :: lat.shape[1] // 1000 + 1] for each in (lat, lon)))
-        if _polygons(sample[:, [0, 1, 3, 2]]).sum() > 2 * _polygons(sample).sum():
-            order = order[[0, 1, 3, 2]]
-    blocks = (slice(i, i + _CELLS_AT_ONCE) for i in range(0, lat.shape[1], _CELLS_AT_ONCE))
-    areas = [_polygons(unit_vectors(lat[order, x], lon[order, x])) for x in blocks]
-    return np.concatenate(areas).reshape(shape)
+def _fans(centres: np.ndarray, spokes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of the triangles from each centre to the sides, and whether they all face one way.
+
+    The formula is Van Oosterom and Strackee's. Spokes keep the digits of a small cell.
+    """
+    following, squares = np.roll(spokes, -1, 1), dot(spokes, spokes)
+    volumes = dot(centres[:, None], cross(spokes, following))
+    halves = np.arctan2(volumes, 4 - squares - np.roll(squares, -1, 0) + dot(spokes, following))
+    total = abs(halves.sum(0))
+    return 2 * total, (total > 0) & (abs(halves).sum(0) <= (1 + _MOST_OUTSIDE) * total)
 
 
-def misfit(centres: np.ndarray, corners: np.ndarray) -> float:
-    """How far a typical centre is from the middle of its corners, over the cell's radius."""
-    corners = np.where(np.isnan(corners), corners[..., :1], corners)
-    middle = corners.mean(-1)
-    radius = np.linalg.norm(corners - middle[..., None], axis=0).max(-1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        offset = middle / np.linalg.norm(middle, axis=0) - centres
-        shares = (np.linalg.norm(offset, axis=0) / radius)[radius > 0]
-    shares = shares[~np.isnan(shares)]
-    return float(np.median(shares)) if shares.size else np.inf
+def _in_order(centres: np.ndarray, spokes: np.ndarray) -> np.ndarray:
+    """The spokes, sorted by their angle round each centre."""
+    longest = np.take_along_axis(spokes, dot(spokes, spokes).argmax(0)[None, None], 1)
+    aside = cross(centres[:, None], longest)
+    angles = np.arctan2(dot(spokes, aside), dot(spokes, cross(aside, centres[:, None])))
+    return np.take_along_axis(spokes, angles.argsort(0)[None], 1)
 
 
-def _steps(centres: np.ndarray, axis: int) -> np.ndarray:
-    """The vector that spans each cell along one axis of a grid, in the plane that touches it."""
-    widths = [(int(i == axis),) * 2 for i in range(centres.ndim)]
-    padded, count = np.pad(centres, widths, constant_values=np.nan), centres.shape[axis]
-
-    def arc_to(offset: int) -> np.ndarray:
-        neighbour = padded.take(np.arange(count) + 1 + offset, axis)
-        tangent = neighbour - centres * (cosine := _dot(neighbour, centres))
-        return (
-            offset * tangent / np.sinc(np.arctan2(np.linalg.norm(tangent, axis=0), cosine) / np.pi)
+def _polygons(corners: np.ndarray, centres: np.ndarray) -> Polygons:
+    if np.isnan(centres).any():
+        middles = np.nansum(corners, 1)
+        centres = np.where(np.isnan(centres), middles / np.sqrt(dot(middles, middles)), centres)
+    count = corners.shape[1]
+    # A cell with fewer corners than others is padded. One that is there twice adds nothing.
+    for i in range(1, 2 * count) if np.isnan(corners).any() else ():
+        own = corners[:, i % count]
+        np.copyto(own, corners[:, i % count - 1], where=np.isnan(own))
+    spokes = corners - centres[:, None]
+    areas, are_round = _fans(centres, spokes)
+    # Five corners in the order of a star would go round twice.
+    if (odd := ~are_round | (count > 4)).any():
+        areas[odd], are_round[odd] = _fans(
+            centres[:, odd], _in_order(centres[:, odd], spokes[..., odd])
         )
-
-    behind, ahead = arc_to(-1), arc_to(1)
-    back, on = (np.nan_to_num(np.linalg.norm(x, axis=0), nan=np.inf) for x in (behind, ahead))
-    steps = np.where(back > _LONGEST_STEP * on, ahead, (behind + ahead) / 2)
-    return np.where(on > _LONGEST_STEP * back, behind, steps)
+    squares = dot(spokes, spokes)
+    inner, outer = np.sqrt([squares.min(0), squares.max(0)])
+    return Polygons(np.nan_to_num(areas), are_round, inner, outer, centres)
 
 
-def areas_round_centres(centres: np.ndarray) -> np.ndarray:
-    """The areas of a grid with two axes, whose cells reach halfway to their neighbours."""
-    return np.nan_to_num(abs(_volume(centres, _steps(centres, 1), _steps(centres, 2))))
+@np.errstate(divide="ignore", invalid="ignore")
+def polygons(lat: np.ndarray, lon: np.ndarray, centres: np.ndarray | None = None) -> Polygons:
+    """The cells inside great circles between some corners, in any order. A row has those of one."""
+    centres = np.full((3, len(lat)), np.nan) if centres is None else centres
+    blocks = (slice(i, i + _CELLS_AT_ONCE) for i in range(0, max(len(lat), 1), _CELLS_AT_ONCE))
+    found = (
+        _polygons(unit_vectors(lat[x].T.copy(), lon[x].T.copy()), centres[:, x]) for x in blocks
+    )
+    return Polygons(*(np.concatenate(each, -1) for each in zip(*found, strict=True)))
 
 
 def voronoi_areas(points: np.ndarray) -> np.ndarray | None:

@@ -17,7 +17,7 @@ from xjax._boundary.match import of_indexes, order_or_refusal
 from xjax._boundary.units import check_all_units, check_units
 from xjax._dynamic.graph import true_in_all_slices
 from xjax._dynamic.operations import apply, ask, holds_dynamic, on_examples
-from xjax._geo.grid import describes_grid
+from xjax._geo.links import describes_grid
 from xjax._jax.arrays import (
     as_jax_operand,
     as_of_now,
