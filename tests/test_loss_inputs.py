@@ -100,3 +100,37 @@ def test_a_custom_error_is_matched_by_label():
     assert score.total.to_series().to_dict() == {0: 1, 30: 4}
     with pytest.raises(ValueError, match="differ between the result of fn and the target"):
         xjax.losses.weighted(lambda p, t: (p - t).assign_coords(x=[1, 2]), a, a)
+
+
+def test_a_dataset_gives_each_variable_its_own_weights():
+    area, level = xjax.weights.latitude(TARGET), xjax.weights.level(TARGET)
+    own = xr.Dataset({"temp": level**2, "sst": 1 / level * (1 + TARGET.lon)})
+    got = jax.jit(lambda w: mse(PREDICTION, TARGET, weights=[area, w]))(own.isel(level=[2, 0, 1]))
+    errors = (PREDICTION - TARGET) ** 2
+    want = xr.Dataset({k: x.weighted(area * own.get(k, 1)).mean() for k, x in errors.items()})
+    xr.testing.assert_allclose(xjax.to_numpy(got.per_variable), want)
+    alone = mse(PREDICTION.temp, TARGET.temp, weights=own[["temp"]] * area).total
+    np.testing.assert_allclose(alone, want.temp, rtol=1e-5)
+
+
+def test_the_recipe_for_weights_that_keep_their_scale():
+    level = xjax.weights.level(TARGET)
+    own = xr.Dataset({"temp": 3 * level, "height": 0.1})
+    prediction, target = PREDICTION[list(own)], TARGET[list(own)]
+    with pytest.raises(xjax.errors.XjaxError, match=r"variable_weights=w.mean\(\)"):
+        mse(prediction, target, variable_weights=own)
+    got = mse(prediction, target, weights=own, variable_weights=own.mean()).total
+    want = (own * (prediction - target) ** 2).mean().to_dataarray().sum()
+    np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("tmep", "'tmep', but there is no such variable.*'temp'"),
+        ("height", "does not fit 'height'|fits no variable"),
+    ],
+)
+def test_weights_for_another_variable_are_refused(name, words):
+    with pytest.raises(xjax.errors.XjaxError, match=words):
+        mse(PREDICTION, TARGET, weights=xr.Dataset({name: xjax.weights.level(TARGET)}))

@@ -90,7 +90,7 @@ SCORES = {
         {"skip_missing_members": True},
         GAPPY,
         lambda mean, p, t: np.sqrt(
-            mean(p.var("member", ddof=1).where(t.notnull()))
+            mean(p.var("member", ddof=1).where(t.notnull()) * (1 + 1 / p.count("member")))
             / mean((p.mean("member") - t).where(p.count("member") > 1) ** 2)
         ),
     ),
@@ -100,9 +100,9 @@ SCORES = {
         ENSEMBLE,
         lambda mean, p, t: np.sqrt(mean(p.var("member", ddof=1).where(t.notnull()))),
     ),
-    "spread_skill": (
+    "plain_spread_skill": (
         losses.spread_skill,
-        {},
+        {"fair": False},
         ENSEMBLE,
         lambda mean, p, t: np.sqrt(
             mean(p.var("member", ddof=1).where(t.notnull())) / mean((p.mean("member") - t) ** 2)
@@ -414,7 +414,7 @@ def test_complex_scores_go_by_the_modulus():
     truth = xr.DataArray([1j, 2 + 1j], dims="x")
     members = xr.DataArray([[1 + 2j, 3 - 1j], [2j, 4 + 2j], [-2, 1 + 3j]], dims=("member", "x"))
     error = (abs(members.mean("member") - truth) ** 2).mean()
-    want = np.sqrt(members.var("member", ddof=1).mean() / error)
+    want = np.sqrt(members.var("member", ddof=1).mean() * (4 / 3) / error)
     for skips in False, True:
         got = xjax.losses.spread_skill(members, truth, skip_missing_members=skips).total
         np.testing.assert_allclose(got, want, rtol=1e-5)
@@ -450,3 +450,11 @@ def test_traced_coords_that_differ_raise_as_the_program_runs():
     assert score(np.array([4, 5]), np.array([4, 5])) == 0
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="'id' is 5 in a cell"):
         jax.block_until_ready(score(np.array([5, 4]), np.array([4, 5])))
+
+
+@pytest.mark.parametrize("size", [2, 3, 10])
+def test_a_calibrated_ensemble_of_any_size_has_as_much_spread_as_error(size):
+    draws = xr.DataArray(
+        np.random.default_rng(0).normal(size=(size + 1, 20_000)), dims=("member", "x")
+    )
+    assert float(losses.spread_skill(draws[1:], draws[0]).total) == pytest.approx(1, abs=0.02)

@@ -2,10 +2,10 @@
 
 A variable's score comes from weighted means over all its dims but `keep`, and `total` is the sum
 of the scores, each times its entry in `variable_weights` (1 if it has none). Of `weights`, those
-that share no dim with a variable are skipped for it. Cells of no weight are left out, and with
-`skipna` so are those whose target is NaN. A NaN prediction in any other cell makes the score NaN.
-Variables and labels must match, in any order. Sums are in float32 or wider, and the result has
-the dtype of the inputs.
+that share no dim with a variable are skipped for it, and a Dataset gives each variable its own.
+Cells of no weight are left out, and with `skipna` so are those whose target is NaN. A NaN
+prediction in any other cell makes the score NaN. Variables and labels must match, in any order.
+Sums are in float32 or wider, and the result has the dtype of the inputs.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -400,6 +400,7 @@ def spread_skill(
     target: Data,
     *,
     member_dim: Hashable = "member",
+    fair: bool = True,
     weights: Weights = (),
     variable_weights: VariableWeights | None = None,
     keep: Names = (),
@@ -408,12 +409,12 @@ def spread_skill(
 ) -> Loss:
     """The root of an ensemble's mean variance (ddof=1), over the RMSE of its mean.
 
-    For a calibrated ensemble of M members it is about sqrt(M / (M + 1)).
-
     Args:
         prediction: The ensemble.
         target: The truth, with the same variables and labels in any order.
         member_dim: The dim of the members, which the target lacks.
+        fair: Whether to multiply the variance of M members by (M + 1) / M, so that a calibrated
+            ensemble scores about 1 whatever its size.
         weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
         variable_weights: Factors for the variables in the total, by name.
         keep: Dims that are not averaged over.
@@ -428,9 +429,9 @@ def spread_skill(
         >>> target = xr.DataArray([1.0, 3.0], dims="x")
         >>> ensemble = target + xr.DataArray([-1.0, 3.0], dims="member")
         >>> round(float(spread_skill(ensemble, target).total), 2)
-        2.83
+        3.46
     """
-    score = ensembles.of_spread(_spread_over_error, bool(skip_missing_members))
+    score = ensembles.of_spread(_spread_over_error, bool(skip_missing_members), bool(fair))
     paired = pair(prediction, target, member_dim)
     return aggregate(score, paired, weights, variable_weights, keep, skipna)
 

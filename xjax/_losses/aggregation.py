@@ -163,7 +163,7 @@ def aggregate(
     `score` may be a function that makes one, given a way to label a variable's raw arrays.
     """
     results, keep = {}, as_names(keep)
-    for name, weighing in weigh(paired.pairs, weights, keep).items():
+    for name, weighing in weigh(paired, weights, keep).items():
         title, dims, sides, ours, references = paired.pairs[name]
         axes = tuple(i for i, dim in enumerate(dims) if dim not in keep)
         if isinstance(score, Score):
@@ -243,7 +243,10 @@ def _summed(results: dict[Hashable, _Result], variable_weights: VariableWeights)
     factors: list[PyTree] = [variable_weights.get(title) for title in titles]
     factors = [x.data if isinstance(x, xr.DataArray) else x for x in factors]
     if any(np.ndim(x) for x in factors):
-        raise XjaxError("Each of variable_weights must be a single number.")
+        raise XjaxError(
+            "Each of variable_weights must be a single number.\nFor a Dataset w that differs by "
+            "level too, pass weights=w and variable_weights=w.mean()."
+        )
     dims = tuple(dict.fromkeys(dim for each in all_dims for dim in each))
     layouts = tuple(
         _Layout(

@@ -66,8 +66,16 @@ def crps(fair: float, skips: bool) -> Score:
 
 
 @functools.lru_cache
-def of_spread(finish: Callable[[jax.Array, jax.Array], jax.Array], skips: bool) -> Score:
-    """A function of the mean variance, and of the mean squared error of the ensemble's mean."""
+def of_spread(
+    finish: Callable[[jax.Array, jax.Array], jax.Array], skips: bool, fair: bool = False
+) -> Score:
+    """A function of the mean variance, and of the mean squared error of the ensemble's mean.
+
+    The mean of few members is itself in error. With `fair` the variance allows for that.
+    """
+
+    def corrected(variance: jax.Array, count: Count) -> jax.Array:
+        return variance * (count + 1) / count if fair else variance
 
     def statistics(prediction: jax.Array, target: jax.Array) -> tuple[jax.Array, jax.Array]:
         _check_two(prediction, "A spread")
@@ -75,7 +83,8 @@ def of_spread(finish: Callable[[jax.Array, jax.Array], jax.Array], skips: bool) 
         # They are first moved near 0, so that members which are all alike have none at all.
         if not skips:
             moved = prediction - jax.lax.stop_gradient(prediction[0])
-            return moved.var(0, ddof=1), squared_size((prediction - target).mean(0))
+            variance = corrected(moved.var(0, ddof=1), len(prediction))
+            return variance, squared_size((prediction - target).mean(0))
         count, is_missing = member_count(prediction), jnp.isnan(prediction)
 
         def mean(values: jax.Array) -> jax.Array:
@@ -83,7 +92,8 @@ def of_spread(finish: Callable[[jax.Array, jax.Array], jax.Array], skips: bool) 
 
         moved = prediction - jax.lax.stop_gradient(mean(prediction))
         squares = squared_size(jnp.where(is_missing, 0, moved - mean(moved)))
-        return sum_of_members(squares) / (count - 1), squared_size(mean(prediction - target))
+        variance = corrected(sum_of_members(squares) / (count - 1), count)
+        return variance, squared_size(mean(prediction - target))
 
     return pointwise(statistics, finish, 2 * skips)
 

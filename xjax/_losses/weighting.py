@@ -1,6 +1,7 @@
 """Which weights apply to which variable."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+import itertools
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 import jax
@@ -12,10 +13,10 @@ from xjax._base.types import Dims
 from xjax._jax.arrays import is_jax
 from xjax._kernels.checks import raise_if_any
 from xjax._kernels.floats import is_inexact
-from xjax._losses.pairing import Field, Pair, aligned, fields, raw_array
+from xjax._losses.pairing import Field, Pair, Paired, aligned, fields, raw_array
 from xjax._xarray.parts import DATA
 
-Weights = xr.DataArray | Iterable[xr.DataArray]
+Weights = xr.DataArray | xr.Dataset | Iterable[xr.DataArray | xr.Dataset]
 
 
 class Weighing(NamedTuple):
@@ -27,15 +28,18 @@ class Weighing(NamedTuple):
     sources: list[Field]
 
 
-def weigh(pairs: Mapping[Hashable, Pair], weights: Weights, keep: Dims) -> dict[Hashable, Weighing]:
+def weigh(paired: Paired, weights: Weights, keep: Dims) -> dict[Hashable, Weighing]:
     """The second step of a score."""
-    listed = _weight_fields(weights)
+    pairs, grid = paired
+    shared, by_name = _weight_fields(weights, [pair.title for pair in pairs.values()], grid)
+    listed = [*shared, *itertools.chain(*by_name.values())]
     added = _added_dims(keep, listed, [pair.dims for pair in pairs.values()])
     adding = [each for each in listed if set(each.variable.dims) & set(added)]
-    _check_all_apply(listed, {x.sides[0].owner.title(k): x.dims for k, x in pairs.items()}, added)
+    _check_all_apply(shared, {x.sides[0].owner.title(k): x.dims for k, x in pairs.items()}, added)
 
     def of(pair: Pair) -> Weighing:
-        applying = [each for each in listed if _fits(each, pair.dims, added)]
+        _check_all_apply(by_name[pair.title], {repr(pair.title): pair.dims}, added)
+        applying = [each for each in shared if _fits(each, pair.dims, added)] + by_name[pair.title]
         own = tuple(dim for dim in added if any(dim in x.variable.dims for x in applying))
         in_order = (aligned(each, pair.sides + adding, ("weights", "data")) for each in applying)
         return Weighing([raw_array(x, own + pair.dims) for x in in_order], own, pair.sides + adding)
@@ -43,17 +47,29 @@ def weigh(pairs: Mapping[Hashable, Pair], weights: Weights, keep: Dims) -> dict[
     return {name: of(pair) for name, pair in pairs.items()}
 
 
-def _weight_fields(weights: Weights) -> list[Field]:
-    """One weight or several, checked."""
-    listed = [weights] if isinstance(weights, xr.DataArray) else list(weights or ())
-    if not all(isinstance(each, xr.DataArray) for each in listed):
+def _weight_fields(
+    weights: Weights, names: Sequence[Hashable], grid: Set[Hashable]
+) -> tuple[list[Field], dict[Hashable, list[Field]]]:
+    """The weights for all variables, and those for each of `names` alone."""
+    listed = [weights] if isinstance(weights, xr.DataArray | xr.Dataset) else list(weights or ())
+    if not all(isinstance(each, xr.DataArray | xr.Dataset) for each in listed):
         raise TypeError(
-            "weights must be a DataArray or several, such as xjax.weights.latitude(target)."
+            "weights must be a DataArray, such as xjax.weights.latitude(target), a Dataset with "
+            "one for each variable, or a list of those."
         )
+    by_name: dict[Hashable, list[Field]] = {name: [] for name in (*names, DATA)}
     error = XjaxError("The weights hold NaN. Use weights.fillna(0) to leave those cells out.")
-    for values in (each.data for each in listed if is_inexact(each)):
-        raise_if_any(values != values if is_jax(values) else bool(np.isnan(values).any()), error)
-    return [fields(each, "weights")[DATA] for each in listed]
+    for name, field in (x for each in listed for x in fields(each, "weights", grid).items()):
+        if name not in by_name:
+            raise XjaxError(
+                f"The weights have {name!r}, but there is no such variable. "
+                f"{suggestion(name, names)}\nSelect the scored ones, with weights[list(target)]."
+            )
+        if is_inexact(values := field.variable.data):
+            has_gaps = values != values if is_jax(values) else bool(np.isnan(values).any())
+            raise_if_any(has_gaps, error)
+        by_name[name].append(field)
+    return by_name.pop(DATA), by_name
 
 
 def _added_dims(keep: Dims, weights: list[Field], scored: Collection[Dims]) -> Dims:
