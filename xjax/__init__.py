@@ -11,7 +11,7 @@ from xjax._boundary.moving import to_jax, to_numpy, unwrap
 from xjax._boundary.register import register
 from xjax._boundary.relabel import relabel
 from xjax._geo.vertical import interp_along
-from xjax._packing import pack
+from xjax._packing.layout import pack
 from xjax._sharding.placing import shard
 from xjax._traceable.call import traceable
 from xjax._transforms.callback import callback
