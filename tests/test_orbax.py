@@ -281,3 +281,43 @@ def test_two_processes_write_one_checkpoint_that_one_can_read(tmp_path):
     sums = run_two_processes("tests.test_orbax:on_each_process", tmp_path / "c")
     assert sums == pytest.approx([float(PARAMS.wind.sum())] * 2, rel=1e-5)
     assert_identical(xjax.to_numpy(restore(tmp_path / "c")), PARAMS)
+
+
+def test_a_part_is_restored_by_name(tmp_path):
+    params = xjax.to_jax(PARAMS)
+    state = {
+        "params": {"a": params, "w": jnp.ones(3)},
+        "moments": optax.adam(1).init(params),
+        "step": 3,
+    }
+    save(tmp_path / "c", state)
+    like = {"params": {"a": xjax.to_jax(shuffled(PARAMS[["temp", "height"]])), "w": jnp.zeros(3)}}
+    with pytest.raises(xjax.errors.XjaxError, match="partial=True"):
+        restore(tmp_path / "c", like)
+    with pytest.raises(xjax.errors.XjaxError, match=r"(?s)\['step'\].*partial=True"):
+        restore(tmp_path / "c", {k: v for k, v in state.items() if k != "step"})
+    with pytest.raises(xjax.errors.XjaxError, match=r"(?s)its variables are.*partial=True"):
+        restore(tmp_path / "c", state | like)
+    want = {"params": like["params"] | {"w": jnp.ones(3)}}
+    assert_identical(
+        restore(tmp_path / "c", jax.tree.map(jnp.zeros_like, like), partial=True), want
+    )
+
+    with ocp.CheckpointManager(tmp_path / "run") as manager:
+        manager.save(1, args=Save(state))
+        manager.wait_until_finished()
+        assert_identical(manager.restore(1, args=Restore(like, partial=True)), want)
+
+
+@pytest.mark.parametrize(
+    ("like", "words"),
+    [
+        ({"w": jnp.ones(3), "new": jnp.ones(2)}, r"Only like has tree\['new'\]"),
+        ({"a": PARAMS[["temp"]].assign(rain=PARAMS.temp)}, "its variables are"),
+        ({"a": {"temp": PARAMS.temp.values}}, "Only the checkpoint has an xarray object"),
+    ],
+)
+def test_a_part_that_the_checkpoint_lacks_is_refused(tmp_path, like, words):
+    save(tmp_path / "c", {"a": PARAMS, "w": jnp.ones(3)})
+    with pytest.raises(xjax.errors.XjaxError, match=words):
+        restore(tmp_path / "c", like, partial=True)

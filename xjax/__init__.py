@@ -11,7 +11,7 @@ from xjax._boundary.moving import to_jax, to_numpy, unwrap
 from xjax._boundary.register import register
 from xjax._boundary.relabel import relabel
 from xjax._geo.vertical import interp_along
-from xjax._packing.layout import pack
+from xjax._packing.layout import Layout, pack
 from xjax._sharding.placing import shard
 from xjax._traceable.call import traceable
 from xjax._transforms.callback import callback
@@ -32,6 +32,7 @@ else:
 __version__ = "0.4.0"
 
 __all__ = [
+    "Layout",
     "callback",
     "cond",
     "errors",

@@ -9,14 +9,15 @@ from xjax._base.types import PyTree
 from xjax._boundary.register import object_classes, payload_makers, register_xarray
 from xjax._dynamic.nodes import preparations
 from xjax._dynamic.shipping import CallbackPayload
+from xjax._packing.layout import Layout
 from xjax._routing.patch import install, installer
 from xjax._routing.table import DYNAMIC_ROWS, ROWS
 from xjax._xarray.features import DATATREE
 from xjax._xarray.internals import LAYOUT, fault_of, refusal
 
 
-def _export_codec(name: str) -> Callable[..., PyTree]:
-    return lambda *args: getattr(importlib.import_module("xjax._formats.export"), name)(*args)
+def _export_codec(name: str, module: str = "xjax._formats.export") -> Callable[..., PyTree]:
+    return lambda *args: getattr(importlib.import_module(module), name)(*args)
 
 
 def _register_for_export() -> None:
@@ -32,6 +33,13 @@ def _register_for_export() -> None:
             deserialize_auxdata=_export_codec("labels_from_bytes"),
             from_children=_export_codec("template_of"),
         )
+    export.register_pytree_node_serialization(
+        Layout,
+        serialized_name="xjax.Layout",
+        serialize_auxdata=_export_codec("layout_to_bytes", "xjax._packing.storing"),
+        deserialize_auxdata=_export_codec("layout_from_bytes", "xjax._packing.storing"),
+        from_children=lambda layout, _: layout,
+    )
 
 
 def _route() -> None:

@@ -47,15 +47,20 @@ class Handler(ocp.StandardCheckpointHandler):
     def restore(self, directory: os.PathLike[str], args: "Restore | None" = None) -> PyTree:
         """Read a tree, as `restore` does."""
         standard, metadata = super().restore, self.metadata(directory)
+        like, partial = (None, False) if args is None else (args.like, args.partial)
 
         def read(request: PyTree) -> PyTree:
+            if partial and request is not None:
+                # Only the handler that the standard one wraps has this option.
+                each = ocp.checkpoint_utils.construct_restore_args(request)
+                part = ocp.args.PyTreeRestore(request, restore_args=each, partial_restore=True)
+                return self._impl.restore(directory, args=part)
             how = ocp.args.StandardRestore(request)
             how.fallback_sharding = _on_every_process()  # for arrays whose devices this job lacks
             return standard(directory, args=how)
 
         checkpoint = Checkpoint(metadata.tree, metadata.custom_metadata, read)
-        is_whole = args is None or args.like is None
-        return checkpoint.whole() if is_whole else checkpoint.like(args.like)  # type: ignore[union-attr]
+        return checkpoint.whole() if like is None else checkpoint.like(like, partial=partial)
 
 
 @ocp.args.register_with_handler(Handler, for_save=True)
@@ -72,6 +77,7 @@ class Restore(ocp.args.CheckpointArgs):
     """What to give Orbax as `args`, to restore as `restore` does."""
 
     like: PyTree = None
+    partial: bool = dataclasses.field(default=False, kw_only=True)
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:
@@ -84,8 +90,8 @@ def save(path: str | os.PathLike[str], tree: PyTree) -> None:
 
     Args:
         path: A folder that does not exist yet. It appears only once it is whole.
-        tree: Any pytree of xarray objects, arrays and numbers. The labels must be ones that
-            `xjax.io.to_json` can write. `encoding` is not kept.
+        tree: Any pytree of xarray objects, layouts, arrays and numbers. The labels must be ones
+            that `xjax.io.to_json` can write. `encoding` is not kept.
 
     Returns:
         Nothing.
@@ -101,7 +107,7 @@ def save(path: str | os.PathLike[str], tree: PyTree) -> None:
         checkpointer.save(_absolute(path), args=Save(tree))
 
 
-def restore(path: str | os.PathLike[str], like: PyTree = None) -> PyTree:
+def restore(path: str | os.PathLike[str], like: PyTree = None, *, partial: bool = False) -> PyTree:
     """Read a checkpoint, whole or into a template.
 
     Args:
@@ -109,6 +115,8 @@ def restore(path: str | os.PathLike[str], like: PyTree = None) -> PyTree:
         like: A template, whose arrays may be only shapes. Objects are matched to it as by
             `xjax.tree.conform`, and arrays get its dtypes and shardings. Labels that differ are
             refused. A checkpoint from plain Orbax needs one, and is matched to it by position.
+        partial: Whether `like` may leave out parts of the tree, and variables of a Dataset. Those
+            are not read.
 
     Returns:
         A tree with the treedef of `like`. With no template, the objects are as they were saved, in
@@ -123,4 +131,4 @@ def restore(path: str | os.PathLike[str], like: PyTree = None) -> PyTree:
         array([2., 1.])
     """
     with ocp.Checkpointer(Handler()) as checkpointer:
-        return checkpointer.restore(_absolute(path), args=Restore(like))
+        return checkpointer.restore(_absolute(path), args=Restore(like, partial=partial))

@@ -10,16 +10,18 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
+import xarray as xr
 
 from xjax._base.context import setting
 from xjax._base.errors import FormatError, XjaxError
 from xjax._base.types import PyTree
-from xjax._boundary.labels import Labels
+from xjax._boundary.labels import Labels, split
 from xjax._boundary.loading import Reads, current_reads
 from xjax._boundary.match import Template
 from xjax._boundary.objects import is_xarray
 from xjax._boundary.register import TreeLabels, unflatten_tree
 from xjax._checkpoints.casts import as_stored, check_fits, dtype_wanted, is_key, placed, survives
+from xjax._checkpoints.layouts import Place, check_layouts, is_layout, layouts_in
 from xjax._checkpoints.paths import (
     Path,
     leaves_by_path,
@@ -33,9 +35,13 @@ from xjax._checkpoints.paths import (
 from xjax._formats.export import labels_from_bytes, labels_to_bytes
 from xjax._formats.reading import expect, located
 from xjax._jax.arrays import canonical, is_jax, is_numeric, zeros
+from xjax._packing.layout import Layout
+from xjax._packing.storing import layout_from_bytes, layout_to_bytes
+from xjax._xarray.parts import disassemble
 
 VERSION = 1
 _KEY = "xjax"
+_READ_A_PART = "\nTo read only what like has, pass partial=True."
 # Reads the arrays that a tree describes, or with None all of them.
 Reader = Callable[[PyTree], PyTree]
 
@@ -45,9 +51,16 @@ def _objects(tree: PyTree) -> Iterator[tuple[Path, PyTree]]:
     return ((path_of(keys), item) for keys, item in keyed if is_xarray(item))
 
 
+def _is_labelled(node: PyTree) -> bool:
+    return is_xarray(node) or is_layout(node)
+
+
 def _replaced(tree: PyTree, new: Mapping[Path, PyTree]) -> PyTree:
+    """The tree as Orbax sees it, with `new` for its objects and no arrays for its layouts."""
     return jax.tree_util.tree_map_with_path(
-        lambda keys, item: new.get(path_of(keys), item), tree, is_leaf=is_xarray
+        lambda keys, item: _for_orbax({}) if is_layout(item) else new.get(path_of(keys), item),
+        tree,
+        is_leaf=_is_labelled,
     )
 
 
@@ -75,6 +88,11 @@ def for_saving(tree: PyTree) -> tuple[PyTree, dict[str, object]]:
         records.append({"path": list(path), "arrays": list(arrays), "labels": text})
         plain[path] = _for_orbax(arrays)
     arrays, record = _replaced(tree, plain), {"version": VERSION, "objects": records}
+    if layouts := dict(layouts_in(tree)):
+        record["layouts"] = [
+            {"path": list(path), "held": held, "layout": layout_to_bytes(layout).decode()}
+            for (path, held), layout in layouts.items()
+        ]
     if clashes := name_clashes(arrays):
         record["nested"] = list(map(list, clashes))
     return nested(arrays, clashes), {_KEY: record}
@@ -92,6 +110,19 @@ class _Stored(NamedTuple):
             return self.labels.build(leaves)
         return unflatten_tree(self.labels, leaves)
 
+    def within(self, like: PyTree) -> "_Stored":
+        """Of a Dataset, only the data variables that `like` has."""
+        if not (isinstance(self.labels, Labels) and isinstance(like, xr.Dataset)):
+            return self
+        parts = disassemble(self.labels.build([None] * len(self.keys)))
+        unwanted = {name for name, _ in parts.data_vars() if name not in like.variables}
+        if parts.kind is not xr.Dataset or not unwanted:
+            return self
+        labels = split(
+            parts.having({k: v for k, v in parts.variables.items() if k not in unwanted})
+        )[1]
+        return _Stored(list(map(str, labels.leaf_names)), labels)
+
 
 def _stored_objects(record: object) -> dict[Path, _Stored]:
     version = expect(record, dict, "the checkpoint's labels").get("version")
@@ -104,6 +135,14 @@ def _stored_objects(record: object) -> dict[Path, _Stored]:
         return {
             tuple(each["path"]): _Stored(each["arrays"], labels_from_bytes(each["labels"].encode()))
             for each in record["objects"]  # type: ignore[index]
+        }
+
+
+def _stored_layouts(record: Mapping[str, PyTree]) -> dict[Place, Layout]:
+    with located("the checkpoint's layouts"):
+        return {
+            Place(tuple(each["path"]), each["held"]): layout_from_bytes(each["layout"].encode())
+            for each in record.get("layouts", ())
         }
 
 
@@ -131,30 +170,31 @@ def _put(tree: PyTree, path: Path, node: PyTree) -> PyTree:
 class Checkpoint:
     """What is known of a checkpoint before its arrays are read.
 
-    `layout` is Orbax's tree of their shapes and dtypes, and `metadata` is its `custom_metadata`.
+    `shapes` is Orbax's tree of their shapes and dtypes, and `metadata` is its `custom_metadata`.
     """
 
-    def __init__(self, layout: PyTree, metadata: object, read: Reader) -> None:
+    def __init__(self, shapes: PyTree, metadata: object, read: Reader) -> None:
         record = metadata.get(_KEY) if isinstance(metadata, Mapping) else None
         self._stored = None if record is None else _stored_objects(record)
-        for path in name_clashes(layout):
+        self._layouts = _stored_layouts(record or {})
+        for path in name_clashes(shapes):
             raise FormatError(
                 f"The checkpoint{shown(path)} and another array were saved under one name, so one "
                 "has overwritten the other.\nRead the rest with plain Orbax, and save it again."
             )
         self._clashes = [tuple(path) for path in (record or {}).get("nested", ())]
-        self._layout, self._reader = unnested(layout, self._clashes), read
+        self._shapes, self._reader = unnested(shapes, self._clashes), read
 
     def _read(self, request: PyTree) -> PyTree:
         return unnested(self._reader(nested(request, self._clashes)), self._clashes)
 
     def _whole_arrays(self) -> PyTree:
         """All the arrays. One that had 64 bits on JAX stays on the host if 32 cannot hold it."""
-        tree, layouts = self._read(None), leaves_by_path(self._layout)
+        tree, shapes = self._read(None), leaves_by_path(self._shapes)
         cut = {
-            path: zeros(array.shape, layouts[path].dtype)
+            path: zeros(array.shape, shapes[path].dtype)
             for path, array in leaves_by_path(tree).items()
-            if is_jax(array) and is_numeric(array.dtype) and array.dtype != layouts[path].dtype
+            if is_jax(array) and is_numeric(array.dtype) and array.dtype != shapes[path].dtype
         }
         wide = leaves_by_path(self._read(with_leaves(tree, cut))) if cut else {}
         return with_leaves(
@@ -171,10 +211,16 @@ class Checkpoint:
         tree = self._whole_arrays()
         for path, stored in self._stored.items():
             tree = _put(tree, path, stored.holding(_at(tree, path)))
+        for (path, held), layout in self._layouts.items():
+            if held is None:
+                tree = _put(tree, path, layout)
+            else:  # a node that had no arrays comes back empty
+                node = dict(_at(tree, path) or {})
+                tree = _put(tree, path, node | {"layouts": [*node.get("layouts", ()), layout]})
         return tree
 
-    def like(self, like: PyTree) -> PyTree:
-        """The tree in the order, dtypes and shardings of a template.
+    def like(self, like: PyTree, *, partial: bool) -> PyTree:
+        """The tree in the order, dtypes and shardings of a template, which may be `partial`.
 
         Orbax reads an object that has the template's very labels straight to its devices. Any other
         is read to the host, and put in order there.
@@ -182,25 +228,36 @@ class Checkpoint:
         objects = dict(_objects(like))
         with setting(current_reads, Reads({}, is_abstract=True)):
             opened = {path: _opened(obj) for path, obj in objects.items()}
+        check_layouts(self._layouts, like)
         if self._stored is None:
-            return self._checked_read(like)
-        if unmatched := [
-            x for x in objects | self._stored if (x in objects) != (x in self._stored)
-        ]:
-            side = "like" if unmatched[0] in objects else "the checkpoint"
-            raise XjaxError(f"Only {side} has an xarray object at tree{shown(unmatched[0])}.")
-        moved = [path for path in objects if self._stored[path].labels != opened[path][1]]
+            return self._checked_read(like, partial)
+        for path in (x for x in objects if x not in self._stored):
+            raise XjaxError(f"Only like has an xarray object at tree{shown(path)}.")
+        asked = leaves_by_path(_replaced(like, dict.fromkeys(objects, 0)))
+        for path in (x for x in self._stored if x not in objects):
+            # Plain arrays would be read by position.
+            if not partial or any(each[: len(path)] == path for each in asked):
+                problem = f"Only the checkpoint has an xarray object at tree{shown(path)}."
+                raise XjaxError(problem + ("" if partial else _READ_A_PART))
+        stored = {path: self._stored[path].within(obj) for path, obj in objects.items()}
+        for path in (x for x in objects if not partial and stored[x] is not self._stored[x]):
+            names = list(self._stored[path].labels.by_name().data_order)  # type: ignore[union-attr]
+            raise XjaxError(
+                f"The checkpoint{shown(path)} does not match like{shown(path)}: its variables are "
+                f"{names}, not {list(objects[path])}.{_READ_A_PART}"
+            )
+        moved = [path for path in objects if stored[path].labels != opened[path][1]]
         wanted = {path: arrays for path, (arrays, _) in opened.items()}
-        requests = {path: self._on_host(path, objects[path], wanted[path]) for path in moved}
+        requests = {x: self._on_host(x, stored[x], objects[x], wanted[x]) for x in moved}
         plain = {path: _for_orbax(arrays) for path, arrays in (wanted | requests).items()}
-        tree = self._checked_read(_replaced(like, plain))
+        tree = self._checked_read(_replaced(like, plain), partial)
 
         def rebuilt(keys: jax.tree_util.KeyPath, item: PyTree, read: PyTree) -> PyTree:
-            if (path := path_of(keys)) not in objects or self._stored is None:
-                return read
+            if (path := path_of(keys)) not in objects:
+                return item if is_layout(item) else read
             arrays, labels = opened[path]
             if path in moved:
-                arrays, labels = _opened(_conformed(path, self._stored[path].holding(read), item))
+                arrays, labels = _opened(_conformed(path, stored[path].holding(read), item))
                 # Integers that are too large for JAX count as labels, so the keys may differ.
                 read = {
                     k: jax.tree.map(
@@ -210,36 +267,40 @@ class Checkpoint:
                 }
             return _Stored(list(arrays), labels).holding(read)
 
-        return jax.tree_util.tree_map_with_path(rebuilt, like, tree, is_leaf=is_xarray)
+        return jax.tree_util.tree_map_with_path(rebuilt, like, tree, is_leaf=_is_labelled)
 
-    def _on_host(self, path: Path, like: PyTree, wanted: Mapping[str, PyTree]) -> dict[str, PyTree]:
+    def _on_host(
+        self, path: Path, stored: _Stored, like: PyTree, wanted: Mapping[str, PyTree]
+    ) -> dict[str, PyTree]:
         """What to ask Orbax for, to get an object as it was stored. One that differs is refused."""
-        assert self._stored is not None
-        stored, layouts, request = self._stored[path], _at(self._layout, path), {}
+        shapes, request = _at(self._shapes, path), {}
         for key in stored.keys:
-            layout, own = layouts[key], wanted.get(key)
-            if not hasattr(layout, "shape"):  # such as Optax's mark for a masked parameter
+            found, own = shapes[key], wanted.get(key)
+            if not hasattr(found, "shape"):  # such as Optax's mark for a masked parameter
                 request[key] = own
             elif own is not None and is_key(own):  # Orbax counts the axis of each key's own bits
-                request[key] = jax.numpy.zeros(layout.shape[: own.ndim], own.dtype)
+                request[key] = jax.numpy.zeros(found.shape[: own.ndim], own.dtype)
             else:
-                request[key] = zeros(layout.shape, layout.dtype)
+                request[key] = zeros(found.shape, found.dtype)
                 if hasattr(own, "dtype"):
-                    check_fits((*path, key), layout, own, by_shape=False)
+                    check_fits((*path, key), found, own, by_shape=False)
         _conformed(path, stored.holding(jax.tree.map(lambda x: zeros(x.shape), request)), like)
         return request
 
-    def _checked_read(self, request: PyTree) -> PyTree:
+    def _checked_read(self, request: PyTree, partial: bool) -> PyTree:
         """Orbax's own casts would wrap round in silence, so they are made here."""
-        layouts, cast = leaves_by_path(self._layout), {}
-        # Orbax has its own words for trees that differ.
-        for path, wanted in (x for x in leaves_by_path(request).items() if x[0] in layouts):
-            check_fits(path, layouts[path], wanted, by_shape=True)
-            dtypes = getattr(layouts[path], "dtype", None), dtype_wanted(wanted)
+        shapes, asked, cast = leaves_by_path(self._shapes), leaves_by_path(request), {}
+        for path in (x for x in shapes if not partial and x not in asked):
+            raise XjaxError(f"Only the checkpoint has tree{shown(path)}.{_READ_A_PART}")
+        for path, wanted in asked.items():
+            if path not in shapes:  # with `partial`, Orbax would give the template's own values
+                raise XjaxError(f"Only like has tree{shown(path)}.\nLeave it out of like.")
+            check_fits(path, shapes[path], wanted, by_shape=True)
+            dtypes = getattr(shapes[path], "dtype", None), dtype_wanted(wanted)
             if all(map(is_numeric, dtypes)) and dtypes[0] != dtypes[1]:
                 cast[path] = wanted
         tree = self._read(
-            with_leaves(request, {k: as_stored(layouts[k], x) for k, x in cast.items()})
+            with_leaves(request, {k: as_stored(shapes[k], x) for k, x in cast.items()})
         )
         found = leaves_by_path(tree) if cast else {}
         return with_leaves(tree, {k: placed(k, found[k], like) for k, like in cast.items()})

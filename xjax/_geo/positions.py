@@ -3,11 +3,17 @@
 Files of one grid differ in the width of their floats, and in whether longitudes start at -180 or 0.
 """
 
+from collections.abc import Hashable
+
 import numpy as np
 from xarray.indexes import PandasIndex
 
 from xjax._base.errors import XjaxError
+from xjax._base.types import DataWithCoords
 from xjax._boundary.describe import contrast
+from xjax._dynamic.operations import ask
+from xjax._geo.grid import GRID_LATITUDE, GRID_LONGITUDE, LATITUDE, LONGITUDE, recognised
+from xjax._xarray.parts import disassemble
 
 # As a share of the largest position. It allows for float32, and for text with four decimals.
 _TOLERANCE = 2e-6
@@ -43,7 +49,7 @@ def _starts_elsewhere(mine: np.ndarray, theirs: np.ndarray) -> bool:
     return is_global and bool(abs((mine[0] - theirs[0] + 180) % 360 - 180) > max(steps))
 
 
-def order_of_positions(
+def _order_of_positions(
     index: PandasIndex, template: PandasIndex, is_latitude: bool, is_longitude: bool
 ) -> np.ndarray | None:
     """The order in which `index` has the template's positions, or None if it has others.
@@ -68,3 +74,15 @@ def order_of_positions(
                 ".roll, or regrid with .interp_like."
             )
     return order
+
+
+def order_on_grid(obj: DataWithCoords, like: DataWithCoords, dim: Hashable) -> np.ndarray | None:
+    """The order in which `obj` has the positions of `like` along a dim, if it has them."""
+    indexes = [disassemble(each).indexes.get(dim) for each in (obj, like)]
+    if not all(type(each) is PandasIndex for each in indexes):
+        return None
+    is_latitude, is_longitude = (
+        any(dim in recognised(each, quantity) for each in (obj, like) for quantity in kinds)
+        for kinds in ((LATITUDE, GRID_LATITUDE), (LONGITUDE, GRID_LONGITUDE))
+    )
+    return ask(_order_of_positions, *indexes, is_latitude, is_longitude)

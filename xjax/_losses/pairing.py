@@ -1,6 +1,6 @@
 """Pairing a prediction with its target by name and label, with nothing dropped silently."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
 import jax
@@ -86,7 +86,7 @@ def fields(obj: object, role: str, skipped: Set[Hashable] = frozenset()) -> dict
 
 
 def check_names(
-    left: Mapping[Hashable, Field], right: Mapping[Hashable, Field], roles: tuple[str, str]
+    left: Collection[Hashable], right: Collection[Hashable], roles: tuple[str, str]
 ) -> None:
     """Raise if `right` lacks a variable of `left`."""
     missing = [name for name in left if name not in right]
@@ -203,7 +203,8 @@ def _contrasted(*pair: xr.Variable) -> str:
     return contrast(*_on_host(pair))
 
 
-def _agree(*pair: xr.Variable) -> bool:
+def agree(*pair: xr.Variable) -> bool:
+    """Whether two coords have the same values, but for the width of their floats."""
     left, right = _on_host(pair)
     if left.dtype.kind == right.dtype.kind == "f":
         # One side may have been through float32.
@@ -228,13 +229,13 @@ def _unindexed_pairs(
             yield name, mine, theirs
 
 
-def _order_by_values(mine: xr.Variable, theirs: xr.Variable) -> np.ndarray | None:
+def order_by_values(mine: xr.Variable, theirs: xr.Variable) -> np.ndarray | None:
     """Where the values of one coord are in another, if they are the same but for their order."""
     own, wanted = _on_host((mine, theirs))
-    if own.shape != wanted.shape or _agree(mine, theirs) or not pd.Index(wanted).is_unique:
+    if own.shape != wanted.shape or agree(mine, theirs) or not pd.Index(wanted).is_unique:
         return None
     order = pd.Index(own).argsort()[pd.Index(wanted).argsort().argsort()]
-    return order if _agree(xr.Variable(mine.dims, own[order]), theirs) else None
+    return order if agree(xr.Variable(mine.dims, own[order]), theirs) else None
 
 
 def _in_order_of_other_coords(prediction: Field, target: Field) -> Field:
@@ -246,7 +247,7 @@ def _in_order_of_other_coords(prediction: Field, target: Field) -> Field:
             continue
         if prediction.labels(dim) and target.labels(dim):
             continue
-        if (order := ask(_order_by_values, mine, theirs)) is not None:
+        if (order := ask(order_by_values, mine, theirs)) is not None:
             orders[dim] = order
     if not orders:
         return prediction
@@ -271,7 +272,7 @@ def _check_other_coords(pairs: Iterable[tuple[Field, Field]]) -> None:
                 if theirs.ndim and all(is_numeric(each.dtype) for each in pair):
                     _check_traced(name, *(to_device(each.data) for each in pair))
             elif not (
-                true_in_all_slices(apply(_agree, *pair)) if holds_dynamic(pair) else _agree(*pair)
+                true_in_all_slices(apply(agree, *pair)) if holds_dynamic(pair) else agree(*pair)
             ):
                 difference = f"{name!r} is {on_examples(_contrasted, pair, {})}"
                 if theirs.ndim:
