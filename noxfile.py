@@ -83,7 +83,7 @@ def constraints(session: nox.Session) -> None:
 
 def run_in_cell(session: nox.Session, cell: str, marks: str, paths: Sequence[str] = ()) -> None:
     packages = ["netCDF4", "cftime", "iris-sample-data", "matplotlib", "jsonschema"]
-    install(session, ".[haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
+    install(session, ".[export,haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
     arguments = ["-q", "-n", "auto", *NOT_IN_MATRIX, "-m", marks, *(session.posargs or paths)]
     session.run("pytest", *arguments, env=QUICKER_COMPILES.get(cell))
 

@@ -16,6 +16,7 @@ SECTIONS = {
     "areas": ("losses", "areas"),
     "gradients": ("gradients", "run"),
     "checks": ("checks", "run"),
+    "serving": ("serving", "run"),
     "trees": ("calls", "trees"),
     "compile": ("compiling", "run"),
     "numpy": ("overhead", "small_operations"),

@@ -23,7 +23,7 @@ LAYERS = [
     ["_traceable", "_geo", "_specs", "_finite", "_sharding"],
     ["_losses"],
     ["_packing"],
-    ["_checkpoints", "_dask", "_zarr", "_setup"],
+    ["_checkpoints", "_serving", "_dask", "_zarr", "_setup"],
     ["tree", "weights", "losses", "random", "debug", "errors", "typing", "io", "testing"],
     ["haiku", "nnx", "orbax", "dask", "compat"],
     ["__init__"],

@@ -12,6 +12,7 @@ from xjax._boundary.register import register
 from xjax._boundary.relabel import relabel
 from xjax._geo.vertical import interp_along
 from xjax._packing.layout import Layout, pack
+from xjax._serving.exported import export, load
 from xjax._sharding.placing import shard
 from xjax._traceable.call import traceable
 from xjax._transforms.callback import callback
@@ -36,6 +37,7 @@ __all__ = [
     "callback",
     "cond",
     "errors",
+    "export",
     "fori_loop",
     "grad",
     "hessian",
@@ -45,6 +47,7 @@ __all__ = [
     "jit",
     "jvp",
     "lift",
+    "load",
     "losses",
     "pack",
     "register",

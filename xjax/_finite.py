@@ -16,6 +16,7 @@ from xjax._base.types import Dims, Values
 from xjax._boundary.describe import label_text
 from xjax._dynamic.shipping import CallbackPayload
 from xjax._jax.tracing import is_tracer
+from xjax._kernels.checks import VALUE, despite_unchecked, raise_if_any
 from xjax._kernels.framework.alarms import Arrays, Slice, raise_if
 from xjax._kernels.framework.modes import numpy_rules
 
@@ -72,13 +73,24 @@ class FiniteCheck:
     places: Sequence[tuple[str, Hashable, int]]
     context: jax.tree_util.PyTreeDef
     line: str
+    # A stored program cannot send the cells to the host, so its error names only the variable.
+    is_exported: bool
     is_gradient: bool = False
+
+    def _what(self, number: int) -> str:
+        return f"The {'gradient' if self.is_gradient else 'value'} of {self.subjects[number].title}"
 
     @numpy_rules()
     def __call__(self, arrays: Mapping[int, Values], leaves: Arrays) -> dict[int, Values]:
         """The arrays, once they have passed. `leaves` are those of the `Context`."""
         context: Context = self.context.unflatten(leaves)
         given = {i: (x, context.allowed[i]) for i, x in arrays.items()}
+        if self.is_exported:
+            for i, (values, allowed) in given.items():
+                problem = NotFiniteError(f"{self._what(i)} is {VALUE} in some cells.")
+                with despite_unchecked():
+                    raise_if_any(_is_bad(values, allowed), problem, values)
+            return dict(arrays)
         flag = functools.reduce(lambda a, b: a | b, (_is_bad(*x).any() for x in given.values()))
 
         def evidence() -> tuple[dict[int, Values], Context]:
@@ -93,10 +105,10 @@ class FiniteCheck:
     def _report(self, vmapped: Slice, evidence: tuple[Mapping[int, Values], Context]) -> None:
         all_faults, context = jax.device_get(evidence)
         first, *others = (i for i in sorted(all_faults) if all_faults[i].any())
-        faults, (title, dims, owner) = all_faults[first], self.subjects[first]
+        faults, (_, dims, owner) = all_faults[first], self.subjects[first]
         cell = tuple(map(int, np.unravel_index(np.argmax(faults > 0), faults.shape)))
         coords = context.coords[owner].opened() if owner in context.coords else None
-        what = f"The gradient of {title}" if self.is_gradient else f"The value of {title}"
+        what = self._what(first)
         lines = [
             f"{what} is {'NaN' if faults[cell] == 1 else 'infinite'}{_cell(dims, cell, coords)}.",
             f"Not finite: {np.count_nonzero(faults)} of its {faults.size} cells"

@@ -16,7 +16,7 @@ from xjax._boundary.variables import map_variables
 from xjax._dynamic.shipping import CallbackPayload
 from xjax._finite import Context, FiniteCheck, Subject
 from xjax._jax.arrays import as_jax_operand, is_numeric
-from xjax._jax.enclosing import current_loops
+from xjax._jax.enclosing import current_loops, enclosing
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.checks import unchecked
 from xjax._kernels.framework.alarms import on_the_way_back
@@ -115,16 +115,17 @@ def check_finite(tree: T, *, allow: Mask | Mapping[Hashable, Mask] = False) -> T
     if not arrays:
         return tree
 
-    places = [each for each in current_loops() if each.kind != "branch"]
+    is_exported = enclosing.get().is_exporting
+    places = [each for each in current_loops() if each.kind != "branch" and not is_exported]
     context = Context(
         allowed,
-        {i: CallbackPayload.of(each) for i, each in coords.items()},
+        {i: CallbackPayload.of(each) for i, each in coords.items() if not is_exported},
         [(place.position(), CallbackPayload.of(place.labels)) for place in places],
     )
     leaves, treedef = jax.tree.flatten(context)
     leaves = [jax.lax.stop_gradient(x) if is_tracer(x) else x for x in leaves]
     described = [(place.kind, place.dim, place.size) for place in places]
-    check = FiniteCheck(subjects, described, treedef, users_line())
+    check = FiniteCheck(subjects, described, treedef, users_line(), is_exported)
     traced = {i: x for i, x in check(arrays, leaves).items() if is_tracer(x)}
     if not traced:
         return tree

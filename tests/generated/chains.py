@@ -33,7 +33,7 @@ from tests.generated.slopes import judge_gradient, judge_tangent
 from xjax._base.context import setting
 from xjax._jax.releases import HAS_TYPED_MESHES, with_x64
 
-TRANSFORMS = ("jit", "vmap", "jvp", "grad", "gaps", "dynamic", "traceable", "sharded")
+TRANSFORMS = ("jit", "vmap", "jvp", "grad", "gaps", "dynamic", "traceable", "sharded", "export")
 TRANSFORMS += ("blocks",) * bool(importlib.util.find_spec("dask"))
 MODES = ("eager", *TRANSFORMS)
 # The name "p" takes the first dim, and "q" the last.
@@ -233,6 +233,33 @@ class Chain:
                 ):
                     assert errors[0] == errors[1], f"{said.errors}, not {expected.errors}"
                     assert_as_plain(*pair)
+
+    @xjax.debug.unchecked()
+    def check_export(self):
+        """An export answers as `jax.jit` does, for its sample and for other labels, or refuses."""
+        first, rest = self.inputs.a, self.inputs[1:]
+
+        def run(*inputs):
+            return self.traceable()[0](*inputs)
+
+        with self.blaming("export", self.steps[-1], self.inputs):
+            try:
+                served = xjax.export(run, first, *rest, dynamic=list(first.dims))
+            except xjax.errors.UnsupportedError as error:
+                assert "export cannot store" in str(error), error
+                self.tally["not exported"] += 1
+                return
+            for change in ("none", self.change):
+                start = objects.relabelled(first, change)
+                try:
+                    got = served(start, *rest)
+                except (ValueError, LookupError) as error:
+                    assert change != "none", error
+                    self.tally["not served"] += 1
+                    continue
+                for pair in zip(got, jax.jit(lambda *x: run(*x))(start, *rest), strict=True):
+                    assert_as_plain(*pair)
+                self.tally["served"] += 1
 
     def check_grad(self):
         """Each step alone, from the input that it had eagerly."""

@@ -20,6 +20,7 @@ import xarray as xr
 from xarray.indexes import PandasIndex
 
 from xjax._base.errors import UnsupportedError, XjaxError
+from xjax._base.listed import listed
 from xjax._base.types import Dims, Labelled, LabelledT, PyTree, T
 from xjax._boundary.describe import brief, contrast
 from xjax._boundary.flat import Arrays, Flat, Key, Label
@@ -44,7 +45,8 @@ def of_indexes(function: Callable[..., T], label: Label, reference: Label, *args
     return ask(function, label.xindex, reference.xindex, *args)
 
 
-def _permutation(index: xr.Index, reference: xr.Index) -> np.ndarray | None:
+@listed("permutation", is_about_form=True)
+def permutation(index: xr.Index, reference: xr.Index) -> np.ndarray | None:
     """The positions in `index` of the labels of `reference`, if they are its own, shuffled."""
     mine, theirs = index.to_pandas_index(), reference.to_pandas_index()
     if mine.equals(theirs) or not (
@@ -65,7 +67,7 @@ def _difference(index: xr.Index, reference: xr.Index, roles: Roles) -> str:
 def have_same_labels(index: xr.Index, reference: xr.Index) -> bool:
     """Whether two indexes differ in no more than their order."""
     is_equal = index.to_pandas_index().equals(reference.to_pandas_index())
-    return is_equal or _permutation(index, reference) is not None
+    return is_equal or permutation(index, reference) is not None
 
 
 def _other_labels(name: Hashable, roles: Roles, difference: str) -> XjaxError:
@@ -76,13 +78,14 @@ def _other_labels(name: Hashable, roles: Roles, difference: str) -> XjaxError:
     )
 
 
+@listed("order_or_refusal", is_about_form=True)
 def order_or_refusal(
     index: xr.Index, reference: xr.Index, name: Hashable, roles: Roles
 ) -> np.ndarray | None:
     """The order in which an index has the labels of another, or None if it has them already."""
     if not have_same_labels(index, reference):
         raise _other_labels(name, roles, _difference(index, reference, roles))
-    return _permutation(index, reference)
+    return permutation(index, reference)
 
 
 def how_labels_differ(label: Label, reference: Label, roles: Roles) -> str | None:
@@ -102,7 +105,7 @@ def _sorted_by(wanted: Mapping[Hashable, Label], obj: LabelledT) -> LabelledT:
         if not isinstance(index, PandasIndex) or type(other) is not type(index) or other is index:
             continue
         if index.dim not in orders:
-            order = of_indexes(_permutation, Label.of(parts, name), wanted[name])
+            order = of_indexes(permutation, Label.of(parts, name), wanted[name])
             orders |= {} if order is None else {index.dim: order}
     return obj.isel(orders) if orders else obj  # type: ignore[return-value]
 

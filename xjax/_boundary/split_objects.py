@@ -76,7 +76,7 @@ def split_objects(tree: PyTree, defer: Defer | None = None) -> PyTree:
     return jax.tree.unflatten(treedef, [_split_one(defer, item) for item in items])
 
 
-def rebuild_objects(tree: PyTree, resolve: LabelResolver) -> PyTree:
+def rebuild_objects(tree: PyTree, resolve: LabelResolver | None) -> PyTree:
     """`tree` with each split object made whole."""
     if type(tree) is SplitObject:
         if isinstance(tree.labels, Outline):

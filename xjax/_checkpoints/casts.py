@@ -6,7 +6,14 @@ import numpy as np
 from xjax._base.errors import XjaxError
 from xjax._base.types import PyTree
 from xjax._checkpoints.paths import Path, shown
-from xjax._jax.arrays import canonical, is_float, is_jax, is_numeric, numpy_dtype_for, zeros
+from xjax._jax.arrays import (
+    canonical,
+    is_jax,
+    is_numeric,
+    numpy_dtype_for,
+    survives,
+    zeros,
+)
 
 
 def is_key(leaf: PyTree) -> bool:
@@ -37,20 +44,6 @@ def dtype_wanted(like: PyTree) -> np.dtype:
     """That which an array gets from this leaf of a template."""
     dtype = np.dtype(type(like)) if isinstance(like, int | float) else like.dtype
     return canonical(dtype) if _is_on_devices(like) and is_numeric(dtype) else dtype
-
-
-def survives(array: PyTree, dtype: np.dtype) -> bool:
-    """Whether a cast keeps each integer, and keeps each finite number finite."""
-    xp = jax.numpy if is_jax(array) else np
-    with np.errstate(all="ignore"):
-        cast = array.astype(dtype)
-        if array.dtype.kind not in "iu":
-            return bool((xp.isfinite(cast) == xp.isfinite(array)).all())
-        # The way back would hide a change of sign, and a float that has rounded up to the limit.
-        is_kept = (cast.astype(array.dtype) == array) & ((cast < 0) == (array < 0))
-        if is_float(dtype):
-            is_kept &= cast.astype(canonical(float)) < float(np.iinfo(array.dtype).max + 1)
-        return bool(is_kept.all())
 
 
 def placed(path: Path, array: PyTree, like: PyTree) -> PyTree:

@@ -35,7 +35,7 @@ def layouts_in(node: PyTree, path: Path = ()) -> Iterator[tuple[Place, Layout]]:
         yield Place(path), node
     elif not is_xarray(node):
         keyed, treedef = jax.tree_util.tree_flatten_with_path(node, lambda x: x is not node)
-        if (static := treedef.node_data()) is not None:
+        if (static := treedef.node_data()) is not None:  # type: ignore[attr-defined]
             held = (each for each in flattened(static) if isinstance(each, Layout))
             yield from ((Place(path, number), each) for number, each in enumerate(held))
             for keys, child in keyed:

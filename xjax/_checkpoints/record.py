@@ -20,7 +20,7 @@ from xjax._boundary.loading import Reads, current_reads
 from xjax._boundary.match import Template
 from xjax._boundary.objects import is_xarray
 from xjax._boundary.register import TreeLabels, unflatten_tree
-from xjax._checkpoints.casts import as_stored, check_fits, dtype_wanted, is_key, placed, survives
+from xjax._checkpoints.casts import as_stored, check_fits, dtype_wanted, is_key, placed
 from xjax._checkpoints.layouts import Place, check_layouts, is_layout, layouts_in
 from xjax._checkpoints.paths import (
     Path,
@@ -34,7 +34,7 @@ from xjax._checkpoints.paths import (
 )
 from xjax._formats.export import labels_from_bytes, labels_to_bytes
 from xjax._formats.reading import expect, located
-from xjax._jax.arrays import canonical, is_jax, is_numeric, zeros
+from xjax._jax.arrays import canonical, is_jax, is_numeric, survives, zeros
 from xjax._packing.layout import Layout
 from xjax._packing.storing import layout_from_bytes, layout_to_bytes
 from xjax._xarray.parts import disassemble

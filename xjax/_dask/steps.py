@@ -13,11 +13,10 @@ import jax
 import numpy as np
 
 from xjax._base.types import PyTree
-from xjax._jax.internals import CALLS, JAXPRS, SCOPES, extend, require
+from xjax._jax.internals import JAXPRS, PLAIN_CALLS, SCOPES, extend, require
 from xjax._jax.releases import plain_jaxpr
 from xjax._kernels.framework.kernel import Kernel
 
-_CALLS = CALLS | {"checkpoint", "custom_vjp_call_jaxpr", "eval_jaxpr", "remat", "remat2"}
 # These give their last operands as they are.
 _UNCHANGED = frozenset(
     """copy copy_p device_put name optimization_barrier sharding_constraint stop_gradient xjax_check
@@ -83,7 +82,7 @@ def _results(equation: extend.JaxprEqn, operands: tuple[Step, ...], outer: str) 
     if name == "reduce_and" and scope.endswith("interp/all"):
         # One NaN spoils all the series of a spline, as in SciPy. In blocks it spoils only its own.
         return [_constant(np.True_)]
-    if name in _CALLS:
+    if name in PLAIN_CALLS:
         (called,) = (options[x] for x in ("jaxpr", "call_jaxpr", "fun_jaxpr") if x in options)
         return _written_out(called, operands, scope)
     if name == "xjax_kernel" and (kernel := options["kernel"]).is_plain:

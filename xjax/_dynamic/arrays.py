@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 from jax.typing import DTypeLike
 
+from xjax._base.listed import listed
 from xjax._boundary.walk import flattened
 from xjax._dynamic.graph import feed, is_uniform, pin
 from xjax._dynamic.nodes import Function, Node, Value
@@ -29,6 +30,9 @@ _ABOUT_LAYOUT = {
 }
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _COMPARISONS = "lt le gt ge eq ne".split()
+# The methods of an array that an export may call. `tofile` and `dump` are not among them.
+_PURE_METHODS = """all any argmax argmin argsort astype clip conj copy cumprod cumsum flatten max
+    mean min prod ravel repeat reshape round squeeze std sum swapaxes take transpose var""".split()
 
 
 def _is_array(value: object) -> bool:
@@ -77,10 +81,12 @@ def _elementwise(function: Function, *operands: object, **options: object) -> Va
     return as_array(apply(function, *operands, **options))
 
 
+@listed("method", members=_PURE_METHODS)
 def _call_method(array: object, name: str, /, *args: object, **options: object) -> Value:
     return getattr(array, name)(*args, **options)
 
 
+@listed("changed_copy")
 def _changed(array: np.ndarray, change: Function, /, *args: object) -> Value:
     copy = array.copy()
     result = change(copy, *args)

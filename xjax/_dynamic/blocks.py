@@ -13,6 +13,7 @@ import xarray as xr
 from xarray.indexes import PandasIndex
 
 from xjax._base.errors import XjaxError
+from xjax._base.listed import listed
 from xjax._base.types import PyTree
 from xjax._boundary.flat import Label
 from xjax._boundary.keys import pandas_inside
@@ -31,6 +32,7 @@ def _key(position: int, thickness: int | None) -> int | slice:
     )
 
 
+@listed("block")
 def _block(data: Value, axis: int, position: int, thickness: int | None) -> Value:
     if type(data) is np.ndarray:
         return data[(*[slice(None)] * axis, _key(position, thickness), ...)]
@@ -41,11 +43,13 @@ def _block_of_index(index: PandasIndex, position: int, thickness: int) -> Value:
     return index.isel({index.dim: _key(position, thickness)})
 
 
+@listed("in_each_block")
 def in_each_block(value: Value, *marks: object) -> Value:
     """The first argument. Given a position too, its node has a value for each block."""
     return value
 
 
+@listed("stacked")
 def _stacked(blocks: Sequence[Value]) -> np.ndarray:
     return np.stack([np.asarray(block) for block in blocks])
 

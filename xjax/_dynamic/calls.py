@@ -38,7 +38,7 @@ class _ArgumentSlot(NamedTuple):
     layout: tuple[object, ...]
 
 
-class _ResultSlots(NamedTuple):
+class ResultSlots(NamedTuple):
     """Which outputs are the data and the index of a result's variable."""
 
     cls: type[xr.Variable]
@@ -117,7 +117,7 @@ class Outputs:
         if node_of(data) is None and node_of(index) is None:
             return None
         indexed = None if index is None else self._position(index)
-        slot = _ResultSlots(type(variable), self._position(data), indexed)
+        slot = ResultSlots(type(variable), self._position(data), indexed)
         return Deferred(data.shape, index is not None, slot)
 
     def split(self, tree: PyTree) -> PyTree:
@@ -133,7 +133,7 @@ def resolver_of_outputs(outputs: Sequence[Value]) -> LabelResolver:
     """Supplies the deferred labels of what has left a trace, from the values of its outputs."""
 
     def resolve(name: Hashable, dims: Dims, deferred: Deferred) -> Static:
-        assert isinstance(deferred.slot, _ResultSlots)
+        assert isinstance(deferred.slot, ResultSlots)
         cls, data, index = deferred.slot
         values = outputs[data]
         # It may be a view of an argument, or a constant of the program.

@@ -13,6 +13,7 @@ from xjax._base.errors import LeakError, XjaxError, users_line
 from xjax._boundary.keys import content_of, layout_of
 from xjax._dynamic.nodes import BlockScope, Function, Node, Recipe, Value
 from xjax._jax.arrays import checked_for_jax
+from xjax._jax.enclosing import enclosing
 from xjax._mesh.explicit import to_auto_axes
 
 
@@ -42,6 +43,7 @@ def record(function: Function, inputs: Sequence[Node], gathers: BlockScope | Non
     value = {at: _read_only(x) for at, x in value.items()} if blocks else _read_only(value)
     node = Node(value, name, call, blocks)
     node.recipe, node.inputs, node.gathers = recipe, tuple(inputs), gathers
+    node.line = users_line() if enclosing.get().is_exporting else None
     if len({layout_of(each)[0] for each in node.values}) > 1:
         _refuse_reading(node)
     known[key] = node

@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
+from xjax._base.listed import listed
 from xjax._boundary.flat import Label
 from xjax._boundary.walk import replace
 from xjax._dynamic.arrays import as_array
@@ -33,10 +34,12 @@ def read_index(index: PandasIndex, name: str) -> Value:
     return pin(node).index
 
 
+@listed("indexed", members=(None, "oindex", "vindex"))
 def _indexed(labels: Value, way: str | None, cls: type, key: tuple[object, ...]) -> Value:
     return (getattr(labels, way) if way else labels)[cls(key)]
 
 
+@listed("values")
 def _values(labels: Value) -> Value:
     return xr.Variable(("labels",), labels, fastpath=True).data
 

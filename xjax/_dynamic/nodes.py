@@ -133,6 +133,7 @@ class Node:
         "call",
         "gathers",
         "inputs",
+        "line",
         "must_be_replayed",
         "name",
         "recipe",
@@ -153,6 +154,8 @@ class Node:
         self.recipe: Recipe | None = None
         self.inputs: tuple[Node, ...] = ()
         self.gathers: BlockScope | None = None
+        # In an export, the line of the user's code that has made it.
+        self.line: str | None = None
         # Even if its value goes no further, the trace has seen its shape and its dtype, and that
         # it raises no error. Each of those may depend on the labels.
         self.must_be_replayed = True

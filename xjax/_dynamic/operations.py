@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from xarray.indexes import PandasIndex
 
+from xjax._base.listed import listed
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.frozen import freeze_array
 from xjax._boundary.keys import content_of
@@ -37,13 +38,13 @@ def holds_dynamic(value: object) -> bool:
     return any(map(_is_dynamic, flattened(value)))
 
 
-class _Input(NamedTuple):
+class Input(NamedTuple):
     """In the arguments of an operation, the place of one of its inputs."""
 
     position: int
 
 
-class _InVariable(NamedTuple):
+class InVariable(NamedTuple):
     """The place of a variable whose data is one of the inputs."""
 
     cls: type[xr.Variable]
@@ -64,39 +65,42 @@ def _with_gaps(value: object, inputs: list[Node]) -> Value:
         inputs.append(cast(Node, node_of(data_of(variable) if is_variable else item)))
         position = len(inputs) - 1
         return (
-            _InVariable(type(variable), variable.dims, position)
-            if is_variable
-            else _Input(position)
+            InVariable(type(variable), variable.dims, position) if is_variable else Input(position)
         )
 
     return replace(value, lambda x: isinstance(x, (np.ndarray, *LABELLED)) or node_of(x), marked)
 
 
 def _is_gap(value: object) -> bool:
-    return type(value) is _Input or type(value) is _InVariable
+    return type(value) is Input or type(value) is InVariable
 
 
 def _filled(pattern: Value, values: Sequence[Value]) -> Value:
-    def value_at(gap: _Input | _InVariable) -> Value:
+    def value_at(gap: Input | InVariable) -> Value:
         value = values[gap.position]
-        return value if isinstance(gap, _Input) else gap.cls(gap.dims, value, fastpath=True)
+        return value if isinstance(gap, Input) else gap.cls(gap.dims, value, fastpath=True)
 
     return replace(pattern, _is_gap, value_at)
 
 
-class _Operation:
+class Operation:
     """A function with all its arguments, but for gaps where the dynamic ones go."""
 
     def __init__(self, function: Function, args: Value, options: Value) -> None:
-        self._function, self._args, self._options = function, args, options
+        self.function, self.args, self.options = function, args, options
         self._key = function, content_of(args), content_of(options)
 
+    @classmethod
+    def of(cls, function: Function, count: int) -> "Operation":
+        """The call of a function on its `count` inputs, in their order."""
+        return cls(function, tuple(map(Input, range(count))), {})
+
     def __call__(self, *values: Value) -> Value:
-        options = self._options and _filled(self._options, values)
-        return self._function(*_filled(self._args, values), **options)
+        options = self.options and _filled(self.options, values)
+        return self.function(*_filled(self.args, values), **options)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Operation) and self._key == other._key
+        return isinstance(other, Operation) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -105,7 +109,7 @@ class _Operation:
 def apply(function: Function, /, *args: object, **options: object) -> Node:
     """The node for a call. The function must be pure, and be the same object each time."""
     inputs: list[Node] = []
-    operation = _Operation(function, _with_gaps(args, inputs), _with_gaps(options, inputs))
+    operation = Operation(function, _with_gaps(args, inputs), _with_gaps(options, inputs))
     return record(operation, inputs)
 
 
@@ -134,3 +138,13 @@ def in_static_parts(tree: PyTree) -> list[Node]:
     """The nodes in the attrs, names and keys of `tree`, which no other call could renew."""
     dynamic = (value for value in static_parts(tree) if isinstance(value, Dynamic))
     return list(filter(None, map(node_of, dynamic)))
+
+
+@listed("has_nan", is_about_form=True)
+def _has_nan(values: Value) -> bool:
+    return bool(np.isnan(values).any())
+
+
+def has_nan(values: Value) -> bool:
+    """Whether host numbers hold NaN. If they are dynamic, a trace depends on nothing more."""
+    return ask(_has_nan, values)

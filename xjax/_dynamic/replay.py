@@ -31,13 +31,37 @@ class Divergence(NamedTuple):
     answer: object
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """One node. With no recipe it is the next of the call's sources."""
 
     recipe: Recipe | None
+    # Places among the constants and then the steps.
     inputs: tuple[int, ...]
-    guard: GuardKey
-    answer: object
+    is_pinned: bool
+    # For messages: the label behind it, and the lines that have read it and made it, if known.
+    name: Hashable
+    reader: str | None
+    line: str | None
+
+
+class Plan(NamedTuple):
+    """The part of a graph that a trace depends on. `feeds` and `outputs` are places too."""
+
+    constants: list[Value]
+    steps: list[Step]
+    feeds: list[int]
+    outputs: list[int]
+
+    def values(self, sources: Sequence[Value]) -> list[Value]:
+        """The value of each step for some labels."""
+        values, rest = self.constants.copy(), iter(sources)
+        for recipe, inputs, *_, line in self.steps:
+            try:
+                values.append(next(rest) if recipe is None else recipe([values[i] for i in inputs]))
+            except Exception as error:
+                error.add_note(f"This is at {line}")
+                raise
+        return values[len(self.constants) :]
 
 
 @functools.cache
@@ -49,10 +73,22 @@ def _ignored(value: Value) -> None:
     """The guard of a source that is not pinned: its layout is in the key of JAX's own cache."""
 
 
-class LabelReplay:
-    """The part of a graph that a trace depends on. It keeps none of that call's values."""
+def _guard(step: Step) -> GuardKey:
+    guard: GuardKey = content_of if step.is_pinned else layout_of if step.recipe else _ignored
+    return _in_each_block(guard) if step.recipe and step.recipe.counts else guard
 
-    def __init__(self, scope: CallScope, outputs: Sequence[Node]) -> None:
+
+class LabelReplay:
+    """A plan, and what each step must answer. It keeps none of the `values` that it is given."""
+
+    def __init__(self, plan: Plan, values: Sequence[Value]) -> None:
+        self.plan = plan
+        guarded = zip(plan.steps, map(_guard, plan.steps), values, strict=True)
+        self._steps = [(x.recipe, x.inputs, guard, guard(value)) for x, guard, value in guarded]
+
+    @classmethod
+    def of(cls, scope: CallScope, outputs: Sequence[Node]) -> "LabelReplay":
+        """That of the trace which has just ended."""
         seen = (node for node in scope.computed if node.must_be_replayed)
         needed = ancestry([*scope.sources, *scope.pinned, *seen, *scope.feeds, *outputs])
         # What does not depend on the call is worked out already.
@@ -60,22 +96,19 @@ class LabelReplay:
         used = dict.fromkeys([*(each for node in nodes for each in node.inputs), *outputs])
         constants = [node for node in used if not node.call]
         places = {node: place for place, node in enumerate([*constants, *nodes])}
-        self._constants = [node.value for node in constants]
-        self._steps = [self._step(node, scope, places) for node in nodes]
-        self._feeds = [places[node] for node in scope.feeds]
-        self._outputs = [places[node] for node in outputs]
-        self._readers = [(node.name, scope.pinned.get(node)) for node in nodes]
 
-    @staticmethod
-    def _step(node: Node, scope: CallScope, places: dict[Node, int]) -> _Step:
-        guard: GuardKey = layout_of if node.recipe else _ignored
-        guard = content_of if node in scope.pinned else guard
-        guard = _in_each_block(guard) if node.blocks else guard
-        return _Step(node.recipe, tuple(places[x] for x in node.inputs), guard, guard(node.value))
+        def step(node: Node) -> Step:
+            inputs, reader = tuple(places[x] for x in node.inputs), scope.pinned.get(node)
+            return Step(node.recipe, inputs, node in scope.pinned, node.name, reader, node.line)
+
+        feeds, results = ([places[node] for node in each] for each in (scope.feeds, outputs))
+        plan = Plan([node.value for node in constants], list(map(step, nodes)), feeds, results)
+        return cls(plan, [node.value for node in nodes])
 
     def replay(self, sources: Sequence[Value]) -> Replayed | Divergence:
         """Run the steps on a call's labels, as far as they answer as the trace's did."""
-        values, rest = self._constants.copy(), iter(sources)
+        constants, _, feeds, outputs = self.plan
+        values, rest = constants.copy(), iter(sources)
         for step, (recipe, inputs, guard, expected) in enumerate(self._steps):
             try:
                 value = next(rest) if recipe is None else recipe([values[i] for i in inputs])
@@ -84,18 +117,14 @@ class LabelReplay:
             if (answer := guard(value)) != expected:
                 return Divergence(step, answer)
             values.append(value)
-        return Replayed([values[i] for i in self._feeds], [values[i] for i in self._outputs])
-
-    def reader(self, step: int) -> tuple[Hashable, str | None]:
-        """The label behind a step, and the line that read it, if any did."""
-        return self._readers[step]
+        return Replayed([values[i] for i in feeds], [values[i] for i in outputs])
 
     def is_same(self, other: "LabelReplay") -> bool:
         """Whether two programs do the same on all labels."""
 
         def key(program: LabelReplay) -> tuple[object, ...]:
-            constants = content_of(program._constants)
-            return program._steps, program._feeds, program._outputs, constants
+            constants, _, feeds, outputs = program.plan
+            return program._steps, feeds, outputs, content_of(constants)
 
         return key(self) == key(other)
 

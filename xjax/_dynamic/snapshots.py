@@ -5,6 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
+from xjax._base.listed import listed
 from xjax._base.types import Dims
 from xjax._boundary.keys import content_of, layout_of
 from xjax._boundary.record import Snapshot
@@ -15,6 +16,7 @@ from xjax._jax.arrays import Dynamic
 from xjax._xarray.indexes import Static
 
 
+@listed("are_same")
 def _are_same(left: Value, right: Value) -> bool:
     return content_of(left) == content_of(right)
 

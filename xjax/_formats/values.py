@@ -8,7 +8,7 @@ import base64
 import datetime
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -69,8 +69,8 @@ def encode_array(values: Tree, where: str) -> Tree:
     return {"$text" if dtype.kind == "T" else "$objects": [list(items.shape), listed]}
 
 
-def encode(value: Tree, where: str) -> Tree:
-    """The plain tree of a name or of an attr's value."""
+def encode(value: Tree, where: str, more: Callable[[Tree, str], Tree] | None = None) -> Tree:
+    """The plain tree of a name or of an attr's value. `more` gives those of other classes."""
     cls = type(value)
     if value is None or cls in (bool, str):
         return value
@@ -80,11 +80,12 @@ def encode(value: Tree, where: str) -> Tree:
         spelled = "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
         return value if math.isfinite(value) else {"$float": spelled}
     if cls in (list, tuple):
-        items = [encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
+        items = [encode(item, f"{where}[{i}]", more) for i, item in enumerate(value)]
         return items if cls is list else {"$tuple": items}
     if isinstance(value, dict):
         pairs = [
-            [encode(key, where), encode(item, f"{where}[{key!r}]")] for key, item in value.items()
+            [encode(key, where, more), encode(item, f"{where}[{key!r}]", more)]
+            for key, item in value.items()
         ]
         plain = all(type(key) is str and not key.startswith("$") for key in value)
         return dict(pairs) if plain else {"$dict": pairs}
@@ -111,6 +112,8 @@ def encode(value: Tree, where: str) -> Tree:
     if cls.__module__.startswith("cftime"):
         fields = [getattr(value, field) for field in _DATE_FIELDS]
         return {"$cftime": [cls.__name__, value.calendar, value.has_year_zero, fields]}
+    if more is not None and (tagged := more(value, where)) is not None:
+        return tagged
     raise fault(
         where, f"an object of type {cls.__name__} cannot be written. Convert it to text or numbers."
     )
@@ -167,20 +170,25 @@ _DECODERS: dict[str, Callable[[Tree], Tree]] = {
 }
 
 
-def decode(tree: Tree, budget: Budget, where: str, depth: int = 0) -> Tree:
-    """The value of a plain tree."""
+def decode(
+    tree: Tree,
+    budget: Budget,
+    where: str,
+    depth: int = 0,
+    more: Mapping[str, Callable[..., Tree]] | None = None,
+) -> Tree:
+    """The value of a plain tree. `more` makes the values of other tags, from their lists."""
     budget.check_depth(depth, where)
     if type(tree) is list:
-        return [decode(item, budget, f"{where}[{i}]", depth + 1) for i, item in enumerate(tree)]
+        return [decode(x, budget, f"{where}[{i}]", depth + 1, more) for i, x in enumerate(tree)]
     if type(tree) is not dict:
         return tree
-    items = {
-        key: decode(item, budget, f"{where}.{key[:40]}", depth + 1) for key, item in tree.items()
-    }
-    tags = [key for key in items if key.startswith("$")]
-    if not tags:
+    items = {k: decode(x, budget, f"{where}.{k[:40]}", depth + 1, more) for k, x in tree.items()}
+    tag = next((key for key in items if key.startswith("$")), None)
+    if tag is None:
         return items
-    if len(items) > 1 or tags[0] not in _DECODERS:
-        raise fault(where, f"{tags[0][:40]!r} is not a known tag, alone in its object.")
+    decoder = _spread(more[tag]) if more and tag in more else _DECODERS.get(tag)
+    if len(items) > 1 or decoder is None:
+        raise fault(where, f"{tag[:40]!r} is not a known tag, alone in its object.")
     with located(where):
-        return _DECODERS[tags[0]](items[tags[0]])
+        return decoder(items[tag])

@@ -9,6 +9,7 @@ import numpy as np
 from xarray.indexes import PandasIndex
 
 from xjax._base.errors import XjaxError
+from xjax._base.listed import listed
 from xjax._base.types import DataWithCoords
 from xjax._boundary.describe import contrast
 from xjax._dynamic.operations import ask
@@ -49,6 +50,7 @@ def _starts_elsewhere(mine: np.ndarray, theirs: np.ndarray) -> bool:
     return is_global and bool(abs((mine[0] - theirs[0] + 180) % 360 - 180) > max(steps))
 
 
+@listed("order_of_positions", is_about_form=True)
 def _order_of_positions(
     index: PandasIndex, template: PandasIndex, is_latitude: bool, is_longitude: bool
 ) -> np.ndarray | None:

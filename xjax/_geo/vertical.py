@@ -11,6 +11,7 @@ import xarray as xr
 from jax.typing import ArrayLike
 
 from xjax._base.errors import XjaxError, suggestion
+from xjax._base.listed import listed
 from xjax._base.types import Values
 from xjax._boundary.match import in_order_of
 from xjax._boundary.walk import on_any_axes
@@ -38,6 +39,7 @@ def _is_rounded(values: Values) -> bool:
     return is_float(values.dtype) and values.dtype.itemsize < 8
 
 
+@listed("levels_are_too_fine", is_about_form=True)
 def _is_too_fine(position: np.ndarray, dtype: np.dtype) -> bool:
     """Whether most cells along the last axis are too narrow to interpolate across in `dtype`."""
     widths = abs(np.diff(position.astype(float)))

@@ -13,7 +13,8 @@ from jax.typing import DTypeLike
 
 from xjax._base.errors import UnsupportedError, note_if_remote
 from xjax._base.hook import Proxy
-from xjax._base.types import T
+from xjax._base.listed import listed
+from xjax._base.types import PyTree, T
 from xjax._jax.tracing import is_tracer
 
 if TYPE_CHECKING:
@@ -178,6 +179,7 @@ def fits_jax(values: np.ndarray) -> bool:
     return is_numeric(values.dtype) and not overflows(values)
 
 
+@listed("checked_for_jax")
 def checked_for_jax(values: object, what: str = "an operand") -> np.ndarray:
     """`values` as a host array that JAX accepts, or an error that names `what`."""
     host = native(as_host(values, what))
@@ -223,3 +225,17 @@ def to_host(values: object, *, may_gather: bool = True) -> np.ndarray:
     except RuntimeError as error:
         note_if_remote(error)
         raise
+
+
+def survives(array: PyTree, dtype: np.dtype) -> bool:
+    """Whether a cast keeps each integer, and keeps each finite number finite."""
+    xp = jax.numpy if is_jax(array) else np
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+        if array.dtype.kind not in "iu":
+            return bool((xp.isfinite(cast) == xp.isfinite(array)).all())
+        # The way back would hide a change of sign, and a float that has rounded up to the limit.
+        is_kept = (cast.astype(array.dtype) == array) & ((cast < 0) == (array < 0))
+        if is_float(dtype):
+            is_kept &= cast.astype(canonical(float)) < float(np.iinfo(array.dtype).max + 1)
+        return bool(is_kept.all())

@@ -34,6 +34,8 @@ class Enclosing(NamedTuple):
     """What the transforms round some code have done to its arguments."""
 
     has_dynamic_labels: bool = False
+    # Whether this is the trace of `xjax.export`, whose program cannot call the host.
+    is_exporting: bool = False
     # The mesh axes of the dims that `vmap` has taken out. A slice's own dims cannot have them too.
     mapped_axes: Dims = ()
     # From the outermost; and the trace that they belong to.

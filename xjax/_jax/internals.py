@@ -63,6 +63,8 @@ JAXPRS = (
     *_in("core", "JaxprEqn.primitive JaxprEqn.params JaxprEqn.invars JaxprEqn.outvars"),
     *_in("core", "JaxprEqn.replace Literal.val Var.aval"),
 )
+# Without these or `JAXPRS`, `xjax.export` refuses.
+PRUNING = (*_in("partial_eval", "dce_jaxpr"), *_in("core", "eval_jaxpr"))
 # Without these, gradients refuse.
 PRODUCTS = _in("primitives", "mul_p div_p dot_general_p conv_general_dilated_p triangular_solve_p")
 # Without these, `jet` finds no rule for a kernel.
@@ -77,12 +79,14 @@ EXPORTING = _in("stages", "Traced.lower._private_parameters")
 
 PRIVATE = (
     *(*TRACES, *PRIMITIVES, *LOWERING, *PARTITIONING, *CHECKS, *JAXPRS, *PRODUCTS),
-    *(*TAYLOR, *SCOPES, *COORDINATOR, *EXPORTING),
+    *(*TAYLOR, *PRUNING, *SCOPES, *COORDINATOR, *EXPORTING),
 )
 
 # Names and options of JAX's primitives. One that is not known here gets the general treatment.
 CUSTOM_JVP, ITS_PROGRAM = "custom_jvp_call", "call_jaxpr"
 CALLS = frozenset({"closed_call", CUSTOM_JVP, "custom_vjp_call", "jit", "pjit"})
+# These too only call their program, once no derivative is to be taken.
+PLAIN_CALLS = CALLS | {"checkpoint", "custom_vjp_call_jaxpr", "eval_jaxpr", "remat", "remat2"}
 # The options of the elementwise ones. Any other primitive has one that names an axis.
 CELLWISE_OPTIONS = frozenset(
     "accuracy copy_semantics new_dtype out_dtype rounding_method sharding weak_type y".split()

@@ -7,9 +7,10 @@ A handler says what is wrong with `raise_if_any`, and does not ask whether it is
 - Under a transform, a primitive enters the program, and calls the host only if it has to raise.
 
 The primitive declares no effect to JAX, which would slow each call of the program, and shut it out
-of JAX's solvers and of `jax.export`. A rule for JAX's pruning keeps it in the program instead. An
-export cannot hold a call to the host, so there it lowers to nothing. For that case, and for
-`unchecked`, a handler also leaves a marker in its result, such as NaN.
+of JAX's solvers and of `jax.export`. A rule for JAX's pruning keeps it in the program instead. A
+stored program cannot call the host. `xjax.export` makes the checks a result, but in `jax.export`
+they lower to nothing. For that case, and for `unchecked`, a handler also leaves a marker in its
+result, such as NaN.
 """
 
 from __future__ import annotations
@@ -44,12 +45,12 @@ from xjax._kernels.framework.modes import numpy_rules
 
 # In the message of an error, this stands for one of the wrong values.
 VALUE = "{value}"
+# The name of the primitive.
+CHECK = "xjax_check"
 
 _is_off = contextvars.ContextVar("unchecked", default=False)
 # Takes a flag, a value to show, and perhaps an array. It gives the last of the flag and the array.
-_primitive = Primitive(
-    "xjax_check", "A check on traced values", LOWERING, CHECKS, multiple_results=True
-)
+_primitive = Primitive(CHECK, "A check on traced values", LOWERING, CHECKS, multiple_results=True)
 
 
 @contextlib.contextmanager
@@ -80,8 +81,13 @@ def known_to_pass() -> Iterator[None]:
         yield
 
 
+def despite_unchecked() -> contextlib.AbstractContextManager[None]:
+    """The reverse, for a check that the user has asked for."""
+    return setting(_is_off, False)
+
+
 def are_checks_off() -> bool:
-    """Whether this is inside one of those."""
+    """Whether this is inside `unchecked` or `known_to_pass`."""
     return _is_off.get()
 
 

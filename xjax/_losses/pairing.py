@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from xjax._base.errors import MismatchWarning, XjaxError, suggestion, warn
+from xjax._base.listed import listed
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.describe import contrast
 from xjax._boundary.flat import Label
@@ -203,6 +204,7 @@ def _contrasted(*pair: xr.Variable) -> str:
     return contrast(*_on_host(pair))
 
 
+@listed("agree", is_about_form=True)
 def agree(*pair: xr.Variable) -> bool:
     """Whether two coords have the same values, but for the width of their floats."""
     left, right = _on_host(pair)
@@ -229,6 +231,7 @@ def _unindexed_pairs(
             yield name, mine, theirs
 
 
+@listed("order_by_values", is_about_form=True)
 def order_by_values(mine: xr.Variable, theirs: xr.Variable) -> np.ndarray | None:
     """Where the values of one coord are in another, if they are the same but for their order."""
     own, wanted = _on_host((mine, theirs))

@@ -5,11 +5,11 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, S
 from typing import NamedTuple
 
 import jax
-import numpy as np
 import xarray as xr
 
 from xjax._base.errors import XjaxError, suggestion
 from xjax._base.types import Dims
+from xjax._dynamic.operations import has_nan
 from xjax._jax.arrays import is_jax
 from xjax._kernels.checks import raise_if_any
 from xjax._kernels.floats import is_inexact
@@ -66,7 +66,7 @@ def _weight_fields(
                 f"{suggestion(name, names)}\nSelect the scored ones, with weights[list(target)]."
             )
         if is_inexact(values := field.variable.data):
-            has_gaps = values != values if is_jax(values) else bool(np.isnan(values).any())
+            has_gaps = values != values if is_jax(values) else has_nan(values)
             raise_if_any(has_gaps, error)
         by_name[name].append(field)
     return by_name.pop(DATA), by_name

@@ -9,7 +9,7 @@ import xarray as xr
 from xjax._base.errors import XjaxError
 from xjax._base.types import Dims
 from xjax._boundary.describe import contrast
-from xjax._boundary.match import Roles, have_same_labels, of_indexes
+from xjax._boundary.match import Roles, of_indexes, permutation
 from xjax._boundary.units import check_all_units
 from xjax._dynamic.operations import ask
 from xjax._geo.links import bounds_and_mappings
@@ -60,9 +60,10 @@ def order_along(
         Field(xr.Variable([dim], np.arange(x.sizes[dim])), disassemble(x)) for x in (ds, like)
     )
     own, wanted = mine.labels(dim), other.labels(dim)
-    is_same = own and wanted and of_indexes(have_same_labels, own, wanted)
-    order = None if is_same else order_on_grid(ds, like, dim)
-    if order is None and (is_same or not may_differ):
+    # One question serves the same dates and other ones, so that neither needs a trace of its own.
+    order = of_indexes(permutation, own, wanted) if own and wanted else None
+    order = order_on_grid(ds, like, dim) if order is None else order
+    if order is None and not may_differ:
         if wanted and not own:
             raise _lacks_labels(dim, roles)
         order = aligned(mine, [other], roles).values

@@ -9,6 +9,7 @@ import xarray as xr
 from jax.typing import ArrayLike
 
 from xjax._base.errors import unsupported
+from xjax._base.listed import listed
 from xjax._jax.arrays import canonical, fits_jax, is_float, is_jax, to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.checks import raise_if_any
@@ -55,6 +56,7 @@ def survives_on_jax(labels: np.ndarray, *, is_index: bool = True) -> bool:
     return not blurred.any() if is_index else 2 * blurred.sum() <= blurred.size
 
 
+@listed("is_too_fine", is_about_form=True)
 def is_too_fine(values: object) -> bool:
     """Whether these are labels along one axis, most of which JAX's floats would run together."""
     if type(values) is not np.ndarray or values.dtype != np.float64 or values.size < 2:
@@ -62,6 +64,7 @@ def is_too_fine(values: object) -> bool:
     return values.size in values.shape and not survives_on_jax(values.ravel(), is_index=False)
 
 
+@listed("has_more_digits", is_about_form=True)
 def has_more_digits(values: np.ndarray) -> bool:
     """Whether JAX's floats would round any of these."""
     with np.errstate(over="ignore"):

@@ -162,14 +162,16 @@ class DynamicFunction:
             except LeakError as error:  # JAX has kept a dynamic array as a constant of the program
                 if attempt.failure is not None:
                     raise
-                attempt = _Attempt(call.sources, failure=f"JAX read them too late: {error}")
+                place = "the end of the trace, where JAX read them too late"
+                attempt = _Attempt(call.sources, failure=f"{place}: {error}")
         assert attempt.program is not None
         variant = Variant(function, attempt.program)
         if miss is None:
             self._roots[signature] = variant
         else:
             miss.variant.branches[miss.divergence] = variant
-            self._diagnosis.note_read(*miss.variant.program.reader(miss.divergence.step))
+            step = miss.variant.program.plan.steps[miss.divergence.step]
+            self._diagnosis.note_read(step.name, step.reader)
         self._count += 1
         if self._count > _MOST_TRACES:
             self.clear()
@@ -235,6 +237,12 @@ class DynamicFunction:
             saw_no_wrapper = only_indexes and scope.uses == handed_out
             if failure is not None or attempt.is_traced or saw_no_wrapper:
                 raise
+            if enclosing.get().is_exporting:
+                error.add_note(
+                    "If this line works outside xjax.export, it needs the very values of dynamic "
+                    "labels, and export cannot store that. Compute with them as xarray objects."
+                )
+                raise
             attempt.feeds, attempt.failure = (), f"they led to {type(error).__name__}: {error}"
             raise _TraceAgain from None
         if attempt.is_traced:  # JAX is running it once more, op by op, to look for a NaN
@@ -249,7 +257,7 @@ class DynamicFunction:
             else:
                 attempt.feeds = feeds
             raise _TraceAgain
-        program = LabelReplay(scope, outputs.nodes)
+        program = LabelReplay.of(scope, outputs.nodes)
         if attempt.program is not None and not attempt.program.is_same(program):
             raise _TraceAgain
         attempt.program, attempt.outputs = program, [node.value for node in outputs.nodes]

@@ -157,9 +157,8 @@ class _Stage:
         if getattr(options.get("_private_parameters"), "for_export", False):
             raise UnsupportedError(
                 f"jax.export cannot store a function with dynamic={sorted(map(str, self._names))}: "
-                "work on those labels is done in Python, for each call.\nExport jax.jit(f) for "
-                "data without them, as from .drop_vars, and pass the numbers that f needs, such "
-                "as time.dt.dayofyear, as an argument."
+                "work on those labels is done in Python, for each call.\nUse "
+                "xjax.export(f, sample, dynamic=...), which stores that work too."
             )
         return dataclasses.replace(self, _stage=self._stage.lower(*args, **options))
 

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
+from xjax._base.listed import listed
 from xjax._base.types import Attrs, Dims, Shaped
 from xjax._xarray.internals import PANDAS_BUFFERS, private, require
 from xjax._xarray.parts import data_of
@@ -101,6 +102,7 @@ def buffer_of(index: pd.Index) -> np.ndarray | None:
     return values if type(values) is np.ndarray and not values.dtype.hasobject else None
 
 
+@listed("labels_of")
 def labels_of(index: PandasIndex, name: Hashable) -> Shaped:
     """The data of one of an index's coords."""
     if type(index) is PandasIndex:

@@ -49,11 +49,22 @@ INDEX_LAYOUT = (
     "indexing:PandasMultiIndexingAdapter.level",
     *(f"indexing:PandasIndexingAdapter.{name}" for name in ("_dtype", "array", "get_duck_array")),
 )
+# What xarray's code for labels may hand to a step that an export stores. One that is gone is then
+# not on the list of steps.
+IN_EXPORTS = (
+    *(f"indexing:{kind}Indexer" for kind in ("Basic", "Outer", "Vectorized")),
+    *(
+        f"duck_array_ops:{name}"
+        for name in "array_all array_any array_equiv array_notnull_equiv count cumsum datetime_to_numeric isnull max mean median min prod std sum var".split()
+    ),
+    "common:_contains_cftime_datetimes",
+    "variable:as_compatible_data",
+)
 
 # Each target's parameters, in every release since 2023.12. "a|b" was renamed, "a?" came or went,
 # and "..." is any more. None is for what is not a function.
 PRIVATE: dict[str, str | None] = {
-    **dict.fromkeys(LAYOUT + INDEX_LAYOUT),
+    **dict.fromkeys(LAYOUT + INDEX_LAYOUT + IN_EXPORTS),
     "Coordinates._merge_inplace": "self other compat?",
     "Coordinates._construct_direct": "coords indexes dims",
     "DataArray._construct_direct": "variable coords name indexes",

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xjax._base.listed import listed
 from xjax._boundary.keys import content_of, pandas_inside
 from xjax._dynamic.indexes import computed
 from xjax._dynamic.nodes import Value
@@ -38,8 +39,16 @@ _IN_CFTIME = {
     **dict.fromkeys(["dayofweek", "day_of_week", "weekday"], "dayofwk"),
     **dict.fromkeys(["daysinmonth", "days_in_month"], "daysinmonth"),
 }
+# What an export may ask of the accessor.
+_MEMBERS = {
+    *_IN_PANDAS,
+    *"""calendar ceil date days_in_year decimal_year floor is_month_end
+    is_month_start is_quarter_end is_quarter_start is_year_end is_year_start isocalendar nanosecond
+    nanoseconds round season strftime time total_seconds""".split(),
+}
 
 
+@listed("date_field")
 def _field(dates: Value, name: str, dtype: np.dtype) -> np.ndarray:
     labels = pandas_inside(dates)
     if dates.dtype == object:
@@ -69,6 +78,7 @@ def _as_array(variable: xr.Variable, name: Hashable = None) -> xr.DataArray:
     )
 
 
+@listed("ask_dt", is_about_form=True, members=_MEMBERS)
 def _of_accessor(variable: xr.Variable, name: str, call: _Arguments) -> Value:
     return _member(_as_array(variable), name, call)
 
@@ -78,6 +88,7 @@ def _member(array: xr.DataArray, name: str, call: _Arguments) -> Value:
     return found if call is None else found(*call[0], **call[1])
 
 
+@listed("dt", members=_MEMBERS)
 def _data_from_accessor(
     variable: xr.Variable, name: str, call: _Arguments, part: Hashable
 ) -> Value:

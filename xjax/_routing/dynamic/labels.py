@@ -14,6 +14,7 @@ import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
 from xjax._base.errors import XjaxError
+from xjax._base.listed import listed
 from xjax._base.types import Dims, T
 from xjax._boundary.keys import layout_of
 from xjax._dynamic.arrays import DynamicArray, with_sizes_pinned
@@ -73,6 +74,7 @@ def reduce(
     )
 
 
+@listed("as_durations")
 def _as_durations(objects: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Differences of cftime dates. xarray converts them by way of pandas, which is slow."""
     exact = objects.astype("timedelta64[us]")
@@ -94,6 +96,7 @@ def as_data(original: Function, array: Value, /, *args: object, **options: objec
     return computed(original, array, *args, **options)
 
 
+@listed("wrapped_for_index")
 def _wrapped_for_index(data: Value) -> Value:
     return data_of(xr.IndexVariable(("labels",), data, fastpath=True))
 
@@ -197,15 +200,18 @@ def aligning(
     return pin(apply(original, index, other, *args, **options), is_read=not (mine and theirs))
 
 
+@listed("unstacked")
 def _unstacked(original: Function, index: PandasMultiIndex) -> Value:
     levels, cells = cast(Value, original(index))
     return levels, list(cells.codes)
 
 
+@listed("unstacked_level")
 def _level(unstacked: Value, name: Hashable) -> PandasIndex:
     return unstacked[0][name]
 
 
+@listed("unstacked_codes")
 def _codes(unstacked: Value) -> Value:
     return unstacked[1]
 
@@ -218,6 +224,7 @@ def unstack(original: Function, index: PandasMultiIndex) -> Value:
     return {name: computed(_level, node, name) for name in names}, cells
 
 
+@listed("are_equal")
 def _are_equal(original: Function, left: xr.Variable, right: xr.Variable, *more: object) -> bool:
     mine, theirs = data_of(left), data_of(right)
     # A replay meets this case most, and xarray's comparison would take ten times as long.

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
+from xjax._base.listed import listed
 from xjax._base.types import DataWithCoords, Dims
 from xjax._boundary.keys import pandas_inside
 from xjax._dynamic.arrays import as_array, with_sizes_pinned
@@ -46,6 +47,7 @@ def has_dynamic_key(variable: xr.Variable, key: Indexer, /) -> bool:
     return type(key) is not slice and holds_dynamic(key)
 
 
+@listed("in_range")
 def _in_range(positions: np.ndarray, size: int) -> bool:
     return bool(((positions >= -size) & (positions < size)).all())
 
@@ -59,11 +61,13 @@ def _for_jax(indexer: Indexer, size: int) -> Indexer:
     return with_values(indexer, known_in_range(positions.for_jax()) if fits else pinned(positions))
 
 
+@listed("taken")
 def _taken(values: np.ndarray, axis: int, positions: np.ndarray) -> np.ndarray:
     key: Indexer = (*[slice(None)] * axis, positions, ...)
     return values[key]
 
 
+@listed("picked")
 def _picked(original: Function, cls: type, dims: Dims, data: object, key: Indexer) -> Value:
     picked: Value = original(cls(dims, data, fastpath=True), key)
     return picked.values if pandas_inside(data_of(picked)) is None else data_of(picked)
@@ -97,6 +101,7 @@ def get_item(original: Callable[..., xr.Variable], variable: xr.Variable, key: I
     return with_data(variable, picked, layout.dims)
 
 
+@listed("positions")
 def _positions(
     sel: Function, index: PandasIndex, name: Hashable, label: Value, **how: Value
 ) -> Value:
@@ -178,6 +183,7 @@ def reindex(
     )
 
 
+@listed("ranks", is_about_form=True)
 def _ranks(values: Value) -> np.ndarray:
     values = np.asarray(values)
     return np.where(pd.isna(values), np.nan, np.unique(values, return_inverse=True)[1])

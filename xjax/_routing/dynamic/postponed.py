@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import PandasIndex
 
+from xjax._base.listed import listed
 from xjax._base.types import DataWithCoords
 from xjax._dynamic.arrays import as_array
 from xjax._dynamic.graph import true_in_all_slices
@@ -85,12 +86,14 @@ def pandas_indexes(original: Function, obj: DataWithCoords, /) -> Mapping[Hashab
     return _PandasIndexes(lambda: original(obj), obj.xindexes)
 
 
+@listed("group_positions")
 def _group_positions(index: PandasIndex, groups: np.ndarray) -> np.ndarray:
     """Where the group of each cell is in `index`, or -1."""
     flat = np.ravel(groups)
     return np.where(pd.isna(flat), -1, index.index.get_indexer(flat))
 
 
+@listed("all_found")
 def _all_found(positions: np.ndarray) -> bool:
     return bool((positions >= 0).all())
 

@@ -12,7 +12,8 @@ from jax.typing import DTypeLike
 from xjax._base.types import DataWithCoords, Labelled, LabelledT, Names, as_names
 from xjax._boundary.variables import map_variables
 from xjax._boundary.walk import contains
-from xjax._jax.arrays import canonical, is_float, is_jax, to_device
+from xjax._dynamic.operations import has_nan
+from xjax._jax.arrays import Dynamic, canonical, is_float, is_jax, to_device
 from xjax._jax.tracing import is_eager, is_tracer
 from xjax._kernels.checks import raise_if_any
 from xjax._kernels.floats import is_half, is_inexact
@@ -91,14 +92,16 @@ def start_weighted(
     original: Function, weighted: Weighted, /, obj: DataWithCoords, weights: xr.DataArray
 ) -> None:
     """`obj.weighted(weights)`."""
-    if not isinstance(weights, xr.DataArray) or not is_jax(own_data(weights)):
+    data = own_data(weights) if isinstance(weights, xr.DataArray) else None
+    if not (is_jax(data) or isinstance(data, Dynamic)):
         original(weighted, obj, weights)
         return
     original(weighted, obj, xr.DataArray(0))
     weighted.weights = weights
     if is_inexact(weights):
         message = "`weights` cannot contain missing values. Replace them, with weights.fillna(0)."
-        raise_if_any(jnp.isnan(weights.data), ValueError(message))
+        has_gaps = jnp.isnan(data) if is_jax(data) else has_nan(weights.data)
+        raise_if_any(has_gaps, ValueError(message))
 
 
 def weighs_jax(weighted: Weighted, /, *args: object, **options: object) -> bool:
