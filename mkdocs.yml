@@ -35,7 +35,8 @@ nav:
       - Weight and score: losses.md
       - Score a large store: large-data.md
       - Use many devices: devices.md
-      - Serve a model: serving.md
+      - Fine-tune and serve a model: serving.md
+      - Recipes for weather data: weather.md
       - Debug: debugging.md
       - Use a NumPy library as a loss: libraries.md
       - Work with Optax, Flax and others: recipes.md

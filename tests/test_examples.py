@@ -24,7 +24,7 @@ from tests.manual import ROOT
 
 def launching(name, *args):
     # The short runs keep the tests' flags, with which they compile sooner.
-    is_short = name in ("ensemble", "assimilation", "large_store") or "--data" in args
+    is_short = name in ("ensemble", "assimilation", "large_store", "fine_tune") or "--data" in args
     environment = {k: v for k, v in os.environ.items() if k != "XLA_FLAGS" or is_short}
     environment |= {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, ROOT / "examples" / f"{name}.py", *map(str, args)]
@@ -230,3 +230,20 @@ def test_the_large_store_is_corrected_as_by_least_squares(tmp_path, workers):
     np.testing.assert_allclose(errors_of("corrected", done.stdout), want, atol=2e-3)
     assert (errors_of("persistence", done.stdout) > want).all()
     assert (tmp_path / "large_store.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_model_is_fine_tuned_from_where_it_was_and_served_by_another_process(tmp_path):
+    done = run("fine_tune", "--steps", 40, "--output", tmp_path)
+    assert done.returncode == 0, done.stderr
+    errors = {k: float(x) for k, x in re.findall(r"(?m)^(.+?) +sst (\S+)", done.stdout)}
+    assert errors["transferred"] == pytest.approx(errors["trained"], abs=2e-5)
+    assert max(errors["trained"], errors["fine-tuned"]) < errors["anomaly persistence"]
+    request, answer = (xr.load_dataset(tmp_path / f"{x}.nc") for x in ("request", "forecast"))
+    leads = (answer.time.values - request.time.values) / np.timedelta64(730, "h")
+    assert leads.tolist() == [1, 2, 3] and answer.soi.dims == ("time",) and answer.sst.units == "K"
+    np.testing.assert_allclose(answer.sst[0], request.sst[0], atol=4)
+
+    request.sst.attrs["units"] = "degC"
+    request.to_netcdf(tmp_path / "celsius.nc")
+    done = run("serve", *(tmp_path / x for x in ("model.xjax", "celsius.nc", "none.nc")))
+    assert done.returncode == 1 and "degC" in done.stderr and "Traceback" not in done.stderr

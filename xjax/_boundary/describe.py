@@ -27,7 +27,9 @@ class Difference(NamedTuple):
 def brief(values: np.ndarray | pd.Index) -> str:
     """A few of `values`, as text."""
     flat = np.ravel(values) if isinstance(values, np.ndarray) else values
-    shown = [flat[i] for i in range(len(flat))] if len(flat) <= 4 else [*flat[:2], ..., flat[-1]]
+    shown = (
+        [flat[i] for i in range(len(flat))] if len(flat) <= 4 else [flat[0], flat[1], ..., flat[-1]]
+    )
     return "[" + ", ".join("..." if item is ... else label_text(item) for item in shown) + "]"
 
 

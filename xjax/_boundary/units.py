@@ -24,8 +24,9 @@ def check_units(title: str, one: xr.Variable, other: xr.Variable, roles: tuple[s
     """Refuse two variables that both state units, if those differ. `roles` names their owners."""
     mine, theirs = _stated(one), _stated(other)
     if mine and theirs and mine != theirs and _IGNORED.sub("", mine) != _IGNORED.sub("", theirs):
+        first = roles[0].replace("The ", "the ", 1)  # elsewhere it starts a sentence
         raise XjaxError(
-            f"The units of {title} are {mine!r} in {roles[0]} and {theirs!r} in {roles[1]}.\n"
+            f"The units of {title} are {mine!r} in {first} and {theirs!r} in {roles[1]}.\n"
             "Convert the values. If the two mean the same, or one is out of date, give both one "
             f"spelling, with .assign_attrs(units={theirs!r}) on that variable or coord."
         )

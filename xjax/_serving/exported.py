@@ -165,6 +165,8 @@ def export(
 def load(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> Exported:
     """Read a function that `xjax.export` has saved. Nothing in the file is unpickled or imported.
 
+    XLA runs its program, so load only a file that you would trust as a program.
+
     Args:
         path: The file.
         max_bytes: The limit on its size.
