@@ -400,12 +400,12 @@ def spread_skill(
     target: Data,
     *,
     member_dim: Hashable = "member",
-    fair: bool = True,
     weights: Weights = (),
     variable_weights: VariableWeights | None = None,
     keep: Names = (),
     skipna: bool = True,
     skip_missing_members: bool = False,
+    fair: bool = True,
 ) -> Loss:
     """The root of an ensemble's mean variance (ddof=1), over the RMSE of its mean.
 
@@ -413,14 +413,14 @@ def spread_skill(
         prediction: The ensemble.
         target: The truth, with the same variables and labels in any order.
         member_dim: The dim of the members, which the target lacks.
-        fair: Whether to multiply the variance of M members by (M + 1) / M, so that a calibrated
-            ensemble scores about 1 whatever its size.
         weights: Factors for the cells, such as `xjax.weights.latitude(target)`.
         variable_weights: Factors for the variables in the total, by name.
         keep: Dims that are not averaged over.
         skipna: Whether to leave out the cells whose target is NaN.
         skip_missing_members: Whether each cell uses only its members that are not NaN. A cell is
             then left out if it has fewer than two.
+        fair: Whether to multiply the variance of M members by (M + 1) / M, so that a calibrated
+            ensemble scores about 1 whatever its size.
 
     Returns:
         The total, and each variable's own score.
