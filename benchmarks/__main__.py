@@ -16,6 +16,7 @@ SECTIONS = {
     "areas": ("losses", "areas"),
     "gradients": ("gradients", "run"),
     "checks": ("checks", "run"),
+    "curvefit": ("fitting", "run"),
     "serving": ("serving", "run"),
     "trees": ("calls", "trees"),
     "compile": ("compiling", "run"),

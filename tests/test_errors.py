@@ -30,7 +30,7 @@ def of_two_cells(array: xjax.typing.Array[2]):
 
 RAISING = {
     errors.XjaxError: lambda: xjax.losses.mse(series(), series().rename(x="y")),
-    errors.UnsupportedError: lambda: series().curvefit("x", lambda x, a: a * x),
+    errors.UnsupportedError: lambda: series().interpolate_na("x", method="krogh"),
     errors.DynamicSizeError: lambda: jax.jit(lambda a: a.dropna("x"))(series()),
     errors.LeftJaxError: lambda: xjax.traceable(np.asarray)(series()),
     errors.LeakError: read_after_the_trace,

@@ -21,7 +21,7 @@ LAYERS = [
     ["_dynamic"],
     ["_routing", "_transforms", "_formats"],
     ["_traceable", "_geo", "_specs", "_finite", "_sharding"],
-    ["_losses"],
+    ["_losses", "_fitting"],
     ["_packing"],
     ["_checkpoints", "_serving", "_dask", "_zarr", "_setup"],
     ["tree", "weights", "losses", "random", "debug", "errors", "typing", "io", "testing"],
@@ -81,7 +81,10 @@ def test_traceable_is_sealed():
 
     inside = [x for x in SOURCES if part_of(x) == "_traceable"]
     outside = [x for x in SOURCES if x not in inside]
-    assert having(r"xjax\._traceable|\bcurrent_call\b", outside) == ["__init__.py"]
+    assert having(r"xjax\._traceable|\bcurrent_call\b", outside) == ["__init__.py", "model.py"]
+    # `curvefit` is a user of the public function, and of nothing behind it.
+    model = (ROOT / "_fitting" / "model.py").read_text("utf-8")
+    assert re.findall(r"xjax\._traceable.*", model) == ["xjax._traceable.call import traceable"]
     assert having(r"_getframe|currentframe|f_lasti|co_name", inside) == ["callers.py"]
 
 

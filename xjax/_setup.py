@@ -9,6 +9,7 @@ from xjax._base.types import PyTree
 from xjax._boundary.register import object_classes, payload_makers, register_xarray
 from xjax._dynamic.nodes import preparations
 from xjax._dynamic.shipping import CallbackPayload
+from xjax._fitting.rows import FIT_ROWS
 from xjax._packing.layout import Layout
 from xjax._routing.patch import install, installer
 from xjax._routing.table import DYNAMIC_ROWS, ROWS
@@ -46,7 +47,7 @@ def _route() -> None:
     # Every row looks inside objects. If their layout has changed, rows would break NumPy data too.
     fault = next(filter(None, map(fault_of, LAYOUT)), None)
     if fault is None:
-        install(ROWS)
+        install(FIT_ROWS + ROWS)
         preparations.append(installer(DYNAMIC_ROWS))
     else:
         warn(XjaxWarning, str(refusal("xarray code", fault)))

@@ -146,6 +146,7 @@ ROUNDED = [
     "a.interpolate_na($dim`;;, method='nearest';, method='zero';, method='slinear';, use_coordinate=False``;;, limit=1;, fill_value='extrapolate';, fill_value=0;, fill_value=(1, 2);, bounds_error=True;, keep_attrs=False;, typo=1`)  # no form",
     "a.polyfit($dim, `0;1;2``;, skipna=$flag`).drop_vars('degree')  # powers",
     "xr.polyval(a[$dim], a.polyfit($dim, 1).polyfit_coefficients)  # coarse",
+    "curvefit(a, $dim, `lambda t, p: p + 0 * t;lambda t, p, q: p + q * np.cos(t)``;, skipna=False;, errors='ignore';, p0={'p': -2}`)",
 ]
 
 # These pick labels by traced values. The labels become traced coords, and the chain ends.
@@ -302,6 +303,13 @@ def first_series(obj, dim):
     return array.isel({other: 0 for other in array.dims if other != dim}, drop=True)
 
 
+def curvefit(obj, dim, function, **options):
+    """A fit against positions. The values are kept in a range in which SciPy's is accurate."""
+    tame = obj.real.astype(float).clip(-9, 9)
+    steps = xr.DataArray(np.arange(obj.sizes[dim]), dims=[dim])
+    return tame.curvefit(steps, function, [dim], **options).drop_dims(["cov_i", "cov_j"])
+
+
 def put(obj, key, value):
     obj = obj.copy(deep=True)
     obj[key] = value
@@ -332,6 +340,6 @@ HELPERS = {"np": np, "xr": xr, "nan": np.nan, "NUMPY_1": NUMPY_1, "trapezoid": T
     each.__name__: each
     for each in (
         *(label, between, midway, beyond, as_traced, share, positions, along),
-        *(mask, weights, table, first_series, put, update, sharded),
+        *(mask, weights, table, first_series, put, update, sharded, curvefit),
     )
 }

@@ -28,7 +28,7 @@ from xjax._base.errors import XjaxError
 # NumPy's errors that depend on the values. A compiled program raises them as it runs.
 CHECKS_ON_VALUES = re.compile(
     "All-NaN slice|negative integer powers|out of bounds for|cannot contain missing values"
-    "|not all values found|interpolation range"
+    "|not all values found|interpolation range|infs or NaNs|must not exceed"
 )
 # Where NumPy-backed xarray trips over an empty array or a boolean, JAX data may give the answer.
 NUMPY_CANNOT = re.compile(
@@ -270,6 +270,8 @@ def allowance_as_a_whole(source, inputs, name, want, relative):
     # Integers cannot be nudged, and their sums wrap round, so nothing shows how terms cancel.
     if "polyfit" in source or (is_calculus and variables_of(inputs.a)[name].dtype.kind in "iu"):
         return relative * largest
+    if "curvefit" in source:  # SciPy's finite differences, on values of up to 9
+        return 1e-6
     if "weighted" in source and "quantile" in source:  # its position is rounded too
         return relative * largest_input(inputs, name)
     if "sum_of_squares" in source:  # the weighted mean of one cell can be a float off
@@ -408,7 +410,7 @@ def judge(step, inputs, got, *, raised=None):
         raise AssertionError(f"NumPy gives a result, but JAX data raises {got!r}") from got
     if isinstance(want, Exception):
         if NUMPY_CANNOT.search(str(want)) and re.search(
-            "quantile|percentile|interp|differentiate|gradient|rolling|coarsen|polyfit|idxm",
+            "quantile|percentile|interp|differentiate|gradient|rolling|coarsen|polyfit|curvefit|idxm",
             step.source,
         ):
             return exempt("beyond NumPy")

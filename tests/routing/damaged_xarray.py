@@ -78,6 +78,7 @@ NEEDED_BY = {
     "rolling:DataArrayRolling._array_reduce": "a.rolling(x=2).mean()",
     "rolling:DataArrayRolling.reduce": "a.rolling(x=2).reduce(np.sum)",
     "rolling:DataArrayRolling._counts": "a.rolling(x=2).count()",
+    "fit:curvefit._wrapper": "a.curvefit('x', lambda x, k: k * x)",
     "ufuncs:get_array_namespace": "xr.ufuncs.sqrt(a)",
     "variable:_as_shared_dtype": "xr.concat([a, a], 'x')",
     "weighted:Weighted._weighted_quantile._weighted_quantile_1d": "a.weighted(a).quantile(0.5)",

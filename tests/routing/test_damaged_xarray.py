@@ -45,7 +45,7 @@ def test_with_another_layout_of_objects_numpy_data_is_left_alone():
         sel, host = xr.DataArray.sel, xr.DataArray([1.0], {"x": [0]})
         from tests.routing.damaged_xarray import damage
         damage((xr.Dataset, "_coord_names", None), "removed")
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             import xjax
         print(xr.DataArray.sel is sel, "has no 'Dataset._coord_names'" in str(caught[0].message))
     """)

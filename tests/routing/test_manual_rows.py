@@ -21,6 +21,7 @@ from tests.samples import assert_same, weather
 # Those that tests/routing/expressions.py does not call. `d` is a Dataset, `a` one of its arrays,
 # `v` a Variable, `t` a DataTree, and `file` and `store` hold `d` on disk.
 CASES = {
+    "curvefit": "d.height.curvefit('lon', lambda x, k: k * x)",
     "conjugate": "(a * 1j).conjugate().imag",
     "sum_of_squares": "a.weighted(d.height).sum_of_squares('lat')",
     "sum_of_weights": "d.sst.weighted(d.height).sum_of_weights('lat')",
@@ -159,7 +160,7 @@ def names_in(code):
 
 
 def test_the_manual_classifies_every_public_method_of_xarray():
-    assert set(statuses().values()) == {"works", "works eagerly only", "refused", "untested"}
+    assert set(statuses().values()) == {"works", "works eagerly only", "untested"}
     assert sorted(public_methods() - statuses().keys()) == []
 
 

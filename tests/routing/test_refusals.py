@@ -105,9 +105,9 @@ REFUSED = {
         lambda a: a.interpolate_na("lon"),
     ),
     "curvefit": (
+        lambda a: a.curvefit("lon", lambda x, k: k * x, kwargs={"method": "dogbox"}),
+        ["curvefit", "'method'", "sigma"],
         lambda a: a.curvefit("lon", lambda x, k: k * x),
-        ["curvefit on 'sst'", "polyfit"],
-        lambda a: a.polyfit("lon", 1),
     ),
     "high_powers_of_dates": (
         lambda a: a.polyfit("time", 3),

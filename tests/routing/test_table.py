@@ -9,13 +9,14 @@ import xarray as xr
 
 import xjax
 from tests.samples import needs, run_python, series, weather
+from xjax._fitting.rows import FIT_ROWS
 from xjax._routing.patch import FAULTS
 from xjax._routing.table import DYNAMIC_ROWS, ROLLING_ROWS, ROWS
 from xjax._traceable.rows import PROXY_ROWS
 from xjax._xarray.indexes import buffer_of
 from xjax._xarray.internals import PRIVATE, fault_of
 
-ALL_ROWS = ROWS + ROLLING_ROWS + DYNAMIC_ROWS + PROXY_ROWS
+ALL_ROWS = ROWS + FIT_ROWS + ROLLING_ROWS + DYNAMIC_ROWS + PROXY_ROWS
 
 
 def test_every_row_is_in_place_on_this_xarray():

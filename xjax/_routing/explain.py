@@ -6,7 +6,6 @@ an error. Then it looks at the arguments for a size that is traced, or else goes
 """
 
 from collections.abc import Hashable, Iterator, Mapping
-from typing import NoReturn
 
 import xarray as xr
 
@@ -14,11 +13,9 @@ from xjax._base import hook
 from xjax._base.blame import blame
 from xjax._base.errors import (
     CONCRETIZATION_ERRORS,
-    ON_THE_HOST,
     DynamicSizeError,
     dynamic_size,
     note_if_remote,
-    unsupported,
     untraceable,
 )
 from xjax._boundary.walk import flattened
@@ -169,12 +166,3 @@ def has_traced_window(obj: object, /, *args: object, **options: object) -> bool:
 def refuse_window(original: object, obj: object, /, *args: object, **options: object) -> None:
     """Refuse such a `coarsen`."""
     _check_sizes("coarsen", obj, args, options)
-
-
-def refuse_curvefit(original: object, obj: object, /, *args: object, **options: object) -> NoReturn:
-    """Refuse `curvefit`."""
-    raise unsupported(
-        f"curvefit on {subject(obj)}",
-        "it runs SciPy's optimiser",
-        f"Use polyfit for a polynomial, or minimise the misfit with xjax.grad. {ON_THE_HOST}",
-    )

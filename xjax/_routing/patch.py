@@ -190,7 +190,8 @@ class Substitute(Row):
     """An array function of xarray's gives way to the handler when it is applied to JAX data.
 
     Nothing is patched: `ops.apply` looks each function up as it comes. So the target may be a
-    function that is defined inside another.
+    function that is defined inside another. If xarray would call it for one series after another,
+    the handler is mapped over those. But one with the option `core_dims` gets them all at once.
     """
 
     def put(self, place: PatchSite) -> None:

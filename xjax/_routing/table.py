@@ -208,7 +208,6 @@ ROWS: list[Row] = [
     # Errors that name the cause and the fix.
     Explain(explain.TARGETS, explain.explain),
     Replace(_both("coarsen"), explain.refuse_window, explain.has_traced_window),
-    Replace(_both("curvefit"), explain.refuse_curvefit),
 ]
 
 # These keep labels dynamic. Where one is missing, xarray's own code pins them. They sit on xarray's

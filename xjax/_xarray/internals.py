@@ -10,8 +10,8 @@ A target is "Class.attribute" for one of xarray's public classes, or "module:nam
 """
 
 import functools
-import importlib
 import inspect
+import pkgutil
 import re
 import types
 from typing import Any, NamedTuple
@@ -21,13 +21,14 @@ import xarray as xr
 
 from xjax._base.errors import unsupported
 
-# Where each module has lived, newest first.
+# Where each module has lived, newest first. A colon names a class that had its functions.
 _MODULES = {
     "alignment": ("structure.alignment", "core.alignment"),
     "apply_ufunc": ("computation.apply_ufunc", "core.computation"),
     "computation": ("computation.computation", "core.computation"),
     "concat": ("structure.concat", "core.concat"),
     "conventions": ("conventions",),
+    "fit": ("computation.fit", "core.dataset:Dataset"),
     "merge": ("structure.merge", "core.merge"),
     "plot": ("plot.accessor",),
     "rolling": ("computation.rolling", "core.rolling"),
@@ -112,6 +113,7 @@ PRIVATE: dict[str, str | None] = {
     "duck_array_ops:push": "array n axis method?",
     "duck_array_ops:sum_where": "data axis dtype where",
     "duck_array_ops:timedelta_to_numeric": "value datetime_unit dtype",
+    "fit:curvefit._wrapper": "Y",
     "formatting:inline_variable_array_repr": "var max_width",
     "formatting:short_data_repr": "array",
     "groupby:DataArrayGroupByBase._concat_shortcut": "self applied dim positions",
@@ -182,7 +184,7 @@ def _member(owner: object, name: str) -> object:
     """An attribute; or for a function, the code of one that is defined inside it."""
     if not isinstance(owner, types.FunctionType):
         return getattr(owner, name)
-    for constant in owner.__code__.co_consts:
+    for constant in inspect.unwrap(owner).__code__.co_consts:
         if isinstance(constant, types.CodeType) and constant.co_name == name:
             return constant
     raise AttributeError(name)
@@ -195,7 +197,7 @@ def locate(target: str) -> PatchSite | None:
     homes = [f"xarray.{each}" for each in _MODULES.get(module, [f"core.{module}"])]
     for home in homes if module else ["xarray"]:
         try:
-            owner: object = importlib.import_module(home)
+            owner: object = pkgutil.resolve_name(home if ":" in home else f"{home}:")
             for each in outer:
                 owner = _member(owner, each)
             return PatchSite(owner, name, _member(owner, name))

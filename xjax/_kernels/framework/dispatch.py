@@ -14,6 +14,7 @@ Reductions ask `is_large` first, since for small arrays the plain `jax.numpy` ca
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import cast
@@ -21,6 +22,7 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 
+from xjax._base.errors import unsupported
 from xjax._base.types import PyTree
 from xjax._jax.arrays import is_jax
 from xjax._jax.internals import (
@@ -31,6 +33,7 @@ from xjax._jax.internals import (
     ir,
     jet,
     mlir,
+    require,
 )
 from xjax._jax.primitives import Primitive
 from xjax._jax.releases import HAS_TYPED_MESHES, varying_alike, with_x64
@@ -71,7 +74,9 @@ def _is_beyond_the_primitive(array: jax.Array) -> bool:
 
 
 def _bound(arrays: Arrays, kernel: Kernel, axes: Axes) -> Arrays:
-    if not _primitive.is_usable or any(map(_is_beyond_the_primitive, arrays)):
+    if kernel.needs_64_bits:  # which only the primitive's lowering can give it
+        require("curvefit", LOWERING)
+    elif not _primitive.is_usable or any(map(_is_beyond_the_primitive, arrays)):
         return _portable(*arrays, kernel=kernel, axes=axes)
     if not arrays[0].size:
         return [jnp.zeros(x.shape, x.dtype) for x in _shapes(arrays, kernel, axes)]
@@ -129,6 +134,12 @@ def _is_on_one_device(context: mlir.LoweringRuleContext) -> bool:
     return is_block and devices.manual_axes == set(devices.mesh.axis_names)
 
 
+def needs_one_program() -> Exception:
+    """The error for a kernel that `needs_64_bits`, in an export that cannot give it those."""
+    cause = "it computes in 64 bits, which needs one platform and fixed sizes"
+    return unsupported("Exporting curvefit", cause, "Export it for each platform and size apart.")
+
+
 def _lower(
     context: mlir.LoweringRuleContext,
     *operands: ir.Value,
@@ -140,7 +151,10 @@ def _lower(
     is_alone = _is_on_one_device(context)
     # An export passes each function its platform and symbolic sizes as integers. The CPU form turns
     # on x64, under which JAX would declare those with another width than the caller gives them.
-    is_cpu &= len(module.platforms) == 1 and not module.shape_poly_state.dim_vars
+    can_widen = len(module.platforms) == 1 and not module.shape_poly_state.dim_vars
+    if kernel.needs_64_bits and not (can_widen or jax.config.jax_enable_x64):
+        raise needs_one_program()
+    is_cpu &= can_widen
     # A form's own arrays are on no mesh, and its loops would not take operands that are.
     typed = cast(Sequence[core.ShapedArray], context.avals_in)
     plain = context.replace(avals_in=[core.ShapedArray(x.shape, x.dtype) for x in typed])
@@ -157,7 +171,8 @@ def _lower(
             return mlir.lower_fun(Partitioned(kernel, axes, devices, local, is_x64))(
                 listing, *operands
             )
-    return mlir.lower_fun(_portable)(context, *operands, kernel=kernel, axes=axes)
+    with with_x64(True) if kernel.needs_64_bits else contextlib.nullcontext():
+        return mlir.lower_fun(_portable)(context, *operands, kernel=kernel, axes=axes)
 
 
 def _shapes(operands: Arrays, kernel: Kernel, axes: Axes) -> Shapes:

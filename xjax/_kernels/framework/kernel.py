@@ -41,6 +41,8 @@ class Kernel:
     is_derived_inline: ClassVar[bool] = False
     # Whether it is linear in data that has no NaN, so that `jax.linear_transpose` may take it.
     is_linear: ClassVar[bool] = False
+    # Whether the portable form uses 64 bits inside too, since fewer would give wrong results.
+    needs_64_bits: ClassVar[bool] = False
 
     @property
     def reach(self) -> Sequence[tuple[int, int]] | None:
@@ -131,6 +133,10 @@ class _Derivative(Kernel):
     @property
     def needs_scratch(self) -> bool:  # type: ignore[override]
         return self.base.derivatives_need_scratch
+
+    @property
+    def needs_64_bits(self) -> bool:  # type: ignore[override]
+        return self.base.needs_64_bits
 
     @property
     def reach(self) -> Sequence[tuple[int, int]] | None:

@@ -49,33 +49,18 @@ def _eager_operation(
     return read(results)
 
 
-class EagerJaxpr:
-    """A function of arrays as the steps that it took when it was traced. A call repeats them."""
+class FlatJaxpr:
+    """A jaxpr as a list of steps that can be compared, and the constants that those take."""
 
-    def __init__(
-        self, function: Callable[..., Sequence[jax.Array]], arrays: Sequence[jax.Array]
-    ) -> None:
-        self._steps: list[_Step] = []
-        self._constants: list[ArrayLike] = []
-        self._arity, self._count = len(arrays), 0
-        checks: list[Check] = []
-
-        def recorded(*tracers: jax.Array) -> list[ArrayLike]:
-            with setting(recording, Recording(current_trace(), checks)):
-                return [*function(*tracers), *(x for check in checks for x in check[:2])]
-
-        arguments = tuple(~i for i in range(len(arrays)))
-        self._results = self._add(jax.make_jaxpr(recorded)(*arrays), arguments)
-        self._reports = [report for _, _, report in checks]
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that its constants take."""
-        return sum(getattr(each, "nbytes", 0) for each in self._constants)
+    def __init__(self, traced: extend.ClosedJaxpr) -> None:
+        self.steps: list[_Step] = []
+        self.constants: list[ArrayLike] = []
+        self._arity, self._count = len(traced.in_avals), 0
+        self.results = self._add(traced, tuple(~i for i in range(self._arity)))
 
     def _input(self, value: ArrayLike) -> int:
-        self._constants.append(value)
-        return -self._arity - len(self._constants)
+        self.constants.append(value)
+        return -self._arity - len(self.constants)
 
     def _add(self, traced: extend.ClosedJaxpr, arguments: Slots) -> Slots:
         """Take in the steps of a jaxpr, and say where its results are."""
@@ -98,18 +83,39 @@ class EagerJaxpr:
                 options = (
                     (k, tuple(v) if type(v) is list else v) for k, v in equation.params.items()
                 )
-                self._steps.append(_Step(equation.primitive, tuple(options), operands))
+                self.steps.append(_Step(equation.primitive, tuple(options), operands))
                 made = tuple(range(self._count, self._count + len(equation.outvars)))
                 self._count += len(made)
             slots.update(zip(equation.outvars, made, strict=True))
         return find(jaxpr.outvars)
 
+
+class EagerJaxpr(FlatJaxpr):
+    """A function of arrays as the steps that it took when it was traced. A call repeats them."""
+
+    def __init__(
+        self, function: Callable[..., Sequence[jax.Array]], arrays: Sequence[jax.Array]
+    ) -> None:
+        checks: list[Check] = []
+
+        def recorded(*tracers: jax.Array) -> list[ArrayLike]:
+            with setting(recording, Recording(current_trace(), checks)):
+                return [*function(*tracers), *(x for check in checks for x in check[:2])]
+
+        super().__init__(jax.make_jaxpr(recorded)(*arrays))
+        self._reports = [report for _, _, report in checks]
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its constants take."""
+        return sum(getattr(each, "nbytes", 0) for each in self.constants)
+
     @numpy_rules()
     def __call__(self, arrays: Sequence[jax.Array]) -> list[jax.Array]:
         """The function's results, or the error of the first of its checks that fails."""
-        if not self._results:
+        if not self.results:
             return []
-        values = _eager_operation(tuple(self._steps), self._results, [*arrays, *self._constants])
+        values = _eager_operation(tuple(self.steps), self.results, [*arrays, *self.constants])
         count = len(values) - 2 * len(self._reports)
         for i, report in enumerate(self._reports):
             if jax.device_get(values[count + 2 * i]):

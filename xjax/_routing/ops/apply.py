@@ -5,6 +5,7 @@ and xarray's own functions get Ducks, and so run on JAX. The user's get plain JA
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import ModuleType
 from typing import Literal
@@ -164,6 +165,10 @@ def _has_slices_of_text(func: Function, args: Sequence[object], signature: CoreD
     )
 
 
+def _takes_all_series(function: Function) -> bool:
+    return "core_dims" in inspect.signature(function).parameters
+
+
 def apply_ufunc(
     original: Callable[..., T],
     func: Function,
@@ -184,6 +189,9 @@ def apply_ufunc(
         "exclude_dims": exclude_dims,
         "output_dtypes": output_dtypes,
     }
+    if vectorize and origin(func) == "xarray" and _takes_all_series(function):
+        function = functools.partial(function, core_dims=signature.input_core_dims)
+        vectorize = False
     if isinstance(vectorize, tuple):  # a loop over named dims, which xarray writes itself
         return with_ducks(original, function, *args, vectorize=vectorize, **options)
     if vectorize and _has_slices_of_text(func, args, signature):
