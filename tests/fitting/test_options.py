@@ -54,6 +54,7 @@ def test_each_variable_of_a_dataset_is_fitted_wherever_it_lies():
         {"kwargs": {"sigma": 0.1 + HOURS / 9, "absolute_sigma": True}},
         *thorough(
             {"p0": {"tau": TRUE.tau * 2, "dose": 4}},
+            {"p0": {"dose": 0}},
             {"bounds": {"dose": (2.5, np.inf), "tau": (0, 1)}},
             {"p0": {"tau": 0.5}, "bounds": {"tau": (0.5, 9)}},
             {"kwargs": {"sigma": 0.1 * 0.5 ** abs(HOURS[:, None] - HOURS)}},

@@ -103,7 +103,8 @@ def _advance(
     floored = jnp.maximum(effects, 1e-8 * misfit / jnp.maximum(abs(params), 1))
     gradient = gradient_of(factor)
     # The units are SciPy's, which differ between its two methods.
-    scale = jnp.maximum(last.scale, jnp.where(is_first, floored, effects))
+    first_scale = jnp.where(effects < floored, jnp.maximum(floored, 1), effects)
+    scale = jnp.where(is_first, first_scale, jnp.maximum(last.scale, effects))
     pull = (eps * floored) ** 2
     if problem.bounds is not None:
         room = abs(problem.bound_ahead(gradient) - params)
