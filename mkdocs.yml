@@ -37,7 +37,6 @@ nav:
       - Use many devices: devices.md
       - Fine-tune and serve a model: serving.md
       - Recipes for weather data: weather.md
-      - Debug: debugging.md
       - Use a NumPy library as a loss: libraries.md
       - Work with Optax, Flax and others: recipes.md
       - Move from xarray_jax: migration.md
@@ -50,10 +49,9 @@ nav:
       - Scores and weights: scores.md
       - Checkpoints: checkpoints.md
       - Sharding: sharding.md
-      - traceable: traceable.md
       - Validation: validation.md
       - Formats: formats.md
-      - Versions and checks: versions.md
+      - Versions: versions.md
       - Performance: performance.md
       - API: api.md
   - Understand:

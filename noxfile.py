@@ -187,7 +187,7 @@ def ecosystem(session: nox.Session) -> None:
 
 @nox.session(python=NEWEST_PYTHON)
 def libraries(session: nox.Session) -> None:
-    """Other libraries' functions fare under jit and grad as docs/traceable.md says."""
+    """Other libraries' functions fare under jit and grad as docs/libraries.md says."""
     scoring = ["scores", "xskillscore", "xarray-einstats", "einops", "xrft"]
     climate = ["xgcm", "xarray-regrid", "flox", "cf_xarray", "metpy", "xclim"]
     install(session, ".", *PYTEST, *scoring, *climate)

@@ -1,5 +1,5 @@
 # ruff: noqa: E501
-"""Calls of other libraries' functions. docs/traceable.md says how each one fares."""
+"""Calls of other libraries' functions. docs/libraries.md says how each one fares."""
 
 import cf_xarray  # noqa: F401  (for its accessor)
 import flox.xarray

@@ -1,4 +1,4 @@
-"""Each function in docs/traceable.md fares as that page says. `nox -s libraries` runs this."""
+"""Each function in docs/libraries.md fares as that page says. `nox -s libraries` runs this."""
 
 import collections
 import functools
@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.filterwarnings("ignore
 AS_IT_IS, TRACEABLE, CALLBACK = "works as it is", "works with `traceable`", "needs `callback`"
 LISTED = [
     (f"{library.strip('`')}.{function}", status, reason)
-    for library, functions, status, reason in manual.table_rows("traceable.md", "The score")
+    for library, functions, status, reason in manual.table_rows("libraries.md", "The score")
     for function in re.findall("`(.*?)`", functions)
 ]
 # SciPy fits a spline in several dims by iteration, so its own answer is only this close.
@@ -57,7 +57,7 @@ def test_the_page_lists_each_case_once_and_counts_them():
     assert counts.keys() == {AS_IT_IS, TRACEABLE, CALLBACK}
     assert all(reason for _, status, reason in LISTED if status != AS_IT_IS)
     score = f"{counts[AS_IT_IS] + counts[TRACEABLE]} of {len(CASES)} "
-    assert score in (manual.ROOT / "docs" / "traceable.md").read_text("utf-8")
+    assert score in (manual.ROOT / "docs" / "libraries.md").read_text("utf-8")
     assert score in (manual.ROOT / "README.md").read_text("utf-8")
 
 

@@ -246,7 +246,7 @@ def test_an_argument_of_both_arrays_and_text_is_not_told_to_be_static():
 
 
 def test_a_function_with_dynamic_labels_is_refused_at_export():
-    with pytest.raises(xjax.errors.UnsupportedError, match=r"(?s)dynamic=\['time'\].*drop_vars"):
+    with pytest.raises(xjax.errors.UnsupportedError, match=r"(?s)dynamic=\['time'\].*xjax\.export"):
         jax.export.export(xjax.jit(lambda a: a * 2, dynamic="time"))(dated())
 
 
