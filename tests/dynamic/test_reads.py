@@ -387,3 +387,11 @@ def test_the_users_own_arrays_stay_writable():
 def test_a_static_argument_that_cannot_be_hashed_is_named():
     with pytest.raises(ValueError, match="static argument 'dims' cannot be hashed"):
         xjax.jit(lambda a, dims: a, dynamic="time", static_argnames="dims")(dated(), dims=["x"])
+
+
+def test_text_labels_that_are_padded_with_nan_match_those_of_plain_jit():
+    def padded(a):
+        return a.pad(name=1)
+
+    data = xr.DataArray([1.0, 2.0], {"name": ["a", "b"]})
+    assert not xjax.tree.diff(xjax.jit(padded, dynamic="name")(data), jax.jit(padded)(data))

@@ -11,7 +11,6 @@ import re
 import jax
 import numpy as np
 import xarray as xr
-from hypothesis import strategies as st
 
 import xjax
 from tests.generated import objects
@@ -38,11 +37,6 @@ TRANSFORMS += ("blocks",) * bool(importlib.util.find_spec("dask"))
 MODES = ("eager", *TRANSFORMS)
 # The name "p" takes the first dim, and "q" the last.
 MESHES = [((2,), ("p",)), ((3,), ("p",)), ((2,), ("q",)), ((4,), ("p",)), ((2, 2), ("p", "q"))]
-
-
-def picker(data):
-    """A function that has Hypothesis choose one of some options."""
-    return lambda options: data.draw(st.sampled_from(options))
 
 
 @jax.custom_jvp

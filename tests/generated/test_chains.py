@@ -9,11 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, seed, settings
-from hypothesis import strategies as st
 
 from tests.generated import exemptions, objects, operations
-from tests.generated.chains import MODES, Chain, picker
+from tests.generated.chains import MODES, Chain
 from tests.generated.oracle import Inputs, evaluate
 from tests.kernels.paths import on_path
 from tests.manual import listed_refusals
@@ -23,16 +21,12 @@ from tests.manual import listed_refusals
     "batch", [0, 1, *(pytest.param(i, marks=pytest.mark.long) for i in (2, 3))]
 )
 def test_a_chain_gives_numpys_answer_eagerly_and_under_each_transform(batch):
-    @seed(batch)
-    @settings(max_examples=15, derandomize=False)
-    @given(st.data())
-    def run(data):
-        chain = Chain(picker(data))
+    # Hypothesis would repeat itself, which the shares of the exemptions do not allow for.
+    before = exemptions.applied.copy()
+    for number in range(8):
+        chain = Chain(random.Random(f"quick {batch} {number}").choice)
         for mode in MODES:
             chain.check(mode)
-
-    before = exemptions.applied.copy()
-    run()
     assert not exemptions.overused(exemptions.applied - before, repeats=len(MODES))
 
 

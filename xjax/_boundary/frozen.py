@@ -63,6 +63,8 @@ def _remember(source: np.ndarray | pd.Index, frozen: Frozen) -> None:
 def _item_key(item: Any) -> object:
     if hasattr(type(item), "calendar"):  # cftime dates raise when compared across calendars
         return type(item), item.calendar, item.has_year_zero, item.isoformat()
+    if isinstance(item, float) and item != item:  # NumPy pads with its own NaN, and pandas not
+        item = float("nan")
     return str(item) if isinstance(item, str) else freeze_value(item)
 
 

@@ -256,9 +256,9 @@ def _check_share(whole: _View, block: _View) -> Hashable:
         gaps.append(is_empty.tobytes() if is_empty.any() else None)
         found = found.joined([i for i, size in enumerate(wanted.first.shape) if size == 1])
         has_cells = wanted.first <= wanted.last
-        agrees = (wanted.first[cells] - start == found.first) & (
-            wanted.last[cells] - start == found.last
-        )
+        with np.errstate(over="ignore"):  # the ends of an empty span are the extreme integers
+            agrees = wanted.first[cells] - start == found.first
+            agrees = agrees & (wanted.last[cells] - start == found.last)
         agrees |= (found.first > found.last) & ~has_cells[cells]
         if not agrees.all() or has_cells.sum() > has_cells[cells].sum():
             title, where = whole.traced.result.name_of(key), whole.job.describe(block.region)
