@@ -31,7 +31,8 @@ MATRIX = {
     ),
 }
 OLDEST = "2023.12"
-BETWEEN = list(MATRIX)[1:-1]
+LATER = list(MATRIX)[1:]
+QUICK = "not thorough and not long"
 # What depends most on the versions: the table, the pytrees, and each operation under jit and grad.
 VERSION_DEPENDENT = [
     "tests/routing/test_table.py",
@@ -91,16 +92,20 @@ def run_in_cell(session: nox.Session, cell: str, marks: str, paths: Sequence[str
 @nox.session
 @nox.parametrize("python,cell", [nox.param(MATRIX[x][0], x, id=x) for x in MATRIX])
 def matrix(session: nox.Session, cell: str) -> None:
-    """The suite on the oldest and the newest versions, and a part of it on those between."""
-    marks = "not long" if cell == "newest" else "not thorough and not long"
-    run_in_cell(session, cell, marks, VERSION_DEPENDENT if cell in BETWEEN else [])
+    """The suite on the oldest versions, and a part of it on the others.
+
+    The README's command has the suite on nearly the newest, so those get the tests that it lacks.
+    """
+    if cell == "newest":
+        run_in_cell(session, cell, "thorough and not long")
+    run_in_cell(session, cell, QUICK, [] if cell == OLDEST else VERSION_DEPENDENT)
 
 
 @nox.session
-@nox.parametrize("python,cell", [nox.param(MATRIX[x][0], x, id=x) for x in BETWEEN])
+@nox.parametrize("python,cell", [nox.param(MATRIX[x][0], x, id=x) for x in LATER])
 def full_matrix(session: nox.Session, cell: str) -> None:
-    """The suite on the versions between the oldest and the newest."""
-    run_in_cell(session, cell, "not thorough and not long")
+    """The suite on the versions after the oldest."""
+    run_in_cell(session, cell, QUICK)
 
 
 @nox.session(python=NEWEST_PYTHON)

@@ -11,6 +11,7 @@ import xarray as xr
 
 import xjax
 from benchmarks.operations import OPERATIONS, daily
+from tests.generated.operations import put
 from tests.samples import assert_same, line, needs, series
 
 _compiles = []
@@ -43,6 +44,7 @@ OTHERS = {
     "sel": lambda a: a.sel(lat=[80, -3, 40], method="nearest"),
     "idxmax": lambda a: a.idxmax("lat"),
     "rolling.count": lambda a: a.rolling(time=3).count(),
+    "assignment": lambda a: put(a, {"lat": [0, 1, 3]}, 2),
 }
 
 
@@ -51,6 +53,20 @@ def test_other_operations_of_many_steps_take_few_programs(name):
     host = daily(11, 7, 13)
     assert compiles_of(OTHERS[name], xjax.to_jax(host)) <= 4
     assert_same(OTHERS[name](xjax.to_jax(host)), OTHERS[name](host), atol=1e-4)
+
+
+SINGLE = {
+    "rolling.median": lambda a: a.rolling(time=3).median(),
+    "sortby": lambda a: a.sortby(np.cos(9 * a.lat)),
+    "floor_divide": lambda a: a // 0.3,
+}
+
+
+@pytest.mark.parametrize("name", SINGLE)
+def test_these_take_one_program(name):
+    host = daily(9, 5, 17)
+    assert compiles_of(SINGLE[name], xjax.to_jax(host)) == 1
+    assert_same(SINGLE[name](xjax.to_jax(host)), SINGLE[name](host))
 
 
 def test_new_positions_compile_nothing_and_pick_their_own_cells():

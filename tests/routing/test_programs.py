@@ -12,7 +12,6 @@ import xarray as xr
 
 import xjax
 from tests.samples import assert_as_on_numpy, dated, equation_count
-from xjax._kernels import reductions
 
 
 def daily(days, rest=(4, 5)):
@@ -91,20 +90,7 @@ SAME_PROGRAM = {
         lambda a, b: (a * b).sum(["lat", "lon"], skipna=False),
         lambda a, b: (a * b).sum((1, 2)),
     ),
-    # JAX's own mean and std multiply by a reciprocal, so these go by xjax's on raw arrays.
-    "mean": (
-        lambda a, b: (a * b).mean(["lat", "lon"], skipna=False),
-        lambda a, b: reductions.mean(a * b, (1, 2), skipna=False),
-    ),
-    "nanmean": (
-        lambda a, b: (a + b).mean("time"),
-        lambda a, b: reductions.mean(a + b, 0, skipna=True),
-    ),
     "nanmax": (lambda a, b: (a + b).max("lon"), lambda a, b: jnp.nanmax(a + b, 2)),
-    "std": (
-        lambda a, b: (a + b).std("lon", skipna=False),
-        lambda a, b: reductions.deviation(a + b, 2, skipna=False),
-    ),
     "where": (lambda a, b: a.where(b > 0, 0), lambda a, b: jnp.where(b > 0, a, 0)),
     "static_weights": (
         lambda a, b: ((a - b) * xr.DataArray(WEIGHTS, dims="lat")).sum(skipna=False),
@@ -118,6 +104,27 @@ def test_labels_add_no_compiled_operations(name):
     labelled, by_hand = SAME_PROGRAM[name]
     a = daily(6)
     assert operations(labelled, a, a) == operations(by_hand, a.data, a.data)
+
+
+# JAX's own forms of these multiply by a reciprocal, where xjax divides as NumPy does.
+SAME_PASSES = {
+    "mean": (lambda a: a.mean(["lat", "lon"], skipna=False), lambda a: a.mean((1, 2))),
+    "nanmean": (lambda a: a.mean("time"), lambda a: jnp.nanmean(a, 0)),
+    "std": (lambda a: a.std("lon", skipna=False), lambda a: a.std(2)),
+}
+
+
+@pytest.mark.parametrize("name", SAME_PASSES)
+def test_labels_add_no_pass_over_the_data(name):
+    labelled, by_hand = SAME_PASSES[name]
+    a = daily(6)
+    own, plain = operations(labelled, a), operations(by_hand, a.data)
+    # The deviations are summed too, which corrects for the rounding of their mean.
+    assert (
+        0 < own["reduce"] <= plain["reduce"] + (name == "std")
+        and not own["copy"] + own["transpose"]
+    )
+    assert temporary_bytes(labelled, a) <= temporary_bytes(by_hand, a.data)
 
 
 def test_an_unused_large_coord_is_not_baked_into_the_program():

@@ -1,5 +1,6 @@
 """Integer arithmetic where jax.numpy's answer is not NumPy's."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -51,6 +52,7 @@ def on_magnitudes(
     return function(*magnitudes).astype(dtype)
 
 
+@functools.partial(jax.jit, inline=True)
 def floor_divide(left: jax.Array, right: jax.Array) -> jax.Array:
     """As in NumPy, an integer over zero is 0 and a float over zero is infinite or NaN."""
     is_float = jnp.issubdtype(jnp.result_type(left, right), jnp.inexact)
@@ -58,6 +60,7 @@ def floor_divide(left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.where(right == 0, by_zero, jnp.floor_divide(left, jnp.where(right == 0, 1, right)))
 
 
+@functools.partial(jax.jit, inline=True)
 def remainder(left: jax.Array, right: jax.Array) -> jax.Array:
     """As `numpy.remainder`. Integers are kept from the one division that overflows."""
     if jnp.issubdtype(jnp.result_type(left, right), jnp.signedinteger):

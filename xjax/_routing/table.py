@@ -88,7 +88,7 @@ _BAD_KEY = (IndexError, TypeError, ValueError, KeyError, AttributeError)
 # xarray's rolling module imports numba if it is there, so these wait until they are needed.
 ROLLING_ROWS: list[Row] = [
     Replace("rolling:DataArrayRolling._array_reduce", sharded(rolling.reduce), rolling.rolls_jax, needed_by=_WINDOWS, named=names.rolling),
-    Replace("rolling:DataArrayRolling.reduce", sharded(rolling.reduce_by_function), rolling.rolls_jax, needed_by=_WINDOWS),
+    Replace("rolling:DataArrayRolling.reduce", compiled_eagerly(rolling.reduce_by_function), rolling.rolls_jax, needed_by=_WINDOWS),
     Replace("rolling:DataArrayRolling._counts", compiled_eagerly(rolling.counts), rolling.rolls_jax, needed_by=_WINDOWS, named="rolling.count"),
 ]
 
@@ -138,7 +138,7 @@ ROWS: list[Row] = [
     Replace("DataArray.__setitem__", selection.assign_to_array, selection.has_traced_key),
     Replace("Dataset.__setitem__", selection.assign_to_dataset, selection.has_traced_key_or_number),
     Replace("indexes:PandasIndex.sel", selection.sel, selection.has_jax_labels, needed_by=_both("sel")),
-    Replace("Dataset.sortby", sharded(selection.sortby), named=names.own),
+    Replace("Dataset.sortby", compiled_eagerly(selection.sortby), named=names.own),
 
     # Traced coords.
     Replace(("Variable.equals", "IndexVariable.equals"), coords.equals, coords.either_side),

@@ -229,7 +229,7 @@ def get_item(
         picks = tuple(whole if isinstance(each, slice) else each for each in key)
         data = data[slices] if any(each != whole for each in slices) else data
         if is_eager():  # as JAX arrays, other positions need no new trace
-            picks = tuple(x if isinstance(x, slice) else jnp.asarray(x) for x in picks)
+            picks = tuple(x if isinstance(x, slice) else jax.device_put(x) for x in picks)
         data = gathered(data, picks, "fill" if traced else None)
     else:
         data = data[key]
@@ -280,10 +280,16 @@ def set_item(
                 "their number would depend on traced values",
                 "Use xr.where(mask, value, obj), with a value as long as the whole dim.",
             )
+    set_data(variable, _written(data, selection.key, dims, selection.raw_dims, value))
+
+
+@as_one_program
+def _written(
+    data: jax.Array, key: tuple[Indexer, ...], dims: Dims, raw_dims: Dims, value: xr.Variable
+) -> jax.Array:
     values = as_jax_operand(value.set_dims(dims).data)
     values = values if is_jax(values) or data.dtype.kind in "iu" else np.asarray(values, data.dtype)
-    values = _reordered(jnp.asarray(operand(values)), dims, selection.raw_dims)
+    values = _reordered(jnp.asarray(operand(values)), dims, raw_dims)
     if is_half(data.dtype):
-        values = spread(values, jax.eval_shape(lambda x: x[selection.key], data).shape, data.dtype)
-    values = values.astype(data.dtype)
-    set_data(variable, data.at[_last_wins(selection.key, data.shape)].set(values, mode="drop"))
+        values = spread(values, jax.eval_shape(lambda x: x[key], data).shape, data.dtype)
+    return data.at[_last_wins(key, data.shape)].set(values.astype(data.dtype), mode="drop")

@@ -28,7 +28,7 @@ from xjax._base.types import PyTree, T
 from xjax._boundary.walk import on_any_axes
 from xjax._jax.arrays import is_jax
 from xjax._jax.notes import Notes
-from xjax._jax.tracing import is_tracer
+from xjax._jax.tracing import is_eager, is_tracer
 from xjax._kernels.framework.modes import numpy_rules
 from xjax._routing.ops.indexing import Indexer, on_host_if_known
 from xjax._routing.patch import Function
@@ -237,5 +237,5 @@ def _after_write(holder: _Holder, old: jax.Array, written: _Holder, new: jax.Arr
 
 def _check_can_hold(whole: jax.Array) -> None:
     # Under jit even a new constant is traced. Under grad and vmap it is not.
-    if not is_tracer(whole) and is_tracer(jnp.arange(1) + 1):
+    if not (is_eager() or is_tracer(whole)) and is_tracer(jnp.arange(1) + 1):
         raise _refusal("an array that shares its cells is outside this trace, and would outlive it")
