@@ -272,3 +272,9 @@ def test_a_window_with_too_few_values_does_not_hide_a_nan():
 
     assert np.isnan(xjax.jit(xjax.grad(loss))(np.nan, WHOLE))
     assert_true_gradient(lambda k, a: (k * a).rolling(time=2).reduce(np.nansum).mean(), GAPPY)
+
+
+def test_a_nan_from_hypot_is_not_hidden():
+    gappy = xr.DataArray(jnp.array([3.0, np.nan]), dims="x")
+    gradient = xjax.grad(lambda a: np.hypot(a, 4).sum(skipna=False))(gappy)
+    np.testing.assert_allclose(gradient, [0.6, np.nan], rtol=1e-6)

@@ -173,11 +173,7 @@ def minimum(problem: Problem, is_wanted: jax.Array, limits: Tolerances, lanes: i
 
     first = jnp.arange(min(lanes, total))
     nothing = jnp.full((total, (count + 1) ** 2), jnp.nan)
-    start = (
-        first,
-        first >= 0,
-        jax.tree.map(jnp.zeros_like, _fresh(of_series(problem, first))),
-        nothing,
-    )
+    blank = jax.tree.map(jnp.zeros_like, _fresh(of_series(problem, first)))
+    start = first, first >= 0, blank, nothing
     found = lax.while_loop(lambda state: state[0].min() < total, turn, start)[3].T
     return Minimum(found[:count], found[count], found[count + 1 :].reshape(count, count + 1, total))

@@ -121,7 +121,7 @@ def loaded_program(signature: Signature, module: bytes) -> Callable[..., Sequenc
 
     # JAX has no public way to make an `Exported` but to export a function.
     shell = _jax_export().export(jax.jit(stand_in))(*inputs)
-    program = dataclasses.replace(shell, mlir_module_serialized=module, **fields)
+    program = dataclasses.replace(shell, fun_name="export", mlir_module_serialized=module, **fields)
     try:
         program.mlir_module()
     except Exception as error:  # its parser raises whatever it runs into

@@ -53,7 +53,7 @@ Result = jax.Array | tuple[jax.Array, ...]
 _NAMESAKES = """
     absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_count
     bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh deg2rad degrees divide equal exp
-    exp2 expm1 fabs float_power floor fmax fmin frexp hypot
+    exp2 expm1 fabs float_power floor fmax fmin frexp
     invert isfinite isinf isnan ldexp left_shift log log10 log1p log2
     logaddexp logaddexp2 logical_and logical_not logical_or logical_xor matmul matvec
     multiply negative nextafter not_equal positive rad2deg radians reciprocal right_shift rint
@@ -140,6 +140,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Result]] = {
     np.greater: _ordering(jnp.greater),
     np.greater_equal: _ordering(jnp.greater_equal),
     np.heaviside: _heaviside,
+    np.hypot: _picking(jnp.hypot),  # which JAX 0.4 computes from a maximum
     np.lcm: functools.partial(integers.on_magnitudes, jnp.lcm),
     np.less: _ordering(jnp.less),
     np.less_equal: _ordering(jnp.less_equal),
