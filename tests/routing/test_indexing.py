@@ -129,3 +129,17 @@ def test_assignment_through_a_dataset_reaches_the_dataset():
     ds["t"].loc[20] = 7
     ds.t[0] += 4
     assert ds.t.values.tolist() == [5, 7, 3]
+
+
+def test_traced_positions_with_labels_of_their_own_must_pick_those_labels():
+    def cleared(array, positions):
+        array = array.copy()
+        array[{"x": positions}] = 0
+        return array
+
+    array = xr.DataArray([1.0, 2.0, 3.0], {"x": list("abc")})
+    positions = xr.DataArray([-1, 0], {"x": list("ca")})
+    assert jax.jit(cleared)(array, positions).values.tolist() == [0, 2, 0]
+    for run in cleared, jax.jit(cleared):
+        with pytest.raises(Exception, match="dimension coordinate 'x' conflicts"):
+            jax.block_until_ready(run(array, positions.copy(data=[2, 1])))

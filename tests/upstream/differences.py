@@ -26,6 +26,9 @@ DIFFERENCES = [
     Difference(
         "interp", "difference among violations: .*e-0[5-9]", "cubic `interp` along several dims"
     ),
+    Difference(
+        "curvefit", "relative difference among violations: .*e-0[5-9]", "stops at a slightly"
+    ),
     Difference("[bf]fill|rank", "requires bottleneck", "need no bottleneck"),
     Difference(
         "rolling_exp.(var|std)",

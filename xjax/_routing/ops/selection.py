@@ -136,6 +136,18 @@ def has_traced_key_or_number(obj: object, key: object, value: object, /) -> bool
     return has_traced_key(obj, key, value) or (is_number and isinstance(key, Mapping))
 
 
+def _check_own_labels(array: xr.DataArray, dim: Hashable, positions: xr.DataArray) -> None:
+    """Traced positions with labels along the dim that they index must pick those very labels."""
+    are_labelled = positions.dims == (dim,) and dim in positions.xindexes and dim in array.xindexes
+    if are_labelled and positions.dtype != bool and (labels := array.indexes[dim]).is_unique:
+        wanted = labels.get_indexer(positions.indexes[dim])
+        error = IndexError(
+            f"dimension coordinate {dim!r} conflicts between indexed and indexing objects, at "
+            f"position {VALUE}"
+        )
+        raise_if_any(positions.data % len(labels) != wanted, error, positions.data)
+
+
 def assign_to_array(original: Function, array: xr.DataArray, key: Indexer, value: object) -> None:
     """`array[key] = value` with a traced key, whose labels are not read and so may be anything."""
     key = {
@@ -145,7 +157,8 @@ def assign_to_array(original: Function, array: xr.DataArray, key: Indexer, value
     traced = [dim for dim, each in key.items() if is_traced(each)]
     known = array.isel({dim: each for dim, each in key.items() if dim not in traced})
     coords = {k: v for k, v in known.coords.variables.items() if k not in traced}
-    for positions in (key[dim] for dim in traced if isinstance(key[dim], xr.DataArray)):
+    for dim in (x for x in traced if isinstance(key[x], xr.DataArray)):
+        _check_own_labels(array, dim, positions := key[dim])
         private("coordinates:assert_coordinate_consistent")(positions, coords)
         # The cells that they pick take their labels, even if it is a mask that picks them.
         coords |= positions.coords.variables
