@@ -143,3 +143,15 @@ def test_traced_positions_with_labels_of_their_own_must_pick_those_labels():
     for run in cleared, jax.jit(cleared):
         with pytest.raises(Exception, match="dimension coordinate 'x' conflicts"):
             jax.block_until_ready(run(array, positions.copy(data=[2, 1])))
+
+
+def test_traced_positions_with_labels_of_their_own_must_read_those_labels():
+    def picked(array, positions):
+        return array.isel(x=positions)
+
+    array = xr.DataArray([1.0, 2.0, 3.0], {"x": [0.1, 0.2, 0.3]})
+    positions = xr.DataArray([2, 0], {"x": [0.3, 0.1]})
+    assert jax.jit(picked)(array, positions).values.tolist() == [3, 1]
+    for run in picked, jax.jit(picked):
+        with pytest.raises(Exception, match=r"dimension coordinate .*conflicts"):
+            jax.block_until_ready(run(array, positions.copy(data=[2, 1])))

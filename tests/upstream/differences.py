@@ -29,6 +29,11 @@ DIFFERENCES = [
     Difference(
         "curvefit", "relative difference among violations: .*e-0[5-9]", "stops at a slightly"
     ),
+    Difference(
+        "rolling.(std|var|median)",
+        "no callable sqrt|ufunc 'isnan'|could not be broadcast together",
+        "Booleans with gaps become floats",
+    ),
     Difference("[bf]fill|rank", "requires bottleneck", "need no bottleneck"),
     Difference(
         "rolling_exp.(var|std)",

@@ -115,6 +115,9 @@ def isel(
     keys = {dim: source_of(indexers[dim]) for dim in traced}
     with known_to_pass():
         result = original(moved, indexers, **options)
+    for positions in (indexers[dim] for dim in traced if isinstance(indexers[dim], xr.DataArray)):
+        # That has also left out xarray's check that their labels are those of the picked cells.
+        private("coordinates:assert_coordinate_consistent")(result, positions.coords.variables)
     for name, variable in disassemble(result).data_vars():
         if data_of(variable) is not data_of(moved.variables[name]):
             views.hand_on(variable)
