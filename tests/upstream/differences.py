@@ -34,6 +34,7 @@ DIFFERENCES = [
         "no callable sqrt|ufunc 'isnan'|could not be broadcast together",
         "Booleans with gaps become floats",
     ),
+    Difference("merge", "Indexes only on the right", "leave an index on a data variable", True),
     Difference("[bf]fill|rank", "requires bottleneck", "need no bottleneck"),
     Difference(
         "rolling_exp.(var|std)",
