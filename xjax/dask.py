@@ -32,7 +32,8 @@ def map_blocks(
         *args: Any pytrees. Each dim that dask has chunked in one xarray object is cut in them all.
             Arrays and floats are passed whole. Other values, such as ints and text, are constants.
         overlap: For some dims, the fewest extra cells that a block gets on each side. It is needed
-            only for a step whose reach xjax cannot see, such as a convolution or a callback.
+            only for a step whose reach xjax cannot see, such as a convolution or a callback. One
+            that is less than a window's reach is refused.
         wrap: The dims that go round, as longitude does. Beyond an end, the labels go on by a period
             of 360. A dict gives another period for each dim.
 

@@ -168,8 +168,10 @@ def test_the_reach_of_a_window_or_a_group_need_not_be_given(name):
     check(WINDOWS[name], GAPPY.chunk(time=20))
 
 
-def test_a_reach_may_be_longer_than_two_blocks_or_than_the_overlap_that_is_given():
-    check(WINDOWS["rolling"], GAPPY[:9].chunk(time=1), overlap={"time": 1})
+def test_a_reach_may_be_longer_than_two_blocks_but_not_than_the_overlap_that_is_given():
+    check(WINDOWS["rolling"], GAPPY[:9].chunk(time=1))
+    with pytest.raises(ValueError, match="the overlap is 1"):
+        map_blocks(WINDOWS["rolling"], GAPPY[:9].chunk(time=1), overlap={"time": 1})
 
 
 @pytest.mark.thorough

@@ -171,6 +171,9 @@ def fitted(job: Job, dim: Hashable, overlap: int) -> tuple[tuple[int, ...], int]
     size = own.stop - own.start
     culprit = view.widest(min(size // 2, int(min(reach, size)) - 1))
     if reach <= max(overlap, size // 2) or (_WINDOWS.match(culprit) and reach < size - 1):
+        if 0 < overlap < reach and _WINDOWS.match(culprit):
+            finding = f"{culprit} reaches {int(reach)} cells, and the overlap is {overlap}"
+            raise job.refusal(dim, finding, "Leave the overlap out, or give a larger one.")
         return cut.edges, max(overlap, int(reach))
     if reach == math.inf and not is_whole:
         return cut.edges, overlap  # the blocks may yet fit, which `doubts_in_map` will see
