@@ -124,7 +124,8 @@ def test_labels_add_no_pass_over_the_data(name):
         0 < own["reduce"] <= plain["reduce"] + (name == "std")
         and not own["copy"] + own["transpose"]
     )
-    assert temporary_bytes(labelled, a) <= temporary_bytes(by_hand, a.data)
+    # JAX 0.4 stores the counts, which have the size of the result. Nothing has that of the data.
+    assert temporary_bytes(labelled, a) - temporary_bytes(by_hand, a.data) < a.nbytes / 2
 
 
 def test_an_unused_large_coord_is_not_baked_into_the_program():
