@@ -115,6 +115,8 @@ def test_parameters_that_cannot_be_told_apart_have_an_infinite_covariance():
 
 def test_series_that_wait_for_a_lane_or_a_tile_get_their_own_fits(monkeypatch):
     monkeypatch.setattr(kernel, "LANE_CELLS", 1)
+    # Only the gradient is tiled, and it runs this same fit on each tile.
+    monkeypatch.setattr(kernel.CurveFit, "needs_scratch", True)
     monkeypatch.setattr(kernel.CurveFit, "fewest_series", 30)
     monkeypatch.setattr("xjax._kernels.framework.dispatch.LARGE", 1)
     monkeypatch.setattr("xjax._kernels.framework.tiles.TILE_CELLS", 1)

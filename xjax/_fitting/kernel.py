@@ -1,4 +1,4 @@
-"""A fit as a kernel, so that it and its gradient run in float64, and on a CPU a tile at a time."""
+"""A fit as a kernel, so that it runs in float64. So does its gradient, on a CPU in tiles."""
 
 import dataclasses
 import enum
