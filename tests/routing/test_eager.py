@@ -11,13 +11,17 @@ import xarray as xr
 
 import xjax
 from benchmarks.operations import OPERATIONS, daily
-from tests.generated.operations import put
 from tests.samples import assert_same, line, needs, series
 
-_compiles = []
-jax.monitoring.register_event_duration_secs_listener(
-    lambda name, _, **__: _compiles.append(name) if "backend_compile" in name else None
-)
+_compiles, _traces = [], []
+
+
+def _count(name, _, **__):
+    if "backend_compile" in name or "jaxpr_trace" in name:
+        (_compiles if "backend_compile" in name else _traces).append(name)
+
+
+jax.monitoring.register_event_duration_secs_listener(_count)
 
 
 def compiles_of(f, *args):
@@ -27,6 +31,7 @@ def compiles_of(f, *args):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.sampled
 def test_an_operation_compiles_at_most_twice_and_not_again_for_new_labels(name):
     first = xjax.to_jax(daily(59, 6, 14))
     time = first.time + np.timedelta64(365, "D")
@@ -44,7 +49,6 @@ OTHERS = {
     "sel": lambda a: a.sel(lat=[80, -3, 40], method="nearest"),
     "idxmax": lambda a: a.idxmax("lat"),
     "rolling.count": lambda a: a.rolling(time=3).count(),
-    "assignment": lambda a: put(a, {"lat": [0, 1, 3]}, 2),
 }
 
 
@@ -55,10 +59,19 @@ def test_other_operations_of_many_steps_take_few_programs(name):
     assert_same(OTHERS[name](xjax.to_jax(host)), OTHERS[name](host), atol=1e-4)
 
 
+def assigned(array, key, value):
+    array = array.copy(deep=isinstance(array.data, np.ndarray))
+    array[key] = value
+    return array
+
+
 SINGLE = {
     "rolling.median": lambda a: a.rolling(time=3).median(),
     "sortby": lambda a: a.sortby(np.cos(9 * a.lat)),
     "floor_divide": lambda a: a // 0.3,
+    "assignment": lambda a: assigned(a, {"lat": 3}, 2),
+    "assignment to a list": lambda a: assigned(a, {"lat": [0, 1, 3]}, a.variable.dtype.type(2)),
+    "set_dims": lambda a: a.variable.set_dims(("lon", "run", "time", "lat")),
 }
 
 
@@ -75,6 +88,59 @@ def test_new_positions_compile_nothing_and_pick_their_own_cells():
     data.isel(time=[0, 5, 6], lat=1)
     assert compiles_of(data.isel, {"time": [9, 1, 2], "lat": 4}) == 0
     assert_same(data.isel(time=[9, 1, 2], lat=4), host.isel(time=[9, 1, 2], lat=4))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda i: i,
+        lambda i: np.int64(-1 - i),
+        lambda i: slice(i, i + 3),
+        lambda i: slice(i + 3, i, -1),
+        lambda i: np.array([i, 0, i]),
+    ],
+    ids=["position", "from the end", "slice", "backwards", "array"],
+)
+def test_a_loop_along_a_dim_compiles_once(key):
+    host = daily(13, 3, 2).assign_attrs(units="K")
+    data = xjax.to_jax(host)
+    data.isel(time=key(0), lon=1)
+    for i in range(1, 9):
+        assert compiles_of(data.isel, {"time": key(i), "lon": 0}) == 0
+        assert_same(data.isel(time=key(i), lon=0), host.isel(time=key(i), lon=0))
+
+
+@pytest.mark.parametrize("key", [13, -14, np.array([0, 13])], ids=str)
+def test_a_position_past_the_end_is_an_error(key):
+    with pytest.raises(IndexError):
+        xjax.to_jax(daily(13, 3, 2)).variable[key, :, :]
+
+
+def test_an_array_of_positions_may_be_reused_at_once():
+    data, positions = xjax.to_jax(line([5, 6, 7])), np.int32([2, 0])
+    picked = data.isel(x=positions)
+    positions[:] = 1
+    assert picked.values.tolist() == [7, 5]
+
+
+def test_arithmetic_with_new_numbers_compiles_nothing():
+    host = line([1.5, np.nan, -3, 0, 8, 9, 1])
+    data, steps = xjax.to_jax(host), lambda a, x: (x - a * x) // x > a % x
+    steps(data, 0.5), steps(data, 1)
+    for x in 2.5, -0.0, np.inf, 3, -(2**30):
+        assert compiles_of(steps, data, x) == 0
+        with np.errstate(all="ignore"):
+            assert_same(steps(data, x), steps(host, x))
+
+
+def test_the_first_repeat_of_a_call_is_not_traced_again():
+    data = xjax.to_jax(daily(5, 4, 9))
+    for f in lambda a: a.mean("time"), lambda a: a.weighted(a.lat + 90).std(), np.exp:
+        f(data)
+        before = len(_traces)
+        assert data.attrs == data.lat.attrs == {}  # to read them changes them from None
+        f(data)
+        assert len(_traces) == before
 
 
 @needs("cftime")

@@ -202,6 +202,15 @@ NAMED = {
 
 
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.sampled
 def test_compiled_operations_carry_xarrays_names(name):
     program = jax.jit(NAMED[name]).lower(dated(periods=8)).compile().as_text()
     assert re.search(rf'op_name="[^"]*/{re.escape(name)}/', program)
+
+
+def test_the_gradient_of_one_variable_of_a_loss_does_not_look_at_the_others():
+    data = xr.Dataset({name: daily(3) for name in "abc"})
+    gradient = xjax.grad(lambda p, t: xjax.losses.mse(p, t).total)
+    program = jax.jit(lambda p, t: gradient(p, t).a).lower(data, data)
+    # JAX drops the arguments that a program does not use.
+    assert program.as_text().split("@main(")[1].split("->")[0].count("%arg") == 2

@@ -4,6 +4,7 @@ import gc
 import weakref
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
@@ -151,3 +152,11 @@ def test_a_write_is_refused_where_it_is_unknown_whether_numpy_would_share():
     whole = xjax.to_jax(TABLE)
     with pytest.raises(xjax.errors.UnsupportedError, match="A write through a view"):
         whole[0].copy(deep=False).__iadd__(1)
+
+
+def test_a_write_reaches_an_array_that_the_collector_has_frozen():
+    whole = xr.DataArray(jnp.zeros((2, 3)), dims=("y", "x"))
+    gc.freeze()  # as a server does before it forks
+    row = whole.isel(y=1)
+    row[{"x": 0}] = 7
+    assert whole.values.tolist() == [[0, 0, 0], [7, 0, 0]]

@@ -62,4 +62,4 @@ class Hook:
         return None
 
 
-active = Hook()
+IDLE = active = Hook()

@@ -17,8 +17,10 @@ import xarray as xr
 from xarray.indexes import PandasIndex, PandasMultiIndex
 
 from xjax._base.types import PyTree
+from xjax._jax.arrays import JAX_TYPES
 from xjax._xarray.helpers import is_helper
 from xjax._xarray.indexes import is_pandas_wrapper
+from xjax._xarray.parts import new_variable, slots_of
 
 # To compare a larger array would take as long as to trace the call again.
 _MOST_BYTES, _MOST_OBJECTS = 2**19, 2**10
@@ -63,7 +65,13 @@ class _Writer(pickle.Pickler):
 
     def reducer_override(self, value: object) -> PyTree:
         """Pickle asks this once about each object that is not text, a number or a container."""
-        if value is _left_out or _is_copied(value):
+        if type(value) is xr.Variable:
+            # To read `attrs` turns None into an empty dict, which must not change the bytes.
+            dims, data, attrs, encoding = slots_of(value)
+            return new_variable, (dims, data, attrs or None, encoding or None)
+        if value is _left_out or value is new_variable:
+            return NotImplemented
+        if not JAX_TYPES[type(value)] and _is_copied(value):
             return NotImplemented
         self.left_out.append(value)
         return _left_out, (len(self.left_out) - 1,)
@@ -75,9 +83,9 @@ class _Reader(pickle.Unpickler):
         self._left_out = left_out
 
     def find_class(self, module: str, name: str) -> Callable[..., object]:
-        return (
-            self._left_out.__getitem__ if module == __name__ else super().find_class(module, name)
-        )
+        if module == __name__:
+            return self._left_out.__getitem__
+        return super().find_class(module, name)
 
 
 class Copy(NamedTuple):

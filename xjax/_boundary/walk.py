@@ -8,6 +8,7 @@ None of them edits what it is given.
 
 import copy
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
@@ -15,15 +16,34 @@ import jax
 import numpy as np
 import xarray as xr
 
+from xjax._base.by_type import TypeTest
 from xjax._base.types import P, PyTree, R
 from xjax._boundary.objects import is_xarray, take_objects
-from xjax._jax.arrays import is_jax
-from xjax._mesh.explicit import Change, by_size, on_automatic_axes
-from xjax._xarray.helpers import held_objects
-from xjax._xarray.parts import LABELLED, assemble_like, attrs_of, data_of, disassemble, rewrapped
+from xjax._jax.arrays import JAX_TYPES, is_jax
+from xjax._mesh.explicit import Change, by_size, explicit_mesh, on_automatic_axes
+from xjax._xarray.helpers import held_objects, holding_attributes
+from xjax._xarray.parts import (
+    LABELLED,
+    assemble_like,
+    attrs_of,
+    data_of,
+    disassemble,
+    named_variables,
+    own_data,
+    rewrapped,
+)
 
 _CONTAINERS = list, tuple, dict
 Test = Callable[[object], object]
+
+
+def _is_opaque(cls: type) -> bool:
+    is_walked = issubclass(cls, (*_CONTAINERS, *LABELLED, functools.partial))
+    return not (is_walked or holding_attributes(cls))
+
+
+# Most arguments have nothing inside them that a walk would look at.
+OPAQUE_TYPES = TypeTest(_is_opaque)
 
 
 def _items(container: PyTree) -> Iterable[object]:
@@ -65,8 +85,10 @@ def contains(value: object, wanted: Test) -> bool:
     """Whether `value` is wanted, or has a wanted item, or a variable with wanted data."""
     if wanted(value):
         return True
+    if OPAQUE_TYPES[type(value)]:
+        return False
     if isinstance(value, _CONTAINERS):
-        return any(contains(item, wanted) for item in _items(value))
+        return any(map(contains, _items(value), itertools.repeat(wanted)))
     if isinstance(value, xr.Variable):
         return bool(wanted(data_of(value)))
     if isinstance(value, LABELLED):
@@ -78,6 +100,8 @@ def replace(value: PyTree, wanted: Test, convert: Callable[..., object]) -> PyTr
     """`value` with all that `contains` would find converted."""
     if wanted(value):
         return convert(value)
+    if OPAQUE_TYPES[type(value)]:
+        return value
     if isinstance(value, _CONTAINERS):
         return _with_items(value, [replace(item, wanted, convert) for item in _items(value)])
     if isinstance(value, xr.Variable):
@@ -121,9 +145,45 @@ def map_arrays(value: PyTree, change: Change) -> PyTree:
     return twin
 
 
+def jax_arrays(values: Iterable[PyTree]) -> list[jax.Array]:
+    """All that `map_arrays` would reach in some values. It is quicker, and gives no dims."""
+    waiting, found = list(values), []
+    for value in waiting:
+        cls = type(value)
+        if JAX_TYPES[cls]:
+            found.append(value)
+        elif OPAQUE_TYPES[cls]:
+            continue
+        elif isinstance(value, xr.Variable):
+            waiting.append(data_of(value))
+        elif isinstance(value, _CONTAINERS):
+            waiting += _items(value)
+        elif isinstance(value, functools.partial):
+            waiting += value.keywords.values()
+        elif isinstance(value, xr.Dataset):
+            waiting += map(data_of, named_variables(value).values())
+        elif isinstance(value, xr.DataArray):
+            waiting += own_data(value), *map(data_of, named_variables(value).values())
+        else:
+            waiting += held_objects(value).values()
+    return found
+
+
+def has_explicit_mesh(*args: object, **options: object) -> bool:
+    """Whether a call with these arguments is on explicit mesh axes."""
+    return explicit_mesh(jax_arrays((*args, *options.values()))) is not None
+
+
 def on_any_axes(function: Callable[P, R]) -> Callable[P, R]:
     """Decorate a function of xarray objects, so that it also works on explicit mesh axes."""
-    return functools.wraps(function)(on_automatic_axes(map_arrays, function))
+    on_explicit_axes = on_automatic_axes(map_arrays, function)
+
+    @functools.wraps(function)
+    def choose(*args: P.args, **options: P.kwargs) -> R:
+        chosen = on_explicit_axes if has_explicit_mesh(*args, **options) else function
+        return chosen(*args, **options)
+
+    return choose
 
 
 def static_parts(tree: PyTree) -> Iterator[object]:

@@ -11,6 +11,7 @@ import xarray as xr
 from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 
+from xjax._base.by_type import TypeTest
 from xjax._base.errors import UnsupportedError, note_if_remote
 from xjax._base.hook import Proxy
 from xjax._base.listed import listed
@@ -21,29 +22,20 @@ if TYPE_CHECKING:
     from typing_extensions import TypeIs
 
 
-class _JaxTypes(dict[type, bool]):
-    def __missing__(self, cls: type) -> bool:
-        self[cls] = issubclass(cls, jax.Array | jax.core.Tracer)
-        return self[cls]
+JAX_TYPES = TypeTest(lambda cls: issubclass(cls, jax.Array | jax.core.Tracer))
 
 
-# A lookup by type, since isinstance(x, jax.Array) is too slow for the hot paths.
-JAX_TYPES = _JaxTypes()
-
-
-class _OtherDuckTypes(dict[type, bool]):
-    def __missing__(self, cls: type) -> bool:
-        is_duck = hasattr(cls, "__array_function__") or hasattr(cls, "__array_namespace__")
-        # A unit of pint's is no array, but makes one of whatever it multiplies.
-        is_duck |= hasattr(cls, "__array_ufunc__") and not hasattr(cls, "__array__")
-        is_known = issubclass(cls, np.ndarray | np.generic | xr.DataArray) or JAX_TYPES[cls]
-        package = cls.__module__.partition(".")[0]
-        self[cls] = is_duck and not is_known and package not in ("jax", "xarray", "xjax")
-        return self[cls]
+def _is_other_duck(cls: type) -> bool:
+    is_duck = hasattr(cls, "__array_function__") or hasattr(cls, "__array_namespace__")
+    # A unit of pint's is no array, but makes one of whatever it multiplies.
+    is_duck |= hasattr(cls, "__array_ufunc__") and not hasattr(cls, "__array__")
+    is_known = issubclass(cls, np.ndarray | np.generic | xr.DataArray) or JAX_TYPES[cls]
+    package = cls.__module__.partition(".")[0]
+    return is_duck and not is_known and package not in ("jax", "xarray", "xjax")
 
 
 # The arrays of other libraries, such as pint, sparse and dask.
-OTHER_DUCK_TYPES = _OtherDuckTypes()
+OTHER_DUCK_TYPES = TypeTest(_is_other_duck)
 
 
 class Dynamic:

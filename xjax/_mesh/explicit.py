@@ -11,7 +11,7 @@ axes made automatic, and its results then get their types from its operands' dim
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -95,12 +95,16 @@ def _cells(array: jax.Array) -> int:
     return math.prod(size for size in array.shape if isinstance(size, int))
 
 
-def explicit_mesh(arrays: Sequence[jax.Array]) -> AbstractMesh | None:
+def explicit_mesh(arrays: Iterable[jax.Array]) -> AbstractMesh | None:
     """The mesh of the context or of one of the arrays, if it has explicit axes."""
     if not HAS_TYPED_MESHES:
         return None
-    meshes = jax.sharding.get_abstract_mesh(), *map(mesh_of, arrays)
-    return next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    if (context := jax.sharding.get_abstract_mesh()).explicit_axes:
+        return context
+    for array in arrays:
+        if (mesh := mesh_of(array)).explicit_axes:
+            return mesh
+    return None
 
 
 def arrays_in(value: PyTree, walk: Walk) -> list[tuple[jax.Array, Dims]]:

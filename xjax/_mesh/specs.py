@@ -18,7 +18,8 @@ from xjax._jax.releases import HAS_TYPED_MESHES, jax_shard_map
 
 def mesh_of(array: jax.Array) -> AbstractMesh:
     """The mesh in the type of `array`, which may be empty."""
-    return jax.typeof(array).sharding.mesh
+    aval = getattr(array, "aval", None)  # `jax.typeof` is slower
+    return (jax.typeof(array) if aval is None else aval).sharding.mesh
 
 
 def is_explicit(mesh: object) -> bool:

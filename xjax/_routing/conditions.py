@@ -28,7 +28,8 @@ def any_operand(*args: object, **options: object) -> bool:
     """The usual condition: JAX data is somewhere in the arguments."""
     for arg in (*args, *options.values()) if options else args:
         if type(arg) is xr.Variable:
-            if is_jax_data(data_of(arg)):
+            cls = type(data_of(arg))
+            if JAX_TYPES[cls] or cls is Duck:
                 return True
         elif type(arg) not in _INERT and contains(arg, is_jax_data):
             return True

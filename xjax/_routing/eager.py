@@ -10,8 +10,9 @@ import copy
 import functools
 import inspect
 import itertools
+import types
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, NamedTuple, cast
 
 import jax
@@ -32,6 +33,7 @@ from xjax._routing.numpy_api.guard import statistic
 from xjax._routing.origins import is_library_code
 from xjax._routing.patch import Function
 from xjax._routing.sharded import is_users_function, sharded
+from xjax._xarray.features import options_key
 from xjax._xarray.helpers import held_objects
 from xjax._xarray.indexes import is_on_file
 from xjax._xarray.internals import private
@@ -40,7 +42,9 @@ from xjax._xarray.parts import data_of, disassemble
 # Marks where the result of a traced call has one of its program's arrays.
 _COMPUTED = object()
 # Arguments that need no closer look.
-_PLAIN = frozenset({bool, int, float, str, list, tuple, dict, type(None)})
+_PLAIN = frozenset(
+    {bool, int, float, str, list, tuple, dict, set, frozenset, type(None), xr.Variable}
+)
 
 
 class _Traced(NamedTuple):
@@ -55,11 +59,13 @@ class _Traced(NamedTuple):
 
 # Each trace, or False for a call that must run step by step. With the few labels that the other
 # caches hold, this keeps xjax within 64 MiB.
-trace_cache = SizedCache[_Traced | Literal[False]](most_entries=256, most_bytes=48 * 2**20)
+trace_cache = SizedCache[_Traced | Literal[False]](most_entries=2048, most_bytes=48 * 2**20)
 
 
 def _needs_single_steps(argument: object) -> bool:
     """Whether a call with this argument must not be traced."""
+    if callable(argument):  # a user's could not be used again, if the trace failed
+        return is_users_function(argument)
     if isinstance(argument, xr.DataArray | xr.Dataset):
         parts = disassemble(argument)
         held = {name: data_of(variable) for name, variable in parts.variables.items()}
@@ -67,11 +73,11 @@ def _needs_single_steps(argument: object) -> bool:
         # Alignment reads a coord's values. And one program for each variable serves all those of
         # its shape, where one for a whole Dataset would take as many times as long to compile.
         return len(on_jax) > 1 or any(name in parts.coord_names for name in on_jax)
-    # A function of the user's and an iterator could not be used again, if the trace failed.
-    return is_users_function(argument) or isinstance(argument, Iterator)
+    return hasattr(type(argument), "__next__")  # nor could an iterator
 
 
-def _may_trace() -> bool:
+def may_compile() -> bool:
+    """Whether this is an eager call, whose steps nobody wants to see one by one."""
     config = jax.config
     wants_single_steps = config.jax_disable_jit or config.jax_debug_nans or config.jax_debug_infs
     return is_eager() and not (wants_single_steps or hook.active.is_inside())
@@ -83,11 +89,11 @@ def _identity(left_out: object) -> Hashable:
         return getattr(left_out, "aval", None)
     if isinstance(left_out, type):
         return left_out
-    if inspect.isroutine(left_out) or isinstance(left_out, np.ufunc):
-        if not is_library_code(left_out):
-            return None
+    if type(left_out) is types.FunctionType:
         # A closure may hold data, which must not be kept alive.
-        return weakref.ref(left_out) if inspect.isfunction(left_out) else left_out
+        return weakref.ref(left_out) if is_library_code(left_out) else None
+    if isinstance(left_out, np.ufunc) or inspect.isroutine(left_out):
+        return left_out if is_library_code(left_out) else None
     is_marker = left_out is private("dtypes:NA") or left_out is private("dataarray:_THIS_ARRAY")
     return left_out if is_marker else None
 
@@ -95,7 +101,7 @@ def _identity(left_out: object) -> Hashable:
 def _settings() -> Hashable:
     """All but its arguments that changes what a handler does."""
     return (
-        repr(xr.get_options().items()),
+        options_key(),
         jax.config.jax_enable_x64,
         jax.config.jax_default_matmul_precision,
         HAS_TYPED_MESHES and jax.sharding.get_abstract_mesh(),
@@ -126,7 +132,7 @@ def as_one_program(function: Callable[P, R]) -> Callable[P, R]:
     def call(*args: P.args, **options: P.kwargs) -> R:
         operands = [x for x in (*args, *options.values()) if type(x) not in _PLAIN]
         held = (obj for each in operands for obj in held_objects(each).values())
-        if not _may_trace() or any(map(_needs_single_steps, itertools.chain(operands, held))):
+        if not may_compile() or any(map(_needs_single_steps, itertools.chain(operands, held))):
             return function(*args, **options)
         given = Copy.of((args, options))
         arrays, known = list(filter(is_jax, given.left_out)), tuple(map(_identity, given.left_out))

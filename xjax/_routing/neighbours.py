@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import xarray as xr
 
 from xjax._base import hook
-from xjax._boundary.walk import contains, flattened
+from xjax._boundary.walk import OPAQUE_TYPES, contains, flattened
 from xjax._jax.arrays import OTHER_DUCK_TYPES, is_lazy
 from xjax._jax.tracing import is_tracer
 from xjax._routing.duck import from_ducks, without_ducks
@@ -19,10 +19,16 @@ from xjax._xarray.parts import own_data
 
 def other_ducks(operands: Sequence[object]) -> list[object]:
     """The arrays of other libraries among a call's operands. A Dataset's are met one by one."""
-    arrays = (
-        own_data(x) if isinstance(x, xr.DataArray | xr.Variable) else x for x in flattened(operands)
-    )
-    return [each for each in arrays if OTHER_DUCK_TYPES[type(each)]]
+    found, waiting = [], list(operands)
+    for each in waiting:
+        if not OPAQUE_TYPES[type(each)]:
+            if isinstance(each, xr.Variable | xr.DataArray):
+                each = own_data(each)
+            else:
+                waiting += (x for x in flattened(each) if x is not each)
+        if OTHER_DUCK_TYPES[type(each)]:
+            found.append(each)
+    return found
 
 
 def leave_to_others(

@@ -18,8 +18,8 @@ _LIBRARIES = frozenset(
 )
 
 
-def _package(module: object) -> str:
-    return str(module).partition(".")[0]
+def _package(module: str) -> str:
+    return module.partition(".")[0]
 
 
 def _home(function: object) -> str:

@@ -20,6 +20,7 @@ from xjax._base import hook
 from xjax._base.errors import CONCRETIZATION_ERRORS, XjaxError
 from xjax._base.types import T
 from xjax._dynamic.nodes import live_scopes
+from xjax._jax.tracing import is_eager
 from xjax._routing.conditions import any_operand
 from xjax._routing.neighbours import leave_to_others, other_ducks
 from xjax._xarray.features import is_at_least
@@ -101,6 +102,8 @@ class Replace(Row):
             return handler
 
         def in_scope(*args: object, **options: object) -> object:
+            if is_eager():  # a program that is compiled from here on starts with no scope
+                return handler(*args, **options)
             with jax.named_scope(named if isinstance(named, str) else named(*args, **options)):
                 return handler(*args, **options)
 
@@ -110,10 +113,14 @@ class Replace(Row):
         handler, when = self._named_handler(), self.when
 
         def replaced(*args: object, **options: object) -> object:
-            given = args, options
-            args, options = hook.active.as_arguments(given)
-            if not when(*args, **options):
-                return original(*given[0], **given[1])
+            if hook.active is hook.IDLE:  # NumPy's data comes this way too, so it must be short
+                if not when(*args, **options):
+                    return original(*args, **options)
+            else:
+                given = args, options
+                args, options = hook.active.as_arguments(given)
+                if not when(*args, **options):
+                    return original(*given[0], **given[1])
             if others := other_ducks((*args, *options.values())):
                 return leave_to_others(others, handler, original, args, options)
             return handler(original, *args, **options)
@@ -151,7 +158,8 @@ class Retry(Row):
         handler, when, errors = self.handler, self.when, self.errors
 
         def retried(*args: object, **options: object) -> object:
-            args, options = hook.active.as_arguments((args, options))
+            if hook.active is not hook.IDLE:
+                args, options = hook.active.as_arguments((args, options))
             try:
                 return original(*args, **options)
             except errors:

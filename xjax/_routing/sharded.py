@@ -4,13 +4,11 @@ import operator
 
 import xarray as xr
 
-from xjax._boundary.walk import map_arrays
-from xjax._mesh.explicit import arrays_in, explicit_mesh, on_automatic_axes
-from xjax._routing.conditions import any_operand
+from xjax._boundary.walk import has_explicit_mesh, jax_arrays, map_arrays
+from xjax._mesh.explicit import explicit_mesh, on_automatic_axes
 from xjax._routing.ops import flox
 from xjax._routing.origins import origin
 from xjax._routing.patch import Function
-from xjax._xarray.helpers import held_objects
 from xjax._xarray.parts import data_of, set_data
 
 
@@ -26,11 +24,13 @@ def sharded(handler: Function) -> Function:
 
     A function of the user's is left to JAX's own rules, since it may close over sharded arrays.
     """
-    on_any_axes = on_automatic_axes(map_arrays, handler)
+    on_explicit_axes = on_automatic_axes(map_arrays, handler)
 
     def choose(original: Function, /, *args: object, **options: object) -> object:
-        has_users = any(map(is_users_function, filter(callable, (*args, *options.values()))))
-        return (handler if has_users else on_any_axes)(original, *args, **options)
+        is_ours = has_explicit_mesh(*args, **options) and not any(
+            map(is_users_function, (*args, *options.values()))
+        )
+        return (on_explicit_axes if is_ours else handler)(original, *args, **options)
 
     return choose
 
@@ -52,12 +52,8 @@ def sharded_in_place(handler: Function) -> Function:
 
 def has_explicit_axes(*args: object, **options: object) -> bool:
     """The condition for a row that only gives xarray's own code automatic axes."""
-    held = args and held_objects(args[0])
-    if not any_operand(held or None, *args, **options):
-        return False
-    return (
-        explicit_mesh([array for array, _ in arrays_in((*args, options), map_arrays)]) is not None
-    )
+    arrays = jax_arrays((*args, *options.values()))
+    return bool(arrays) and explicit_mesh(arrays) is not None
 
 
 original_on_auto_axes = sharded(operator.call)

@@ -123,6 +123,7 @@ ROWS: list[Row] = [
     Replace("variable:_as_shared_dtype", on_ducks.as_shared_dtype, needed_by=("concat",), since="2026.12"),
     Replace("common:_full_like_variable", sharded(on_ducks.full_like), needed_by=("full_like", "ones_like", "zeros_like")),
     Replace("Variable.set_dims", with_ducks, on_ducks.holds_halves_or_keys),
+    Replace("Variable.set_dims", compiled_eagerly(operator.call), on_ducks.gains_dims_eagerly),
     Retry("Variable.nbytes", output.byte_count, own_array, (NotImplementedError,)),  # for the random keys of JAX 0.4, not 0.6
     Replace("Dataset.to_dataarray", sharded(with_ducks)),
     Replace("Dataset._integrate_one", compiled_eagerly(with_ducks), needed_by=_both("integrate", "cumulative_integrate"), named="integrate"),
@@ -135,7 +136,7 @@ ROWS: list[Row] = [
     Replace("Variable.__setitem__", views.writing(sharded_in_place(indexing.set_item)), named="setitem"),
     Replace("Variable.transpose", views.transpose, own_array),
     Replace("Dataset._isel_fancy", sharded(selection.isel), later_operand, needed_by=_both("isel")),
-    Replace("DataArray.__setitem__", selection.assign_to_array, selection.has_traced_key),
+    Replace("DataArray.__setitem__", selection.assign_to_array, selection.assigns_to_jax),
     Replace("Dataset.__setitem__", selection.assign_to_dataset, selection.has_traced_key_or_number),
     Replace("indexes:PandasIndex.sel", selection.sel, selection.has_jax_labels, needed_by=_both("sel")),
     Replace("Dataset.sortby", compiled_eagerly(selection.sortby), named=names.own),

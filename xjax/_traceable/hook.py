@@ -112,5 +112,5 @@ def hooked() -> Iterator[None]:
         with _lock:
             _calls.pop()
             if not _calls:
-                hook.active = hook.Hook()
+                hook.active = hook.IDLE
                 del xr.DataArray.__array_function__, xr.Variable.__array_function__  # type: ignore[attr-defined]

@@ -6,6 +6,8 @@ import re
 import numpy as np
 import xarray as xr
 
+from xjax._xarray.internals import private
+
 # A tuple, so that `isinstance(obj, DATATREE)` also works before 2024.10, which has no such class.
 DATATREE: tuple["type[xr.DataTree]", ...] = (xr.DataTree,) if hasattr(xr, "DataTree") else ()
 
@@ -53,3 +55,16 @@ def _reductions_keep_attrs(option: bool | str) -> bool:
 def reductions_keep_attrs() -> bool:
     """Whether reductions keep attrs unless told otherwise, under the present options."""
     return _reductions_keep_attrs(xr.get_options()["keep_attrs"])
+
+
+_last_options: list[tuple[dict[str, object], str]] = [({}, "")]
+
+
+def options_key() -> str:
+    """xarray's options as text, since some cannot be hashed. To compare them is quicker."""
+    options, (seen, text) = private("options:OPTIONS"), _last_options[0]
+    if options != seen:
+        seen = dict(options)  # another thread may be changing them
+        text = repr(seen)
+        _last_options[0] = seen, text
+    return text

@@ -102,14 +102,15 @@ _HELD = {"GroupBy": ("_obj", "_original_obj"), "Rolling": ("obj",), "Weighted": 
 
 
 @functools.cache
-def _holding_attributes(cls: type) -> tuple[str, ...]:
+def holding_attributes(cls: type) -> tuple[str, ...]:
+    """The attributes in which an object of this class keeps xarray objects, if it has any."""
     own = (base for base in cls.__mro__ if base.__module__.startswith("xarray."))
     return tuple(name for base in own for name in _HELD.get(base.__name__, ()))
 
 
 def held_objects(value: object) -> dict[str, DataWithCoords]:
     """Those of a grouped, rolling or weighted object, by attribute. Other values have none."""
-    names = _holding_attributes(type(value))  # type: ignore[arg-type]
+    names = holding_attributes(type(value))  # type: ignore[arg-type]
     return {name: getattr(value, name) for name in names if hasattr(value, name)}
 
 
@@ -118,4 +119,4 @@ def is_helper(value: object) -> bool:
     cls: type = type(value)
     is_part = cls.__module__ in ("xarray.groupers", "xarray.core.groupby")
     is_signature = cls is private("apply_ufunc:_UFuncSignature")
-    return is_part or is_signature or bool(_holding_attributes(cls))
+    return is_part or is_signature or bool(holding_attributes(cls))

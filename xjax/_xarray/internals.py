@@ -137,6 +137,7 @@ PRIVATE: dict[str, str | None] = {
     "indexing:PandasMultiIndexingAdapter": None,
     "indexing:expanded_indexer": "key ndim",
     "merge:collect_variables_and_indexes": "list_of_mappings indexes",
+    "options:OPTIONS": None,
     "nputils:warn_on_deficient_rank": "rank order",
     "merge:unique_variable": "name variables compat equals",
     "missing:_floatize_x": "x new_x",
@@ -255,6 +256,7 @@ def require(*targets: str) -> None:
         private(target)
 
 
+@functools.cache
 def is_computing_module(name: str) -> bool:
     """Whether a module has functions that xarray computes with."""
     return bool(_OWN_CODE.match(name))

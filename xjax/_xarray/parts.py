@@ -34,6 +34,9 @@ data_of: Callable[[xr.Variable], Shaped] = operator.attrgetter("_data")
 dims_of: Callable[[xr.Variable], Dims] = operator.attrgetter("_dims")
 attrs_of: Callable[[xr.Variable], Attrs | None] = operator.attrgetter("_attrs")
 encoding_of: Callable[[xr.Variable], Attrs | None] = operator.attrgetter("_encoding")
+slots_of: Callable[[xr.Variable], tuple[Dims, Shaped, Attrs | None, Attrs | None]] = (
+    operator.attrgetter("_dims", "_data", "_attrs", "_encoding")
+)
 
 
 # The attrs by which CF names other variables. `decode_coords="all"` moves them to `encoding`.
@@ -151,6 +154,11 @@ def data_arrays(dataset: xr.Dataset) -> dict[Hashable, xr.DataArray]:
     return {name: alone(name, variable) for name, variable in parts.data_vars()}
 
 
+def named_variables(obj: xr.DataArray | xr.Dataset) -> Mapping[Hashable, xr.Variable]:
+    """All of an object's variables that have names. It is quicker than `disassemble`."""
+    return obj._coords if isinstance(obj, xr.DataArray) else obj._variables
+
+
 def dim_order_of(dataset: xr.Dataset) -> Dims:
     """A Dataset's dims in its own order. It is quicker than `sizes`."""
     return tuple(dataset._dims)
@@ -187,18 +195,20 @@ def build_variables(
     return variables
 
 
-def new_variable(dims: Dims, data: object, attrs: Attrs | None = None) -> xr.Variable:
-    """A Variable that holds exactly `data`."""
-    return build_variables([Blueprint(DATA, xr.Variable, dims, attrs or None, 0)], [data], dict)[
-        DATA
-    ]
+def new_variable(
+    dims: Dims, data: object, attrs: Attrs | None = None, encoding: Attrs | None = None
+) -> xr.Variable:
+    """A Variable that holds exactly `data`, and copies of the attrs and the encoding."""
+    variable = object.__new__(xr.Variable)
+    variable._dims, variable._data = dims, data  # type: ignore[assignment]
+    variable._attrs = dict(attrs) if attrs else None
+    variable._encoding = dict(encoding) if encoding else None
+    return variable
 
 
 def labelled_like(like: xr.Variable, dims: Dims, data: object) -> xr.Variable:
     """A Variable that holds exactly `data`, with those labels of `like` that cross a transform."""
-    variable = new_variable(dims, data, attrs_of(like))
-    variable._encoding = links_of(like) or None
-    return variable
+    return new_variable(dims, data, attrs_of(like), links_of(like))
 
 
 def with_data(variable: xr.Variable, data: object, dims: Dims | None = None) -> xr.Variable:

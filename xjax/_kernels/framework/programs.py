@@ -2,8 +2,8 @@
 
 Without jit, JAX compiles and runs each step of an operation on its own, and stores every array in
 between. Here the operation is traced instead. Each array and number that the trace has met becomes
-an input, labels included, and what is left is a list of steps. That list is the key under which JAX
-keeps the compiled program. So labels or options that lead to the same steps compile nothing.
+an input, labels included, and what is left is a list of steps. That list is the key of the
+compiled program. So labels or options that lead to the same steps compile nothing.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from xjax._jax.internals import (
     extend,
 )
 from xjax._jax.tracing import Check, Recording, current_trace, recording
-from xjax._kernels.framework.modes import numpy_rules
+from xjax._kernels.framework.modes import allowing_transfers, numpy_rules
 
 # Where a value is. Those that the steps make count up from 0, and the inputs down from -1.
 Slots = tuple[int, ...]
@@ -34,19 +34,21 @@ class _Step(NamedTuple):
     operands: Slots
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _eager_operation(
-    steps: tuple[_Step, ...], results: Slots, inputs: Sequence[jax.Array]
-) -> list[jax.Array]:
-    made: list[jax.Array] = []
+@functools.lru_cache(maxsize=2048)
+def _program(steps: tuple[_Step, ...], results: Slots) -> Callable[..., list[jax.Array]]:
+    @numpy_rules()
+    def eager_operation(*inputs: jax.Array) -> list[jax.Array]:
+        made: list[jax.Array] = []
 
-    def read(slots: Slots) -> list[jax.Array]:
-        return [made[slot] if slot >= 0 else inputs[~slot] for slot in slots]
+        def read(slots: Slots) -> list[jax.Array]:
+            return [made[slot] if slot >= 0 else inputs[~slot] for slot in slots]
 
-    for primitive, options, operands in steps:
-        result = primitive.bind(*read(operands), **dict(options))
-        made += result if primitive.multiple_results else [result]
-    return read(results)
+        for primitive, options, operands in steps:
+            result = primitive.bind(*read(operands), **dict(options))
+            made += result if primitive.multiple_results else [result]
+        return read(results)
+
+    return jax.jit(eager_operation)
 
 
 class FlatJaxpr:
@@ -104,18 +106,18 @@ class EagerJaxpr(FlatJaxpr):
 
         super().__init__(jax.make_jaxpr(recorded)(*arrays))
         self._reports = [report for _, _, report in checks]
+        self._program = _program(tuple(self.steps), self.results)
 
     @property
     def nbytes(self) -> int:
         """The memory that its constants take."""
         return sum(getattr(each, "nbytes", 0) for each in self.constants)
 
-    @numpy_rules()
     def __call__(self, arrays: Sequence[jax.Array]) -> list[jax.Array]:
         """The function's results, or the error of the first of its checks that fails."""
         if not self.results:
             return []
-        values = _eager_operation(tuple(self.steps), self.results, [*arrays, *self.constants])
+        values = allowing_transfers(self._program)(*arrays, *self.constants)
         count = len(values) - 2 * len(self._reports)
         for i, report in enumerate(self._reports):
             if jax.device_get(values[count + 2 * i]):

@@ -25,14 +25,13 @@ from xjax._base.errors import (
     unsupported,
 )
 from xjax._base.types import PyTree, Values
-from xjax._boundary.walk import as_tuples, flattened, map_arrays, replace
+from xjax._boundary.walk import as_tuples, flattened, on_any_axes, replace
 from xjax._jax.arrays import as_of_now, checked_for_jax, is_jax, numpy_dtype_for, to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import overflow
 from xjax._kernels.checks import raise_if_any
 from xjax._kernels.framework.gradients import guarded
 from xjax._kernels.framework.modes import numpy_rules
-from xjax._mesh.explicit import on_automatic_axes
 from xjax._routing.numpy_api.applying import APPLYING
 from xjax._routing.numpy_api.arranging import ARRANGING
 from xjax._routing.numpy_api.cellwise import CELLWISE
@@ -121,6 +120,7 @@ _MULTIPLYING = {
     *_namesakes("cross diff ediff1d polyadd polyder polysub polyval ptp vander", np, np),
     *_namesakes("cross matrix_power multi_dot", np.linalg, np.linalg),
 }
+_GROWING = _ADDING_UP | _MULTIPLYING
 _PRODUCTS = {
     *_namesakes("convolve correlate dot inner tensordot vdot", np, np),
     *_namesakes("matmul multi_dot tensordot", np.linalg, np.linalg),
@@ -270,12 +270,13 @@ def _numpy_accepts(
     return True
 
 
+@functools.cache
 def _runnable(function: Callable[..., object]) -> ArrayFunction:
     """The JAX form, fit for any mesh and for gaps. A user's function is left to JAX's own rules."""
     form = FUNCTIONS[function]
     if function in APPLYING:
         return form
-    return on_automatic_axes(map_arrays, form if function in _NEEDING_NO_GUARD else guarded(form))
+    return on_any_axes(form if function in _NEEDING_NO_GUARD else guarded(form))
 
 
 @numpy_rules()
@@ -314,11 +315,7 @@ def call_function(
         ) from error
     if function in _FAILING_WITH_NAN:
         _check_solved(function, leading, result)
-    if (
-        function in _ADDING_UP | _MULTIPLYING
-        and is_jax(result)
-        and overflow.stands_in(result.dtype)
-    ):
+    if function in _GROWING and is_jax(result) and overflow.stands_in(result.dtype):
         _check_integers(function, (leading, named), result)
     return result
 

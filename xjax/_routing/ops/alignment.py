@@ -14,14 +14,17 @@ from xjax._routing.duck import from_ducks
 from xjax._routing.ops.coords import is_traced, where_unequal
 from xjax._routing.patch import Function
 from xjax._routing.precision import as_labels
-from xjax._xarray.parts import data_of, dims_of, disassemble
+from xjax._xarray.parts import data_of, dims_of, named_variables
+
+
+def _variables(obj: PyTree) -> Mapping[Hashable, xr.Variable]:
+    is_plain = isinstance(obj, xr.DataArray) or type(obj) is xr.Dataset
+    return named_variables(obj) if is_plain else getattr(obj, "variables", {})
 
 
 def _labels_by_dim(obj: PyTree) -> dict[Hashable, xr.Variable]:
     """The coords that are named after their dim, of anything that xarray aligns."""
-    is_plain = isinstance(obj, xr.DataArray | xr.Dataset)
-    variables = disassemble(obj).variables if is_plain else getattr(obj, "variables", {})
-    return {name: x for name, x in variables.items() if dims_of(x) == (name,)}
+    return {name: x for name, x in _variables(obj).items() if dims_of(x) == (name,)}
 
 
 def _lacks_its_index(variable: xr.Variable) -> bool:
@@ -32,7 +35,11 @@ def has_traced_labels(
     aligner: object, /, objects: Sequence[PyTree], *args: object, **options: object
 ) -> bool:
     """Whether an object to align has labels that are traced, or have been."""
-    return any(_lacks_its_index(x) for obj in objects for x in _labels_by_dim(obj).values())
+    for obj in objects:
+        for name, x in _variables(obj).items():
+            if type(x) is xr.Variable and dims_of(x) == (name,) and _lacks_its_index(x):
+                return True
+    return False
 
 
 def _check_aligned(dim: Hashable, all_labels: Sequence[xr.Variable]) -> None:

@@ -14,11 +14,15 @@ import xarray as xr
 
 from xjax._base.types import Labelled, LabelledT, Shaped, T
 from xjax._boundary.objects import is_xarray
-from xjax._jax.arrays import is_jax, numpy_dtype_for
+from xjax._jax.arrays import JAX_TYPES, is_jax, numpy_dtype_for
+from xjax._kernels.framework.modes import allowing_transfers
 from xjax._routing.duck import from_ducks, is_duck, to_ducks, with_ducks
+from xjax._routing.eager import may_compile
 from xjax._routing.numpy_api import jax_dtype
+from xjax._routing.numpy_api.guard import statistic
 
 Operator = Callable[..., object]
+_USUAL_FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
 
 
 def raw_array_on_left(obj: Labelled, other: object, /, *args: object, **options: object) -> bool:
@@ -36,6 +40,33 @@ def as_ufunc(
     return result
 
 
+def _is_usual(operand: object) -> bool:
+    cls = type(operand)
+    if JAX_TYPES[cls]:
+        return operand.dtype in _USUAL_FLOATS  # type: ignore[attr-defined]
+    return cls is float or (cls is int and abs(operand) < 2**31)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(f: Operator) -> Operator:
+    def operate(left: object, right: object) -> object:
+        return with_ducks(f, left, right)
+
+    return jax.jit(operate)
+
+
+def _operated(f: Operator, left: object, right: object) -> object:
+    """`f(left, right)` on raw arrays.
+
+    To choose dtypes takes longer than to add small arrays. On floats no check reads the values, so
+    without jit JAX's own cache can keep those choices. A power is left out: it reads its exponent.
+    """
+    is_usual = _is_usual(left) and _is_usual(right) and f is not operator.pow
+    if is_usual and may_compile() and not statistic.get().is_running:
+        return allowing_transfers(_compiled(f))(left, right)
+    return with_ducks(f, left, right)
+
+
 def binary_op(
     original: Callable[..., xr.Variable],
     variable: xr.Variable,
@@ -45,7 +76,7 @@ def binary_op(
     **options: object,
 ) -> xr.Variable:
     """Arithmetic and comparisons."""
-    on_ducks = functools.partial(with_ducks, f)
+    on_ducks = functools.partial(_operated, f)
     if raw_array_on_left(variable, other, **options):
         return as_ufunc(original, variable, other, on_ducks, **options)
     return original(variable, other, on_ducks, **options)

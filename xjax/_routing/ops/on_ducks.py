@@ -4,7 +4,7 @@ Left to itself, that code would hand a tracer to NumPy, or take bfloat16 for an 
 it calls NumPy's functions as usual, and they run on JAX.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import cast
 
 import jax
@@ -20,10 +20,14 @@ from xjax._kernels.floats import is_half
 from xjax._kernels.framework.stencils import with_stored_cotangent
 from xjax._routing.conditions import any_operand, is_jax_data
 from xjax._routing.duck import with_ducks, without_ducks
+from xjax._routing.eager import as_one_program, may_compile
 from xjax._routing.neighbours import other_ducks
 from xjax._xarray.parts import data_of, with_data
 
 _with_ducks_on_any_axes = on_any_axes(with_ducks)
+_with_ducks_as_one_program = on_any_axes(as_one_program(with_ducks))
+# A program that joins more arrays takes long to compile, and would seldom be used again.
+_MOST_JOINED = 16
 
 
 def on_jax(variable: xr.Variable) -> xr.Variable:
@@ -64,11 +68,21 @@ def holds_halves_or_keys(variable: xr.Variable, /, *args: object, **options: obj
     return is_jax(data) and (is_half(data.dtype) or _holds_keys(variable))
 
 
+def gains_dims_eagerly(
+    variable: xr.Variable, /, dim: Collection[Hashable] = (), *args: object, **options: object
+) -> bool:
+    """Whether `set_dims` takes several steps without jit. With no new dims it gives a view."""
+    is_ours = is_jax(data_of(variable)) and isinstance(dim, tuple | list | dict)
+    return is_ours and len(dim) > len(variable.dims) and may_compile()
+
+
 def as_shared_dtype(
     original: Callable[..., T], variables: Sequence[xr.Variable]
 ) -> T | Sequence[xr.Variable]:
-    """The cast before a concat. Random keys have none."""
-    return tuple(variables) if all(map(_holds_keys, variables)) else with_ducks(original, variables)
+    """The cast before a concat, unless all have one dtype. Random keys must not be cast."""
+    arrays = list(map(data_of, variables))
+    is_shared = all(is_jax(x) and x.dtype == arrays[0].dtype for x in arrays)
+    return tuple(variables) if is_shared else with_ducks(original, variables)
 
 
 def concat(
@@ -93,6 +107,8 @@ def concat(
         )
         flat = jnp.concatenate([each.data.ravel() for each in variables])
         return cast(T, with_data(joined, flat[joined.data]))
+    if 1 < len(variables) <= _MOST_JOINED and all(map(is_jax, map(data_of, variables))):
+        return _with_ducks_as_one_program(original, cls, variables, *args, **options)
     if any_operand(*variables) and all(map(is_lazy, other_ducks(variables))):
         return _with_ducks_on_any_axes(original, cls, variables, *args, **options)
     return original(cls, variables, *args, **options)

@@ -14,10 +14,11 @@ import xarray as xr
 from jax.typing import ArrayLike
 from xarray.indexes import PandasIndex
 
+from xjax._base import hook
 from xjax._base.errors import dynamic_size, untraceable
 from xjax._boundary.variables import host_values
 from xjax._boundary.walk import contains
-from xjax._jax.arrays import fits_jax, is_jax, is_numeric, to_device
+from xjax._jax.arrays import fits_jax, is_jax, is_numeric, to_device, zeros
 from xjax._jax.tracing import is_tracer
 from xjax._kernels.checks import VALUE, known_to_pass, raise_if_any
 from xjax._kernels.framework.modes import numpy_rules, users_rules
@@ -133,6 +134,12 @@ def has_traced_key(obj: object, key: object, value: object, /) -> bool:
     return type(key) is not str and contains(key, is_tracer)
 
 
+def assigns_to_jax(array: xr.DataArray, key: object, value: object, /) -> bool:
+    """Whether an assignment is to cells of JAX data, or has a traced key."""
+    is_ours = is_jax(own_data(array)) and not hook.active.is_inside()
+    return (is_ours and not isinstance(key, str)) or has_traced_key(array, key, value)
+
+
 def has_traced_key_or_number(obj: object, key: object, value: object, /) -> bool:
     """Whether an assignment to cells has a traced key, or a value that JAX made of a number."""
     is_number = is_jax(value) and not value.ndim
@@ -152,13 +159,15 @@ def _check_own_labels(array: xr.DataArray, dim: Hashable, positions: xr.DataArra
 
 
 def assign_to_array(original: Function, array: xr.DataArray, key: Indexer, value: object) -> None:
-    """`array[key] = value` with a traced key, whose labels are not read and so may be anything."""
+    """`array[key] = value`. The labels that a traced key picks are not read, so may be anything."""
     key = {
         dim: on_host_if_known(each)
         for dim, each in private("DataArray._item_key_to_dict")(array, key).items()
     }
     traced = [dim for dim, each in key.items() if is_traced(each)]
-    known = array.isel({dim: each for dim, each in key.items() if dim not in traced})
+    # xarray would index the data too, only to check the labels.
+    blank = array.copy(deep=False, data=zeros(array.shape))
+    known = blank.isel({dim: each for dim, each in key.items() if dim not in traced})
     coords = {k: v for k, v in known.coords.variables.items() if k not in traced}
     for dim in (x for x in traced if isinstance(key[x], xr.DataArray)):
         _check_own_labels(array, dim, positions := key[dim])

@@ -30,13 +30,21 @@ from xjax._routing.ops.on_ducks import on_jax
 from xjax._routing.patch import Function
 from xjax._xarray.features import reductions_keep_attrs
 from xjax._xarray.helpers import Weighted
-from xjax._xarray.parts import Parts, assemble, data_of, disassemble, own_data, with_data
+from xjax._xarray.parts import (
+    Parts,
+    assemble,
+    data_of,
+    disassemble,
+    named_variables,
+    own_data,
+    with_data,
+)
 
 
 def may_hide_numbers(dataset: xr.Dataset, /, *args: object, **options: object) -> bool:
     """Whether a Dataset has bfloat16, which xarray takes for no number."""
-    held = map(data_of, disassemble(dataset).variables.values())
-    return any(is_jax(x) and getattr(x.dtype, "kind", "") == "V" for x in held)
+    held = filter(is_jax, map(data_of, named_variables(dataset).values()))
+    return any(getattr(x.dtype, "kind", "") == "V" for x in held)
 
 
 def _cast(obj: LabelledT, dtypes: Mapping[Hashable, DTypeLike]) -> LabelledT:

@@ -10,12 +10,13 @@ Variable's id, and on a write the garbage collector is asked what holds the arra
 milliseconds, which only a write to shared cells pays.
 """
 
+import functools
 import gc
 import itertools
 import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -24,16 +25,17 @@ import xarray as xr
 
 from xjax._base import hook
 from xjax._base.errors import next_instructions, unsupported
-from xjax._base.types import PyTree, T
+from xjax._base.types import T
 from xjax._boundary.walk import on_any_axes
 from xjax._jax.arrays import is_jax
 from xjax._jax.notes import Notes
 from xjax._jax.tracing import is_eager, is_tracer
 from xjax._kernels.framework.modes import numpy_rules
+from xjax._routing.ops import quick_moves
 from xjax._routing.ops.indexing import Indexer, on_host_if_known
 from xjax._routing.patch import Function
 from xjax._xarray.internals import private
-from xjax._xarray.parts import data_of, set_data
+from xjax._xarray.parts import data_of, dims_of, set_data
 
 
 class _Slicing(NamedTuple):
@@ -68,20 +70,23 @@ class _Holder:
         parent: "_Holder | None" = None,
         move: Move | None = None,
     ) -> None:
-        self.identity, self.shape = id(variable), variable.shape
+        self.identity, self.shape = id(variable), data_of(variable).shape
         self.parent, self.move = parent, move
-        self.views = weakref.WeakSet[_Holder]()
         if parent is not None:
             parent.views.add(self)
         self.follow(variable)
+
+    @functools.cached_property
+    def views(self) -> "weakref.WeakSet[_Holder]":
+        """Those that have been taken from it. Most have none, and a set is slow to make."""
+        return weakref.WeakSet()
 
     def follow(self, variable: xr.Variable) -> None:
         """Note the array that the Variable now has."""
         array = data_of(variable)
         assert is_jax(array)
         self.array = weakref.ref(array)
-        _holders.add(array, {})
-        _holders_of(array)[self.identity] = self
+        _holders.add(array, {})[self.identity] = self
 
     def lineage(self) -> list["_Holder"]:
         """The holders that it came from, from the first, and then itself."""
@@ -150,8 +155,13 @@ def indexing(handler: Function) -> Function:
     """The handler of `variable[key]`, with its views noted."""
 
     def get_item(original: Function, variable: xr.Variable, key: Indexer) -> xr.Variable:
-        result: PyTree = handler(original, variable, key)
-        if is_jax(data_of(result)) and (basic := _basic_key(variable, key)) is not None:
+        result = quick_moves.selected(variable, key)
+        if result is None:
+            result = cast(xr.Variable, handler(original, variable, key))
+            basic = _basic_key(variable, key) if is_jax(data_of(result)) else None
+        else:
+            basic = None if np.ndarray in map(type, key) else key
+        if basic is not None:
             if data_of(result) is data_of(variable):  # a note needs an array of its own
                 set_data(result, jnp.copy(result.data))
             _note_view(result, variable, _Slicing(basic))
@@ -164,10 +174,16 @@ def transpose(
     original: Callable[..., xr.Variable], variable: xr.Variable, /, *args: object, **options: object
 ) -> xr.Variable:
     """`Variable.transpose`, with its view noted."""
-    result = original(variable, *args, **options)
-    if result.dims != variable.dims and len(set(result.dims)) == result.ndim:
-        _note_view(result, variable, _Transposing(tuple(map(variable.dims.index, result.dims))))
+    result = None if options else quick_moves.transposed(original, variable, args)
+    result = original(variable, *args, **options) if result is None else result
+    old, new = dims_of(variable), dims_of(result)
+    if new != old and len(set(new)) == len(new):
+        _note_view(result, variable, _Transposing(tuple(map(old.index, new))))
     return result
+
+
+def _variables_holding(arrays: Sequence[jax.Array]) -> dict[int, xr.Variable]:
+    return {id(x): x for x in gc.get_referrers(*arrays) if isinstance(x, xr.Variable)}
 
 
 def _living(holders: Iterable[_Holder], at_hand: Iterable[object]) -> dict[_Holder, xr.Variable]:
@@ -175,7 +191,10 @@ def _living(holders: Iterable[_Holder], at_hand: Iterable[object]) -> dict[_Hold
     arrays = {holder: array for holder in holders if (array := holder.array()) is not None}
     by_id = {id(each): each for each in at_hand if isinstance(each, xr.Variable)}
     if sought := [array for holder, array in arrays.items() if holder.identity not in by_id]:
-        by_id |= {id(x): x for x in gc.get_referrers(*sought) if isinstance(x, xr.Variable)}
+        by_id |= _variables_holding(sought)
+        if any(holder.identity not in by_id for holder in arrays) and gc.get_freeze_count():
+            gc.unfreeze()  # or the collector would not tell of what is older than a `gc.freeze`
+            by_id |= _variables_holding(sought)
     found = {holder: by_id[holder.identity] for holder in arrays if holder.identity in by_id}
     return {holder: x for holder, x in found.items() if data_of(x) is arrays[holder]}
 
