@@ -1,6 +1,7 @@
 import copy
 import datetime
 import gc
+import itertools
 import pickle
 
 import jax
@@ -11,7 +12,7 @@ import pytest
 import xarray as xr
 
 import xjax
-from tests.samples import counting, needs_datatree, run_python, series
+from tests.samples import counting, dated, needs_datatree, run_python, series
 from xjax._boundary import frozen, recent
 
 LABELS = {
@@ -138,12 +139,14 @@ def test_a_large_coord_is_copied_once_and_shared():
 
 def test_snapshots_go_with_their_treedefs_but_for_a_few_recent_ones():
     recent._kept.clear()
+    recent._last_with_outline.clear()
     gc.collect()
     before = len(frozen._by_content), len(frozen._by_identity)
     for i in range(200):
         jax.tree.structure(series(x=(i, -1, -2)))
     assert 0 < len(recent._kept) <= 32
     recent._kept.clear()
+    recent._last_with_outline.clear()
     gc.collect()
     assert len(frozen._by_content) <= before[0] and len(frozen._by_identity) <= before[1]
 
@@ -307,3 +310,15 @@ def test_a_level_keeps_its_dtype_after_a_broadcast():
     stacked = xr.DataArray(np.ones((2, 2)), {"p": [1, 2], "q": ["a", "b"]}).stack(z=["p", "q"])
     spread = xr.broadcast(stacked, stacked.z)[0]
     assert jax.jit(lambda a: a)(spread).q.dtype == spread.q.dtype
+
+
+def test_labels_that_differ_from_recent_ones_only_in_an_index_are_their_own():
+    batches = [dated(start, 4, step) for start in ("2020", "2021") for step in ("1h", "60min", "D")]
+    batches += [dated(periods=5), dated().assign_coords(x=[1, 2, 4])]
+    treedefs = [jax.tree.structure(xjax.to_jax(each)) for each in batches]
+    assert all(a != b for a, b in itertools.combinations(treedefs, 2))
+    for batch, treedef in zip(batches, treedefs, strict=True):
+        rebuilt = treedef.unflatten([batch.data])
+        xr.testing.assert_identical(rebuilt, batch)
+        assert rebuilt.indexes["time"].freqstr == batch.indexes["time"].freqstr
+        assert treedef == jax.tree.structure(batch)  # NumPy's data goes the long way

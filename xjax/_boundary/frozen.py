@@ -129,7 +129,8 @@ def freeze_index(index: pd.Index) -> Frozen:
     lookup = cls, content, values is not None and step_key(index)
     frozen = _by_content.get(lookup)
     if frozen is None:
-        kept = index.copy(deep=True)
+        # Unless it is given the name, pandas copies that too, which takes most of the time.
+        kept = index.copy(name=None if values is None else index.name, deep=True)
         if (own := buffer_of(kept)) is not None:
             own.flags.writeable = False
         frozen = _by_content[lookup] = Frozen(kept, _index_key(kept))
