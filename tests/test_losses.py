@@ -128,6 +128,7 @@ def by_definition(definition, prediction, keep):
 
 @pytest.mark.parametrize("keep", [(), ("lon", "time")], ids=str)
 @pytest.mark.parametrize("name", SCORES)
+@pytest.mark.sampled
 def test_values_and_gradients_match_the_definition(name, keep):
     function, options, prediction, definition = SCORES[name]
 
@@ -160,7 +161,7 @@ def test_values_and_gradients_match_the_definition(name, keep):
 
 
 @pytest.mark.parametrize("name", SCORES)
-@pytest.mark.thorough
+@pytest.mark.long
 def test_gradients_are_finite_at_zero_error_and_on_masked_slices(name):
     function, options, prediction, _ = SCORES[name]
     perfect = TARGET.fillna(0).broadcast_like(prediction.height)
@@ -347,6 +348,7 @@ def test_a_share_of_fairness_lies_between_0_and_1(score, fair):
 
 @pytest.mark.parametrize("score", [losses.crps, losses.spread, losses.spread_skill])
 @pytest.mark.parametrize("skipna", [True, False])
+@pytest.mark.sampled
 def test_a_missing_member_spoils_a_score_unless_it_is_skipped(score, skipna):
     members, truth = ENSEMBLE.height, TARGET.height
     gappy = members.where(members.member != 2)
@@ -398,6 +400,7 @@ def test_the_energy_score_of_single_cells_is_their_crps():
 
 
 @pytest.mark.parametrize("score", ["mse", "crps", "energy"])
+@pytest.mark.sampled
 def test_a_cell_of_no_weight_does_not_count_even_if_its_prediction_is_nan(score):
     target, weights = xr.DataArray([1.0, 2.0, 3.0], dims="x"), xr.DataArray([1.0, 0, 2], dims="x")
     offsets = 1.0 if score == "mse" else xr.DataArray([1.0, -2.0], dims="member")

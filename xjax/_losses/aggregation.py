@@ -224,7 +224,8 @@ def _finish(
         for x, w, at in zip(values, factors, layouts, strict=True)
     )
     any_data = functools.reduce(jnp.logical_or, map(spread, has_data, layouts))
-    total = jnp.where(any_data, functools.reduce(jnp.add, terms), jnp.nan)
+    # With a `where` round the sum, XLA would test all the variables in the gradient of each.
+    total = functools.reduce(jnp.add, terms) + jnp.where(any_data, 0, jnp.nan)
     each = [
         jnp.where(ok, x, jnp.nan).astype(t)
         for x, ok, t in zip(values, has_data, dtypes, strict=True)
