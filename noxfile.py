@@ -51,10 +51,7 @@ NOT_IN_MATRIX = [
     f"--ignore={path}"
     for path in ("tests/test_examples.py", "tests/test_manual.py", *NEED_LIBRARIES)
 ] + ["--deselect=xjax/io.py::xjax.io.to_zarr"]
-# The tests spend most of their time in XLA's compiler. Only some releases of JAX have this flag.
-QUICKER_COMPILES = {
-    cell: {"XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"} for cell in ("2025.10", "2026.2")
-}
+OPTIMISED = {"XJAX_TESTS_OPTIMISED": "1"}
 # What constraints.txt must avoid. In xarray 2026.9.0, `coarsen(...).std(skipna=False)` raises.
 BROKEN_RELEASES = ["xarray!=2026.9.0"]
 UPSTREAM = ["variable", "dataarray", "dataset", "groupby", "rolling", "weighted"]
@@ -82,11 +79,20 @@ def constraints(session: nox.Session) -> None:
     subprocess.run(command, input="\n".join(BROKEN_RELEASES), text=True, check=True)
 
 
-def run_in_cell(session: nox.Session, cell: str, marks: str, paths: Sequence[str] = ()) -> None:
+def install_cell(session: nox.Session, cell: str) -> None:
     packages = ["netCDF4", "cftime", "iris-sample-data", "matplotlib", "jsonschema"]
     install(session, ".[export,haiku,pydantic,protobuf]", *MATRIX[cell][1], *PYTEST, *packages)
-    arguments = ["-q", "-n", "auto", *NOT_IN_MATRIX, "-m", marks, *(session.posargs or paths)]
-    session.run("pytest", *arguments, env=QUICKER_COMPILES.get(cell))
+
+
+def run_tests(
+    session: nox.Session,
+    marks: str,
+    third: int | str = "all",
+    paths: Sequence[str] = (),
+    env: dict[str, str] | None = None,
+) -> None:
+    arguments = ["-q", "-n", "auto", *NOT_IN_MATRIX, "-m", marks, f"--third={third}"]
+    session.run("pytest", *arguments, *(session.posargs or paths), env=env)
 
 
 @nox.session
@@ -94,32 +100,38 @@ def run_in_cell(session: nox.Session, cell: str, marks: str, paths: Sequence[str
 def matrix(session: nox.Session, cell: str) -> None:
     """The suite on the oldest versions, and a part of it on the others.
 
-    The README's command has the suite on nearly the newest, so those get the tests that it lacks.
+    The README's command has the first third of each sampled test, and these have the other two.
     """
+    install_cell(session, cell)
+    if cell == OLDEST:
+        run_tests(session, QUICK, 2)
+    else:
+        run_tests(session, QUICK, LATER.index(cell) % 3 + 1, VERSION_DEPENDENT, OPTIMISED)
     if cell == "newest":
-        run_in_cell(session, cell, "thorough and not long")
-    run_in_cell(session, cell, QUICK, [] if cell == OLDEST else VERSION_DEPENDENT)
+        run_tests(session, f"sampled and {QUICK}", 3)
 
 
 @nox.session
 @nox.parametrize("python,cell", [nox.param(MATRIX[x][0], x, id=x) for x in LATER])
 def full_matrix(session: nox.Session, cell: str) -> None:
-    """The suite on the versions after the oldest."""
-    run_in_cell(session, cell, QUICK)
+    """The suite with all its cases, on the versions after the oldest."""
+    install_cell(session, cell)
+    run_tests(session, "not long" if cell == "newest" else QUICK)
 
 
 @nox.session(python=NEWEST_PYTHON)
 def long(session: nox.Session) -> None:
     """The tests that take too long for CI; then `long_on_oldest`."""
     install(session, ".[test]")
-    session.run("pytest", "-q", "-n", "auto", "-m", "long", *session.posargs)
+    session.run("pytest", "-q", "-n", "auto", "-m", "long", "--third=all", *session.posargs)
     session.notify("long_on_oldest")
 
 
 @nox.session(python=MATRIX[OLDEST][0])
 def long_on_oldest(session: nox.Session) -> None:
     """The tests that the matrix leaves out, on the oldest versions."""
-    run_in_cell(session, OLDEST, "thorough or long")
+    install_cell(session, OLDEST)
+    run_tests(session, "sampled or thorough or long")
 
 
 @nox.session(python=NEWEST_PYTHON)

@@ -67,6 +67,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.sampled
 def test_a_bad_value_is_named(transform):
     f = TRANSFORMS[transform](root)
     for start, day in ("2020-01-01", "2020-01-03"), ("2031-07-04", "2031-07-06"):
@@ -75,6 +76,7 @@ def test_a_bad_value_is_named(transform):
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.sampled
 def test_a_bad_gradient_is_named_and_a_good_one_is_unchanged(transform):
     f = with_gradient(TRANSFORMS[transform](lambda a: np.sqrt(check_finite(a))))
     assert_same(f(spoiled(value=4)), 0.5 / np.sqrt(spoiled(value=4)))
@@ -209,6 +211,7 @@ def fail_on_a_mesh(how):
 
 
 @pytest.mark.parametrize("how", ["whole", "blocks", "explicit slices"])
+@pytest.mark.sampled
 def test_on_sharded_data_every_device_stops(how):
     # In a process of its own: after an error on several devices, JAX 0.4 can use them no more.
     code = f"from tests import conftest, test_debug; test_debug.fail_on_a_mesh({how!r})"

@@ -62,6 +62,7 @@ def own_file(tmp_path):
     return tmp_path / "own.nc"
 
 
+@pytest.mark.thorough
 def test_the_forecast_runs_on_another_file(own_file):
     done = run(
         "forecast",
@@ -88,6 +89,7 @@ def test_the_forecast_runs_on_another_file(own_file):
     ],
     ids=["absent", "not_netcdf", "no_such_name", "not_a_field"],
 )
+@pytest.mark.sampled
 def test_a_wrong_file_or_name_gets_one_line(own_file, file, variable, words):
     done = run("forecast", "--data", own_file.parent / file, "--variable", variable)
     assert done.returncode == 1 and words in done.stderr and len(done.stderr.splitlines()) == 1
@@ -114,6 +116,7 @@ def saved_state(output, step):
     return [jax.random.key_data(x) if "key" in str(x.dtype) else x for x in jax.tree.leaves(state)]
 
 
+@pytest.mark.thorough
 def test_the_ensemble_compiles_once_and_ends_the_same_if_it_is_killed(store, caplog):
     whole, resumed = store.parent / "whole", store.parent / "resumed"
     options = "ensemble", "--data", store, "--steps", 100, "--output", resumed
@@ -167,12 +170,14 @@ def test_the_ensemble_reads_only_the_times_of_a_batch(tmp_path):
     assert sizes == [(4, 7, 50, 50)] * 20 and peak < field.nbytes / 5
 
 
+@pytest.mark.thorough
 def test_sharded_training_learns_the_rate():
     done = run("sharded_training")
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"learned rate: (\S+)", done.stdout)[1]) < 1e-3
 
 
+@pytest.mark.thorough
 def test_face_matching_agrees_with_scipy():
     done = run("face_matching")
     assert "50 of 50 faces matched" in done.stdout, done.stderr
@@ -193,6 +198,7 @@ def test_a_request_is_answered_or_refused_with_the_reason():
     assert status == 422 and "lacks 'lat'" in json.loads(answer)["temperature"]
 
 
+@pytest.mark.thorough
 def test_the_assimilation_recovers_the_wind_and_draws_three_panels(tmp_path):
     done = run("assimilation", "--output", tmp_path / "figure.png")
     assert done.returncode == 0, done.stderr
@@ -220,6 +226,7 @@ def corrected_by_least_squares():
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.thorough
 def test_the_large_store_is_corrected_as_by_least_squares(tmp_path, workers):
     how = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=workers, **how) if workers else contextlib.nullcontext() as cluster:
@@ -232,6 +239,7 @@ def test_the_large_store_is_corrected_as_by_least_squares(tmp_path, workers):
     assert (tmp_path / "large_store.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.thorough
 def test_a_model_is_fine_tuned_from_where_it_was_and_served_by_another_process(tmp_path):
     done = run("fine_tune", "--steps", 40, "--output", tmp_path)
     assert done.returncode == 0, done.stderr

@@ -165,7 +165,8 @@ WINDOWS = {
 
 @pytest.mark.parametrize("name", WINDOWS)
 def test_the_reach_of_a_window_or_a_group_need_not_be_given(name):
-    check(WINDOWS[name], GAPPY.chunk(time=20))
+    with xr.set_options(use_numbagg=False, use_bottleneck=True):  # numba is slow to compile
+        check(WINDOWS[name], GAPPY.chunk(time=20))
 
 
 def test_a_reach_may_be_longer_than_two_blocks_but_not_than_the_overlap_that_is_given():
@@ -192,6 +193,7 @@ def test_the_seams_move_to_the_ends_of_the_groups():
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.sampled
 def test_rounding_is_not_taken_for_a_seam(dtype, path):
     def f(a):
         return a.astype(dtype) - a.astype(dtype).rolling(time=9, center=True).mean()

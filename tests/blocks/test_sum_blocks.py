@@ -25,6 +25,7 @@ SUMS = {
 
 @pytest.mark.parametrize("chunks", [{"time": 10}, {"time": 40, "lat": 2, "lon": 6}], ids=str)
 @pytest.mark.parametrize("name", SUMS)
+@pytest.mark.sampled
 def test_it_gives_the_sum_over_the_whole(name, chunks):
     data = HOST.assign_coords(area=AREA, zone=("lat", list("abcd")), run=1)
     assert_same(sum_blocks(SUMS[name], data.chunk(chunks)), SUMS[name](data), atol=1e-4)
@@ -161,6 +162,7 @@ def noting_traces(folder, a, normals):
 
 
 @needs("distributed")
+@pytest.mark.thorough
 def test_on_a_cluster_each_worker_compiles_once_and_one_may_die(tmp_path):
     from distributed import Client
 

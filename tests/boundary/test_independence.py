@@ -160,6 +160,7 @@ TAKING_HOST_DATA = {
 
 
 @pytest.mark.parametrize("name", TAKING_HOST_DATA)
+@pytest.mark.sampled
 def test_a_later_write_to_a_host_array_is_not_seen(name):
     zeros = xjax.to_jax(aligned_zeros())
     for _ in range(3):

@@ -54,6 +54,7 @@ def check(source, batches):
         "a.groupby('time.month') - a.groupby('time.month').mean()",
     ],
 )
+@pytest.mark.sampled
 def test_one_trace_serves_all_dates_with_as_many_groups(source):
     assert len(set(check(source, map(days, STARTS)))) == 1
 

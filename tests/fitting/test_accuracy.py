@@ -59,7 +59,7 @@ OTHERS = {
 
 
 @pytest.mark.parametrize(
-    "name", [*QUICK, *(pytest.param(x, marks=pytest.mark.thorough) for x in OTHERS)]
+    "name", [*QUICK, *(pytest.param(x, marks=pytest.mark.long) for x in OTHERS)]
 )
 def test_the_answer_is_the_known_one_and_scipys(name):
     function, t, true, first, noise = (QUICK | OTHERS)[name]
@@ -94,7 +94,7 @@ def test_dates_count_as_nanoseconds_as_in_xarray():
     assert_same_fit(fit(xjax.to_jax(data)), fit(data))
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 def test_with_64_bits_a_linear_fit_is_that_of_the_closed_form():
     values = np.random.default_rng(0).normal(size=len(YEARS))
     with with_x64(True):
@@ -105,7 +105,7 @@ def test_with_64_bits_a_linear_fit_is_that_of_the_closed_form():
     np.testing.assert_allclose(got.curvefit_covariance, covariance, rtol=1e-9)
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 def test_parameters_that_cannot_be_told_apart_have_an_infinite_covariance():
     data = xjax.to_jax(xr.DataArray(3 * T + np.sin(9 * T), {"t": T}))
     got = data.curvefit("t", lambda t, a, b: (a + b) * t)

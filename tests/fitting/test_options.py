@@ -24,18 +24,19 @@ from tests.samples import message_of
 from xjax.errors import UnsupportedError
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.optimize.OptimizeWarning")
-THOROUGH = pytest.mark.thorough
+LONG = pytest.mark.long
 
 
 def eagerly(f):
     return f
 
 
-def thorough(*cases):
-    return [pytest.param(each, marks=THOROUGH) for each in cases]
+def long(*cases):
+    return [pytest.param(each, marks=LONG) for each in cases]
 
 
 @pytest.mark.parametrize("data", [curves(), gappy(), gappy().T], ids=["full", "gaps", "transposed"])
+@pytest.mark.sampled
 def test_a_fit_is_scipys(data):
     assert_as_scipy(fit, data, transform=eagerly)
 
@@ -52,7 +53,7 @@ def test_each_variable_of_a_dataset_is_fitted_wherever_it_lies():
     [
         {"p0": {"dose": TRUE.dose + 0.5}, "bounds": {"tau": (0.1, TRUE.tau * 0 + 2)}},
         {"kwargs": {"sigma": 0.1 + HOURS / 9, "absolute_sigma": True}},
-        *thorough(
+        *long(
             {"p0": {"tau": TRUE.tau * 2, "dose": 4}},
             {"p0": {"dose": 0}},
             {"bounds": {"dose": (2.5, np.inf), "tau": (0, 1)}},
@@ -97,14 +98,14 @@ def test_another_variable_is_the_coord_with_gaps_of_its_own():
         assert_same_fit(got, want)
 
 
-@THOROUGH
+@LONG
 def test_a_traced_copy_of_the_labels_names_the_dim():
     assert_as_scipy(
         lambda a, t: a.curvefit(t, decay), curves(), curves().hour.reset_coords(drop=True) * 1
     )
 
 
-@THOROUGH
+@LONG
 def test_first_guesses_and_bounds_may_be_traced():
     def f(data, top):
         return fit(data, p0={"dose": data.max("hour")}, bounds={"tau": (0.1, top)})
@@ -112,7 +113,7 @@ def test_first_guesses_and_bounds_may_be_traced():
     assert_same_fit(jax.jit(f)(curves(), 2.0), f(curves(), 2.0))
 
 
-@THOROUGH
+@LONG
 @pytest.mark.parametrize("dtype", ["int16", "bfloat16", "bool"])
 def test_the_data_may_have_any_dtype(dtype):
     data = xjax.to_jax(3 * curves() if dtype != "bool" else curves() > 1).astype(jnp.dtype(dtype))
@@ -129,7 +130,7 @@ def piecewise(t, dose, tau):
     "function",
     [
         lambda t, dose, tau=2: decay(t - t[0], dose, tau),
-        *thorough(
+        *long(
             piecewise,
             lambda t, a, b: a * scipy.special.erfc(t / b),
             lambda t, a, b: np.polyval([a, b, 2], t),
@@ -142,7 +143,7 @@ def test_a_function_is_written_for_numpy(function):
     assert_as_scipy(lambda a: a.curvefit("hour", function), gappy())
 
 
-@THOROUGH
+@LONG
 def test_a_function_may_use_jax_or_take_any_number_of_parameters():
     def with_jax(t, *params):
         return params[0] * jnp.exp(-t / params[1])
@@ -167,7 +168,7 @@ def test_a_function_that_needs_values_runs_in_scipy_or_is_refused_with_its_line(
     "function",
     [
         lambda t, a, b: a + b * (t - t.mean()),
-        *thorough(
+        *long(
             lambda t, a, b: a + b * t / t[-1],
             lambda t, a, b: a + b * np.cumsum(np.exp(-t)),
             lambda t, a, b: a + b * t / len(t),
@@ -192,6 +193,7 @@ def test_a_function_of_all_the_points_is_right_or_refuses_gaps(function):
         (curves(), {"kwargs": {"maxfev": 4}}),
     ],
 )
+@pytest.mark.sampled
 def test_it_raises_where_xarray_does(data, options):
     with pytest.raises((TypeError, ValueError, RuntimeError)) as want:
         fit(data, **options)
@@ -217,7 +219,7 @@ def test_a_fit_that_has_not_converged_raises_or_is_nan():
     assert_same_fit(got, fit(late.where(late.site != "b")))
 
 
-@THOROUGH
+@LONG
 @pytest.mark.parametrize("empty", [{"hour": slice(0)}, {"hour": slice(2)}])
 def test_there_may_be_no_points_or_none_to_spare(empty):
     assert_as_scipy(fit, curves().isel(empty))

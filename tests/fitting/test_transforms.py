@@ -12,7 +12,7 @@ from tests.samples import counting, needs
 from xjax._jax.releases import HAS_TYPED_MESHES
 from xjax.errors import UnsupportedError
 
-THOROUGH = pytest.mark.thorough
+LONG = pytest.mark.long
 TIGHT = {"ftol": 1e-14, "xtol": 1e-14, "gtol": 1e-14}
 WAVE = np.cos(3 * curves().hour) * xr.ones_like(curves()).astype(float)
 
@@ -33,7 +33,7 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", ["data", *(pytest.param(x, marks=THOROUGH) for x in [*WAYS][1:])])
+@pytest.mark.parametrize("way", ["data", *(pytest.param(x, marks=LONG) for x in [*WAYS][1:])])
 def test_the_gradient_is_that_of_scipys_fit(way):
     def f(s):
         return WAYS[way](s).data
@@ -42,7 +42,7 @@ def test_the_gradient_is_that_of_scipys_fit(way):
     assert jax.jit(jax.grad(f))(0.0) == pytest.approx(want, rel=2e-3, abs=2e-4)
 
 
-@THOROUGH
+@LONG
 def test_forward_mode_and_the_second_derivative_are_right():
     def f(s):
         return WAYS["data"](s).data
@@ -53,7 +53,7 @@ def test_forward_mode_and_the_second_derivative_are_right():
     assert curvature == pytest.approx((high - 2 * middle + low) / 0.003**2, rel=1e-2)
 
 
-@THOROUGH
+@LONG
 def test_the_gradient_of_a_trend_in_years_is_that_of_the_closed_form():
     years = 2000 + np.arange(60) / 12
     data = xjax.to_jax(xr.DataArray(280 + np.sin(years * 7), {"t": years}))
@@ -81,10 +81,10 @@ def test_a_gap_or_a_skipped_fit_sends_back_0_and_a_nan_that_is_kept_sends_nan():
         lambda f: xjax.vmap(f, "site"),
         pytest.param(
             lambda f: lambda a: xjax.scan(lambda c, x: (c, f(x)), 0, a, dim="site")[1],
-            marks=THOROUGH,
+            marks=LONG,
         ),
-        pytest.param(lambda f: jax.jit(xjax.traceable(f)), marks=THOROUGH),
-        pytest.param(lambda f: xjax.export(f, curves()), marks=THOROUGH),
+        pytest.param(lambda f: jax.jit(xjax.traceable(f)), marks=LONG),
+        pytest.param(lambda f: xjax.export(f, curves()), marks=LONG),
     ],
     ids=["vmap", "scan", "traceable", "export"],
 )
@@ -92,7 +92,7 @@ def test_a_transform_gives_the_same(transform):
     assert_as_scipy(fit, gappy(), transform=transform)
 
 
-@THOROUGH
+@LONG
 def test_new_labels_along_a_dynamic_dim_keep_their_digits_and_compile_nothing():
     def f(data):
         return data.curvefit("hour", lambda t, dose, tau: decay(t - t[0], dose, tau))
@@ -106,7 +106,7 @@ def test_new_labels_along_a_dynamic_dim_keep_their_digits_and_compile_nothing():
     assert counts[0] == counts[1]
 
 
-@THOROUGH
+@LONG
 @pytest.mark.parametrize("dim", ["site", "hour"])
 @pytest.mark.parametrize("is_explicit", [False, True] if HAS_TYPED_MESHES else [False])
 def test_the_data_may_be_cut_over_a_mesh(dim, is_explicit):
@@ -116,14 +116,14 @@ def test_the_data_may_be_cut_over_a_mesh(dim, is_explicit):
     assert_same_fit(jax.jit(lambda a: fit(a))(xjax.shard(data, mesh, {dim: "p"})), fit(data))
 
 
-@THOROUGH
+@LONG
 @needs("dask")
 def test_a_store_is_fitted_in_blocks():
     got = xjax.dask.map_blocks(fit, gappy().chunk(site=1)).compute()
     assert_same_fit(xjax.to_jax(got), fit(gappy()))
 
 
-@THOROUGH
+@LONG
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_it_is_lowered_for_accelerators_in_64_bits(platform):
     exported = jax.export.export(jax.jit(lambda a: fit(a)), platforms=[platform])(
@@ -140,7 +140,7 @@ def test_an_export_that_cannot_have_64_bits_is_refused():
         jax.export.export(jax.jit(lambda a: fit(a)))(*specs)
 
 
-@THOROUGH
+@LONG
 def test_the_form_for_accelerators_gives_the_same():
     with on_path("portable"):
         assert_as_scipy(fit, gappy())

@@ -17,9 +17,8 @@ from tests.kernels.paths import on_path
 from tests.manual import listed_refusals
 
 
-@pytest.mark.parametrize(
-    "batch", [0, 1, *(pytest.param(i, marks=pytest.mark.long) for i in (2, 3))]
-)
+@pytest.mark.parametrize("batch", [0, 1, 2, pytest.param(3, marks=pytest.mark.long)])
+@pytest.mark.sampled
 def test_a_chain_gives_numpys_answer_eagerly_and_under_each_transform(batch):
     # Hypothesis would repeat itself, which the shares of the exemptions do not allow for.
     before = exemptions.applied.copy()
@@ -41,7 +40,7 @@ def first_that_runs(template, **fixed):
     raise AssertionError(f"{template} never gives NumPy's result")
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.parametrize("template", operations.TEMPLATES, ids=range(len(operations.TEMPLATES)))
 def test_each_operation_is_reached_and_agrees_and_skips_gaps(template):
     first_that_runs(template).check("gaps")
@@ -94,7 +93,7 @@ KEEPING_NAN = [
 
 
 @pytest.mark.parametrize("source", KEEPING_NAN)
-@pytest.mark.thorough
+@pytest.mark.long
 def test_a_nan_result_that_is_skipped_later_spoils_no_gradient(source):
     start = Chain(
         random.Random(0).choice, ["a"], [1], dtypes=["float32"], seed=3, **WITH_GAPS

@@ -71,6 +71,7 @@ def test_it_rejects_an_error_of_another_kind(error):
     ("source", "labels"),
     [("a.mean('x')", "uneven"), ("a.differentiate('x')", "unix_seconds"), ("a * a", "uneven")],
 )
+@pytest.mark.sampled
 def test_it_rejects_a_spoiled_tangent_or_gradient(source, labels, factor):
     chain = chain_of(source, "gaps" if source == "a * a" else "plain", labels=labels)
     (step,), inputs, a = chain.steps, chain.inputs, xjax.to_jax(chain.inputs.a)

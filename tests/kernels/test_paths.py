@@ -95,7 +95,7 @@ def cost(source, values):
 VALUES, DIRECTION = with_gaps(11, 3, 4), RNG.normal(size=(11, 3, 4)).astype("float32")
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 class TestOnEachPath:
     """A class, so that its tests share one change of path, and leave none behind."""
@@ -166,6 +166,7 @@ ON_BIG = [
 
 
 @pytest.mark.parametrize("source", ON_BIG)
+@pytest.mark.sampled
 def test_a_large_array_gives_numpys_answer(source):
     assert BIG.size > dispatch.LARGE
     got = jax.jit(functools.partial(evaluate, source))(BIG)
@@ -200,7 +201,7 @@ def test_a_long_axis_costs_float32_no_accuracy(name):
     np.testing.assert_allclose(got, getattr(np, f"nan{name}")(values.astype(float), 0), rtol=1e-6)
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.parametrize("path", PATHS)
 def test_an_exponential_mean_outlasts_a_long_gap(path):
     series = xr.DataArray(jnp.array([3, 6, *[np.nan] * 2000, 1], "float32"), dims="t")
@@ -210,7 +211,7 @@ def test_an_exponential_mean_outlasts_a_long_gap(path):
 
 
 @pytest.mark.parametrize("source", [x for x in ON_BIG if "time" in x or "'g'" in x])
-@pytest.mark.thorough
+@pytest.mark.long
 def test_data_sharded_along_another_dim_is_not_gathered(source):
     values = BIG[:, :, :56]
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), ["x"])
@@ -249,14 +250,14 @@ ALONG_TIME = [
 
 
 @pytest.mark.parametrize("source", ALONG_TIME)
-@pytest.mark.thorough
+@pytest.mark.long
 def test_an_accelerator_gets_no_loop_along_the_axis(source):
     assert "stablehlo.while" not in lowered(source, 10_000, "cuda", jax.value_and_grad)
     assert "stablehlo.while" not in lowered(source, 10_000, "tpu")
 
 
 @pytest.mark.parametrize("source", ALONG_TIME)
-@pytest.mark.thorough
+@pytest.mark.long
 def test_a_cpu_program_does_not_grow_with_the_axis(source):
     short, long = (
         len(re.findall(r"stablehlo\.", lowered(source, n, "cpu"))) for n in (20_011, 500_003)
@@ -286,6 +287,7 @@ def test_taylor_mode_goes_through_a_kernel():
         lambda a: xr.cov(a, a**2),
     ],
 )
+@pytest.mark.sampled
 def test_taylor_mode_gives_the_differences_of_a_polynomial(operation):
     coords = {"t": [1.0, 2, 4, 5], "side": ("t", [0, 0, 1, 1])}
     point, direction = np.array([1.0, 3, 2, 7]), np.array([1.0, -1, 2, 0.5])
@@ -311,7 +313,7 @@ def test_the_derivatives_of_a_half_extreme_that_keeps_nan_are_halves(dtype):
     assert (float(tangent), slope.tolist()) == (6, [0, 1, 0])
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_the_check_for_accelerators_passes_and_can_fail(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["accelerator", "ffill", "--lons", "2"])

@@ -56,7 +56,7 @@ def finite_total(result):
     return sum((jnp.where(jnp.isfinite(x), x, 0).sum() for x in floats), jnp.zeros(()))
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.parametrize("name", EXPRESSIONS)
 def test_strict_promotion_accepts_the_expression_and_its_gradient(name):
     data = xjax.to_jax(weather())
@@ -103,7 +103,7 @@ def test_the_modes_check_a_function_that_xjax_calls_for_the_user():
 @pytest.mark.parametrize(
     "name", [*WITHOUT_NAN[:-1], "reindex", "integrate", "apply_interp", "transforms"]
 )
-@pytest.mark.thorough
+@pytest.mark.long
 def test_a_transfer_guard_lets_xjax_move_labels_and_constants(name):
     with jax.transfer_guard("disallow"):
         data = xjax.to_jax(weather())

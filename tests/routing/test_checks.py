@@ -87,6 +87,7 @@ def finished(f, *args):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled
 def test_a_program_raises_where_numpy_does(name):
     f, good, bad, words = CASES[name]
     with pytest.raises((LookupError, ValueError)) as on_numpy:
@@ -158,6 +159,7 @@ TRANSFORMS = {
 
 @pytest.mark.parametrize("jit", [jax.jit, lambda f: f], ids=["jit", "no jit"])
 @pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.sampled
 def test_checks_hold_under_each_transform(name, jit):
     if name == "grad of scan" and not hasattr(jax, "shard_map"):
         pytest.skip("JAX 0.4 drops from a scan's gradient what leads to no result")

@@ -40,11 +40,12 @@ pytestmark = pytest.mark.filterwarnings(
 
 
 @pytest.mark.parametrize("name", EVERYDAY)
+@pytest.mark.sampled
 def test_everyday_expression_matches_numpy(name):
     check(name, EVERYDAY[name])
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.parametrize("name", FURTHER)
 def test_further_expression_matches_numpy(name):
     check(name, FURTHER[name])

@@ -25,7 +25,7 @@ GROUPINGS = {
 }
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("grouping", GROUPINGS)
 @pytest.mark.parametrize(

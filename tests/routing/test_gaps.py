@@ -91,6 +91,7 @@ def as_terms(k):
     correlation=lambda k, a: xr.corr(a**k, WHOLE + k * WHOLE**2, "time").mean(),
     interp=lambda k, a: ((k * a).interp(time=[0.5, 1.5, 4.2]) ** 2).mean(),
 )
+@pytest.mark.sampled
 def test_what_a_reduction_skips_sends_nothing_back(f):
     assert_true_gradient(f)
 
@@ -154,6 +155,7 @@ def exported(values, a):
     cond=lambda values, a: jax.lax.cond(values[0] > 0, raw_loss, lambda *_: 0.0, values, a),
     export=exported,
 )
+@pytest.mark.sampled
 def test_it_holds_under_each_transform(f):
     gradient = jax.grad(f)(jnp.asarray(GAIN.values), xjax.to_jax(GAPPY))
     np.testing.assert_allclose(gradient, true_gradient(loss), rtol=1e-3, atol=1e-4)
@@ -161,6 +163,7 @@ def test_it_holds_under_each_transform(f):
 
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 @pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
+@pytest.mark.sampled
 def test_second_derivatives_skip_gaps_too(outer, inner):
     want = true_gradient(lambda k, a: true_gradient(loss, a, k, 1e-4), step=1e-3)
     for f in raw_loss, jax.jit(raw_loss), in_a_scan:
@@ -221,6 +224,7 @@ def test_it_holds_on_a_mesh(axes):
         for name in ("crps", "energy", "spread", "spread_skill")
     },
 )
+@pytest.mark.sampled
 def test_a_model_that_has_diverged_has_a_nan_gradient(f):
     value, gradient = xjax.jit(xjax.value_and_grad(lambda k, a: f(k * k * a)))(np.nan, WHOLE)
     assert np.isnan(value) and np.isnan(gradient)

@@ -43,6 +43,7 @@ REPEATING = {
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("name", REPEATING)
+@pytest.mark.sampled
 def test_a_cell_that_is_used_many_times_gets_all_its_gradient(name, dtype):
     f = xjax.traceable(REPEATING[name])
     array = xr.DataArray(jnp.ones(2, dtype), {"x": [0, 1]})
@@ -62,6 +63,7 @@ TIED = {
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("rows", [300, 513])
 @pytest.mark.parametrize("name", TIED)
+@pytest.mark.sampled
 def test_many_cells_that_tie_share_one_gradient(name, rows, dtype):
     rain = np.maximum(np.random.default_rng(0).normal(size=(rows, 512)) - 0.3, 0)
     array = xr.DataArray(jnp.asarray(rain, dtype))

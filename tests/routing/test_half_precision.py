@@ -41,6 +41,7 @@ EXPRESSIONS = {
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("name", EXPRESSIONS)
+@pytest.mark.sampled
 def test_half_floats_keep_their_dtype_and_their_nans(name, dtype):
     data = xjax.to_jax(weather(), dtype)
     got = jax.jit(EXPRESSIONS[name])(data)

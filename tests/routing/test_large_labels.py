@@ -34,6 +34,7 @@ LABELLED = {
 
 
 @pytest.mark.parametrize("name", LABELLED)
+@pytest.mark.sampled
 def test_xarray_code_agrees(name, times):
     if name == "comparison":
         times = times.astype(float)
@@ -64,11 +65,13 @@ RAW = {
 
 
 @pytest.mark.parametrize("name", RAW)
+@pytest.mark.sampled
 def test_numpy_code_agrees(name, times):
     assert_numpy_code_agrees(lambda y: RAW[name](y, times), VALUES, rtol=1e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"cov": True}, {"w": STEPS + 1, "cov": "unscaled"}])
+@pytest.mark.sampled
 def test_a_parabola_through_years(options):
     years = 2000 + STEPS
     assert_numpy_code_agrees(lambda y: np.polyfit(years, y, 2, **options), VALUES, rtol=2e-3)
@@ -124,6 +127,7 @@ def test_interp_along_hits_a_float32_position_at_the_end_of_its_range():
 
 @pytest.mark.parametrize("degree", [1, 2])
 @pytest.mark.parametrize("first", [0, 7000, 14590])
+@pytest.mark.sampled
 def test_the_trend_at_a_station_with_ten_valid_days(first, degree):
     values = np.full((14600, 2), np.nan, "f4")
     values[first : first + 10, 0] = 289 - 0.1 * np.arange(10) + 0.05 * np.arange(10) ** 2

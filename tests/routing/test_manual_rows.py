@@ -188,6 +188,7 @@ if hasattr(xr.Dataset, "eval") and "pd.eval" in inspect.getsource(xr.Dataset.eva
 @pytest.mark.parametrize(
     "name", [x for x in CASES if x in PRESENT and importlib.util.find_spec(NEEDS.get(x, "xarray"))]
 )
+@pytest.mark.sampled
 def test_it_gives_numpys_answer_eagerly_and_under_jit(name, file):
     plain_results = []
 

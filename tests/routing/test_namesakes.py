@@ -55,6 +55,7 @@ AS_NUMPY = {
 
 
 @pytest.mark.parametrize("name", AS_NUMPY)
+@pytest.mark.sampled
 def test_it_gives_numpys_answer(name):
     assert_numpy_code_agrees(AS_NUMPY[name], MATRIX, atol=1e-5)
 

@@ -21,7 +21,7 @@ from xjax._routing.numpy_api.functions import FUNCTIONS
 from xjax._routing.numpy_api.special import SPECIAL_FUNCTIONS
 from xjax._routing.numpy_api.ufuncs import UFUNCS
 
-pytestmark = pytest.mark.thorough
+pytestmark = pytest.mark.long
 
 ARRAYS = {
     "m": np.float32([[4, 1, -2], [0.5, 5, 1], [-1, 2.5, 6]]),  # not symmetric
@@ -130,7 +130,9 @@ CALLS = {
     "linalg.eigvalsh": ["m, 'U'", "m * z", "m, UPLO='L'"],
     "linalg.eigh linalg.eig": ["m * np.eye(3, dtype='f4') + m * np.tri(3, k=-9)"],
     "linalg.eigvals": ["m * np.tri(3, dtype='f4').T"],
-    "linalg.cond linalg.det linalg.inv linalg.pinv linalg.slogdet linalg.svdvals linalg.qr linalg.matrix_rank linalg.diagonal linalg.trace linalg.matrix_transpose linalg.matrix_norm linalg.vector_norm": ["m"],
+    # As booleans the whole of m is singular, and its condition number is only rounding.
+    "linalg.cond": ["m * np.tri(3, dtype=bool)"],
+    "linalg.det linalg.inv linalg.pinv linalg.slogdet linalg.svdvals linalg.qr linalg.matrix_rank linalg.diagonal linalg.trace linalg.matrix_transpose linalg.matrix_norm linalg.vector_norm": ["m"],
     "linalg.norm": ["m", "m, 1, 0", "m, axis=(0, 1), keepdims=True"],
     "linalg.svd": ["m, compute_uv=False"],
     "linalg.solve linalg.matmul linalg.vecdot linalg.cross linalg.tensorsolve": ["m, v"],

@@ -17,7 +17,7 @@ from xjax._routing.numpy_api.applying import APPLYING
 from xjax._routing.numpy_api.special import SPECIAL_FUNCTIONS
 from xjax._routing.numpy_api.ufuncs import UFUNCS
 
-pytestmark = pytest.mark.thorough
+pytestmark = pytest.mark.long
 
 FLOATS = {name: x for name, x in ARRAYS.items() if x.dtype.kind in "fc"}
 

@@ -130,6 +130,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", REFUSED)
+@pytest.mark.sampled
 def test_the_error_names_the_cause_and_a_fix_that_works(name):
     expression, words, fix = REFUSED[name]
     with pytest.raises((TypeError, ValueError)) as error:

@@ -29,7 +29,7 @@ def beyond(method):
     return {"fill_value": "extrapolate"} if is_global else {"extrapolate": True}
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.parametrize("method", CURVES)
 def test_interp_and_its_gradients_match_scipy(method):
     def at(a, targets):
@@ -50,7 +50,7 @@ def test_interp_and_its_gradients_match_scipy(method):
     assert float((in_data * direction).sum()) == pytest.approx(slope, rel=1e-3)
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.parametrize("method", CURVES)
 def test_interpolate_na_fits_each_series_to_its_own_valid_cells(method):
     gappy = FIELD.copy(deep=True)
@@ -90,6 +90,7 @@ AS_XARRAY = {
 
 
 @pytest.mark.parametrize("name", AS_XARRAY)
+@pytest.mark.sampled
 def test_options_and_labels_are_xarrays(name):
     assert_as_on_numpy(AS_XARRAY[name], FIELD, rtol=1e-4, atol=1e-5)
 
@@ -107,6 +108,7 @@ def test_two_dims_are_interpolated_at_stations_and_on_a_grid(method):
 @pytest.mark.parametrize("order", ["xy", "yx"])
 @pytest.mark.parametrize("along", ["x", "y"])
 @pytest.mark.parametrize("count", [3, FIELD.sizes["y"]])
+@pytest.mark.sampled
 def test_stations_may_lie_along_a_dim_that_is_named_as_the_grids(order, along, count):
     at = {"x": np.linspace(0.4, 9.5, count), "y": np.linspace(4.1, 0.2, count)}
     rows = CURVES["cubic"](X[:5], FIELD.values.T.astype(float))(at["y"]).T

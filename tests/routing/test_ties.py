@@ -36,6 +36,7 @@ def test_five_members_of_fifty_are_a_tenth(name):
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("skipna", [True, False])
+@pytest.mark.sampled
 def test_constant_data_has_no_gradient_of_std(path, skipna):
     with on_path(path):
         for size in 3, 21, 41:
@@ -64,6 +65,7 @@ GRIDS = {
 
 
 @pytest.mark.parametrize("grid", GRIDS)
+@pytest.mark.sampled
 def test_nearest_at_a_midpoint(grid):
     x = GRIDS[grid]
     array = line(np.arange(41), x=x)
@@ -98,6 +100,7 @@ AMONG_EDGES = {
 
 
 @pytest.mark.parametrize("name", AMONG_EDGES)
+@pytest.mark.sampled
 def test_float32_among_float64_edges(name):
     assert_numpy_code_agrees(AMONG_EDGES[name], np.float32(EDGES), **EXACTLY)
 

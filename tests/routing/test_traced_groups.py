@@ -40,6 +40,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.sampled
 def test_bins_of_traced_values_give_what_numpy_data_gives(name):
     with xr.set_options(use_flox=False, use_bottleneck=False, use_numbagg=False):
         want = CASES[name](FIELD)

@@ -55,6 +55,7 @@ CASES = {
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled
 def test_gives_numpys_answer(name):
     assert_as_on_numpy(*CASES[name])
 

@@ -42,6 +42,7 @@ def assert_serves_new_dates(sources, kind="numpy"):
 
 
 @pytest.mark.parametrize("source", [x for x in OTHERS + MORE if x not in REFUSED])
+@pytest.mark.sampled
 def test_what_is_computed_from_labels_is_stored(source):
     assert_serves_new_dates([source])
 

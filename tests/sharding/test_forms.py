@@ -103,6 +103,7 @@ def check(source, layout):
 
 @needs("bottleneck")
 @pytest.mark.parametrize("source", FORMS)
+@pytest.mark.sampled
 def test_each_form_on_blocks_that_are_padded(source):
     check(source, "uneven")
 

@@ -93,6 +93,7 @@ MISFITS = {
 
 @pytest.mark.parametrize("words", MISFITS)
 @pytest.mark.filterwarnings("ignore:Times can't be serialized")
+@pytest.mark.sampled
 def test_what_does_not_fit_is_refused_and_nothing_is_lost(tmp_path, words):
     xjax.io.to_zarr(DATA.isel(time=slice(2)), tmp_path)
     with pytest.raises(ValueError, match=words):
@@ -215,6 +216,7 @@ def test_an_append_gives_way_to_xarrays_own_writer(tmp_path):
         pytest.param("replace unconsolidated", marks=pytest.mark.thorough),
     ],
 )
+@pytest.mark.sampled
 def test_a_write_that_is_killed_at_any_stage_leaves_a_whole_store(how, monkeypatch):
     from zarr.storage import MemoryStore, WrapperStore
 

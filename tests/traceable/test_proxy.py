@@ -104,11 +104,12 @@ ON_LABELLED = [
 @pytest.mark.parametrize(
     "source", READING + WRITING + MASKED + VIEWS + KERNELS + BACK_INTO_XARRAY + ON_LABELLED
 )
+@pytest.mark.sampled
 def test_a_program_gives_numpys_result_and_gradient(source):
     assert_agrees(source)
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(("name", "calls"), numpy_api.CASES, ids=[x for x, _ in numpy_api.CASES])
 def test_each_of_numpys_functions_takes_proxies_and_dataarrays(name, calls):

@@ -33,6 +33,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.sampled
 def test_it_composes_with_each_transform_and_with_their_gradients(name):
     f, data = TRANSFORMS[name](spectrum), dated().drop_vars("time")
     with jax.checking_leaks():
@@ -73,7 +74,7 @@ def test_dynamic_labels_stay_dynamic():
     assert not traces
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", list(EVERYDAY)[::4])
 def test_xarrays_own_operations_are_unchanged_inside(name):
@@ -245,7 +246,7 @@ def test_pint_computes_on_proxies(forces_arrays):
     xjax.testing.assert_traceable(xjax.traceable(speed), dated(), dated(seed=1))
 
 
-@pytest.mark.thorough
+@pytest.mark.long
 @pytest.mark.skipif(np.__version__ < "2", reason="SciPy dispatches to JAX from 1.14, on NumPy 2")
 def test_scipy_dispatches_on_proxies(monkeypatch):
     monkeypatch.setitem(os.environ, "SCIPY_ARRAY_API", "1")

@@ -61,6 +61,7 @@ INNER_DYNAMIC = xjax.jit(lambda a, b: a + b, dynamic="time")
 
 
 @pytest.mark.parametrize("name", MOVES)
+@pytest.mark.sampled
 def test_results_carry_each_calls_labels_from_one_trace(name):
     f, traces = dynamic(MOVES[name])
     for seed, start in enumerate(STARTS):

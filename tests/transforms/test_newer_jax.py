@@ -59,11 +59,13 @@ EXPORTED = ALONG_X | {
 
 
 @pytest.mark.parametrize("name", EXPORTED)
+@pytest.mark.sampled
 def test_an_export_with_a_symbolic_batch_serves_any_batch(name):
     like = jax.export.symbolic_args_specs((FIELD,), "batch, _")
     exported = jax.export.export(jax.jit(EXPORTED[name]))(*like)
     for size in 3, 4:
-        assert_same(exported.call(FIELD[:size]), EXPORTED[name](FIELD[:size]), atol=1e-5)
+        with xr.set_options(use_numbagg=False):  # which takes many seconds to compile a median
+            assert_same(exported.call(FIELD[:size]), EXPORTED[name](FIELD[:size]), atol=1e-5)
 
 
 @pytest.mark.parametrize("f", [lambda a: xr.concat([a, a], "m"), lambda a: a.polyfit("x", 1)])
@@ -85,6 +87,7 @@ def test_an_export_for_several_platforms_runs_on_one_of_them(name):
 
 @pytest.mark.skipif(not hasattr(jax, "set_mesh"), reason="needs jax.set_mesh")
 @pytest.mark.parametrize("name", ALONG_X)
+@pytest.mark.sampled
 def test_another_dim_may_be_sharded_on_an_explicit_mesh(name):
     mesh = jax.make_mesh((2,), ("m",), axis_types=(jax.sharding.AxisType.Explicit,))
     want = ALONG_X[name](FIELD)

@@ -205,6 +205,7 @@ def values_of(model):
 @pytest.mark.parametrize(
     "rule", [optax.adam(0.1), optax.MultiSteps(optax.adamw(0.1), 2)], ids=["adam", "nested"]
 )
+@pytest.mark.sampled
 def test_the_optimiser_trains_labelled_parameters_as_optax_does(transform, rule):
     model = Corrections()
     optimiser, update = xjax.nnx.Optimizer(model, rule, wrt=nnx.Param), transform(fit)

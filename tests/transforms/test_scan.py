@@ -31,6 +31,7 @@ def looped(f, state, xs, order):
 @pytest.mark.parametrize(
     "options", [{}, {"reverse": True}, {"unroll": 3}, {"remat": True}], ids=str
 )
+@pytest.mark.sampled
 def test_values_labels_and_gradients_match_a_loop(options):
     order = range(10)[:: -1 if options.get("reverse") else 1]
 
@@ -161,6 +162,7 @@ def test_haiku_vmap_needs_no_key():
 
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("length", [1, 4, 7, 9])
+@pytest.mark.sampled
 def test_nested_checkpoints_give_the_loops_result_at_any_length(length, reverse):
     rain = dated(periods=9)[:length]
 

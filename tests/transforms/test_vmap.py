@@ -22,6 +22,7 @@ def standardised(d, scale):
 
 
 @pytest.mark.parametrize("dim", ["time", "level", "lon"])
+@pytest.mark.sampled
 def test_values_labels_and_gradients_match_a_loop(dim):
     data = DATA[["wind", "height"]]
     want = looped(standardised, dim, data, 2.0)
