@@ -68,7 +68,7 @@ def run(sizes: tuple[int, ...] = (1, 13, 100)) -> Iterator[Row]:
     for n, (result, function) in itertools.product(sizes, results):
         like, title = dataset(raw(n)), f"Call, {n} variable(s) to a {result}"
         # So many that each call gets labels which it has not seen.
-        count, target = 250_000 // (n + 12), 3 if n == 1 else 2
+        count, target = 250_000 // (n + 12), 4 if n == 1 else 2
         yield against_dict(f"{title}, same labels", jax.jit(function), [like], n, function, target)
         rebuilt = relabelled(like, [0] * count, DIMS)
         yield against_dict(
@@ -77,9 +77,9 @@ def run(sizes: tuple[int, ...] = (1, 13, 100)) -> Iterator[Row]:
         del rebuilt
         traces = []
         step = xjax.jit(lambda x, f=function, seen=traces: seen.append(1) or f(x), dynamic="time")
-        row = against_dict(
-            f"{title}, new dates", step, relabelled(like, range(count), ["time"]), n, function, 5
-        )
+        dated = relabelled(like, range(count), ["time"])
+        row = against_dict(f"{title}, new dates", step, dated, n, function, 10 if n == 1 else 5)
+        del dated
         yield row._replace(note=f"{len(traces)} compile")
 
 

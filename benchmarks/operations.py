@@ -126,7 +126,10 @@ class Figures(NamedTuple):
     gradient: float | None
 
 
-HEADINGS = "Jitted | Eager | First eager call | Slowest other dim | Compiles | Passes | Gradient"
+HEADINGS = (
+    "With jit | Without jit | First call | Along another dim | Programs compiled | "
+    "Against `x + 1` | Gradient, against the operation"
+)
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
@@ -221,7 +224,11 @@ def report() -> None:
     rows = {name: (*own, *(each[name] for each in large)) for name, own in results.items()}
     columns = zip(*map(rows.get, OPERATIONS), strict=True)
     means = [statistics.geometric_mean(filter(None, column)) for column in columns]
-    print(f"\n| Operation | {HEADINGS} | 10x the grid | With huge pages |\n" + "|---" * 10 + "|")
+    print(
+        f"\n| Operation | {HEADINGS} | Ten times the grid | That with huge pages |\n"
+        + "|---" * 10
+        + "|"
+    )
     for name, row in {f"Geometric mean of the first {len(OPERATIONS)}": means, **rows}.items():
         print(f"| {name} | {' | '.join(map(cell, row))} |")
     draw(results)

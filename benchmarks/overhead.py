@@ -47,7 +47,7 @@ def _definitions() -> dict[tuple[Any, str], Any]:
     return {(owner, name): x for owner in (*modules, *classes) for name, x in vars(owner).items()}
 
 
-def small_operations() -> Iterator[Row]:
+def small_operations(has_dynamic_rows: bool) -> Iterator[Row]:
     """xjax's changes to xarray are switched off and on in turn, so that one process times both."""
     array = xr.DataArray(np.ones((4, 5)), {"x": np.arange(4), "y": np.arange(5.0)}, name="a")
     dataset = xr.Dataset({"a": array, "b": array})
@@ -68,8 +68,8 @@ def small_operations() -> Iterator[Row]:
     before = _definitions()
     import xjax
 
-    # Some rows are installed only when labels are first dynamic, as in a process that trains.
-    xjax.jit(abs, dynamic="x").eval_shape(array)
+    if has_dynamic_rows:  # which are installed when labels are first dynamic, as in training
+        xjax.jit(abs, dynamic="x").eval_shape(array)
 
     changed = {key: x for key, x in _definitions().items() if before.get(key, x) is not x}
     inherited = [
@@ -91,6 +91,5 @@ def small_operations() -> Iterator[Row]:
     for name, operation in operations.items():
         times = [(timed(operation, True), timed(operation, False)) for _ in range(61)]
         mine, theirs = (statistics.median(each) for each in zip(*times, strict=True))
-        yield Row(
-            f"NumPy-backed `{name}`", mine, theirs, statistics.median(a / b for a, b in times), 1.05
-        )
+        title = f"NumPy-backed `{name}`" + ", after dynamic labels" * has_dynamic_rows
+        yield Row(title, mine, theirs, statistics.median(a / b for a, b in times), 1.05)
