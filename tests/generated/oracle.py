@@ -257,12 +257,6 @@ def assert_same_integers(step, inputs, name, got, want):
     assert np.all(right), f"{got}, not {want}"
 
 
-def is_nearly_even(labels):
-    """Whether steps differ only by float64's rounding of the labels, which float32 cannot show."""
-    steps = np.diff(labels) if labels.dtype.kind == "f" else np.ones(1)
-    return steps.size and 0 < np.ptp(steps) < 1e-7 * abs(steps[0])
-
-
 def allowance_as_a_whole(source, inputs, name, want, relative):
     """For results that are accurate as a whole, and not cell by cell."""
     largest = np.nanmax(abs(want), initial=0)
@@ -276,8 +270,6 @@ def allowance_as_a_whole(source, inputs, name, want, relative):
         return relative * largest_input(inputs, name)
     if "sum_of_squares" in source:  # the weighted mean of one cell can be a float off
         return (want == 0) * (relative * largest_input(inputs, name)) ** 2
-    if "differentiate" in source and any(map(is_nearly_even, inputs.a.indexes.values())):
-        return relative / 16 * largest
     return 1e-15 * largest if "differentiate" in source else 0  # NumPy's own rounding of a 0
 
 

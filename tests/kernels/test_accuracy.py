@@ -99,6 +99,40 @@ def test_seconds_a_century_on_survive_float32():
     np.testing.assert_allclose(filled.differentiate("time", datetime_unit="s")[2:], 1, rtol=1e-4)
 
 
+GRIDS = {
+    "even": np.arange(6.0) * 60,
+    "even_but_for_rounding": np.linspace(0, 1, 6),
+    "stretched": np.array([0, 1, 2, 1e6, 1e6 + 1, 2e6]),
+    "descending": np.array([9.0, 8, 4, 3, 2, 0]),
+}
+
+
+@pytest.mark.parametrize("odd", [1e20, np.nan, np.inf])
+@pytest.mark.parametrize("grid", GRIDS)
+def test_an_odd_cell_moves_a_derivative_no_more_than_its_weight_says(grid, odd):
+    values = np.where(np.eye(6), odd, [4, 0, 3, 1, 2, 5]).astype("float32")
+    known, traced = GRIDS[grid], GRIDS[grid].astype("float32")
+
+    def slopes(values, x):
+        return np.gradient(values, x, axis=1, edge_order=2)
+
+    on_jax = xjax.traceable(slopes)
+    with np.errstate(invalid="ignore"):
+        want = [slopes(values.astype(float), x.astype(float)) for x in (known, traced)]
+    np.testing.assert_allclose(jax.jit(lambda y: on_jax(y, known))(values), want[0], rtol=1e-5)
+    np.testing.assert_allclose(jax.jit(on_jax)(values, traced), want[1], rtol=1e-5)
+
+
+def test_a_derivative_on_an_even_grid_has_a_gradient_in_the_positions():
+    values, x = np.float32([4, 0, 3, 1, 2, 5]), np.arange(6.0)
+    got = jax.jacobian(xjax.traceable(np.gradient), 1)(jnp.asarray(values), jnp.asarray(x))
+    ahead, behind = (
+        np.stack([np.gradient(values.astype(float), x + step) for step in size * np.eye(6)], 1)
+        for size in (1e-6, -1e-6)
+    )
+    np.testing.assert_allclose(got, (ahead - behind) / 2e-6, atol=1e-5)
+
+
 def test_the_gradient_in_the_target_position_is_the_slope():
     profile = xjax.to_jax(xr.DataArray([9.0, 3.0, 1.0], {"z": [3.0, 1.0, 0.0]}))
     slope = xjax.grad(lambda z: profile.interp(z=z).sum())(jnp.array([0.5, 2.0, 7.0]))

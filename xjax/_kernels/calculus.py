@@ -25,15 +25,19 @@ from xjax._mesh.specs import may_be_cut
 
 @linear_in_the_data
 def _three_point(
-    first: jax.Array, middle: jax.Array, last: jax.Array, *weights: jax.Array
+    first: jax.Array, middle: jax.Array, last: jax.Array, skips: jax.Array, *weights: jax.Array
 ) -> jax.Array:
     """The weighted sum of three cells, whose weights add up to 0.
 
-    It is taken over differences, so that a large offset costs no accuracy. Those would turn an
-    infinity into NaN, so there it is the plain sum.
+    It is taken over differences from the cell with the most weight. So a large offset costs no
+    accuracy, and nor does a huge value with little weight. Differences would turn an infinity
+    into NaN, so there it is the plain sum, which leaves out the middle cell where `skips` is not 0.
     """
-    stable = (first - middle) * weights[0] + (last - middle) * weights[2]
-    plain = first * weights[0] + middle * weights[1] + last * weights[2]
+    sizes = [abs(weight) for weight in weights]
+    heavier_end = jnp.where(sizes[0] < sizes[2], last, first)
+    base = jnp.where(sizes[1] < jnp.maximum(sizes[0], sizes[2]), heavier_end, middle)
+    stable = (first - base) * weights[0] + (middle - base) * weights[1] + (last - base) * weights[2]
+    plain = first * weights[0] + jnp.where(skips, 0, middle) * weights[1] + last * weights[2]
     return jnp.where(jnp.isfinite(stable), stable, plain)
 
 
@@ -105,6 +109,8 @@ def _slopes(wide: jax.Array, x: Values, axis: int, edge_order: int) -> jax.Array
     size = wide.shape[axis]
     steps = np.diff(x.astype(np.float64)) if isinstance(x, np.ndarray) else traced_steps(x)
     along = functools.partial(_along, like=wide, axis=axis)
+    # As in NumPy, a NaN does not spoil its own cell on an even grid.
+    is_even = (steps == steps[0]).all()
 
     def part(start: int, length: int = 1) -> jax.Array:
         return lax.slice_in_dim(wide, start, start + length, axis=axis)
@@ -120,10 +126,11 @@ def _slopes(wide: jax.Array, x: Values, axis: int, edge_order: int) -> jax.Array
         ][at]
         bottoms = behind * both, behind * ahead, ahead * both
         weights = [along(top / bottom) for top, bottom in zip(tops, bottoms, strict=True)]
-        return _three_point(*(part(start + i, length) for i in range(3)), *weights)
+        cells = [part(start + i, length) for i in range(3)]
+        return _three_point(*cells, along(is_even & (at == 1)), *weights)
 
-    if isinstance(steps, np.ndarray) and (steps == steps[0]).all():
-        # As in NumPy, a NaN does not spoil its own cell on an even grid.
+    # Traced positions take the long way, which has the right derivative with respect to them.
+    if isinstance(steps, np.ndarray) and is_even:
         inner = quotient(part(2, size - 2) - part(0, size - 2), along(2 * steps[:1]))
     else:
         inner = slope_of_parabola(0, size - 2, at=1)
