@@ -101,7 +101,8 @@ class TestOnEachPath:
     """A class, so that its tests share one change of path, and leave none behind."""
 
     @pytest.fixture(scope="class", params=["large", "portable"], autouse=True)
-    def path(self, request):
+    @classmethod
+    def path(cls, request):
         with on_path(request.param):
             yield
 

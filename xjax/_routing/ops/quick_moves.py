@@ -13,12 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jax import lax
-from jax.sharding import SingleDeviceSharding
 
 from xjax._base.types import Dims
+from xjax._jax.arrays import is_jax
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.dispatch import is_large
 from xjax._kernels.framework.kernel import Axes
 from xjax._kernels.framework.modes import allowing_transfers
+from xjax._mesh.explicit import explicit_mesh
 from xjax._routing.eager import may_compile
 from xjax._xarray.parts import data_of, new_variable, slots_of
 
@@ -29,8 +31,10 @@ _ENDS = _POSITIONS | {type(None)}
 
 def _is_usual(variable: xr.Variable) -> bool:
     """Not on a mesh, where XLA must know the positions to see which cells travel."""
-    is_plain = type(variable) is xr.Variable and may_compile()
-    return is_plain and type(getattr(data_of(variable), "sharding", None)) is SingleDeviceSharding
+    data = data_of(variable)
+    if type(variable) is not xr.Variable or not may_compile() or not is_jax(data):
+        return False
+    return not is_tracer(data) and data.sharding.num_devices == 1 and explicit_mesh([data]) is None
 
 
 @functools.lru_cache(maxsize=512)
