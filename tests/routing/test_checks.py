@@ -116,6 +116,16 @@ def test_an_int_argument_must_fit_the_integers_that_it_meets():
     assert finished(add, small, 200).values.tolist() == [201, 202]
 
 
+@pytest.mark.parametrize(("end", "harmless", "impossible"), [("min", -300, 300), ("max", 300, -1)])
+def test_a_bound_of_clip_that_would_give_what_the_dtype_cannot_hold_raises(
+    end, harmless, impossible
+):
+    small, clip = line(1, 255, dtype="uint8"), jax.jit(lambda a, n: a.clip(**{end: n}))
+    with pytest.raises(FROM_A_PROGRAM, match=f"{impossible} out of bounds for uint8"):
+        finished(clip, small, impossible)
+    xr.testing.assert_identical(xjax.to_numpy(finished(clip, small, harmless)), small)
+
+
 def test_bincount_refuses_a_position_beyond_its_length():
     count = jax.jit(on_values(lambda a, i: np.bincount(i, minlength=3)))
     with pytest.raises(FROM_A_PROGRAM, match="position 5 is negative, or needs"):

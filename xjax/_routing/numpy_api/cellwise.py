@@ -79,9 +79,10 @@ def _clip(a: Operand, min: Operand | None = None, max: Operand | None = None) ->
     for ufunc, bound in ((np.maximum, min), (np.minimum, max)):
         if limits is not None and weak_type(bound) is int:
             if is_jax(bound):
+                # Beyond the other end of the range it stays as it is, so that the ufunc raises.
                 reach = jnp.iinfo(bound.dtype)
-                ends = np.clip([limits.min, limits.max], reach.min, reach.max).tolist()
-                bound = jnp.clip(bound, *ends).astype(result.dtype)
+                low, high = np.clip([limits.min, limits.max], reach.min, reach.max).tolist()
+                bound = jnp.maximum(bound, low) if ufunc is np.maximum else jnp.minimum(bound, high)
             elif bound <= limits.min if ufunc is np.maximum else bound >= limits.max:  # type: ignore[operator]
                 continue
         if bound is not None:
