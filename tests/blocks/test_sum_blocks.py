@@ -89,6 +89,35 @@ def test_what_does_not_add_up_is_refused_before_any_data_is_read(words, f):
     assert reads == []
 
 
+@pytest.mark.parametrize(
+    ("f", "data"),
+    [
+        (
+            lambda a: a.coarsen(x=2, boundary="pad").mean(skipna=False),
+            xr.DataArray([1.0, 2.0], dims="x").chunk(x=1),
+        ),
+        (
+            lambda a: a.pad(x=(0, 2), mode="reflect", reflect_type="odd"),
+            xr.DataArray(np.arange(6.0), {"x": np.arange(6)}).chunk(x=(1, 5)),
+        ),
+    ],
+)
+def test_a_block_of_one_cell_is_not_put_where_the_whole_has_no_room(f, data):
+    with pytest.raises(xjax.errors.XjaxError, match="cannot run on blocks"):
+        sum_blocks(f, data)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32"])
+def test_a_trial_is_not_blinded_by_integers_that_are_all_zero_at_its_seams(dtype):
+    def by_position(a):
+        return a @ xr.DataArray(np.linspace(2, 3, a.sizes["x"]), dims="x")
+
+    data = xr.DataArray(np.zeros((40, 8), dtype), dims=["x", "y"])
+    data[18:22] = 1
+    with pytest.raises(xjax.errors.XjaxError, match="cannot run on blocks"):
+        sum_blocks(by_position, data.chunk(x=5))
+
+
 def test_a_bin_that_is_empty_in_some_blocks_is_refused_unless_it_is_filled():
     def binned(a):
         return a.groupby_bins(a.time.dt.dayofyear, [0, 30, 60, 90]).sum()

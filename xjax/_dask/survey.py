@@ -226,10 +226,11 @@ def _places(whole: _View, block: _View, key: Key) -> list[np.ndarray]:
             mine, labels = (each.indexes[dim].to_pandas_index() for each in (ours, theirs))
             at = np.arange(size) if mine.equals(labels) else labels.get_indexer_for(mine)
         elif dim == whole.dim and own == block.size:
-            at = block.window.start - whole.window.start + np.arange(own)
+            start = block.window.start - whole.window.start
+            at = start + np.arange(own) if size == whole.size else None
         else:
             at = np.arange(own) if own == size else None
-        if at is None or len(at) != own or (at < 0).any():
+        if at is None or not own == len(at) == len(np.unique(at)) or (at < 0).any():
             lack = (
                 "no labels to join the blocks by" if at is None else "labels that the whole lacks"
             )

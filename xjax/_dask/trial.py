@@ -8,6 +8,7 @@ it would not hold back the reading of other blocks, which would fill the memory 
 import contextlib
 import dataclasses
 import math
+import operator
 import threading
 from collections.abc import Callable, Hashable, Sequence
 
@@ -51,6 +52,15 @@ def _noise_like(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     low, high = (known.min(), known.max()) if known.size else (0.0, 0.0)
     values = rng.uniform(low, high if high > low else low + abs(low) + 1, _NOISE_LENGTH)
     return np.resize(values.astype(array.dtype), array.shape)
+
+
+def _integer_noise_like(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The same for integers and booleans, within the range that they have."""
+    if array.dtype.kind not in "biu" or not array.size:
+        return array
+    low, high = int(array.min()), int(array.max())
+    ends = (low, high) if low < high else (min(low, 0), max(high, 1))
+    return np.resize(rng.integers(*ends, _NOISE_LENGTH, array.dtype, endpoint=True), array.shape)
 
 
 def _first_half(shape: tuple[int, ...]) -> np.ndarray:
@@ -142,6 +152,14 @@ class Trial:
             (x, a) for x, a in zip(noise, axes, strict=True) if a is not None and is_float(x.dtype)
         ]
         # A callback or a check in the function may refuse data that the user never gave it.
+        # Integers may be positions or codes, so they are noise in an attempt of their own.
+        mixed = [
+            x if a is None else _integer_noise_like(x, rng)
+            for x, a in zip(noise, axes, strict=True)
+        ]
+        if any(map(operator.is_not, mixed, noise)):
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                attempt(mixed, "noise")
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             attempt(noise, "noise")
             for array, axis in floats:
