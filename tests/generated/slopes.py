@@ -120,10 +120,21 @@ def allowing_for_rounding(step, inputs, tangents, got, slopes):
     eps = resolution(
         *(x.data for x in variables_of(got).values()), *input_arrays(step.source, inputs)
     )
-    nudge = functools.partial(nudged, rng, max(eps, 1e-12))
+    nudge, (size, _) = functools.partial(nudged, rng, max(eps, 1e-12)), step_of(step)
+
+    def turned():
+        """The tangents, nudged, and off by as much as a step from a large value is rounded."""
+        starts = (in_64_bits(x.data) for x in variables_of(inputs.a).values())
+
+        def turn(tangent):
+            spacing = np.nan_to_num(np.spacing(abs(next(starts) * 1.0)))
+            return nudge(tangent) + rng.uniform(-0.5, 0.5, tangent.shape) * spacing / size
+
+        return map_data(turn, tangents)
+
     for _ in range(6):
         near = inputs._replace(a=map_data(nudge, inputs.a), spare=nudge(inputs.spare))
-        for name, other in finite_differences(step, near, map_data(nudge, tangents), got).items():
+        for name, other in finite_differences(step, near, turned(), got).items():
             with np.errstate(all="ignore"):
                 moved[name] = np.fmax(moved[name], abs(other.values - slopes[name].values))
     factor = 4 if eps > 1e-4 else 16
