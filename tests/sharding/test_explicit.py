@@ -58,6 +58,7 @@ CASES = {
     "two cuts meet": (lambda a: a[1:].drop_vars("time").pad(time=(1, 0)) * a, "lon"),
     "anomaly": (lambda a: a.groupby("time.month") - a.groupby("time.month").mean(), "time"),
     "traced bins": (lambda a: a.groupby_bins(a.rename("b"), [-9, 0, 9]).mean(), None),
+    "labels": (lambda a: a.sel(time=a.time[[1, 9, 4, 2]].values, lon=a.lon[3].item()), "time"),
     "traced labels": (
         lambda a: a.sel(lon=a[:, 0, 0].drop_vars(["lat", "lon"]), method="nearest"),
         "time",

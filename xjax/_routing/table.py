@@ -191,7 +191,8 @@ ROWS: list[Row] = [
     Replace("Variable.roll", compiled_eagerly(on_ducks.shifting(operator.call)), own_array),
     Replace("Dataset.diff", compiled_eagerly(on_ducks.shifting(operator.call))),
     Replace(("Dataset.stack", "Dataset.unstack", "Variable.stack", "Variable.unstack"), original_on_auto_axes, has_explicit_axes),
-    Replace(("Dataset.differentiate", "Dataset.sel", "groupby:GroupBy._binary_op"), original_on_auto_axes, has_explicit_axes),
+    Replace(("Dataset.differentiate", "groupby:GroupBy._binary_op"), original_on_auto_axes, has_explicit_axes),
+    Replace("Dataset.sel", original_on_auto_axes, later_operand),
 
     # What reads the order of a Dataset's dims.
     Replace(("alignment:_get_broadcast_dims_map_common_coords", "Dataset.to_stacked_array"), dim_order.reading, dim_order.has_dims_to_order, needed_by=("broadcast", *_both("broadcast_like"))),
