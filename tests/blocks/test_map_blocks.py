@@ -5,6 +5,7 @@ import pickle
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -281,6 +282,23 @@ def test_a_whole_whose_labels_give_too_many_numbers_is_surveyed_in_stretches(mon
     lazy = map_blocks(sunlit, HOST.chunk(time=10))
     assert max(sizes) < 70
     assert_same(lazy.compute(), sunlit(HOST), atol=1e-5)
+
+
+@pytest.mark.parametrize("is_index", [True, False])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.date_range("2021", periods=len(HOST), tz="Europe/Oslo"),
+        pd.interval_range(0, len(HOST)),
+        pd.CategoricalIndex(np.resize(["wet", "dry", "dry"], len(HOST))),
+    ],
+    ids=["zoned", "intervals", "categories"],
+)
+def test_a_coord_of_one_of_pandas_dtypes_is_joined(labels, is_index):
+    data = HOST.assign_coords(extra=("time", labels if is_index else labels.array))
+    got = map_blocks(abs, data.copy(data=LAZY.data)).compute()
+    xr.testing.assert_identical(got, abs(data))
+    assert got.extra.dtype == data.extra.dtype
 
 
 def convolved(a):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import dask.array
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xjax._base.types import PyTree
@@ -16,6 +17,8 @@ from xjax._dask.graph import Block, for_each_block, unique_name, with_layer
 from xjax._dask.job import Job, Result, block_function
 from xjax._dask.results import result_of
 from xjax._dask.trial import Arrays, Trial, agree
+from xjax._xarray.indexes import is_index_wrapper, unwrapped, wrap_index
+from xjax._xarray.parts import data_of, with_data
 
 # How many cells beyond the overlap a trial compares, on each side of a seam.
 _MARGIN = 4
@@ -53,7 +56,12 @@ class _Plan:
         if not dims:
             return self.at(block).variables[key].to_base_variable()
         pieces = [self._joined(key, dims[1:], each) for each in self._moved(block, dims[0])]
-        return xr.Variable.concat(pieces, dims[0])
+        if isinstance((like := pieces[0]).dtype, np.dtype):
+            return xr.Variable.concat(pieces, dims[0])
+        # xarray cannot join all of pandas' own dtypes, such as zoned dates and intervals.
+        first, *others = (pd.Index(unwrapped(each)) for each in pieces)
+        joined, is_wrapped = first.append(others), is_index_wrapper(data_of(like))
+        return with_data(like, wrap_index(joined, joined.dtype) if is_wrapped else joined.array)
 
     def _index(self, key: Key, dim: Hashable) -> xr.Index:
         pieces = [result.objects[key[0]].indexes[key[1]] for result in self._along(dim)]
