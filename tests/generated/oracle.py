@@ -44,7 +44,8 @@ NUMPY_CANNOT = re.compile(
 )
 # Beside data with no cells, these are the calls in which the two sides can meet different faults.
 TWO_FAULTS = (
-    f"polyval.*could not convert string|array of real numbers|to unpack|{NUMPY_CANNOT.pattern}"
+    "polyval.*could not convert string|array of real numbers|to unpack|max_gap.*Expected value of"
+    f"|{NUMPY_CANNOT.pattern}"
 )
 # Beyond these, a square leaves the range of float32.
 SMALLEST, LARGEST = 1e-18, 1e18
