@@ -284,7 +284,7 @@ def test_a_whole_whose_labels_give_too_many_numbers_is_surveyed_in_stretches(mon
     assert_same(lazy.compute(), sunlit(HOST), atol=1e-5)
 
 
-@pytest.mark.parametrize("is_index", [True, False])
+@pytest.mark.parametrize("given_as_index", [True, False])
 @pytest.mark.parametrize(
     "labels",
     [
@@ -294,8 +294,8 @@ def test_a_whole_whose_labels_give_too_many_numbers_is_surveyed_in_stretches(mon
     ],
     ids=["zoned", "intervals", "categories"],
 )
-def test_a_coord_of_one_of_pandas_dtypes_is_joined(labels, is_index):
-    data = HOST.assign_coords(extra=("time", labels if is_index else labels.array))
+def test_a_coord_of_one_of_pandas_dtypes_is_joined(labels, given_as_index):
+    data = HOST.assign_coords(extra=("time", labels if given_as_index else labels.array))
     got = map_blocks(abs, data.copy(data=LAZY.data)).compute()
     xr.testing.assert_identical(got, abs(data))
     assert got.extra.dtype == data.extra.dtype
