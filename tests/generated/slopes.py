@@ -41,11 +41,14 @@ class Slopes(NamedTuple):
 def has_no_slopes(step, inputs):
     arrays = list(map(in_64_bits, input_arrays(step.source, inputs)))
     # At a tie there is no derivative, though the slopes on its two sides may happen to agree.
-    is_ranking = re.search("quantile|percentile|median", step.source)
+    is_ranking = re.search("quantile|percentile|median|sortby", step.source)
     if is_ranking and any(len(np.unique(x[x == x])) < (x == x).sum() for x in arrays):
         return exempt("tie")
     if "arctan2" in step.source and all((x == 0).any() for x in arrays):
         return exempt("tie")
+    # That of a cube root is infinite at 0, where the steps to either side agree on a finite one.
+    if "cbrt" in step.source and any((x == 0).any() for x in arrays):
+        return exempt("infinite slope")
     if any((abs(x * 1.0) > step_of(step)[1]).any() for x in arrays if not is_inexact(x)):
         return exempt("too large for a step")
     return False
