@@ -74,7 +74,9 @@ def check_in_blocks(step, inputs, whole, rng):
         # xarray cannot join stacked indexes that have zoned dates or categories.
         dtypes = (x.dtype for x in whole.coords.values() if "stack(" in step.source)
         is_on_jax = all(isinstance(x.data, jax.Array) for x in variables_of(jitted).values())
-        if is_on_jax and all(isinstance(each, np.dtype) for each in dtypes):
+        # Its quantile over no dims can have a coord along a dim that it lacks, and is then no term.
+        is_sound = all(set(x.dims) <= set(whole.dims) for x in whole.coords.variables.values())
+        if is_on_jax and is_sound and all(isinstance(each, np.dtype) for each in dtypes):
             summed = attempt(lambda: xjax.dask.sum_blocks(f, data, partner(inputs)))
             if isinstance(summed, Exception) and not is_refused(summed):
                 raise AssertionError(f"sum_blocks raises {summed!r}") from summed

@@ -118,7 +118,8 @@ class Chain:
 
     def check_accounted_for(self, verdicts):
         """A program may raise only if NumPy does at some step, or if its integers overflow."""
-        has_cause = any(x.endswith("as it runs") for x in verdicts)
+        # A step that meets its second fault while it is traced has left a check for the first.
+        has_cause = any(x.endswith(("as it runs", "first of two faults")) for x in verdicts)
         assert has_cause or not self.raised, f"{self.raised}\nfor no cause, in\n{self}"
 
     def judge(self, mode, start, outcomes, went_on, tangents=None):

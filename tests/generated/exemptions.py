@@ -13,7 +13,7 @@ SHARES = {
     "spoiled in NumPy": 4,  # it drops an imaginary part, or spreads an infinity to other series
     "crossed bounds": 2,  # of clip, beside integers
     "one label": 3,  # SciPy's interp gives NaN along a dim of one cell
-    "range of float32": 2,  # a square overflows or vanishes
+    "range of float32": 2,  # a square or a product overflows or vanishes
     "rounded integers": 2,  # those above 2**24 have become floats
     "rounded coefficients": 2,  # in polyval
     # NumPy's own answer is no yardstick in these.
@@ -23,7 +23,7 @@ SHARES = {
     "rounded as a whole": 2,  # a fit, a weighted quantile or a derivative, and not cell by cell
     "first of two faults": 12,  # both sides raise, but they meet different faults first
     # There is no derivative to compare with.
-    "tie": 2,  # of a quantile, or the origin for an angle
+    "tie": 2,  # of a quantile or a sort, or the origin for an angle
     "too large for a step": 2,  # integers beside which a finite difference is lost
     "infinite slope": 2,  # such as that of a root at 0, which a later step would have to cancel
 }

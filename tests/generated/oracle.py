@@ -185,6 +185,12 @@ def is_beyond_float32(source, array):
     return is_extreme & bool(is_complex or SQUARING.search(source)) | (np.isinf(array) & is_complex)
 
 
+def product_overflows(source, inputs, name):
+    """Which cells of a product of integers leave float32's range, before any factor of 0."""
+    sizes = on_numpy(source, inputs, lambda x: np.maximum(abs(in_64_bits(x) * 1.0), 1))
+    return variables_of(sizes)[name].values > np.finfo(np.float32).max
+
+
 def cells_touched_by(is_odd, step, inputs, name):
     """Which cells of NumPy's answer change if the odd inputs are given ordinary values."""
 
@@ -323,6 +329,8 @@ def assert_same_values(step, inputs, name, got, want):
             return
         if any(x.dtype.kind in "iu" for x in input_arrays(source, inputs)):
             yield "rounded integers", near_answer(as_float32_has_it, False)
+            if "prod" in source:
+                yield "range of float32", product_overflows(source, inputs, name)
         is_odd = functools.partial(is_beyond_float32, source)
         yield "range of float32", cells_touched_by(is_odd, step, inputs, name)
         as_a_whole = allowance_as_a_whole(source, inputs, name, want, relative)
@@ -371,6 +379,10 @@ def judge_error(step, inputs, got, want):
     # A program checks its values only once it has run, and so may meet another fault first.
     if CHECKS_ON_VALUES.search(str(want)):
         has_two = has_two or type(on_numpy(step.source, inputs, np.nan_to_num)) is type(got)
+    # So may a Dataset's, if each of its variables has a fault of its own.
+    if isinstance(ds := inputs.a, xr.Dataset):
+        singles = (inputs._replace(a=ds.drop_vars(set(ds) - {name})) for name in ds)
+        has_two = has_two or any(repr(on_numpy(step.source, x)) == repr(got) for x in singles)
     if has_two and isinstance(got, TypeError | ValueError | LookupError | AttributeError):
         return exempt("first of two faults")
     raise AssertionError(f"NumPy raises {want!r}, but JAX data raises {got!r}") from got
