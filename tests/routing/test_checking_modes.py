@@ -82,6 +82,26 @@ def test_debug_nans_accepts_data_without_nan_eagerly_and_under_grad(name):
     assert np.isfinite(gradient.sst).all()
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: a.interpolate_na("x"),
+        lambda a: a.rolling_exp(x=2).mean(),
+        lambda a: a.rank("x"),
+        lambda a: a.interp(x=[-1.0, 0.5]),
+        lambda a: a.shift(x=1),
+    ],
+    ids=["interpolate_na", "rolling_exp", "rank", "interp", "shift"],
+)
+def test_a_kernel_of_xjax_is_not_taken_for_a_function_of_the_users(f):
+    host = xr.DataArray(np.float32([1, np.nan, 4, 2]), {"x": [0.0, 1.0, 2.0, 3.0]})
+    data = xjax.to_jax(host)
+    want = xjax.to_numpy(f(data))
+    with jax.debug_nans(True), strictly():
+        got = f(data)
+    xr.testing.assert_allclose(xjax.to_numpy(got), want)
+
+
 def test_the_modes_still_check_the_users_own_code():
     with jax.debug_nans(True), pytest.raises(FloatingPointError):
         np.log(-series())
@@ -98,6 +118,8 @@ def test_the_modes_check_a_function_that_xjax_calls_for_the_user():
             xjax.losses.weighted(promoting, series(), series())
         with pytest.raises(ValueError, match="promotion"):
             xr.apply_ufunc(functools.partial(np.apply_along_axis, promoting, 0), series())
+        with pytest.raises(ValueError, match="promotion"):
+            xr.apply_ufunc(xjax.jit(promoting), series())
 
 
 @pytest.mark.parametrize(

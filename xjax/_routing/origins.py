@@ -53,3 +53,8 @@ def is_library_code(function: object) -> bool:
     """Whether a function, and any that it decorates, gives the same for the same arguments."""
     wrapped = getattr(function, "__wrapped__", None)
     return _package(_home(function)) in _LIBRARIES and (wrapped is None or is_library_code(wrapped))
+
+
+def is_xjax_code(function: object) -> bool:
+    """Whether a function is xjax's own, and not one of the user's that xjax has decorated."""
+    return _package(_home(function)) == "xjax" and is_library_code(function)

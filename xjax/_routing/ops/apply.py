@@ -4,6 +4,7 @@ Nearly all of xarray's computing passes through those three, as a function of ra
 and xarray's own functions get Ducks, and so run on JAX. The user's get plain JAX arrays.
 """
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -30,13 +31,14 @@ from xjax._routing.duck import Duck, from_ducks, with_ducks, without_ducks
 from xjax._routing.numpy_api import jax_dtype, operand
 from xjax._routing.ops import flox
 from xjax._routing.ops.statistics import showing_nan
-from xjax._routing.origins import origin
+from xjax._routing.origins import is_xjax_code, origin
 from xjax._routing.patch import SUBSTITUTES, Function
 from xjax._xarray.helpers import CoreDims
 
 
 def _call_users(function: Function, /, *args: object, **options: object) -> object:
-    with blaming(), users_rules():
+    # xjax's own kernels come this way too, and JAX's checking modes are not for them.
+    with blaming(), contextlib.nullcontext() if is_xjax_code(function) else users_rules():
         result = hook.active.for_users(function)(*args, **options)
 
     def kept_on_jax(value: object) -> object:
