@@ -282,3 +282,15 @@ def test_a_nan_from_hypot_is_not_hidden():
     gappy = xr.DataArray(jnp.array([3.0, np.nan]), dims="x")
     gradient = xjax.grad(lambda a: np.hypot(a, 4).sum(skipna=False))(gappy)
     np.testing.assert_allclose(gradient, [0.6, np.nan], rtol=1e-6)
+
+
+def test_a_result_with_a_slope_of_zero_has_a_gradient_under_jit():
+    def signed(m):
+        sign, size = xr.apply_ufunc(
+            np.linalg.slogdet, m, input_core_dims=[["i", "j"]], output_core_dims=[[], []]
+        )
+        return (sign * size).data
+
+    m = xr.DataArray([[1.0, 2.0], [3.0, 4.0]], dims=("i", "j"))
+    got = jax.jit(jax.grad(signed))(xjax.to_jax(m))
+    np.testing.assert_allclose(got.data, -np.linalg.inv(m).T, rtol=1e-5)

@@ -32,6 +32,7 @@ from xjax._jax.internals import (
     require,
 )
 from xjax._jax.primitives import Primitive, lowered
+from xjax._jax.tracing import is_tracer
 from xjax._kernels.framework.modes import numpy_rules
 
 _Option = TypeVar("_Option")
@@ -91,6 +92,10 @@ def with_strong_zeros(linear: Callable[..., R], *arrays: jax.Array) -> R:
     require("A gradient", PRIMITIVES, JAXPRS, PRODUCTS)
     program, shapes = jax.make_jaxpr(linear, return_shape=True)(*arrays)
     results = extend.jaxpr_as_fun(_rewritten(program))(*arrays)
+    # A constant result of a linear program is 0. `jax.linearize` in JAX 0.4 keeps such zeros from
+    # the trace that it ran in, which may have ended. In 0.12 it makes them anew.
+    kept = {id(each) for each in program.consts if is_tracer(each)}
+    results = [ad.zeros_like_aval(x.aval) if id(x) in kept else x for x in results]
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
