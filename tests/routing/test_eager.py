@@ -283,3 +283,8 @@ def test_a_fit_compiles_nothing_for_new_labels():
     first, second = (xjax.to_jax(line(np.arange(8) ** 2, x=np.arange(8.0) + i)) for i in (0, 1))
     first.polyfit("x", 1)
     assert compiles_of(second.polyfit, "x", 1) == 0
+
+
+def test_a_quantile_keeps_attrs_where_there_are_none():
+    a = xr.DataArray([1.0, 2.0, 4.0], dims="x")
+    assert_same(xjax.to_jax(a).quantile(0.5, keep_attrs=True), a.quantile(0.5, keep_attrs=True))

@@ -114,7 +114,7 @@ ROWS: list[Row] = [
 
     # xarray's own code, on Ducks.
     Replace("Variable.concat", on_ducks.concat, always, needed_by=("concat",), named=names.own),
-    Replace("Variable.quantile", compiled_eagerly(statistics.quantile), own_array, needed_by=_both("quantile"), since="2025.1", named=names.own),
+    Replace("Variable.quantile", compiled_eagerly(statistics.quantile), own_array, needed_by=_both("quantile"), named=names.own),
     Replace("Variable._unravel_argminmax", compiled_eagerly(extremes.position_of_extreme), own_array, needed_by=_all("argmin", "argmax")),
     Replace("Variable.shift", compiled_eagerly(on_ducks.shifting(variable_with_ducks)), needed_by=_both("shift"), named=names.own),
     Replace("Variable.pad", compiled_eagerly(variable_with_ducks), needed_by=_both("pad"), named=names.own),
