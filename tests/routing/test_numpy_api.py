@@ -2,6 +2,7 @@
 """Each entry of the lists of NumPy's functions and ufuncs, against NumPy."""
 
 import contextlib
+import functools
 import io
 import warnings
 
@@ -337,3 +338,22 @@ def test_products_ask_for_full_precision_unless_the_user_has_chosen(product):
     assert "HIGHEST" in lowered() and "DEFAULT" not in lowered()
     with jax.default_matmul_precision("bfloat16"):
         assert ("HIGHEST" in lowered()) == (product in (np.cov, np.linalg.solve))
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (np.polyval, (np.int32([1, 0, 1]), np.int32([3, 4097]))),
+        (np.linalg.matrix_power, (np.int32([[1, 1], [1, 0]]), 41)),
+        (np.geomspace, (np.int32([3, 7]), np.int32([5, 41]), 2)),
+        (functools.partial(np.geomspace, dtype="int32"), (np.int32(3), 5, 4)),
+    ],
+)
+def test_whole_numbers_come_out_exactly(function, args):
+    got = with_ducks(function, jnp.asarray(args[0]), *args[1:])
+    np.testing.assert_array_equal(got, function(*args))
+
+
+def test_the_slope_of_expn_takes_a_traced_order():
+    slope = jax.jit(jax.grad(lambda n, x: with_ducks(scipy.special.expn, n, x), 1))(2.0, 0.5)
+    np.testing.assert_allclose(slope, -scipy.special.exp1(0.5), rtol=1e-4)

@@ -57,7 +57,7 @@ _COMBINING = """
     setdiff1d setxor1d tensordot union1d vdot vstack
 """
 _COMPUTING = """
-    angle geomspace i0 linspace logspace poly polyint roots sinc
+    angle i0 linspace logspace poly polyint roots sinc
 """
 # These only move, pick, add or test cells.
 _MOVING = """
@@ -73,7 +73,7 @@ _MOVING = """
 # A guard traces its function, which would take from these the values that an eager gradient has.
 _READING_VALUES = "intersect1d polydiv roots setdiff1d setxor1d union1d"
 _LINALG = """
-    cond cross det diagonal eig eigvals inv matmul matrix_norm matrix_power
+    cond cross det diagonal eig eigvals inv matmul matrix_norm
     matrix_transpose multi_dot norm outer qr slogdet solve svdvals tensordot tensorinv
     trace vecdot vector_norm
 """

@@ -146,9 +146,10 @@ def _polyval(p: Values, x: Operand) -> jax.Array:
     if is_jax(p) and p.ndim == 1 and not is_jax(x) and not np.iscomplexobj(x):
         check_polynomial(np.asarray(x, float), p[::-1], np.arange(len(p)))
     # JAX 0.12 has a primitive for this, in whose derivative `guarded` would find no products.
-    like = jax.eval_shape(jnp.polyval, p, x)
-    terms, points = (jnp.asarray(each, like.dtype) for each in (p, x))
-    return functools.reduce(lambda y, term: y * points + term, terms, jnp.zeros_like(like))
+    # And that of JAX 0.4 gives floats for integers.
+    zeros = jnp.zeros(jax.eval_shape(jnp.polyval, p, x).shape, jnp.result_type(p, x))
+    terms, points = (jnp.asarray(each, zeros.dtype) for each in (p, x))
+    return functools.reduce(lambda y, term: y * points + term, terms, zeros)
 
 
 def _of_departures(statistic: ArrayFunction) -> ArrayFunction:

@@ -87,7 +87,24 @@ def _hyp2f1(
 
 def _expn(namesake: ArrayFunction, n: jax.Array, x: jax.Array) -> jax.Array:
     # SciPy truncates the order. JAX 0.9 does not, and 0.12 does.
-    return namesake(jnp.trunc(lax.stop_gradient(n)), x)
+    # JAX 0.4 counts up to the order, which never ends for infinity. At -1 it gives NaN.
+    order = jnp.where(jnp.isinf(n), -1, jnp.trunc(lax.stop_gradient(n)))
+    # It also trips over weak types.
+    return _expn_of_whole_order(namesake, order.astype(jnp.result_type(n, x)), x)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _expn_of_whole_order(namesake: ArrayFunction, n: jax.Array, x: jax.Array) -> jax.Array:
+    return namesake(n, x)
+
+
+@_expn_of_whole_order.defjvp
+def _expn_jvp(
+    namesake: ArrayFunction, primals: Sequence[jax.Array], tangents: Sequence[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    # The rule of JAX 0.4 does not take a traced order. That of 0.12 does.
+    (n, x), expn = primals, functools.partial(_expn_of_whole_order, namesake)
+    return expn(n, x), -expn(n - 1, x) * tangents[1]
 
 
 def _gammaincc(namesake: ArrayFunction, a: jax.Array, x: jax.Array) -> jax.Array:

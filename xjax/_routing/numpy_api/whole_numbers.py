@@ -1,12 +1,13 @@
-"""NumPy's functions whose namesakes give floats for integers, or wrap narrow integers round."""
+"""NumPy's functions whose namesakes miss whole numbers: they give floats, or wrap round."""
 
 import functools
+import operator
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from xjax._base.types import Values
 from xjax._kernels.floats import is_inexact
@@ -62,12 +63,43 @@ def _unwrap(
 ) -> jax.Array:
     if p.dtype.kind == "u" or (p.dtype.kind == "i" and jnp.result_type(period).kind in "iu"):
         raise TypeError("NumPy would unwrap these in integers")
-    return jnp.unwrap(p, discont, axis, period)
+    unwrapped = jnp.unwrap(p, discont, axis, period)
+    is_whole = p.dtype == bool and not jnp.issubdtype(jnp.result_type(period), jnp.inexact)
+    return unwrapped.astype(int) if is_whole else unwrapped
+
+
+def _matrix_power(a: jax.Array, n: int) -> jax.Array:
+    # JAX 0.4 multiplies integers as floats, and 0.12 does not.
+    if is_inexact(a) or n < 0:
+        return jnp.linalg.matrix_power(a, n)
+    if n == 0:
+        return jnp.linalg.matrix_power(a, n).astype(a.dtype)
+    root = _matrix_power(a, operator.index(n) // 2)
+    return root @ root @ a if n % 2 else root @ root
+
+
+def _geomspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+) -> jax.Array:
+    # JAX takes the ends through their logarithms too, so that 3 may come back as 2.9999998.
+    floats = dtype if dtype is not None and jnp.issubdtype(dtype, jnp.inexact) else None
+    points = jnp.geomspace(start, stop, num, endpoint, floats)
+    points = points.at[:1].set(jnp.asarray(start, points.dtype))
+    if endpoint and num > 1:
+        points = points.at[-1].set(jnp.asarray(stop, points.dtype))
+    return jnp.moveaxis(points, 0, axis).astype(points.dtype if dtype is None else dtype)
 
 
 WHOLE_NUMBERS: dict[object, Callable] = {
     np.convolve: _convolve,
     np.correlate: _sliding_product(jnp.correlate, "valid"),
+    np.geomspace: _geomspace,
+    np.linalg.matrix_power: _matrix_power,
     np.polyadd: _of_polynomials(jnp.polyadd),
     np.polyder: _polyder,
     np.polymul: _of_polynomials(_polymul),
