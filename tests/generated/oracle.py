@@ -115,17 +115,25 @@ def as_float32_has_it(array):
     return in_64_bits(array.astype("float32") if array.dtype.kind in "iu" else array)
 
 
+@functools.cache
+def sums_booleans_for_their_mean():
+    with xr.set_options(use_numbagg=False, use_bottleneck=False):
+        return xr.DataArray([True, True], dims="x").rolling(x=2).mean().item(1) == 2
+
+
 def pads_booleans(source, inputs):
     """Padding makes booleans objects, of which xarray's variance is wrong. NumPy gets floats."""
     has_booleans = any(x.dtype == bool for x in variables_of(inputs.a).values())
-    return has_booleans and re.search(r"(rolling|coarsen)\(.*(var|std)\(", source)
+    wrong = "var|std|mean" if sums_booleans_for_their_mean() else "var|std"
+    return has_booleans and re.search(rf"(rolling|coarsen)\(.*({wrong})\(", source)
 
 
 def on_numpy(source, inputs, change=as_numpy_has_it):
     # The accelerators disagree with xarray's own code in corners, and xjax follows the latter.
     needs_bottleneck = bool(re.search(r"\.(rank|[fb]fill)\(['\"]|max_gap", source))
     if pads_booleans(source, inputs):
-        reduced = (any(repr(x) in source for x in v.dims) for v in variables_of(inputs.a).values())
+        named = {x for x in inputs.a.dims if repr(x) in source or f"({x}=" in source}
+        reduced = (not named.isdisjoint(v.dims) for v in variables_of(inputs.a).values())
         floats = map_data(lambda x: x * 1.0 if next(reduced) and x.dtype == bool else x, inputs.a)
         inputs = inputs._replace(a=floats)
     with xr.set_options(use_flox=False, use_numbagg=False, use_bottleneck=needs_bottleneck):

@@ -45,11 +45,22 @@ UFUNCS_OF_FLOATS = [
 ]
 
 
+def nextafter_has_a_derivative():
+    with contextlib.suppress(NotImplementedError):
+        jax.grad(jnp.nextafter)(1.0, 2.0)
+        return True
+    return False
+
+
 @pytest.mark.parametrize("ufunc", UFUNCS_OF_FLOATS, ids=lambda ufunc: ufunc.__name__)
 def test_a_ufunc_sends_nothing_back_from_a_gap(ufunc):
     # JAX has no derivative in the first two operands of betainc.
     fixed = [0.5, 0.5] if ufunc.__name__ == "betainc" else []
     operands = [np.float32([[0.25, 0.5], [0.75, 0.5]])] * (ufunc.nin - len(fixed))
+    if ufunc in (np.nextafter, np.spacing) and not nextafter_has_a_derivative():
+        with pytest.raises(NotImplementedError, match="rule for 'nextafter'"):
+            assert_gap_sends_nothing_back(lambda x: with_ducks(ufunc, *x), operands, np.nan)
+        return
     for gap in np.nan, np.inf:
         is_refused = gap == np.inf and ufunc.__name__ in ("hyp1f1", "hyp2f1")
         with xjax.debug.unchecked() if is_refused else contextlib.nullcontext():

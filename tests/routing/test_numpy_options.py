@@ -1,8 +1,10 @@
 """Each function on the NumPy list against NumPy: over its options, its dtypes and its views."""
 
+import inspect
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -26,6 +28,17 @@ REFUSED = {
 }
 # NumPy leaves cells undefined here, or drops an imaginary part with a warning.
 UNDEFINED = {"overwrite_input": "*", "shape": "empty_like", "complex64": "histogram2d interp"}
+# Calls for which an old NumPy is no yardstick, as xjax follows NumPy 2.5. The manual lists them.
+OUTDATED = {}
+if np.__version__ < "2":
+    REFUSED["mode"] = "choose take"  # it goes by the first letter, with a warning
+    REFUSED["complex64"] = "fft.ihfft fft.rfft fft.rfft2 fft.rfftn"  # it drops the imaginary part
+    OUTDATED |= {"return_inverse": "unique", "uint8": "interp kron"}
+if "ddof" in inspect.signature(np.corrcoef).parameters:  # these are deprecated, and do nothing
+    REFUSED |= dict.fromkeys(["bias", "ddof"], "corrcoef")
+if "dtype" not in inspect.signature(jnp.cov).parameters:
+    REFUSED["dtype"] += " corrcoef cov"
+ROUND_GIVES_ITS_INPUT = np.round(ARRAYS["i"]) is ARRAYS["i"]
 
 
 def evaluate(name, arguments, plain, arrays, written):
@@ -83,12 +96,15 @@ def is_listed(table, name, aspect):
 
 
 def faults_of(name, aspect, arguments, plain, arrays):
-    if is_listed(UNDEFINED, name, aspect) or not (pair := on_both(name, arguments, plain, arrays)):
+    has_yardstick = not any(is_listed(table, name, aspect) for table in (UNDEFINED, OUTDATED))
+    if not has_yardstick or not (pair := on_both(name, arguments, plain, arrays)):
         return
     if isinstance(pair[0], XjaxError) and is_listed(REFUSED, name, aspect):
         return
     if fault := fault_of(*pair):
         yield f"{aspect}: np.{name}({arguments}) gives {fault}"
+    elif ROUND_GIVES_ITS_INPUT and name in ("round", "around") and "int" in aspect:
+        return
     elif pair := on_both(name, arguments, plain, arrays, written=True):
         is_refused = isinstance(pair[0], XjaxError) and "may share its memory" in str(pair[0])
         if not is_refused and (fault := fault_of(*pair)):
