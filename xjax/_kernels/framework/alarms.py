@@ -179,7 +179,8 @@ def _transposed(
     arrays = {
         i: c for i, c, x in wanted if isinstance(x, ad.UndefinedPrimal) and type(c) is not ad.Zero
     }
-    context = operands[len(numbers) :]
+    # JAX 0.8 and 0.9 pass a constant as an object that lacks some operators. 0.12 passes an array.
+    context = list(map(jnp.asarray, operands[len(numbers) :]))
     checked = check(arrays, context) if arrays else {}
     return [*map(checked.get, numbers), *[None] * len(context)]
 
