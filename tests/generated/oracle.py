@@ -124,8 +124,8 @@ def sums_booleans_for_their_mean():
 def pads_booleans(source, inputs):
     """Padding makes booleans objects, of which xarray's variance is wrong. NumPy gets floats."""
     has_booleans = any(x.dtype == bool for x in variables_of(inputs.a).values())
-    wrong = "var|std|mean" if sums_booleans_for_their_mean() else "var|std"
-    return has_booleans and re.search(rf"(rolling|coarsen)\(.*({wrong})\(", source)
+    is_summed = re.search(r"rolling\(.*mean\(", source) and sums_booleans_for_their_mean()
+    return has_booleans and (is_summed or re.search(r"(rolling|coarsen)\(.*(var|std)\(", source))
 
 
 def on_numpy(source, inputs, change=as_numpy_has_it):
