@@ -4,13 +4,19 @@ These are the arguments of xarray's and NumPy's functions, which are not pytrees
 need not sort, and None counts. Lists, tuples and dicts are containers, and so are their subclasses,
 such as named tuples. All the functions here agree on that, so what one finds another can replace.
 None of them edits what it is given.
+
+A list of labels or positions may have a million items, and a call of a Python function for each
+would take longer than xarray's own work. So in a long container of scalars, a search looks at one
+of each type. A test for `contains` or `replace` must therefore judge a scalar by its type alone.
 """
 
 import copy
+import datetime
 import functools
 import itertools
+import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 
 import jax
 import numpy as np
@@ -34,6 +40,9 @@ from xjax._xarray.parts import (
 )
 
 _CONTAINERS = list, tuple, dict
+_SCALARS = numbers.Number, np.generic, str, bytes, type(None), datetime.date, datetime.timedelta
+# So many items are as quickly searched one by one.
+_FEW = 8
 Test = Callable[[object], object]
 
 
@@ -46,8 +55,32 @@ def _is_opaque(cls: type) -> bool:
 OPAQUE_TYPES = TypeTest(_is_opaque)
 
 
-def _items(container: PyTree) -> Iterable[object]:
+def _is_scalar(cls: type) -> bool:
+    is_cftime = hasattr(cls, "calendar") and cls.__module__.startswith("cftime.")
+    return is_cftime or issubclass(cls, _SCALARS)
+
+
+_SCALAR_TYPES = TypeTest(_is_scalar)
+
+
+def _items(container: PyTree) -> Collection[object]:
     return container.values() if isinstance(container, dict) else container
+
+
+def _samples(items: Collection[PyTree]) -> list[object]:
+    """One item of each type if all are scalars, and otherwise none."""
+    classes = set(map(type, items))
+    if classes == {tuple}:  # as the labels of a MultiIndex are
+        inner = _samples(list(itertools.chain.from_iterable(items)))
+        return [tuple(inner)] if inner else []
+    if not all(_SCALAR_TYPES[cls] for cls in classes):
+        return []
+    return [next(item for item in items if type(item) is cls) for cls in classes]
+
+
+def _items_to_search(container: PyTree) -> Collection[object]:
+    items = container.values() if isinstance(container, dict) else container
+    return items if len(items) <= _FEW else _samples(items) or items
 
 
 def _is_unchanged(container: PyTree, items: Iterable[object]) -> bool:
@@ -81,6 +114,17 @@ def flattened(value: object) -> Iterator[object]:
         yield value
 
 
+def searched(value: object) -> list[object]:
+    """As `flattened`, but in no order, and with only samples of a long run of scalars."""
+    waiting, found = [value], []
+    for each in waiting:
+        if isinstance(each, _CONTAINERS):
+            waiting += _items_to_search(each)
+        else:
+            found.append(each)
+    return found
+
+
 def contains(value: object, wanted: Test) -> bool:
     """Whether `value` is wanted, or has a wanted item, or a variable with wanted data."""
     if wanted(value):
@@ -88,11 +132,11 @@ def contains(value: object, wanted: Test) -> bool:
     if OPAQUE_TYPES[type(value)]:
         return False
     if isinstance(value, _CONTAINERS):
-        return any(map(contains, _items(value), itertools.repeat(wanted)))
+        return any(map(contains, _items_to_search(value), itertools.repeat(wanted)))
     if isinstance(value, xr.Variable):
         return bool(wanted(data_of(value)))
     if isinstance(value, LABELLED):
-        return any(wanted(data_of(each)) for each in disassemble(value).variables.values())
+        return any(map(wanted, map(data_of, disassemble(value).variables.values())))
     return False
 
 
@@ -103,6 +147,9 @@ def replace(value: PyTree, wanted: Test, convert: Callable[..., object]) -> PyTr
     if OPAQUE_TYPES[type(value)]:
         return value
     if isinstance(value, _CONTAINERS):
+        samples = _samples(_items(value)) if len(value) > _FEW else ()
+        if samples and not any(contains(each, wanted) for each in samples):
+            return _with_items(value, list(_items(value)))
         return _with_items(value, [replace(item, wanted, convert) for item in _items(value)])
     if isinstance(value, xr.Variable):
         return rewrapped(value, convert(data_of(value))) if wanted(data_of(value)) else value
@@ -122,6 +169,8 @@ def map_arrays(value: PyTree, change: Change) -> PyTree:
     if is_jax(value):
         return change(value, by_size(value))
     if isinstance(value, _CONTAINERS):
+        if len(value) > _FEW and _samples(_items(value)):
+            return value
         items = [map_arrays(item, change) for item in _items(value)]
         return value if _is_unchanged(value, items) else _with_items(value, items)
     if isinstance(value, xr.Variable):
@@ -157,7 +206,7 @@ def jax_arrays(values: Iterable[PyTree]) -> list[jax.Array]:
         elif isinstance(value, xr.Variable):
             waiting.append(data_of(value))
         elif isinstance(value, _CONTAINERS):
-            waiting += _items(value)
+            waiting += _items_to_search(value)
         elif isinstance(value, functools.partial):
             waiting += value.keywords.values()
         elif isinstance(value, xr.Dataset):

@@ -11,7 +11,7 @@ from xjax._base.listed import listed
 from xjax._base.types import Dims, PyTree
 from xjax._boundary.frozen import freeze_array
 from xjax._boundary.keys import content_of
-from xjax._boundary.walk import flattened, replace, static_parts
+from xjax._boundary.walk import replace, searched, static_parts
 from xjax._dynamic.graph import pin, record
 from xjax._dynamic.nodes import Function, Node, Value
 from xjax._jax.arrays import Dynamic
@@ -35,7 +35,7 @@ def _is_dynamic(value: object) -> bool:
 
 def holds_dynamic(value: object) -> bool:
     """Whether `value` is dynamic, or is a variable or a container with dynamic data."""
-    return any(map(_is_dynamic, flattened(value)))
+    return any(map(_is_dynamic, searched(value)))
 
 
 class Input(NamedTuple):

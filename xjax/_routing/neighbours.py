@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import xarray as xr
 
 from xjax._base import hook
-from xjax._boundary.walk import OPAQUE_TYPES, contains, flattened
+from xjax._boundary.walk import OPAQUE_TYPES, contains, searched
 from xjax._jax.arrays import OTHER_DUCK_TYPES, is_lazy
 from xjax._jax.tracing import is_tracer
 from xjax._routing.duck import from_ducks, without_ducks
@@ -25,7 +25,7 @@ def other_ducks(operands: Sequence[object]) -> list[object]:
             if isinstance(each, xr.Variable | xr.DataArray):
                 each = own_data(each)
             else:
-                waiting += (x for x in flattened(each) if x is not each)
+                waiting += (x for x in searched(each) if x is not each)
         if OTHER_DUCK_TYPES[type(each)]:
             found.append(each)
     return found

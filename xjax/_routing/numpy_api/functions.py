@@ -25,7 +25,7 @@ from xjax._base.errors import (
     unsupported,
 )
 from xjax._base.types import PyTree, Values
-from xjax._boundary.walk import as_tuples, flattened, on_any_axes, replace
+from xjax._boundary.walk import as_tuples, flattened, on_any_axes, replace, searched
 from xjax._jax.arrays import as_of_now, checked_for_jax, is_jax, numpy_dtype_for, to_host
 from xjax._jax.tracing import is_tracer
 from xjax._kernels import overflow
@@ -192,7 +192,7 @@ def _as_array_if_int(value: object) -> object:
 
 
 def _holds_jax(value: object) -> bool:
-    return any(map(is_jax, flattened(value)))
+    return any(map(is_jax, searched(value)))
 
 
 def _title(function: Callable[..., object]) -> str:
