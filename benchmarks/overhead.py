@@ -51,6 +51,8 @@ def small_operations(has_dynamic_rows: bool) -> Iterator[Row]:
     """xjax's changes to xarray are switched off and on in turn, so that one process times both."""
     array = xr.DataArray(np.ones((4, 5)), {"x": np.arange(4), "y": np.arange(5.0)}, name="a")
     dataset = xr.Dataset({"a": array, "b": array})
+    long = xr.DataArray(np.ones(10_000), {"x": np.arange(10_000)})
+    labels = long.x.values.tolist()
     operations = {
         "a + a": lambda: array + array,
         "a * 2": lambda: array * 2,
@@ -60,6 +62,9 @@ def small_operations(has_dynamic_rows: bool) -> Iterator[Row]:
         "a.sel(x=1)": lambda: array.sel(x=1),
         "a.where(a > 0)": lambda: array.where(array > 0),
         "ds.mean()": lambda: dataset.mean(),
+        "a.weighted(w).mean()": lambda: array.weighted(array.y).mean(),
+        "sel of a list": lambda: long.sel(x=labels),
+        "isin of a list": lambda: long.isin(labels),
         "concat": lambda: xr.concat([array, array], "z"),
     }
     for operation in operations.values():

@@ -12,6 +12,7 @@ import xarray as xr
 import xjax
 from benchmarks.operations import OPERATIONS, daily
 from tests.samples import assert_same, line, needs, series
+from xjax._routing import eager
 
 _compiles, _traces = [], []
 
@@ -288,3 +289,16 @@ def test_a_fit_compiles_nothing_for_new_labels():
 def test_a_quantile_keeps_attrs_where_there_are_none():
     a = xr.DataArray([1.0, 2.0, 4.0], dims="x")
     assert_same(xjax.to_jax(a).quantile(0.5, keep_attrs=True), a.quantile(0.5, keep_attrs=True))
+
+
+@pytest.mark.parametrize("on_jax", ["nothing", "data", "weights"])
+def test_a_weighted_reduction_is_traced_only_for_jax_data(on_jax):
+    data = xr.Dataset({"a": ("x", [1.0, 2, 4])})
+    weights = xr.DataArray([1.0, 0, 1], dims="x")
+    data = xjax.to_jax(data) if on_jax == "data" else data
+    weights = xjax.to_jax(weights) if on_jax == "weights" else weights
+    eager.trace_cache.clear()
+    before = len(_traces)
+    mean = data.weighted(weights).mean()
+    assert (len(_traces) > before) == (on_jax != "nothing")
+    assert mean.a == 2.5

@@ -10,7 +10,7 @@ import xarray as xr
 from xjax._boundary.walk import contains
 from xjax._jax.arrays import JAX_TYPES
 from xjax._routing.duck import Duck
-from xjax._xarray.parts import data_of
+from xjax._xarray.parts import data_of, own_data
 
 # Arguments that cannot hold an array, and so need no search.
 _INERT = frozenset(
@@ -45,6 +45,11 @@ def own_array(variable: xr.Variable, /, *args: object, **options: object) -> boo
     """The cheapest condition: the Variable whose method is called holds JAX data."""
     cls = type(data_of(variable))
     return JAX_TYPES[cls] or cls is Duck
+
+
+def own_values(array: xr.DataArray, /, *args: object, **options: object) -> bool:
+    """The same for a DataArray, whatever its coords hold."""
+    return is_jax_data(own_data(array))
 
 
 def either_operand(

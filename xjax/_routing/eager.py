@@ -28,6 +28,7 @@ from xjax._jax.releases import HAS_TYPED_MESHES
 from xjax._jax.tracing import is_eager
 from xjax._kernels.checks import are_checks_off
 from xjax._kernels.framework.programs import EagerJaxpr
+from xjax._routing.conditions import any_operand
 from xjax._routing.duck import is_duck
 from xjax._routing.numpy_api.guard import statistic
 from xjax._routing.origins import is_library_code
@@ -160,8 +161,9 @@ def compiled_eagerly(handler: Function) -> Function:
 
 
 def maps_a_weighted_reduction(dataset: xr.Dataset, /, *args: object, **options: object) -> bool:
-    """Whether `weighted` is eagerly calling `Dataset.map`, to reduce one variable after another."""
-    return bool(args and held_objects(getattr(args[0], "__self__", None))) and is_eager()
+    """Whether `weighted` is eagerly calling `Dataset.map`, to reduce JAX variables one by one."""
+    held = held_objects(getattr(args[0], "__self__", None)) if args else {}
+    return "weights" in held and any_operand(dataset, held["weights"]) and is_eager()
 
 
 def map_as_programs(

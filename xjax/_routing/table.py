@@ -8,7 +8,7 @@ from xjax._dynamic.indexes import computed, read_index, rewrapped
 from xjax._dynamic.operations import ask
 from xjax._kernels.quantiles import weighted_quantile
 from xjax._routing import explain, names, precision
-from xjax._routing.conditions import always, either_operand, later_operand, own_array
+from xjax._routing.conditions import always, either_operand, later_operand, own_array, own_values
 from xjax._routing.duck import with_ducks
 from xjax._routing.dynamic import dates, labels, lookups, postponed
 from xjax._routing.dynamic.labels import any_dynamic
@@ -99,7 +99,7 @@ ROWS: list[Row] = [
     Replace("Variable._binary_op", sharded(arithmetic.binary_op), either_operand, needed_by=_ARITHMETIC),
     Replace("Variable._inplace_binary_op", views.writing(sharded_in_place(arithmetic.inplace_op)), either_operand, needed_by=_IN_PLACE),
     Replace("Variable._unary_op", sharded(arithmetic.unary_op), own_array, needed_by=_UNARY),
-    Replace("DataArray._unary_op", arithmetic.unary_op, needed_by=_UNARY),
+    Replace("DataArray._unary_op", arithmetic.unary_op, own_values, needed_by=_UNARY),
     Replace("Dataset._binary_op", arithmetic.as_ufunc, arithmetic.raw_array_on_left, needed_by=tuple(f"Dataset.__r{name}__" for name in _OPERATORS)),
     Replace(_all("__pow__"), arithmetic.not_implemented, arithmetic.exponent_is_marker),
     Replace("DataTree.__pow__", arithmetic.not_implemented, arithmetic.exponent_is_marker, since="2024.10"),
