@@ -16,21 +16,22 @@ ORBAX, OLD_ORBAX = ["orbax-checkpoint", "optax"], "orbax-checkpoint==0.11.20"
 DASK, OLD_DASK = ["dask", "distributed"], "dask[array]==2025.1.0"
 OLD_HAIKU = ["jax==0.4.38", "pandas<2.3", "dm-haiku==0.0.13"]
 # xarray's accelerators vary from cell to cell, since results must not depend on them.
+# A cell is named for the whole release, since nox takes 2025.1 and 2025.10 as one number.
 MATRIX = {
-    "2023.12": ("3.11", ["xarray==2023.12.0", "numpy<2", *OLD_HAIKU, "bottleneck", OLD_DASK]),
-    "2024.7": ("3.11", ["xarray==2024.7.0", "numpy<2.2", *OLD_HAIKU, "bottleneck"]),
-    "2025.1": (
+    "2023.12.0": ("3.11", ["xarray==2023.12.0", "numpy<2", *OLD_HAIKU, "bottleneck", OLD_DASK]),
+    "2024.7.0": ("3.11", ["xarray==2024.7.0", "numpy<2.2", *OLD_HAIKU, "bottleneck"]),
+    "2025.1.2": (
         "3.11",
         ["xarray==2025.1.2", "jax==0.6.2", "pandas<3", "bottleneck", "flax==0.11.2", OLD_ORBAX],
     ),
-    "2025.10": ("3.11", ["xarray==2025.10.1", "jax==0.8.0", "pandas<3"]),
-    "2026.2": ("3.11", ["xarray==2026.2.0", "jax==0.9.0", "bottleneck", "flax"]),
+    "2025.10.1": ("3.11", ["xarray==2025.10.1", "jax==0.8.0", "pandas<3"]),
+    "2026.2.0": ("3.11", ["xarray==2026.2.0", "jax==0.9.0", "bottleneck", "flax"]),
     "newest": (
         "3.13",
         ["xarray", "jax", "bottleneck", "numbagg", "flox", "pint", "zarr", *DASK, *ORBAX],
     ),
 }
-OLDEST = "2023.12"
+OLDEST = "2023.12.0"
 LATER = list(MATRIX)[1:]
 QUICK = "not thorough and not long"
 # What depends most on the versions: the table, the pytrees, and each operation under jit and grad.
